@@ -1,4 +1,7 @@
 //! The lock that the `runlock` command takes.
 #![allow(dead_code, unused_imports)]
 
+mod owner;
 mod sys;
+#[cfg(test)]
+mod testing;

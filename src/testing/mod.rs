@@ -1,0 +1,58 @@
+//! Tools for the unit tests: seeded randomness, and a search of interleavings.
+
+pub mod interleave;
+
+use fastrand::Rng;
+
+use crate::owner::{BackendKind, Header, Id, Key, Keys, Terms};
+use crate::sys::{Domain, Pid, Process};
+
+/// One generator per case, each with its own seed. `TEST_CASES` asks for more than CI has time for.
+pub fn cases() -> impl Iterator<Item = Rng> {
+    let count =
+        std::env::var("TEST_CASES").map_or(5000, |count| count.parse().expect("TEST_CASES is a number"));
+    (0..count).map(Rng::with_seed)
+}
+
+/// `seed` after a few random edits.
+pub fn mutated(random: &mut Rng, seed: &[u8]) -> Vec<u8> {
+    const TELLING: &[u8] = b"0123456789 \t\r\n\0.,:/@-+\"{}[]\\e\xff\xc3\xa9";
+    let mut bytes = seed.to_vec();
+    for _ in 0..random.usize(1..4) {
+        let start = random.usize(..=bytes.len());
+        let end = bytes.len().min(start + random.usize(..12));
+        match random.u8(..5) {
+            0 => bytes.truncate(start),
+            1 => drop(bytes.drain(start..end)),
+            2 => drop(bytes.splice(start..start, bytes[start..end].to_vec())),
+            3 => bytes.insert(start, random.u8(..)),
+            _ => drop(bytes.splice(start..end.min(start + 1), random.choice(TELLING).copied())),
+        }
+    }
+    bytes
+}
+
+pub fn keys(paths: &[&str]) -> Keys {
+    let keys: Vec<Key> = paths.iter().map(|&path| Key { path: path.into(), label: path.into() }).collect();
+    keys.try_into().unwrap()
+}
+
+pub fn process(pid: i32) -> Process {
+    Process { pid: Pid::from_raw(pid), start: 1 }
+}
+
+pub fn header(id: Id, terms: Terms) -> Header {
+    Header {
+        format: Header::FORMAT,
+        id,
+        terms,
+        slot: None,
+        backend: BackendKind::Flock,
+        process: process(1),
+        domain: Domain { boot: "boot".into(), pid_namespace: 1, time_namespace: 1 },
+        user: 0,
+        cwd: "/".into(),
+        command: vec!["pytest".into()],
+        since: 1.5,
+    }
+}
