@@ -1,6 +1,7 @@
 //! The lock that the `runlock` command takes.
 #![allow(dead_code, unused_imports)]
 
+mod lock;
 mod owner;
 mod sys;
 #[cfg(test)]

@@ -1,0 +1,226 @@
+//! Random arrivals and departures, judged by rules that are written out here without `decide`'s help.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::testing::{cases, keys};
+
+const KEYS: [&str; 6] = ["a/", "a/x/", "a/x/1/", "a/y/", "b/", "c/"];
+/// Everything that a key can cover.
+const POINTS: [&str; 6] = ["a/x/1/", "a/x/2/", "a/y/", "a/z/", "b/", "c/"];
+
+#[derive(Debug)]
+struct Call {
+    id: Id,
+    terms: Terms,
+    slot: Option<Slot>,
+    place: Place,
+}
+
+impl Call {
+    fn new(number: u64, paths: &[&str], limit: Limit, outer: &[u64]) -> Self {
+        let outer = outer.iter().copied().map(Id::from_bits).collect();
+        Self {
+            id: Id::from_bits(number),
+            terms: Terms { limit, outer, ..Terms::exclusive(keys(paths)) },
+            slot: None,
+            place: number,
+        }
+    }
+
+    fn party(&self) -> Party<'_> {
+        Party { slot: self.slot, place: self.place, ..Party::new(self.id, &self.terms) }
+    }
+
+    fn covers(&self, point: &str) -> bool {
+        self.terms.keys.iter().any(|key| point.starts_with(&key.path))
+    }
+
+    fn is_in(&self, other: &Call) -> bool {
+        self.terms.outer.contains(&other.id)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Machine {
+    holders: Vec<Call>,
+    waiters: Vec<Call>,
+    arrivals: u64,
+}
+
+impl Machine {
+    fn decide(&self, call: &Call) -> Decision {
+        let waiters: Vec<Party> =
+            self.waiters.iter().filter(|it| it.id != call.id).map(Call::party).collect();
+        decide(call.party(), &self.holders.iter().map(Call::party).collect::<Vec<_>>(), &waiters)
+    }
+
+    fn arrive(&mut self, random: &mut Rng, may_nest: bool) {
+        self.arrivals += 1;
+        let paths: Vec<&str> = (0..random.usize(1..3)).map(|_| random.choice(KEYS).unwrap()).collect();
+        let limit = random
+            .choice([Limit::Exclusive, Limit::Shared, Limit::Slots(1), Limit::Slots(2), Limit::Slots(3)])
+            .unwrap();
+        let mut call = Call::new(self.arrivals, &paths, limit, &[]);
+        if let Some(run) = random.choice(&self.holders).filter(|_| may_nest && random.bool()) {
+            call.terms.outer = [&run.terms.outer[..], &[run.id]].concat();
+        }
+        self.waiters.push(call);
+    }
+
+    /// Whether the waiter left the queue.
+    fn serve(&mut self, index: usize) -> bool {
+        match self.decide(&self.waiters[index]) {
+            Decision::Go(slots) => self.holders.push(Call { slot: slots[0], ..self.waiters.remove(index) }),
+            Decision::Refuse(_) => drop(self.waiters.remove(index)),
+            _ => return false,
+        }
+        true
+    }
+
+    /// A run ends only after the calls in it.
+    fn finish(&mut self, index: usize) -> bool {
+        let can_end = !self.holders.iter().chain(&self.waiters).any(|call| call.is_in(&self.holders[index]));
+        if can_end {
+            self.holders.remove(index);
+        }
+        can_end
+    }
+
+    fn after_random_steps(random: &mut Rng, may_nest: bool, check: impl Fn(&Self)) -> Self {
+        let mut machine = Self::default();
+        for _ in 0..random.usize(10..60) {
+            match random.u8(..7) {
+                0..2 => machine.arrive(random, may_nest),
+                2..6 if !machine.waiters.is_empty() => {
+                    _ = machine.serve(random.usize(..machine.waiters.len()))
+                }
+                6 if !machine.holders.is_empty() => _ = machine.finish(random.usize(..machine.holders.len())),
+                _ => {}
+            }
+            check(&machine);
+        }
+        machine
+    }
+
+    /// Those that hold `point` in their own right, not inside another holder of it.
+    fn seated(&self, point: &str) -> Vec<&Call> {
+        let here: Vec<&Call> = self.holders.iter().filter(|call| call.covers(point)).collect();
+        here.iter().copied().filter(|call| !here.iter().any(|outer| call.is_in(outer))).collect()
+    }
+}
+
+#[test]
+fn no_lock_ever_has_more_holders_than_the_smallest_limit() {
+    for mut random in cases() {
+        Machine::after_random_steps(&mut random, true, |machine| {
+            for seated in POINTS.map(|point| machine.seated(point)) {
+                assert!(seated.iter().all(|call| seated.len() <= call.terms.limit.seats()), "{machine:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn no_slot_ever_has_two_owners() {
+    for mut random in cases() {
+        Machine::after_random_steps(&mut random, true, |machine| {
+            for seated in POINTS.map(|point| machine.seated(point)) {
+                let slotted = seated.iter().filter(|call| matches!(call.terms.limit, Limit::Slots(_)));
+                let slots: Vec<Slot> = slotted.map(|call| call.slot.unwrap()).collect();
+                assert_eq!(slots.iter().collect::<BTreeSet<_>>().len(), slots.len(), "{machine:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn calls_inside_one_run_take_turns_unless_shared() {
+    for mut random in cases() {
+        Machine::after_random_steps(&mut random, true, |machine| {
+            for (point, run) in
+                POINTS.iter().flat_map(|point| machine.seated(point).into_iter().map(move |run| (point, run)))
+            {
+                let inside: Vec<&Call> =
+                    machine.holders.iter().filter(|call| call.is_in(run) && call.covers(point)).collect();
+                for (one, other) in inside.iter().flat_map(|one| inside.iter().map(move |other| (one, other)))
+                {
+                    let is_related = one.id == other.id || one.is_in(other) || other.is_in(one);
+                    let is_shared = [one.terms.limit, other.terms.limit] == [Limit::Shared; 2];
+                    assert!(is_related || is_shared, "{point} {machine:?}");
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn the_oldest_waiter_is_admitted_once_the_holders_leave() {
+    for mut random in cases() {
+        let mut machine = Machine::after_random_steps(&mut random, false, |_| {});
+        while !machine.waiters.is_empty() {
+            machine.holders.clear();
+            assert!(matches!(machine.decide(&machine.waiters[0]), Decision::Go(_)), "{machine:?}");
+            machine.waiters.remove(0);
+        }
+    }
+}
+
+#[test]
+fn nobody_passes_an_earlier_waiter_that_wants_the_same() {
+    for mut random in cases() {
+        Machine::after_random_steps(&mut random, false, |machine| {
+            for (later, waiter) in
+                machine.holders.iter().flat_map(|it| machine.waiters.iter().map(move |waiter| (it, waiter)))
+            {
+                let is_shared = [later.terms.limit, waiter.terms.limit] == [Limit::Shared; 2];
+                let conflicts =
+                    !is_shared && POINTS.iter().any(|point| later.covers(point) && waiter.covers(point));
+                assert!(later.place < waiter.place || !conflicts, "{machine:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn every_nested_wait_ends_in_a_run_or_a_refusal() {
+    for mut random in cases() {
+        let mut machine = Machine::after_random_steps(&mut random, true, |_| {});
+        while !machine.waiters.is_empty() {
+            let has_moved = (0..machine.waiters.len()).any(|index| machine.serve(index))
+                || (0..machine.holders.len()).any(|index| machine.finish(index));
+            assert!(has_moved, "{machine:?}");
+        }
+    }
+}
+
+#[test]
+fn a_cycle_is_no_deadlock_while_a_slot_can_come_free() {
+    let slot = |slot, call| Call { slot: Some(slot), ..call };
+    let mut machine = Machine {
+        holders: vec![
+            Call::new(1, &["b/"], Limit::Exclusive, &[]),
+            slot(0, Call::new(2, &["c/"], Limit::Slots(2), &[])),
+            slot(1, Call::new(3, &["c/"], Limit::Slots(2), &[])),
+        ],
+        waiters: vec![Call::new(4, &["b/"], Limit::Exclusive, &[2])],
+        arrivals: 0,
+    };
+    let me = Call::new(6, &["c/"], Limit::Slots(2), &[1]);
+    let blockers = [2, 3].map(Id::from_bits).to_vec();
+    assert_eq!(machine.decide(&me), Decision::WaitForHolders(blockers.clone()));
+    machine.waiters.push(Call::new(5, &["b/"], Limit::Exclusive, &[3]));
+    assert_eq!(machine.decide(&me), Decision::Refuse(Refusal::Deadlock(blockers)));
+}
+
+#[test]
+fn a_damaged_record_blocks_even_a_nested_call() {
+    let (outer, damaged) =
+        (Call::new(1, &["a/"], Limit::Shared, &[]), Terms::exclusive(crate::owner::Keys::everything()));
+    let damaged = Party { is_damaged: true, ..Party::new(Id::from_bits(2), &damaged) };
+    let me = Call::new(3, &["a/"], Limit::Shared, &[1]);
+    assert_eq!(
+        decide(me.party(), &[outer.party(), damaged], &[]),
+        Decision::WaitForHolders(vec![damaged.id])
+    );
+}

@@ -1,0 +1,112 @@
+//! The flock backend.
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use nix::fcntl::OFlag;
+
+use super::{Occupant, Site, Taken};
+use crate::lock::Listing;
+use crate::lock::folder::{Part, Store};
+use crate::sys::flock::{self, Mode};
+use crate::sys::{self, Context, Dir, Errno, Pid, Stat, unless_missing};
+
+pub struct Held {
+    file: File,
+    /// Where the file is, if it is runlock's own. A user's lock file is never written, touched or removed.
+    own: Option<(Dir, String)>,
+}
+
+pub fn take(site: &Site, store: &Store, mode: Mode) -> sys::Result<Taken<Held>> {
+    match site {
+        Site::LockFile(path) => {
+            // NFS gives an exclusive lock only on a descriptor that is open for writing.
+            let locked = match lock(path, mode, || open_lock_file(path, OFlag::O_RDONLY)) {
+                Err(fault) if fault.is(Errno::EBADF) => {
+                    lock(path, mode, || open_lock_file(path, OFlag::O_RDWR))
+                }
+                other => other,
+            };
+            Ok(locked?.map(|file| Held { file, own: None }))
+        }
+        Site::Own(name) => {
+            let locks = store.folder.part_or_create(Part::Locks)?;
+            let locked = lock(&locks.path().join(name), mode, || open_own(&locks, name))?;
+            Ok(locked.map(|file| Held { file, own: Some((locks, name.clone())) }))
+        }
+    }
+}
+
+fn lock(path: &Path, mode: Mode, open: impl Fn() -> sys::Result<File>) -> sys::Result<Taken<File>> {
+    // A lock on a file that the path no longer names keeps nobody out. That happens twice only by a rare race.
+    for _ in 0..100 {
+        let file = open()?;
+        if !flock::try_lock(&file, mode).at("lock", path)? {
+            return Ok(Err(Box::new(Occupant {
+                listing: Listing::of_other_tool(owner(path)),
+                is_passing: false,
+            })));
+        }
+        let locked = Stat::of(&file, path)?;
+        if unless_missing(Stat::at(path))?.is_some_and(|named| named.identity == locked.identity) {
+            return Ok(Ok(file));
+        }
+    }
+    Err(Errno::ESTALE).at("lock", path)
+}
+
+fn open_lock_file(path: &Path, access: OFlag) -> sys::Result<File> {
+    let open = |more: OFlag| {
+        let flags = more | OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
+        File::options().read(true).write(access == OFlag::O_RDWR).custom_flags(flags.bits()).open(path)
+    };
+    // O_CREAT only if needed: it fails on a folder, and on another user's file in a sticky folder.
+    let existing = unless_missing(open(OFlag::empty()).at("open the lock file", path))?;
+    existing.map_or_else(|| open(OFlag::O_CREAT).at("create the lock file", path), Ok)
+}
+
+fn open_own(locks: &Dir, name: &str) -> sys::Result<File> {
+    match locks.create(name, b"") {
+        Err(fault) if fault.is(Errno::EEXIST) => {}
+        created => return created,
+    }
+    match locks.open_file(name, OFlag::O_RDWR).or_else(|_| locks.open_file(name, OFlag::O_RDONLY)) {
+        // Its maker was killed before opening it to others, and so before locking it.
+        Err(fault) if fault.is_denied() || fault.is(Errno::ENOENT) => {
+            locks.remove(name).and_then(|_| locks.create(name, b""))
+        }
+        opened => opened,
+    }
+}
+
+pub fn is_locked(path: &Path, mode: Mode) -> bool {
+    open_lock_file(path, OFlag::O_RDONLY).is_ok_and(|file| matches!(flock::try_lock(&file, mode), Ok(false)))
+}
+
+pub fn owner(path: &Path) -> Option<Pid> {
+    sys::flock_owner(&Stat::at(path).ok()?)
+}
+
+impl Held {
+    pub fn refresh(&self) {
+        if self.own.is_some() {
+            sys::touch(&self.file);
+        }
+    }
+
+    /// runlock's own file is removed while the claim still stands. Only a standing claim opens it, so nobody
+    /// else has it open, and the folder does not grow with every name ever used.
+    pub fn release(self) -> sys::Result<()> {
+        let remove = |(locks, name): &(Dir, String)| {
+            let mine = Stat::of(&self.file, locks.path())?.identity;
+            if locks.stat_of(name)?.is_some_and(|named| named.identity == mine) {
+                locks.remove(name)?;
+            }
+            Ok(())
+        };
+        let removed = self.own.as_ref().map_or(Ok(()), remove);
+        // Not left to `close`: the wrapper and the keeper share the descriptor.
+        flock::unlock(&self.file).doing("unlock the lock file").and(removed)
+    }
+}

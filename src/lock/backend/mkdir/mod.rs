@@ -1,0 +1,151 @@
+//! The mkdir backend. It makes no flock call, so it also serves file systems that have none.
+
+mod disk;
+mod protocol;
+#[cfg(test)]
+mod search;
+mod survey;
+
+use std::fs::File;
+use std::path::Path;
+
+use self::disk::{PID, PRIVATE_INFIX, RealDisk, Spot, Traces};
+use self::protocol::{Name, Released};
+use self::survey::{Obstacle, PidFile, Script};
+use super::{Claimant, Occupant, Site, Taken};
+use crate::lock::folder::{Part, Store};
+use crate::lock::{Cause, Error, Listing, Result, State};
+use crate::owner::{Id, Judge, Verdict};
+use crate::sys::{self, Dir, Pid, unless_missing};
+
+const SUFFIX: &str = ".d";
+
+pub struct Held {
+    spot: Spot,
+    folder: Dir,
+    traces: Traces,
+}
+
+/// The site that a name among runlock's own locks belongs to, if it is a mkdir lock or a private copy of one.
+pub fn own_site(name: &str) -> Option<Site> {
+    Some(Site::Own(name.split(PRIVATE_INFIX).next()?.strip_suffix(SUFFIX)?.to_owned()))
+}
+
+fn own_spot(name: &str, store: &Store) -> sys::Result<Spot> {
+    Ok(Spot {
+        parent: store.folder.part_or_create(Part::Locks)?,
+        name: format!("{name}{SUFFIX}").into(),
+        is_public: false,
+    })
+}
+
+/// `FILE.d`, spelled as a script would spell it.
+fn public_spot(file: &Path) -> sys::Result<Spot> {
+    let mut path = file.as_os_str().to_owned();
+    path.push(SUFFIX);
+    let path = Path::new(&path);
+    let parent = Dir::open(path.parent().unwrap_or(path))?;
+    Ok(Spot { parent, name: path.file_name().unwrap_or_default().to_owned(), is_public: true })
+}
+
+pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Held>> {
+    let spot = match site {
+        Site::Own(name) => own_spot(name, claimant.store)?,
+        Site::LockFile(file) => public_spot(file)?,
+    };
+    let mut traces = Traces { id: claimant.header.id, pids: Vec::new(), record_copy: None };
+    let taken = protocol::take(&mut RealDisk { spot: &spot, claimant, traces: &mut traces })?;
+    Ok(taken.map(|folder| Held { spot, folder, traces }).map_err(|obstacle| Box::new(obstacle.into())))
+}
+
+pub fn occupant(file: &Path, judge: &Judge) -> Result<Option<Occupant>> {
+    let Some(spot) = unless_missing(public_spot(file))? else { return Ok(None) };
+    let Some(folder) = spot.open(Name::Lock)? else { return Ok(None) };
+    Ok(spot.survey(&folder, judge, None)?.obstacle_to_entering().map(Occupant::from))
+}
+
+/// Renames the entry of `id` to `broken.<id>`, which counts as gone. Says whether there was one.
+pub fn break_entry(site: &Site, store: Option<&Store>, id: Id, judge: &Judge) -> Result<bool> {
+    let spot = match (site, store) {
+        (Site::Own(name), Some(store)) => Some(own_spot(name, store)?),
+        (Site::Own(_), None) => None,
+        (Site::LockFile(file), _) => unless_missing(public_spot(file))?,
+    };
+    let Some(spot) = spot else { return Ok(false) };
+    let Some(folder) = spot.open(Name::Lock)? else { return Ok(false) };
+    let survey = spot.survey(&folder, judge, None)?;
+    let pid =
+        if let Script::Present(obstacle) = &survey.script { Some((PID.as_ref(), obstacle)) } else { None };
+    let entries =
+        survey.others.iter().filter_map(|entry| Some((entry.name.as_os_str(), entry.obstacle.as_ref()?)));
+    for (name, obstacle) in entries.chain(pid) {
+        match obstacle {
+            Obstacle::Run(run) if run.id == id && matches!(run.verdict, Verdict::Alive { .. }) => {
+                return Err(crate::lock::admin::is_alive(id));
+            }
+            Obstacle::Run(run) if run.id == id => {}
+            Obstacle::Strange { id: strange, .. } if *strange == id => {}
+            _ => continue,
+        }
+        folder.rename(name, format!("broken.{id}"))?;
+        return Ok(true);
+    }
+    Ok(false)
+}
+
+impl From<Obstacle> for Occupant {
+    fn from(obstacle: Obstacle) -> Self {
+        let is_passing = matches!(&obstacle, Obstacle::Run(run) if run.is_passing());
+        let listing = match obstacle {
+            Obstacle::Run(run) => Listing::of(&run),
+            Obstacle::Script(pid) => Listing::of_other_tool(pid),
+            Obstacle::Strange { id, why } => {
+                Listing { id: Some(id), state: State::Unknown, reason: Some(why), ..Listing::default() }
+            }
+        };
+        Self { listing, is_passing }
+    }
+}
+
+impl Held {
+    pub fn record_copy(&self) -> Option<&File> {
+        self.traces.record_copy.as_ref()
+    }
+
+    fn is_still_mine(&self) -> bool {
+        let has_my_pid = matches!(disk::read_pid(&self.folder, PID), Ok(Some((PidFile::Names(pid), _))) if self.traces.pids.contains(&pid));
+        has_my_pid && matches!(self.folder.stat_of(disk::owner_name(self.traces.id)), Ok(Some(_)))
+    }
+
+    pub fn refresh(&self) {
+        if self.is_still_mine() {
+            let _ = (self.folder.touch("."), self.folder.touch(PID));
+        }
+    }
+
+    pub fn adopt(&mut self, pid: Pid) {
+        if self.is_still_mine() {
+            self.traces.pids.push(pid);
+            let _ = disk::replace_pid(&self.folder, self.traces.id, pid);
+        }
+    }
+
+    pub fn release(mut self, claimant: &Claimant) -> Result<()> {
+        let released = protocol::release(
+            &mut RealDisk { spot: &self.spot, claimant, traces: &mut self.traces },
+            &self.folder,
+        )?;
+        let lost = |how: String| {
+            Error::from(Cause::Lost(format!("{} {how}", self.spot.path_of(Name::Lock).display())))
+        };
+        match released {
+            Released::Cleanly => Ok(()),
+            Released::TakenOver => Err(lost("was taken over or removed, and is left as it is".into())),
+            Released::PutBack => Err(lost("changed hands during the release, and was put back".into())),
+            Released::Stranded(copy) => Err(lost(format!(
+                "changed hands during the release and could not be put back; it is now {}",
+                self.spot.path_of(copy).display()
+            ))),
+        }
+    }
+}

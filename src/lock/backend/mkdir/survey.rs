@@ -1,0 +1,107 @@
+//! What a listing of a mkdir lock shows, and whether that keeps me out.
+
+use std::ffi::{OsStr, OsString};
+
+use crate::owner::{Id, Judged};
+use crate::sys::Pid;
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// Whether an entry of mine is there.
+    pub is_mine: bool,
+    /// Everything else but `pid`.
+    pub others: Vec<Entry>,
+    pub script: Script,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub name: OsString,
+    /// `None` if it counts as gone.
+    pub obstacle: Option<Obstacle>,
+}
+
+/// What `pid` says beyond what the entries say.
+#[derive(Clone, Debug, Default)]
+pub enum Script {
+    #[default]
+    Absent,
+    /// The folder or its `pid` is empty and new: a script may be about to write there.
+    Starting,
+    Present(Obstacle),
+}
+
+#[derive(Clone, Debug)]
+pub enum Obstacle {
+    Run(Box<Judged>),
+    Script(Option<Pid>),
+    /// Something that neither runlock nor a script would have put there.
+    Strange {
+        id: Id,
+        why: String,
+    },
+}
+
+impl Survey {
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let script = if let Script::Present(obstacle) = &self.script { Some(obstacle) } else { None };
+        self.others.iter().find_map(|entry| entry.obstacle.as_ref()).or(script).cloned()
+    }
+
+    pub fn obstacle_to_entering(&self) -> Option<Obstacle> {
+        self.obstacle().or(matches!(self.script, Script::Starting).then_some(Obstacle::Script(None)))
+    }
+
+    pub fn dead(&self) -> impl Iterator<Item = &OsStr> {
+        self.others.iter().filter(|entry| entry.obstacle.is_none()).map(|entry| entry.name.as_os_str())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PidFile {
+    Empty,
+    Names(Pid),
+    Garbled,
+}
+
+impl PidFile {
+    pub fn parse(bytes: &[u8]) -> Self {
+        let digits = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
+        let number =
+            str::from_utf8(digits).ok().filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
+        match number.map(str::parse) {
+            _ if digits.is_empty() => Self::Empty,
+            Some(Ok(pid @ 1..)) => Self::Names(Pid::from_raw(pid)),
+            _ => Self::Garbled,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{cases, mutated};
+
+    #[test]
+    fn a_pid_reads_as_scripts_write_it() {
+        for text in ["42", "42\n", " 42 \r\n", "\t042\n\n", "\u{feff}42\r\n"] {
+            assert_eq!(PidFile::parse(text.as_bytes()), PidFile::Names(Pid::from_raw(42)), "{text:?}");
+        }
+        for text in ["0", "-1", "+1", "4 2", "42x", "99999999999", "\0"] {
+            assert_eq!(PidFile::parse(text.as_bytes()), PidFile::Garbled, "{text:?}");
+        }
+        assert_eq!(PidFile::parse(b" \r\n"), PidFile::Empty);
+    }
+
+    #[test]
+    fn a_fuzzed_pid_file_names_only_the_number_that_it_holds() {
+        for mut random in cases() {
+            let bytes = mutated(&mut random, b" 4194304\r\n");
+            if let PidFile::Names(pid) = PidFile::parse(&bytes) {
+                let digits: String =
+                    bytes.iter().filter(|byte| byte.is_ascii_digit()).map(|&b| char::from(b)).collect();
+                assert!(pid.as_raw() > 0 && digits.trim_start_matches('0') == pid.to_string(), "{bytes:?}");
+            }
+        }
+    }
+}

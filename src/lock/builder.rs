@@ -1,0 +1,76 @@
+//! The builder: which lock, and how to wait for it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::target::Target;
+use super::{Error, Guard, Holder, Request, wait};
+use crate::owner::{BackendKind, Grant, Limit};
+
+/// Describes a lock, and takes it.
+///
+/// It is the lock that the `runlock` command takes, and the two exclude each other. Like the command, it
+/// takes its defaults from `RUNLOCK_DIR` and `RUNLOCK_BACKEND`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Lock {
+    pub(crate) target: Target,
+    pub(crate) dir: Option<PathBuf>,
+    pub(crate) backend: Option<BackendKind>,
+    pub(crate) limit: Limit,
+    pub(crate) wait: Option<Duration>,
+    pub(crate) ticket: Option<OsString>,
+    pub(crate) holder: Option<Holder>,
+    pub(crate) server: Option<OsString>,
+}
+
+impl Lock {
+    /// The lock of the git project around the current folder; outside one, the lock named `default`.
+    pub fn project() -> Self {
+        Self {
+            target: Target::default(),
+            dir: None,
+            backend: None,
+            limit: Limit::Exclusive,
+            wait: None,
+            ticket: None,
+            holder: None,
+            server: None,
+        }
+    }
+
+    /// A named lock. Letter case and outer spaces do not matter.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { target: Target { names: vec![name.into().into()], ..Target::default() }, ..Self::project() }
+    }
+
+    /// Keeps locks in `dir`. Callers exclude each other only if they use the same folder.
+    pub fn dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { dir: Some(dir.into()), ..self }
+    }
+
+    /// Gives up after `limit`, with an error that [is busy](Error::is_busy). The default is to wait for ever.
+    pub fn wait(self, limit: Duration) -> Self {
+        Self { wait: Some(limit), ..self }
+    }
+
+    /// Lets other shared holders in at the same time. Replaces [`slots`](Self::slots).
+    pub fn shared(self) -> Self {
+        Self { limit: Limit::Shared, ..self }
+    }
+
+    /// Lets up to `count` holders in, each with a [slot](Guard::slot). Replaces [`shared`](Self::shared).
+    pub fn slots(self, count: u16) -> Self {
+        Self { limit: Limit::Slots(count), ..self }
+    }
+
+    /// Waits its turn, and holds the lock until the guard is dropped or this process ends.
+    pub fn acquire(&self) -> Result<Guard, Error> {
+        let command: Vec<OsString> = std::env::args_os().collect();
+        let mut guard = Request::new(self, &command)?.acquire(&mut wait::Silent)?;
+        guard.grant(Grant::Guard)?;
+        guard.leave_queue();
+        Ok(guard)
+    }
+}

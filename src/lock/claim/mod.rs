@@ -1,0 +1,68 @@
+//! The step that safety rests on: having published a claim, look again.
+//!
+//! Every claimant publishes first and lists second, so of two whose claims conflict, the later listing shows
+//! the other. Both may withdraw; both cannot stand.
+
+use super::Result;
+use super::admission::{Decision, Party, decide};
+use super::holders::{Holders, Ledger, party};
+use super::nesting::Ancestry;
+use crate::owner::{Header, Judged, Limit};
+
+#[cfg(test)]
+mod search;
+
+pub enum Finding {
+    Stands {
+        reclaimed: Vec<Judged>,
+    },
+    MustWithdraw,
+    /// The claim is not on record as it was written, for this reason.
+    NotReadBack(String),
+}
+
+/// Checks the claim that was published as `written`, for `me`, who has chosen a slot.
+pub fn check(ledger: &impl Ledger, written: &Header, me: Party, ancestry: &Ancestry) -> Result<Finding> {
+    match ledger.examine(me.id)?.map(|own| own.record) {
+        Some(Ok(record)) if record.header == *written => {}
+        Some(Err(damage)) => return Ok(Finding::NotReadBack(damage.reason)),
+        _ => return Ok(Finding::NotReadBack("it has changed".into())),
+    }
+    let mut reclaimed = Vec::new();
+    loop {
+        let holders = Holders::look(ledger, Some(me.id))?;
+        if !holders.lists_me {
+            return Ok(Finding::NotReadBack("a listing of its folder does not show it".into()));
+        }
+        // A run that has begun to close no longer waits for new calls, so it lends them nothing.
+        if ancestry.outer(&holders)? != me.terms.outer || !is_admitted(me, &holders.parties()) {
+            return Ok(Finding::MustWithdraw);
+        }
+        let displaced: Vec<&Judged> = holders.lapsed().filter(|lease| displaces(me, party(lease))).collect();
+        if displaced.is_empty() {
+            return Ok(Finding::Stands { reclaimed });
+        }
+        // Removed, so that they cannot be renewed; then look again, for a run that got into one just before.
+        for lease in displaced {
+            ledger.clear(lease)?;
+            reclaimed.push(lease.clone());
+        }
+    }
+}
+
+/// Whether `me` can have the slot that it names, beside `holders`.
+pub fn is_admitted(me: Party, holders: &[Party]) -> bool {
+    matches!(decide(me, holders, &[]), Decision::Go(slots) if slots.contains(&me.slot))
+}
+
+fn displaces(me: Party, lease: Party) -> bool {
+    let could_coexist = match (me.terms.limit, lease.terms.limit) {
+        (Limit::Exclusive, _) | (_, Limit::Exclusive) => false,
+        (Limit::Shared, Limit::Shared) => true,
+        _ => me.slot != lease.slot,
+    };
+    // Or else its holder would have two leases on one lock after a `renew`.
+    let is_my_earlier_lease =
+        me.terms.holder.as_deref().is_some_and(|holder| lease.terms.is_lease_of(holder));
+    me.terms.keys.overlap(&lease.terms.keys) && (!could_coexist || is_my_earlier_lease)
+}

@@ -1,0 +1,262 @@
+//! Every interleaving of three callers through the real look, decision and check of a claim. Listing the
+//! records, reading one, and judging its processes are separate steps. Between any two, a wrapper may be
+//! killed, a command may end, and a lease may lapse.
+
+use super::{Finding, check};
+use crate::lock::admission::{Decision, Party, decide};
+use crate::lock::holders::{Holders, Ledger};
+use crate::lock::nesting::{Ancestry, Holder};
+use crate::owner::{Expiry, Grant, Header, Id, Judged, Limit, Record, Slot, Terms, Verdict};
+use crate::sys;
+use crate::testing::interleave::{ACTORS, Model, Steps, search};
+use crate::testing::{header, keys, process};
+
+/// The lease has a record like the actors', and takes no steps.
+const LEASE: usize = ACTORS;
+
+#[derive(Clone, Copy)]
+struct Caller {
+    limit: Limit,
+    /// The run or lease that it was started in.
+    inside: Option<usize>,
+}
+
+struct Cast {
+    callers: [Caller; ACTORS],
+    checks_claims: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct OnDisk {
+    slot: Option<Slot>,
+    inside: Option<usize>,
+    is_granted: bool,
+    is_closing: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct World {
+    records: [Option<OnDisk>; ACTORS + 1],
+    /// For the lease: whether it has lapsed.
+    is_killed: [bool; ACTORS + 1],
+    /// What each running command was admitted as.
+    running: [Option<OnDisk>; ACTORS],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Call {
+    List,
+    Read(usize),
+    IsAlive { whose: usize, knows_command: bool },
+    Publish(OnDisk),
+    GrantAndStart,
+    EndAndClose,
+    Leave,
+    Remove(usize),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Reply {
+    Listed([bool; ACTORS + 1]),
+    Read(Option<OnDisk>),
+    Flag(bool),
+}
+
+fn id(whose: usize) -> Id {
+    Id::from_bits(whose as u64)
+}
+
+fn whose(wanted: Id) -> usize {
+    (0..=LEASE).find(|&whose| id(whose) == wanted).unwrap()
+}
+
+impl Cast {
+    fn header(&self, whose: usize, on_disk: OnDisk) -> Header {
+        let terms = Terms {
+            limit: self.callers.get(whose).map_or(Limit::Exclusive, |caller| caller.limit),
+            outer: on_disk.inside.map(id).into_iter().collect(),
+            holder: (whose == LEASE).then(|| "job".into()),
+            keys: keys(&["a/"]),
+        };
+        Header { slot: on_disk.slot, ..header(id(whose), terms) }
+    }
+}
+
+struct FakeLedger<'a> {
+    cast: &'a Cast,
+    steps: &'a Steps<Cast>,
+    me: usize,
+    /// Nobody else changes a living caller's record, so reading it is no step.
+    own: Option<OnDisk>,
+}
+
+impl Ledger for FakeLedger<'_> {
+    fn list(&self) -> sys::Result<Vec<Id>> {
+        let Reply::Listed(is_there) = self.steps.call(Call::List) else { unreachable!() };
+        Ok((0..=LEASE).filter(|&whose| is_there[whose]).map(id).collect())
+    }
+
+    fn examine(&self, id: Id) -> sys::Result<Option<Judged>> {
+        let whose = whose(id);
+        let read = if whose == self.me { Reply::Read(self.own) } else { self.steps.call(Call::Read(whose)) };
+        let Reply::Read(Some(on_disk)) = read else { return Ok(None) };
+        let is_alive = whose == self.me
+            || self.steps.call(Call::IsAlive { whose, knows_command: on_disk.is_granted })
+                == Reply::Flag(true);
+        let grant = match whose {
+            LEASE => Grant::Lease { expiry: Expiry::default(), tied_to: None },
+            _ => Grant::Run { keeper: process(2), command: process(3), tmp: None },
+        };
+        let header = self.cast.header(whose, on_disk);
+        let record = Record {
+            header,
+            grant: on_disk.is_granted.then_some(grant),
+            is_closing: on_disk.is_closing,
+            stuck: Vec::new(),
+        };
+        let verdict = match whose {
+            _ if is_alive => Verdict::Alive { is_suspended: false, witness: None },
+            LEASE => Verdict::Lapsed(0.0),
+            _ => Verdict::Gone,
+        };
+        Ok(Some(Judged { id, record: Ok(record), verdict, term: None, file_owner: Some(sys::user()) }))
+    }
+
+    fn clear(&self, over: &Judged) -> sys::Result<()> {
+        self.steps.call(Call::Remove(whose(over.id)));
+        Ok(())
+    }
+}
+
+impl Model for Cast {
+    type World = World;
+    type Call = Call;
+    type Reply = Reply;
+
+    fn act(&self, me: usize, steps: &Steps<Self>) {
+        let Caller { inside, .. } = self.callers[me];
+        let holder = (inside == Some(LEASE)).then(|| Holder { name: "job".into(), is_required: false });
+        let ancestry = Ancestry { named_run: inside.map(id), holder, ancestors: Vec::new().into() };
+        let mut ledger = FakeLedger { cast: self, steps, me, own: None };
+
+        let holders = Holders::look(&ledger, Some(id(me))).unwrap();
+        holders.sweep(&ledger);
+        let inside = ancestry.outer(&holders).unwrap().last().copied().map(whose);
+        let mut claim = OnDisk { slot: None, inside, is_granted: false, is_closing: false };
+        let Decision::Go(slots) =
+            decide(Party::new(id(me), &self.header(me, claim).terms), &holders.parties(), &[])
+        else {
+            return;
+        };
+        claim.slot = slots[0];
+        steps.call(Call::Publish(claim));
+        ledger.own = Some(claim);
+
+        let header = self.header(me, claim);
+        let party = Party { slot: claim.slot, ..Party::new(header.id, &header.terms) };
+        if !self.checks_claims
+            || matches!(check(&ledger, &header, party, &ancestry), Ok(Finding::Stands { .. }))
+        {
+            steps.call(Call::GrantAndStart);
+            steps.call(Call::EndAndClose);
+            let is_outer = self.callers.iter().any(|caller| caller.inside == Some(me));
+            if is_outer && Holders::look(&ledger, Some(id(me))).unwrap().running_inside(id(me)).is_some() {
+                return;
+            }
+        }
+        steps.call(Call::Leave);
+    }
+
+    fn is_fresh_start(&self, call: &Call) -> bool {
+        matches!(call, Call::Publish(_) | Call::GrantAndStart | Call::Leave)
+    }
+
+    fn apply(&self, world: &mut World, me: usize, call: &Call) -> Reply {
+        match *call {
+            Call::List => return Reply::Listed(world.records.map(|record| record.is_some())),
+            Call::Read(whose) => return Reply::Read(world.records[whose]),
+            Call::IsAlive { whose, knows_command } => {
+                let has_command = knows_command && world.running.get(whose).is_some_and(Option::is_some);
+                return Reply::Flag(!world.is_killed[whose] || has_command);
+            }
+            Call::Publish(claim) => world.records[me] = Some(claim),
+            Call::GrantAndStart => {
+                world.running[me] = world.records[me];
+                world.records[me].as_mut().expect("nobody removes a living claim").is_granted = true;
+            }
+            Call::EndAndClose => {
+                world.running[me] = None;
+                world.records[me].as_mut().expect("nobody removes a living holder").is_closing = true;
+            }
+            Call::Leave => world.records[me] = None,
+            Call::Remove(whose) => world.records[whose] = None,
+        }
+        Reply::Flag(true)
+    }
+
+    fn accidents(&self, world: &World) -> Vec<World> {
+        let has_lease = self.callers.iter().any(|caller| caller.inside == Some(LEASE));
+        let next = |whose: usize| {
+            let mut world = world.clone();
+            if std::mem::replace(&mut world.is_killed[whose], true) {
+                world.running.get_mut(whose)?.take()?;
+            }
+            Some(world)
+        };
+        (0..ACTORS + usize::from(has_lease)).filter_map(next).collect()
+    }
+
+    fn can_act(&self, world: &World, actor: usize) -> bool {
+        !world.is_killed[actor]
+    }
+
+    fn is_overlap(&self, world: &World) -> bool {
+        let running: Vec<(usize, OnDisk)> =
+            (0..ACTORS).filter_map(|actor| Some((actor, world.running[actor]?))).collect();
+        // A run and a call inside it are one.
+        let innermost =
+            running.iter().filter(|(actor, _)| !running.iter().any(|(_, it)| it.inside == Some(*actor)));
+        let (seats, mut slots): (Vec<usize>, Vec<Option<Slot>>) =
+            innermost.map(|&(actor, it)| (self.callers[actor].limit.seats(), it.slot)).unzip();
+        slots.sort();
+        let is_lease_ignored =
+            world.records[LEASE].is_some() && running.iter().any(|(_, it)| it.inside.is_none());
+        seats.iter().any(|&limit| limit < seats.len())
+            || slots.windows(2).any(|two| two[0].is_some() && two[0] == two[1])
+            || is_lease_ignored
+    }
+}
+
+fn casts(checks_claims: bool) -> Vec<(&'static str, Cast, World)> {
+    let outsider = |limit| Caller { limit, inside: None };
+    let (alone, two_slots) = (outsider(Limit::Exclusive), outsider(Limit::Slots(2)));
+    let inside = |outer| Caller { inside: Some(outer), ..alone };
+    let mut leased = World::default();
+    leased.records[LEASE] = Some(OnDisk { slot: None, inside: None, is_granted: true, is_closing: false });
+    [
+        ("exclusive", [alone; 3], World::default()),
+        ("two slots", [two_slots; 3], World::default()),
+        ("shared", [outsider(Limit::Shared), outsider(Limit::Shared), alone], World::default()),
+        ("nested and outsider", [alone, inside(0), alone], World::default()),
+        ("siblings", [alone, inside(0), inside(0)], World::default()),
+        ("lapsing lease", [inside(LEASE), inside(LEASE), alone], leased),
+    ]
+    .into_iter()
+    .map(|(name, callers, world)| (name, Cast { callers, checks_claims }, world))
+    .collect()
+}
+
+#[test]
+fn no_interleaving_of_claim_and_withdraw_overlaps() {
+    for (name, cast, world) in casts(true) {
+        let states = search(&cast, world).unwrap_or_else(|world| panic!("{name}: {world:?}"));
+        println!("claim search, {name}: {states} states");
+    }
+}
+
+#[test]
+fn the_search_finds_an_overlap_without_the_second_look() {
+    for (name, cast, world) in casts(false) {
+        assert!(search(&cast, world).is_err(), "{name}");
+    }
+}

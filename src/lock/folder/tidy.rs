@@ -1,0 +1,50 @@
+//! Clears the litter of crashes and old tickets. None of it is in anyone's way; this only bounds the folder.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use super::{Part, Store, bell, held, ticket};
+use crate::owner::Id;
+use crate::sys::{self, Dir};
+
+const STAMP: &str = "tidied";
+const INTERVAL: Duration = Duration::from_secs(600);
+
+/// The names in `dir` that nothing has touched lately.
+pub fn old_names(dir: &Dir) -> Vec<OsString> {
+    let is_old = |name: &OsString| matches!(dir.stat_of(name), Ok(Some(stat)) if stat.age() > ticket::KEPT);
+    dir.names().unwrap_or_default().into_iter().filter(is_old).collect()
+}
+
+/// Whether it is time to tidy. If so, it is this caller's turn.
+pub fn take_turn(store: &Store) -> sys::Result<bool> {
+    let marks = store.folder.part_or_create(Part::Marks)?;
+    let stamp = marks.stat_of(STAMP)?;
+    if stamp.is_some_and(|stamp| stamp.age() < INTERVAL) {
+        return Ok(false);
+    }
+    marks.remove(STAMP)?;
+    marks.create(STAMP, b"")?;
+    Ok(true)
+}
+
+pub fn clear_litter(store: &Store) -> sys::Result<()> {
+    let (queue, marks) = (store.folder.part(Part::Queue)?, store.folder.part_or_create(Part::Marks)?);
+    for dir in [&store.folder.root, &store.held, &marks].into_iter().chain(&queue) {
+        for draft in old_names(dir).iter().filter(|name| Id::is_draft_name(name)) {
+            let _ = dir.remove(draft).or_else(|_| dir.remove_folder(draft));
+        }
+    }
+    for name in old_names(&marks).iter().filter_map(|name| name.to_str()) {
+        match name.split_once('.').and_then(|(_, id)| id.parse::<Id>().ok()) {
+            // Anyone who still listens wakes, looks, and makes a new one.
+            Some(id) if name.starts_with(bell::PREFIX) => store.folder.ring(id),
+            Some(id) if name == held::term_name(id) && store.held.stat_of(id.to_string())?.is_none() => {
+                marks.remove(name)?;
+            }
+            None if name.starts_with(ticket::PREFIX) => drop(marks.remove(name)?),
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! A consistent look at who holds what.
+
+use super::admission::Party;
+use crate::owner::{Id, Judged, Verdict};
+use crate::sys;
+
+/// A lapsed lease that nobody has taken can be renewed for this long.
+const LAPSED_LEASE_KEPT_S: f64 = 7.0 * 24.0 * 3600.0;
+
+/// The holders' records. A trait, so that tests can put every interleaving through the real protocol.
+pub trait Ledger {
+    fn list(&self) -> sys::Result<Vec<Id>>;
+    fn examine(&self, id: Id) -> sys::Result<Option<Judged>>;
+    /// Removes a record that is over, with all that belongs to it.
+    fn clear(&self, over: &Judged) -> sys::Result<()>;
+}
+
+pub struct Holders {
+    /// Alive, unknown, or over but with a call still running inside.
+    pub holding: Vec<Judged>,
+    pub over: Vec<Judged>,
+    /// Whether the listing showed the record of the one who looked.
+    pub lists_me: bool,
+}
+
+impl Holders {
+    /// Everyone but `me`.
+    ///
+    /// Just before a holder ended, it may have put its command on record, or a call may have nested in it.
+    /// So an end counts only once a later listing has shown nothing new.
+    pub fn look(ledger: &impl Ledger, me: Option<Id>) -> sys::Result<Self> {
+        let mut known_over: Vec<Judged> = Vec::new();
+        loop {
+            let (mine, others): (Vec<Id>, Vec<Id>) =
+                ledger.list()?.into_iter().partition(|&id| Some(id) == me);
+            let mut found = Vec::new();
+            for &id in &others {
+                found.extend(ledger.examine(id)?);
+            }
+            let over: Vec<Judged> = found.iter().filter(|entry| entry.verdict.is_over()).cloned().collect();
+            let is_known = |entry: &Judged| {
+                known_over.iter().any(|old| old.id == entry.id && old.record == entry.record)
+            };
+            if over.is_empty() || (over.iter().all(is_known) && found.len() == others.len()) {
+                let running = found.iter().filter(|entry| !entry.verdict.is_over());
+                let in_use: Vec<Id> = running.flat_map(|entry| entry.terms().outer.clone()).collect();
+                let is_holding = |entry: &Judged| !entry.verdict.is_over() || in_use.contains(&entry.id);
+                let (holding, over) = found.into_iter().partition(is_holding);
+                return Ok(Self { holding, over, lists_me: !mine.is_empty() });
+            }
+            known_over = over;
+        }
+    }
+
+    /// Clears what is over for good. A record that cannot be removed stays over, and is in nobody's way.
+    pub fn sweep(&self, ledger: &impl Ledger) {
+        let is_renewable =
+            |entry: &&Judged| matches!(entry.verdict, Verdict::Lapsed(age) if age < LAPSED_LEASE_KEPT_S);
+        for entry in self.over.iter().filter(|entry| !is_renewable(entry)) {
+            let _ = ledger.clear(entry);
+        }
+    }
+
+    pub fn get(&self, id: Id) -> Option<&Judged> {
+        self.holding.iter().find(|entry| entry.id == id)
+    }
+
+    /// A call that still runs inside this run or lease.
+    pub fn running_inside(&self, outer: Id) -> Option<&Judged> {
+        self.holding.iter().find(|entry| !entry.verdict.is_over() && entry.terms().outer.contains(&outer))
+    }
+
+    pub fn lapsed(&self) -> impl Iterator<Item = &Judged> {
+        self.over.iter().filter(|entry| matches!(entry.verdict, Verdict::Lapsed(_)))
+    }
+
+    pub fn parties(&self) -> Vec<Party<'_>> {
+        self.holding.iter().map(party).collect()
+    }
+}
+
+pub fn party(entry: &Judged) -> Party<'_> {
+    let slot = entry.record.as_ref().ok().and_then(|record| record.header.slot);
+    Party { slot, is_damaged: entry.record.is_err(), ..Party::new(entry.id, entry.terms()) }
+}

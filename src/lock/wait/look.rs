@@ -1,0 +1,184 @@
+//! One look at the records, and the claim if they allow it.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::sleep::{Obstacle, Outline};
+use super::{Answer, Standing, Wait};
+use crate::lock::admission::{self, Decision, Party, Place, Refusal};
+use crate::lock::backend::{self, Claimant, Occupant, Site};
+use crate::lock::claim::{self, Finding};
+use crate::lock::folder::queue::Line;
+use crate::lock::guard::OnDrop;
+use crate::lock::holders::Holders;
+use crate::lock::server::Server;
+use crate::lock::{Cause, Error, Guard, Listing, Result};
+use crate::owner::{Header, Id, Judged, Slot, unix_time};
+
+pub enum Looked {
+    Held(Box<Guard>),
+    Blocked(Box<Blocked>),
+}
+
+pub struct Blocked {
+    pub obstacle: Obstacle,
+    /// Whether it will probably be out of the way, or show itself to be a holder, in a moment.
+    pub is_passing: bool,
+    pub standing: Standing,
+    pub next_place: Place,
+}
+
+enum Claimed {
+    Held(Box<Guard>),
+    Collided,
+    Occupied(Site, Box<Occupant>),
+}
+
+impl Wait<'_> {
+    pub(super) fn look(&mut self) -> Result<Looked> {
+        let store = Arc::clone(&self.store);
+        let holders = Holders::look(&*store, Some(self.header.id))?;
+        holders.sweep(&*store);
+        let mut line = Line::list(&store)?;
+        // One that has the lock already is about to leave the queue.
+        line.entries.retain(|entry| entry.id != self.header.id && holders.get(entry.id).is_none());
+        self.header.terms.outer = self.request.ancestry.outer(&holders)?;
+        line.read_terms(&store, &self.header)?;
+
+        let terms = self.header.terms.clone();
+        let me = Party { place: self.place.unwrap_or(Place::MAX), ..Party::new(self.header.id, &terms) };
+        let parties = holders.parties();
+        let mut others = Vec::new();
+        let mut server_trouble = None;
+        let (obstacle, is_passing) = loop {
+            match admission::decide(me, &parties, &line.parties()) {
+                Decision::Refuse(Refusal::Deadlock(_)) if line.drop_absent_nested(&store)? => {}
+                Decision::Refuse(refusal) => return Err(self.refused(refusal, &holders)),
+                Decision::WaitBehind(id) => {
+                    let Some((entry, waiter)) = line.confirm(&store, id)? else { continue };
+                    others.extend(self.other_tool(me, &parties));
+                    let could_go = |party| matches!(admission::decide(party, &parties, &[]), Decision::Go(_));
+                    let is_passing =
+                        others.is_empty() && could_go(me) && could_go(Party::new(id, waiter.terms()));
+                    break (Obstacle::Waiter(entry, waiter.verdict.witness()), is_passing);
+                }
+                Decision::WaitForHolders(ids) => {
+                    let is_passing = ids.iter().filter_map(|&id| holders.get(id)).any(Judged::is_passing);
+                    break (Obstacle::Holders(Outline::of(&holders, &terms, &ids)), is_passing);
+                }
+                Decision::Go(slots) => match self.ask_server(&slots)? {
+                    Answer::Granted(slot) => match self.claim(Party { slot, ..me }, &parties)? {
+                        Claimed::Held(guard) => return Ok(Looked::Held(guard)),
+                        Claimed::Collided => break (Obstacle::Collision, true),
+                        Claimed::Occupied(site, occupant) => {
+                            others.push(occupant.listing);
+                            break (Obstacle::Backend(site), occupant.is_passing);
+                        }
+                    },
+                    Answer::Wait { holders: elsewhere, trouble } => {
+                        let rivals: Vec<Id> = admission::rivals(me, &parties).map(|rival| rival.id).collect();
+                        others.extend(
+                            elsewhere.into_iter().filter(|it| it.id.is_none_or(|id| !rivals.contains(&id))),
+                        );
+                        server_trouble = trouble;
+                        break (Obstacle::Server(Outline::of(&holders, &terms, &rivals)), false);
+                    }
+                },
+            }
+        };
+        if !matches!(obstacle, Obstacle::Server(_)) {
+            // Other machines must not wait for a call that cannot start on its own.
+            self.server.iter_mut().for_each(Server::stand_down);
+        }
+        let lock = terms.keys.label();
+        let here = admission::rivals(me, &parties).filter_map(|rival| holders.get(rival.id));
+        let standing = Standing {
+            holders: here
+                .map(|rival| self.named(rival))
+                .chain(others.into_iter().map(|it| (lock.clone(), it)))
+                .collect(),
+            ahead: admission::ahead(me, &parties, &line.parties()).count(),
+            server_trouble,
+            lock,
+        };
+        Ok(Looked::Blocked(Box::new(Blocked {
+            obstacle,
+            is_passing,
+            standing,
+            next_place: line.next_place(),
+        })))
+    }
+
+    fn ask_server(&mut self, slots: &[Option<Slot>]) -> Result<Answer> {
+        let may_wait = !self.is_overdue();
+        match &mut self.server {
+            Some(server) => server.ask(&self.header.terms, slots, may_wait, self.caller),
+            None => Ok(Answer::Granted(slots[0])),
+        }
+    }
+
+    fn claim(&mut self, me: Party, holders: &[Party]) -> Result<Claimed> {
+        let mut header = Header { slot: me.slot, since: unix_time(SystemTime::now()), ..self.header.clone() };
+        if header.terms.holder.is_some() {
+            // A lease outlives the run that acquires it, and must not keep that run open.
+            header.terms.outer.clear();
+        }
+        // From here on, dropping the guard withdraws the claim.
+        let mut guard = Box::new(Guard {
+            record: self.store.publish_claim(&header).map_err(Cause::Folder)?,
+            store: Arc::clone(&self.store),
+            header,
+            backend: Vec::new(),
+            session: None,
+            waiting: None,
+            ticket: None,
+            reclaimed: Vec::new(),
+            on_drop: OnDrop::Withdraw,
+        });
+        match claim::check(&*self.store, &guard.header, me, &self.request.ancestry)? {
+            Finding::Stands { reclaimed } => guard.reclaimed = reclaimed,
+            Finding::MustWithdraw => return Ok(Claimed::Collided),
+            Finding::NotReadBack(why) => {
+                return Err(Cause::ReadBack { path: self.store.record_path(me.id), why }.into());
+            }
+        }
+        for site in backend::sites(me, holders, self.request.lock_file.as_deref()) {
+            match backend::take(&site, &Claimant { store: &self.store, header: &guard.header })? {
+                Ok(held) => guard.backend.push(held),
+                Err(occupant) => return Ok(Claimed::Occupied(site, occupant)),
+            }
+        }
+        guard.session = self.server.take().and_then(Server::into_session);
+        (guard.waiting, guard.ticket) = (self.waiting.take(), self.ticket.take());
+        Ok(Claimed::Held(guard))
+    }
+
+    /// Whoever holds the lock file without a record here.
+    fn other_tool(&self, me: Party, holders: &[Party]) -> Option<Listing> {
+        let file =
+            self.request.lock_file.as_ref().filter(|_| admission::rivals(me, holders).next().is_none())?;
+        backend::occupant_of(file, &self.request.judge).ok()?
+    }
+
+    fn named(&self, rival: &Judged) -> (String, Listing) {
+        let mine = &self.header.terms.keys;
+        let shared_key = rival.terms().keys.iter().find(|key| mine.touch(key));
+        (shared_key.map_or_else(|| mine.label(), |key| key.label.clone()), Listing::of(rival))
+    }
+
+    fn refused(&self, refusal: Refusal, holders: &Holders) -> Error {
+        let terms = &self.header.terms;
+        Error::from(match refusal {
+            Refusal::ExclusiveInsideShared(run) => Cause::ExclusiveInsideShared(run),
+            Refusal::LeaseInsideRun(run) => Cause::LeaseInsideRun(run),
+            Refusal::AlreadyLeased(lease) => Cause::AlreadyLeased {
+                holder: terms.holder.clone().unwrap_or_default(),
+                lock: holders.get(lease).map(|lease| self.named(lease).0).unwrap_or_default(),
+            },
+            Refusal::Deadlock(ids) => {
+                let blockers = ids.iter().filter_map(|&id| holders.get(id)).map(Listing::of);
+                Cause::deadlock(terms.keys.label(), blockers)
+            }
+        })
+    }
+}
