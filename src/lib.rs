@@ -3,6 +3,7 @@
 
 mod lock;
 mod owner;
+mod suite;
 mod sys;
 #[cfg(test)]
 mod testing;

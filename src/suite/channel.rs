@@ -1,0 +1,84 @@
+//! Messages between the three processes, as JSON lines. The end of a channel tells of a death.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Ending;
+use crate::sys::{self, Context, Process, poll};
+
+#[derive(Serialize, Deserialize)]
+pub enum FromKeeper {
+    /// The command waits at the gate.
+    Ready {
+        command: Process,
+        tmp: Option<PathBuf>,
+    },
+    Failed(String),
+    /// If it lingers, the keeper still holds the lock, and is not to be waited for.
+    Done {
+        ending: Ending,
+        lingers: bool,
+    },
+}
+
+/// From the wrapper to the keeper, once that is on record. Before, others may take it for gone, so it must
+/// not touch the lock.
+#[derive(Serialize, Deserialize)]
+pub struct TakeCharge;
+
+/// From the wrapper to the command.
+#[derive(Serialize, Deserialize)]
+pub struct OpenGate {
+    pub tmp: Option<PathBuf>,
+}
+
+/// From a command that did not start.
+#[derive(Serialize, Deserialize)]
+pub enum NotStarted {
+    Exec(i32),
+    SetUp(i32),
+}
+
+pub struct Channel(BufReader<UnixStream>);
+
+impl Channel {
+    pub fn pair() -> sys::Result<(Self, Self)> {
+        let (one, other) = UnixStream::pair().doing("open a channel between runlock's processes")?;
+        let end = |stream| Self(BufReader::with_capacity(512, stream));
+        Ok((end(one), end(other)))
+    }
+
+    /// False if the other end is gone.
+    pub fn send(&mut self, message: &impl Serialize) -> bool {
+        let mut line = serde_json::to_vec(message).expect("messages hold only text and numbers");
+        line.push(b'\n');
+        let send = || match self.0.get_ref().write_all(&line) {
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+            other => other.map(|()| true),
+        };
+        sys::insist(send).unwrap_or(false)
+    }
+
+    /// Blocks. `None` if the other end is gone.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let mut line = Vec::new();
+        sys::insist(|| self.0.read_until(b'\n', &mut line)).ok()?;
+        serde_json::from_slice(&line).ok()
+    }
+
+    /// Whether `receive` would return at once.
+    pub fn has_news(&self) -> bool {
+        !self.0.buffer().is_empty() || poll::is_readable(self.as_fd())
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.get_ref().as_fd()
+    }
+}
