@@ -1,9 +1,28 @@
-//! The lock that the `runlock` command takes.
-#![allow(dead_code, unused_imports)]
+//! The lock that the `runlock` command takes, for Rust programs.
+//!
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! let guard = runlock::Lock::named("database").dir(folder.path()).acquire()?;
+//! // No other holder of "database" runs here, be it a program or `runlock --name database -- ...`.
+//! guard.release()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+// Each layer uses only those below it.
+mod cli;
+
+mod suite;
 
 mod lock;
+
 mod owner;
-mod suite;
+
 mod sys;
+
 #[cfg(test)]
 mod testing;
+
+/// The binary's entry point. It is no part of the library's API, and may change in any release.
+#[doc(hidden)]
+pub use cli::command_line;
+pub use lock::{Error, Guard, Lock};

@@ -1,0 +1,12 @@
+function __runlock_in_command
+    contains -- -- (commandline -opc)
+end
+
+function __runlock_complete_command
+    set -l words (commandline -opc)
+    set -e words[1..(contains -i -- -- $words)]
+    complete -C (string join ' ' -- (string escape -- $words) (commandline -ct))
+end
+
+complete -c runlock -n __runlock_in_command -f -a '(__runlock_complete_command)'
+# GENERATED

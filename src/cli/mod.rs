@@ -1,0 +1,64 @@
+//! Flags, subcommands, and every word that is printed.
+
+mod args;
+mod exit;
+mod generate;
+mod history;
+mod lease;
+mod output;
+mod run;
+mod settings;
+mod status;
+mod usage;
+mod values;
+mod waiting;
+mod words;
+
+use std::ffi::OsString;
+
+use self::args::{Action, Arguments};
+use self::exit::Exit;
+use self::output::Voice;
+use crate::lock::{self, Result};
+use crate::suite;
+use crate::sys::{descriptors, signals};
+
+/// Runs the command line and returns its exit code, unless it ends by a signal.
+pub fn command_line(words: Vec<OsString>) -> i32 {
+    descriptors::plug_closed_streams();
+    let exit = match usage::parse(&words) {
+        Ok(arguments) => dispatch(&arguments, &words),
+        Err(exit) => exit,
+    };
+    match exit {
+        Exit::Code(code) => code,
+        Exit::Signal(number) => signals::die_by(number),
+    }
+}
+
+fn dispatch(arguments: &Arguments, words: &[OsString]) -> Exit {
+    let voice = Voice::new(arguments.quiet, arguments.verbose);
+    let Some(action) = &arguments.action else { return run::run(arguments, voice) };
+    act(action, arguments, words, voice).unwrap_or_else(|error| {
+        output::error(&error);
+        Exit::FAILURE
+    })
+}
+
+fn act(action: &Action, arguments: &Arguments, words: &[OsString], voice: Voice) -> Result<Exit> {
+    let lock = settings::lock(&arguments.which);
+    match action {
+        Action::Status { json, watch } => {
+            status::show(&lock, &settings::place_options(&arguments.which), *json, *watch)
+        }
+        Action::History { json } => history::show(&lock, *json),
+        Action::Stop { id } => suite::stop(&lock, *id),
+        Action::Break { id } => lock::admin::break_unknown(&lock, *id),
+        Action::Acquire(acquire) => return lease::acquire(acquire, &arguments.which, words, voice),
+        Action::Renew { holder, ttl } => lease::renew(&lock, holder, ttl),
+        Action::Release { holder } => lease::release(&lock, holder, voice),
+        Action::Completions { shell } => generate::completions(*shell),
+        Action::Man => generate::manual(),
+    }?;
+    Ok(Exit::SUCCESS)
+}

@@ -1,0 +1,132 @@
+//! Printing. runlock's own words go to stderr, and a subcommand's answer to stdout.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write, stderr, stdout};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use unicode_width::UnicodeWidthChar;
+
+use crate::lock::{Result, variable};
+use crate::owner::text;
+use crate::sys::{Context, poll, terminal};
+
+/// A keeper that blocked on a message could not stop its run, so the message is dropped instead.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Voice {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+impl Voice {
+    pub fn new(is_quiet: bool, is_verbose: bool) -> Self {
+        match (is_quiet, is_verbose) {
+            (true, _) => Self::Quiet,
+            (_, true) => Self::Verbose,
+            _ => Self::Normal,
+        }
+    }
+
+    pub fn say(self, message: impl Display) {
+        if self >= Self::Normal {
+            error(&message);
+        }
+    }
+
+    pub fn trace(self, message: impl FnOnce() -> String) {
+        if self == Self::Verbose {
+            error(&message());
+        }
+    }
+}
+
+/// Said whatever the voice.
+pub fn error(message: &impl Display) {
+    write_stderr(&format!("{}\n", line(message)));
+}
+
+pub fn line(message: &impl Display) -> String {
+    format!("runlock: {}", plain(&message.to_string()))
+}
+
+pub fn write_stderr(text: &str) {
+    if !poll::is_clogged(stderr().as_fd(), PATIENCE) {
+        let _ = stderr().write_all(text.as_bytes());
+    }
+}
+
+pub fn answer(text: &str) -> Result<()> {
+    let mut out = stdout().lock();
+    Ok(out.write_all(text.as_bytes()).and_then(|()| out.flush()).doing("write to standard output")?)
+}
+
+pub fn json(value: &impl serde::Serialize) -> String {
+    let text = serde_json::to_string(value).expect("answers hold only text and numbers");
+    // JSON allows these bare, but a terminal acts on them.
+    let escape = |c: char| if is_disruptive(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    text.chars().map(escape).collect::<String>() + "\n"
+}
+
+/// Control characters, and those that break a line or reverse its direction.
+fn is_disruptive(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text that may be someone else's, made safe to show.
+pub fn plain(text: &str) -> String {
+    let mut plain = String::new();
+    for c in text::mask_passwords(text).chars() {
+        if is_disruptive(c) { plain.extend(c.escape_default()) } else { plain.push(c) }
+    }
+    plain
+}
+
+/// Cuts `text` to so many columns of a terminal.
+pub fn fit(text: &str, columns: usize) -> String {
+    let width = |c: char| c.width().unwrap_or(0);
+    if text.chars().map(width).sum::<usize>() <= columns {
+        return text.to_owned();
+    }
+    let mut used = "...".len();
+    let kept = text.chars().take_while(|&c| {
+        used += width(c);
+        used <= columns
+    });
+    kept.chain("...".chars().take(columns)).collect()
+}
+
+pub fn can_redraw(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && variable("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Aligned columns, cut to the terminal's width if there is one.
+pub fn table(rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut writer = tabwriter::TabWriter::new(Vec::new()).minwidth(0).padding(2);
+    for row in rows {
+        let _ = writeln!(writer, "{}", row.iter().map(|cell| plain(cell)).collect::<Vec<_>>().join("\t"));
+    }
+    let columns = if stdout().is_terminal() { terminal::size(stdout()).columns } else { usize::MAX };
+    let aligned = writer.into_inner().unwrap_or_default();
+    String::from_utf8_lossy(&aligned).lines().map(|line| fit(line.trim_end(), columns) + "\n").collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_characters_count_double() {
+        assert_eq!(fit("日本語の名前", 12), "日本語の名前");
+        assert_eq!(fit("日本語の名前", 10), "日本語...");
+        assert_eq!(fit("abcdef", 2), "..");
+    }
+
+    #[test]
+    fn control_characters_stay_text() {
+        assert_eq!(plain("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+        assert_eq!(json(&"\u{9b}\x7f\n"), "\"\\u009b\\u007f\\n\"\n");
+    }
+}

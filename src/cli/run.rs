@@ -1,0 +1,190 @@
+//! `runlock -- COMMAND`.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::args::Arguments;
+use super::exit::Exit;
+use super::output::{self, Voice};
+use super::waiting::{self, Waiter};
+use super::{settings, words};
+use crate::lock::{Error, Lock, Request};
+use crate::owner::text;
+use crate::suite::report::{Kind, Report, ReportFile};
+use crate::suite::{
+    self, Departure, Ending, Notice, Observer, Outcome, Presence, Program, StopReason, history,
+};
+use crate::sys::signals::Inbox;
+
+pub fn run(arguments: &Arguments, voice: Voice) -> Exit {
+    let program = words::command(&text::recorded_command(&arguments.run.command[..1]));
+    let mut call =
+        Call { arguments, voice, program, report_file: None, request: None, waited: Duration::ZERO };
+    let request = std::cell::OnceCell::new();
+    let (Ok(outcome) | Err(outcome)) = call.carry_out(&request);
+    let farewell = match &outcome {
+        Outcome::CannotRun(why) => Some(words::cannot_run(&text::decode(&arguments.run.command[0]), *why)),
+        other => {
+            waiting::farewell(other, &call.lock_name(), call.waited, &format!("{} was not run", call.program))
+        }
+    };
+    farewell.iter().for_each(output::error);
+    voice.trace(|| format!("done with {}; exit code {}", call.lock_name(), call.exit(&outcome).code()));
+    call.record(&outcome);
+    call.exit(&outcome)
+}
+
+pub fn report_usage_error(path: &Path, problem: String) {
+    let report = report_of(&Outcome::Failed(Error::invalid(problem)), Exit::FAILURE, Duration::ZERO);
+    let _ = ReportFile::open(path).and_then(|file| file.write(&report));
+}
+
+struct Call<'a> {
+    arguments: &'a Arguments,
+    voice: Voice,
+    program: String,
+    report_file: Option<ReportFile>,
+    request: Option<&'a Request>,
+    waited: Duration,
+}
+
+fn failed(error: impl Into<Error>) -> Outcome {
+    Outcome::Failed(error.into())
+}
+
+impl<'a> Call<'a> {
+    /// Both sides of the result are outcomes; `Err` only makes for an early way out.
+    fn carry_out(&mut self, request: &'a std::cell::OnceCell<Request>) -> Result<Outcome, Outcome> {
+        let Arguments { which, turn, run, .. } = self.arguments;
+        self.report_file = run.report.as_deref().map(ReportFile::open).transpose().map_err(failed)?;
+        let inbox = Inbox::for_wrapper().map_err(failed)?;
+        self.report_in_case_of_kill(false).map_err(failed)?;
+        let options = settings::run_options(run, turn).map_err(failed)?;
+        let presence = Presence::new(&inbox, options.tied_to);
+        let holder = settings::holder(run.holder.as_ref()).map_err(failed)?;
+        let lock = Lock { holder, ..settings::lock_to_take(which, turn).map_err(failed)? };
+        let resolved = Request::new(&lock, &run.command).map_err(failed)?;
+        let request = *self.request.insert(request.get_or_init(|| resolved));
+        let program = Program::find(&run.command).map_err(Outcome::CannotRun)?;
+
+        let header = request.header();
+        self.voice.trace(|| {
+            let (folder, backend) = (request.location().path(), header.backend.name());
+            format!(
+                "asking for {} in {} as {}, with {backend}",
+                self.lock_name(),
+                folder.display(),
+                header.id
+            )
+        });
+        let began = Instant::now();
+        let mut waiter = Waiter::new(
+            &presence,
+            self.voice,
+            request.location().clone(),
+            settings::place_options(which),
+            true,
+        );
+        let acquired = request.acquire(&mut waiter);
+        self.waited = began.elapsed();
+        let guard = waiter.finish(acquired)?;
+        self.voice.trace(|| {
+            let slot = guard.slot().map(|slot| format!(", slot {slot},")).unwrap_or_default();
+            format!(
+                "took {}{slot} after {}",
+                self.lock_name(),
+                words::exact_duration(self.waited.as_secs_f64())
+            )
+        });
+
+        let departure = || if waiter.has_waited() { presence.departure() } else { presence.interruption() };
+        Ok(suite::run(guard, &program, &options, &inbox, departure, self))
+    }
+
+    fn lock_name(&self) -> String {
+        self.request.map_or_else(|| "the lock".into(), |request| request.header().terms.keys.label())
+    }
+
+    fn exit(&self, outcome: &Outcome) -> Exit {
+        Exit::of(outcome, self.arguments.turn.conflict_exit_code)
+    }
+
+    /// No process of runlock's may be left to write the report, so the report of that is written ahead.
+    fn report_in_case_of_kill(&self, ran: bool) -> crate::sys::Result<()> {
+        let Some(file) = &self.report_file else { return Ok(()) };
+        let killed = Ending {
+            status: None,
+            stopped: Some(StopReason::WrapperKilled),
+            ran_s: 0.0,
+            is_lock_lost: false,
+        };
+        file.write_in_case(&Report { ran, ..report_of(&Outcome::Ran(killed), Exit::KILLED, self.waited) })
+    }
+
+    fn record(&self, outcome: &Outcome) {
+        let report = report_of(outcome, self.exit(outcome), self.waited);
+        if let Some(Err(fault)) = self.report_file.as_ref().map(|file| file.write(&report))
+            && !matches!(outcome, Outcome::Failed(_))
+        {
+            output::error(&fault);
+        }
+        // runlock's own failure leaves nothing behind.
+        if let Some(request) = self.request.filter(|_| !matches!(outcome, Outcome::Failed(_)))
+            && let Err(error) = history::append(request.location(), request.header(), report)
+        {
+            self.voice.trace(|| format!("this run is not in the history: {error}"));
+        }
+    }
+}
+
+impl Observer for Call<'_> {
+    fn notice(&mut self, notice: Notice) {
+        let message = || words::notice(&notice, &self.program);
+        match notice {
+            Notice::Started { .. } => {
+                let _ = self.report_in_case_of_kill(true);
+                self.voice.trace(message);
+            }
+            Notice::Lingering => self.voice.trace(message),
+            Notice::Leftovers(_) | Notice::Daemons(_) => self.voice.say(message()),
+            Notice::Stopping(_) | Notice::Unkillable(_) | Notice::Trouble(_) => output::error(&message()),
+        }
+    }
+
+    fn ended_alone(&mut self, ending: Ending) {
+        self.record(&Outcome::Ran(ending));
+    }
+}
+
+fn report_of(outcome: &Outcome, exit: Exit, waited: Duration) -> Report {
+    let (kind, reason) = match (outcome, exit) {
+        (Outcome::Ran(Ending { stopped: Some(reason), .. }), _) => {
+            (Kind::Stopped, Some(words::stop_reason(*reason).into()))
+        }
+        (Outcome::Ran(_), Exit::Code(_)) => (Kind::Exited, None),
+        (Outcome::Ran(_), Exit::Signal(number)) => (Kind::Signaled, Some(words::signal(number))),
+        (Outcome::Left(why @ (Departure::Signal(_) | Departure::ReaderGone)), _) => {
+            (Kind::Signaled, Some(words::departure(*why)))
+        }
+        (Outcome::Left(why), _) => (Kind::Busy, Some(words::departure(*why))),
+        (Outcome::GaveUp(standing), _) => (Kind::Busy, Some(format!("{} is busy", standing.lock))),
+        (Outcome::CannotRun(suite::CannotRun::NotFound), _) => {
+            (Kind::Error, Some("command not found".into()))
+        }
+        (Outcome::CannotRun(suite::CannotRun::NotExecutable(errno)), _) => {
+            (Kind::Error, Some(errno.desc().into()))
+        }
+        (Outcome::Failed(error), _) => (Kind::Error, Some(text::mask_passwords(&error.to_string()))),
+    };
+    let ending = if let Outcome::Ran(ending) = outcome { Some(ending) } else { None };
+    let in_microseconds = |seconds: f64| (seconds * 1e6).round() / 1e6;
+    Report {
+        outcome: kind,
+        reason,
+        ran: ending.is_some(),
+        exit_code: exit.code(),
+        waited_s: in_microseconds(waited.as_secs_f64()),
+        ran_s: in_microseconds(ending.map_or(0.0, |ending| ending.ran_s)),
+        lock_lost: ending.is_some_and(|ending| ending.is_lock_lost),
+    }
+}

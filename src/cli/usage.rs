@@ -1,0 +1,95 @@
+//! Parsing the command line, and explaining what is wrong with one.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{CommandFactory, FromArgMatches};
+
+use super::args::{Arguments, EXAMPLES, EXIT_CODES, Run, Turn, VARIABLES};
+use super::exit::Exit;
+use super::{output, run, words};
+use crate::owner::text;
+
+const RIGHT_FORM: &str = "give a command after `--`, as in `runlock -- pytest -x`, or see `runlock --help`";
+
+fn with_help(command: clap::Command) -> clap::Command {
+    let indented = |text: &str| text.lines().map(|line| format!("  {line}\n")).collect::<String>();
+    command.help_template(format!(
+        "{{about}}\n\nExamples:\n{}\n{{usage-heading}} {{usage}}\n\n{{all-args}}\n\nEnvironment:\n{}\nExit status:\n{}",
+        indented(EXAMPLES),
+        indented(VARIABLES),
+        indented(EXIT_CODES),
+    ))
+}
+
+/// If there is nothing more to do, says why and returns how to exit.
+pub fn parse(words: &[OsString]) -> Result<Arguments, Exit> {
+    let parsed = with_help(Arguments::command()).try_get_matches_from(words);
+    let problem = match parsed.and_then(|mut matches| Arguments::from_arg_matches_mut(&mut matches)) {
+        Ok(arguments) => match &arguments.action {
+            None if arguments.run.command.is_empty() => RIGHT_FORM.to_owned(),
+            Some(_) if arguments.turn != Turn::default() || arguments.run != Run::default() => {
+                "a subcommand's options go after its name; to run a command of that name, put `--` before it"
+                    .into()
+            }
+            _ => return Ok(arguments),
+        },
+        Err(error) if !error.use_stderr() => {
+            let printed = output::answer(&error.to_string()).inspect_err(output::error);
+            return Err(if printed.is_ok() { Exit::SUCCESS } else { Exit::FAILURE });
+        }
+        Err(error) => explain(&error, words),
+    };
+    output::error(&problem);
+    if let Some(path) = report_path(words) {
+        run::report_usage_error(path, problem);
+    }
+    Err(Exit::FAILURE)
+}
+
+fn explain(error: &clap::Error, words: &[OsString]) -> String {
+    let stray = [ContextKind::InvalidSubcommand, ContextKind::InvalidArg]
+        .into_iter()
+        .find_map(|kind| error.get(kind));
+    let is_subcommand = |word: &String| Arguments::command().find_subcommand(word).is_some();
+    let words: Vec<String> = words.iter().skip(1).map(text::decode).collect();
+    if let (ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument, Some(ContextValue::String(stray))) =
+        (error.kind(), stray)
+        && !stray.starts_with('-')
+        && let Some(start) = words.iter().position(|word| word == stray)
+        && !words[..start].iter().any(is_subcommand)
+    {
+        let right = [&["runlock".to_owned()], &words[..start], &["--".to_owned()], &words[start..]].concat();
+        let or_else = match error.get(ContextKind::SuggestedSubcommand) {
+            Some(ContextValue::Strings(names)) => {
+                names.last().map(|name| format!(" (or did you mean `runlock {name}`?)"))
+            }
+            _ => None,
+        };
+        return format!(
+            "put `--` before the command: {}{}",
+            words::command(&right),
+            or_else.unwrap_or_default()
+        );
+    }
+    // Clap's first paragraph is the complaint. Of its tips, only a similar name is of use here.
+    let rendered = error.to_string();
+    let complaint = rendered.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    let tip = error.get(ContextKind::SuggestedArg).map(|similar| format!("; did you mean {similar}?"));
+    complaint.split("\n  ").collect::<Vec<_>>().join(" ").trim_end().to_owned() + &tip.unwrap_or_default()
+}
+
+/// Found by hand, as parsing has failed. An earlier run's report must not be taken for this one's.
+fn report_path(words: &[OsString]) -> Option<&Path> {
+    let options = words.split(|word| word == "--").next().filter(|options| options.len() < words.len())?;
+    options.iter().enumerate().rev().find_map(|(index, word)| {
+        match word.to_str()?.strip_prefix("--report")? {
+            "" => options
+                .get(index + 1)
+                .filter(|path| !path.as_encoded_bytes().starts_with(b"-"))
+                .map(Path::new),
+            attached => attached.strip_prefix('=').map(Path::new),
+        }
+    })
+}
