@@ -1,0 +1,59 @@
+//! What each advisory lock's number means. This is a stored format: releases exclude each other only while it
+//! stays the same. The upper 48 bits are a digest of a key or of a run's id, and the lower 16 are a role.
+
+use crate::owner::{Id, Key, Limit, MAX_SLOTS, Slot, text};
+
+/// The upper bits, with the lower ones zero.
+pub type Subject = i64;
+
+const FIRST_SLOT: u16 = 0x1000;
+const FIRST_WISH: u16 = 0x2000;
+const WISH_FOR_EXCLUSIVE: u16 = FIRST_WISH + MAX_SLOTS + 1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// The lock itself: taken exclusively by an exclusive run, and shared by all others.
+    Gate,
+    /// Held by the first of those who wait for a slot, so that the rest queue in order.
+    Turnstile,
+    /// Shared by the waiting calls inside a run, for others to see.
+    Inside,
+    Slot(Slot),
+    /// Shared by those who wait for a key, for others to see.
+    Wish(Limit),
+}
+
+pub fn of_key(key: &Key) -> Subject {
+    (text::digest(&key.path) as i64) << 16
+}
+
+pub fn of_run(id: Id) -> Subject {
+    (text::digest(id.to_string()) as i64) << 16
+}
+
+pub fn number(subject: Subject, role: Role) -> i64 {
+    subject
+        | i64::from(match role {
+            Role::Gate => 0,
+            Role::Turnstile => 1,
+            Role::Inside => 2,
+            Role::Slot(slot) => FIRST_SLOT + slot,
+            Role::Wish(Limit::Shared) => FIRST_WISH,
+            Role::Wish(Limit::Slots(count)) => FIRST_WISH + count,
+            Role::Wish(Limit::Exclusive) => WISH_FOR_EXCLUSIVE,
+        })
+}
+
+pub fn meaning(number: i64) -> Option<(Subject, Role)> {
+    let role = match number as u16 {
+        0 => Role::Gate,
+        1 => Role::Turnstile,
+        2 => Role::Inside,
+        bits @ FIRST_SLOT..FIRST_WISH => Role::Slot(bits - FIRST_SLOT),
+        FIRST_WISH => Role::Wish(Limit::Shared),
+        bits @ FIRST_WISH..WISH_FOR_EXCLUSIVE => Role::Wish(Limit::Slots(bits - FIRST_WISH)),
+        WISH_FOR_EXCLUSIVE => Role::Wish(Limit::Exclusive),
+        _ => return None,
+    };
+    Some((number & !0xffff, role))
+}
