@@ -1,0 +1,101 @@
+//! A throwaway PostgreSQL on a free loopback port. The benchmark uses it too.
+
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+pub const PASSWORD: &str = "pass-w0rd";
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+
+pub struct Postgres {
+    programs: PathBuf,
+    home: TempDir,
+    pub port: u16,
+    /// Words that go before `pg_ctl`, to start the server in another network namespace.
+    launcher: Vec<String>,
+}
+
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+impl Postgres {
+    /// The folder of `initdb`, which Debian keeps off `PATH`.
+    pub fn programs() -> Option<PathBuf> {
+        let debians = || std::fs::read_dir("/usr/lib/postgresql").ok()?.flatten().map(|it| it.path().join("bin/initdb")).max();
+        Some(which::which("initdb").ok().or_else(debians)?.canonicalize().ok()?.parent()?.to_owned())
+    }
+
+    /// Makes the cluster, with the unprivileged role `ci`, and starts it.
+    pub fn new(launcher: &[&str], settings: &str) -> Self {
+        let home = tempfile::tempdir_in("/tmp").unwrap();
+        if is_root() {
+            std::os::unix::fs::chown(&home, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        let launcher = launcher.iter().map(ToString::to_string).collect();
+        let mut server = Self { programs: Self::programs().expect("initdb is installed"), home, port: 0, launcher };
+        server.run("initdb", &["-N", "-U", "admin", "--auth-local=trust", "--auth-host=scram-sha-256", "data"]).unwrap();
+        let sockets = server.home.path().display();
+        server.append("postgresql.conf", &format!("listen_addresses='127.0.0.1'\nfsync=off\nunix_socket_directories='{sockets}'\n{settings}"));
+        // Another test may take the port between the probe and the start.
+        let has_started = (0..5).any(|_| {
+            server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            server.try_start().is_ok()
+        });
+        assert!(has_started, "{:?}", std::fs::read_to_string(server.home.path().join("log")));
+        server.sql(&format!("CREATE ROLE ci LOGIN PASSWORD '{PASSWORD}'"));
+        server
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.home.path().join("data")
+    }
+
+    pub fn append(&self, file: &str, lines: &str) {
+        let path = self.data().join(file);
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap() + lines + "\n").unwrap();
+    }
+
+    fn run(&self, program: &str, arguments: &[&str]) -> std::io::Result<String> {
+        let program = self.programs.join(program).display().to_string();
+        let launcher = if program.ends_with("pg_ctl") { &self.launcher[..] } else { &[] };
+        let words: Vec<&str> = launcher.iter().map(String::as_str).chain([&*program]).chain(arguments.iter().copied()).collect();
+        // A launcher needs root, and drops it itself.
+        let drops_root = is_root() && launcher.is_empty();
+        let unprivileged = move |command: &mut std::process::Command| {
+            if drops_root {
+                command.uid(NOBODY).gid(NOBODY);
+            }
+            Ok(())
+        };
+        duct::cmd(words[0], &words[1..]).dir(self.home.path()).before_spawn(unprivileged).stdin_null().read()
+    }
+
+    pub fn try_start(&self) -> std::io::Result<String> {
+        self.run("pg_ctl", &["-D", "data", "-l", "log", "-w", "-o", &format!("-p {}", self.port), "start"])
+    }
+
+    pub fn stop(&self) {
+        let _ = self.run("pg_ctl", &["-D", "data", "-m", "immediate", "-w", "stop"]);
+    }
+
+    pub fn sql(&self, query: &str) -> String {
+        let (sockets, port) = (self.home.path().to_str().unwrap(), self.port.to_string());
+        self.run("psql", &["-XAt", "-h", sockets, "-p", &port, "-U", "admin", "-c", query, "postgres"]).unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://ci:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        if self.data().join("postmaster.pid").exists() {
+            self.stop();
+        }
+    }
+}
