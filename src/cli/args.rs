@@ -159,6 +159,7 @@ pub struct Run {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Action {
     /// Show who holds each lock, and who waits
     Status {

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{CommandFactory, FromArgMatches};
+use clap::{CommandFactory, FromArgMatches, Subcommand};
 
-use super::args::{Arguments, EXAMPLES, EXIT_CODES, Run, Turn, VARIABLES};
+use super::args::{Action, Arguments, EXAMPLES, EXIT_CODES, Run, Turn, VARIABLES};
 use super::exit::Exit;
 use super::{output, run, words};
 use crate::owner::text;
@@ -25,6 +25,16 @@ fn with_help(command: clap::Command) -> clap::Command {
 
 /// If there is nothing more to do, says why and returns how to exit.
 pub fn parse(words: &[OsString]) -> Result<Arguments, Exit> {
+    // The commonest form has nothing to parse, and building the parser would be a tenth of its cost.
+    if let [_, dashes, command @ ..] = words
+        && dashes == "--"
+        && !command.is_empty()
+    {
+        return Ok(Arguments {
+            run: Run { command: command.to_vec(), ..Run::default() },
+            ..Arguments::default()
+        });
+    }
     let parsed = with_help(Arguments::command()).try_get_matches_from(words);
     let problem = match parsed.and_then(|mut matches| Arguments::from_arg_matches_mut(&mut matches)) {
         Ok(arguments) => match &arguments.action {
@@ -61,12 +71,7 @@ fn explain(error: &clap::Error, words: &[OsString]) -> String {
         && !words[..start].iter().any(is_subcommand)
     {
         let right = [&["runlock".to_owned()], &words[..start], &["--".to_owned()], &words[start..]].concat();
-        let or_else = match error.get(ContextKind::SuggestedSubcommand) {
-            Some(ContextValue::Strings(names)) => {
-                names.last().map(|name| format!(" (or did you mean `runlock {name}`?)"))
-            }
-            _ => None,
-        };
+        let or_else = similar_subcommand(stray).map(|name| format!(" (or did you mean `runlock {name}`?)"));
         return format!(
             "put `--` before the command: {}{}",
             words::command(&right),
@@ -78,6 +83,19 @@ fn explain(error: &clap::Error, words: &[OsString]) -> String {
     let complaint = rendered.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
     let tip = error.get(ContextKind::SuggestedArg).map(|similar| format!("; did you mean {similar}?"));
     complaint.split("\n  ").collect::<Vec<_>>().join(" ").trim_end().to_owned() + &tip.unwrap_or_default()
+}
+
+fn similar_subcommand(word: &str) -> Option<String> {
+    // Clap suggests one only where no argument could stand.
+    let only_subcommands = Action::augment_subcommands(clap::Command::new("runlock"));
+    match only_subcommands
+        .try_get_matches_from(["runlock", word])
+        .err()?
+        .get(ContextKind::SuggestedSubcommand)?
+    {
+        ContextValue::Strings(names) if which::which(word).is_err() => names.last().cloned(),
+        _ => None,
+    }
 }
 
 /// Found by hand, as parsing has failed. An earlier run's report must not be taken for this one's.

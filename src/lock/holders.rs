@@ -81,5 +81,10 @@ impl Holders {
 
 pub fn party(entry: &Judged) -> Party<'_> {
     let slot = entry.record.as_ref().ok().and_then(|record| record.header.slot);
-    Party { slot, is_damaged: entry.record.is_err(), ..Party::new(entry.id, entry.terms()) }
+    Party {
+        slot,
+        is_damaged: entry.record.is_err(),
+        is_renewable: entry.is_my_lease(),
+        ..Party::new(entry.id, entry.terms())
+    }
 }

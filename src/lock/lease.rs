@@ -8,9 +8,8 @@ use serde::Serialize;
 use super::claim::is_admitted;
 use super::folder::Store;
 use super::holders::{Holders, Ledger, party};
-use super::nesting::is_lease_of;
 use super::{Caller, Cause, Error, Guard, Listing, Lock, Request, Result};
-use crate::owner::{Expiry, Grant, Id, Judged, Slot, Term, Verdict};
+use crate::owner::{Expiry, Grant, Id, Judged, Slot, Term};
 use crate::sys::{self, Process};
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(30 * 60);
@@ -89,8 +88,8 @@ fn leases_of(lock: &Lock, holder: &str) -> Result<Option<(Store, Vec<Judged>)>> 
     let Some(store) = Store::open(&lock.location()?, &lock.judge()?)? else { return Ok(None) };
     let Holders { holding, over, .. } = Holders::look(&store, None)?;
     let is_wanted = |entry: &Judged| {
-        is_lease_of(entry, holder)
-            && entry.verdict != Verdict::Gone
+        entry.is_my_lease()
+            && entry.terms().is_lease_of(holder)
             && keys.as_ref().is_none_or(|keys| keys.overlap(&entry.terms().keys))
     };
     Ok(Some((store, holding.into_iter().chain(over).filter(is_wanted).collect())))

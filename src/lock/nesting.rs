@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use super::holders::Holders;
 use super::{Cause, Result, variable};
-use crate::owner::{Grant, Id, Judged, Term, Verdict};
+use crate::owner::{Grant, Id, Judged};
 use crate::sys::{self, Details, Pid, Process};
 
 pub const RUN_VARIABLE: &str = "RUNLOCK_RUN";
@@ -53,8 +53,7 @@ impl Ancestry {
 
     fn leases(&self, holders: &Holders) -> Result<Vec<Id>> {
         let Some(holder) = &self.holder else { return Ok(Vec::new()) };
-        let is_in_force =
-            |entry: &&Judged| is_lease_of(entry, &holder.name) && entry.verdict != Verdict::Gone;
+        let is_in_force = |entry: &&Judged| entry.is_my_lease() && entry.terms().is_lease_of(&holder.name);
         let mut leases: Vec<Id> = holders.holding.iter().filter(is_in_force).map(|entry| entry.id).collect();
         leases.sort();
         if leases.is_empty() && holder.is_required {
@@ -101,12 +100,4 @@ fn walk_up() -> sys::Result<Vec<Process>> {
         pid = found.parent;
     }
     Ok(ancestors)
-}
-
-/// Two users' holders of one name are different holders, except to root. A released lease is nobody's.
-pub fn is_lease_of(entry: &Judged, holder: &str) -> bool {
-    matches!(entry.grant(), Some(Grant::Lease { .. }))
-        && entry.term != Some(Term::Released)
-        && entry.terms().is_lease_of(holder)
-        && (entry.is_mine() || sys::user() == 0)
 }

@@ -59,6 +59,13 @@ impl Judged {
         self.file_owner == Some(sys::user())
     }
 
+    /// A lease that is in force or has lapsed. Two users' holders of one name are different, except to root.
+    pub fn is_my_lease(&self) -> bool {
+        matches!(self.grant(), Some(Grant::Lease { .. }))
+            && self.verdict != Verdict::Gone
+            && (self.is_mine() || sys::user() == 0)
+    }
+
     /// A claim whose maker is, right now, finding out whether it stands.
     pub fn is_passing(&self) -> bool {
         self.grant().is_none() && matches!(self.verdict, Verdict::Alive { is_suspended: false, .. })

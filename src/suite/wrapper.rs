@@ -83,6 +83,10 @@ impl Wrapper<'_> {
         let keeper = Process::identify(self.keeper).map_err(failed)?;
         let killed =
             || Fault::pathless("start the command", io::Error::other("runlock's keeper process was killed"));
+        // A SIGSTOP for the group can catch the keeper as it leaves, and the SIGCONT for the group then misses it.
+        while !poll::readable(&[self.channel.as_fd()], Duration::from_secs(1))[0] {
+            let _ = keeper.signal(Signal::SIGCONT);
+        }
         let (command, tmp) = match self.channel.receive() {
             Some(FromKeeper::Ready { command, tmp }) => (command, tmp),
             Some(FromKeeper::Failed(why)) => return Err(failed(lock::Error::invalid(why))),

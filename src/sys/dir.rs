@@ -278,6 +278,11 @@ impl Dir {
         self.unlink(name.as_ref(), UnlinkatFlags::RemoveDir)
     }
 
+    /// For a name that somebody else has made, which may be an empty folder.
+    pub fn remove_any(&self, name: impl AsRef<Path>) -> Result<bool> {
+        self.remove(&name).or_else(|fault| self.remove_folder(&name).map_err(|_| fault))
+    }
+
     fn unlink(&self, name: &Path, flags: UnlinkatFlags) -> Result<bool> {
         Ok(unless_missing(self.told("remove", name, unistd::unlinkat(&self.file, name, flags)))?.is_some())
     }

@@ -14,6 +14,11 @@ pub fn cases() -> impl Iterator<Item = Rng> {
     (0..count).map(Rng::with_seed)
 }
 
+/// `TEST_THOROUGH` asks for the searches that take a while. CI sets it.
+pub fn is_thorough() -> bool {
+    std::env::var_os("TEST_THOROUGH").is_some()
+}
+
 /// `seed` after a few random edits.
 pub fn mutated(random: &mut Rng, seed: &[u8]) -> Vec<u8> {
     const TELLING: &[u8] = b"0123456789 \t\r\n\0.,:/@-+\"{}[]\\e\xff\xc3\xa9";

@@ -21,6 +21,8 @@ pub struct Party<'a> {
     pub place: Place,
     /// Its record cannot be read, so it may be inside any run.
     pub is_damaged: bool,
+    /// Whether it is a lease that this user could renew.
+    pub is_renewable: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -91,7 +93,7 @@ pub fn lender<'a>(party: Party, key: &Key, holders: &'a [Party<'a>]) -> Option<&
 impl<'a> Party<'a> {
     /// A party that has neither a slot nor a place yet.
     pub fn new(id: Id, terms: &'a Terms) -> Self {
-        Self { id, terms, slot: None, place: Place::MAX, is_damaged: false }
+        Self { id, terms, slot: None, place: Place::MAX, is_damaged: false, is_renewable: false }
     }
 
     fn is_inside(&self, run: Id) -> bool {
@@ -106,7 +108,9 @@ impl<'a> Party<'a> {
 fn refusal(me: Party, holders: &[Party]) -> Option<Refusal> {
     let mut on_my_keys = holders.iter().filter(|holder| holder.terms.keys.overlap(&me.terms.keys));
     on_my_keys.find_map(|holder| match &me.terms.holder {
-        Some(name) if holder.terms.is_lease_of(name) => Some(Refusal::AlreadyLeased(holder.id)),
+        Some(name) if holder.is_renewable && holder.terms.is_lease_of(name) => {
+            Some(Refusal::AlreadyLeased(holder.id))
+        }
         _ if !me.is_inside(holder.id) => None,
         Some(_) => Some(Refusal::LeaseInsideRun(holder.id)),
         None => (holder.terms.limit == Limit::Shared && me.terms.limit != Limit::Shared)

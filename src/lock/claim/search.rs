@@ -9,7 +9,7 @@ use crate::lock::nesting::{Ancestry, Holder};
 use crate::owner::{Expiry, Grant, Header, Id, Judged, Limit, Record, Slot, Terms, Verdict};
 use crate::sys;
 use crate::testing::interleave::{ACTORS, Model, Steps, search};
-use crate::testing::{header, keys, process};
+use crate::testing::{header, is_thorough, keys, process};
 
 /// The lease has a record like the actors', and takes no steps.
 const LEASE: usize = ACTORS;
@@ -203,7 +203,8 @@ impl Model for Cast {
             }
             Some(world)
         };
-        (0..ACTORS + usize::from(has_lease)).filter_map(next).collect()
+        let spared = if has_lease && !is_thorough() { ACTORS } else { 0 };
+        (spared..ACTORS + usize::from(has_lease)).filter_map(next).collect()
     }
 
     fn can_act(&self, world: &World, actor: usize) -> bool {

@@ -58,7 +58,7 @@ impl Store {
 
     /// Removes a record, and wakes whoever waits for it.
     pub fn remove(&self, id: Id) -> sys::Result<()> {
-        self.held.remove(id.to_string())?;
+        self.held.remove_any(id.to_string())?;
         self.folder.ring(id);
         Ok(())
     }

@@ -32,7 +32,7 @@ pub fn clear_litter(store: &Store) -> sys::Result<()> {
     let (queue, marks) = (store.folder.part(Part::Queue)?, store.folder.part_or_create(Part::Marks)?);
     for dir in [&store.folder.root, &store.held, &marks].into_iter().chain(&queue) {
         for draft in old_names(dir).iter().filter(|name| Id::is_draft_name(name)) {
-            let _ = dir.remove(draft).or_else(|_| dir.remove_folder(draft));
+            let _ = dir.remove_any(draft);
         }
     }
     for name in old_names(&marks).iter().filter_map(|name| name.to_str()) {

@@ -48,7 +48,7 @@ impl Address {
             |scheme: &str| ["postgres", "postgresql"].iter().any(|it| scheme.eq_ignore_ascii_case(it));
         let (_, rest) = (url.trim().split_once("://").filter(|(scheme, _)| is_postgres(scheme)))
             .ok_or_else(|| malformed("it does not start with postgres://"))?;
-        let (user_info, place, query) = split(rest);
+        let (user_info, place, query) = split(rest.trim_end_matches('?'));
         let options = query.split('&').filter(|option| !option.is_empty());
         let (tls_options, others): (Vec<&str>, Vec<&str>) = options
             .partition(|option| Tls::OPTIONS.iter().any(|name| option.split('=').next() == Some(name)));

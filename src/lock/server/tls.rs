@@ -83,7 +83,10 @@ impl Tls {
             }
             _ => None,
         };
-        #[allow(deprecated, reason = "ring has no post-quantum exchange, but needs only a C compiler to build")]
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum exchange, but needs only a C compiler to build"
+        )]
         let provider = Arc::new(ring::default_provider());
         let verifier = Verifier {
             trusted,

@@ -263,8 +263,7 @@ impl Disk for RealDisk<'_> {
             Item::MyLeaving => leaving_name(self.traces.id).into(),
             Item::Named(name) => name.into(),
         };
-        // What `break` has set aside may be an empty folder.
-        folder.remove(&name).or_else(|fault| folder.remove_folder(&name).map_err(|_| fault)).map(drop)
+        folder.remove_any(name).map(drop)
     }
 
     fn remove_folder(&mut self, name: Name) {

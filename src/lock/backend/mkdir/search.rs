@@ -303,9 +303,9 @@ impl Disk for FakeDisk<'_> {
 
 #[test]
 fn no_interleaving_of_take_and_release_overlaps() {
-    // Each further break multiplies the states, so more than one is for a run by hand.
-    let breaks =
-        std::env::var("TEST_BREAKS").map_or(1, |count| count.parse().expect("TEST_BREAKS is a number"));
+    // Each break multiplies the states, so more than one is for a run by hand.
+    let asked = std::env::var("TEST_BREAKS").map(|count| count.parse().expect("TEST_BREAKS is a number"));
+    let breaks = asked.unwrap_or(u8::from(crate::testing::is_thorough()));
     let states =
         search(&Trial { without: Without::Nothing, has_kills: true, breaks }, World::default()).unwrap();
     println!("mkdir search: {states} states");
