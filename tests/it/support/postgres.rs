@@ -25,7 +25,13 @@ fn is_root() -> bool {
 impl Postgres {
     /// The folder of `initdb`, which Debian keeps off `PATH`.
     pub fn programs() -> Option<PathBuf> {
-        let debians = || std::fs::read_dir("/usr/lib/postgresql").ok()?.flatten().map(|it| it.path().join("bin/initdb")).max();
+        let debians = || {
+            std::fs::read_dir("/usr/lib/postgresql")
+                .ok()?
+                .flatten()
+                .map(|it| it.path().join("bin/initdb"))
+                .max()
+        };
         Some(which::which("initdb").ok().or_else(debians)?.canonicalize().ok()?.parent()?.to_owned())
     }
 
@@ -36,10 +42,18 @@ impl Postgres {
             std::os::unix::fs::chown(&home, Some(NOBODY), Some(NOBODY)).unwrap();
         }
         let launcher = launcher.iter().map(ToString::to_string).collect();
-        let mut server = Self { programs: Self::programs().expect("initdb is installed"), home, port: 0, launcher };
-        server.run("initdb", &["-N", "-U", "admin", "--auth-local=trust", "--auth-host=scram-sha-256", "data"]).unwrap();
+        let mut server =
+            Self { programs: Self::programs().expect("initdb is installed"), home, port: 0, launcher };
+        server
+            .run("initdb", &["-N", "-U", "admin", "--auth-local=trust", "--auth-host=scram-sha-256", "data"])
+            .unwrap();
         let sockets = server.home.path().display();
-        server.append("postgresql.conf", &format!("listen_addresses='127.0.0.1'\nfsync=off\nunix_socket_directories='{sockets}'\n{settings}"));
+        server.append(
+            "postgresql.conf",
+            &format!(
+                "listen_addresses='127.0.0.1'\nfsync=off\nunix_socket_directories='{sockets}'\n{settings}"
+            ),
+        );
         // Another test may take the port between the probe and the start.
         let has_started = (0..5).any(|_| {
             server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -62,7 +76,8 @@ impl Postgres {
     fn run(&self, program: &str, arguments: &[&str]) -> std::io::Result<String> {
         let program = self.programs.join(program).display().to_string();
         let launcher = if program.ends_with("pg_ctl") { &self.launcher[..] } else { &[] };
-        let words: Vec<&str> = launcher.iter().map(String::as_str).chain([&*program]).chain(arguments.iter().copied()).collect();
+        let words: Vec<&str> =
+            launcher.iter().map(String::as_str).chain([&*program]).chain(arguments.iter().copied()).collect();
         // A launcher needs root, and drops it itself.
         let drops_root = is_root() && launcher.is_empty();
         let unprivileged = move |command: &mut std::process::Command| {
@@ -84,7 +99,8 @@ impl Postgres {
 
     pub fn sql(&self, query: &str) -> String {
         let (sockets, port) = (self.home.path().to_str().unwrap(), self.port.to_string());
-        self.run("psql", &["-XAt", "-h", sockets, "-p", &port, "-U", "admin", "-c", query, "postgres"]).unwrap()
+        self.run("psql", &["-XAt", "-h", sockets, "-p", &port, "-U", "admin", "-c", query, "postgres"])
+            .unwrap()
     }
 
     pub fn url(&self) -> String {

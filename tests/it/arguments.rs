@@ -1,0 +1,181 @@
+//! Bad input gets a quick error that names the cause, and the command is not run.
+
+use crate::support::*;
+
+#[test]
+fn nonsense_exits_125_names_its_cause_and_leaves_nothing() {
+    let s = Sandbox::new();
+    s.write("file", "");
+    let many_names = (0..1001).map(|n| format!("--name n{n} ")).collect::<String>();
+    for (options, cause) in [
+        ("--wait soon", "'soon'"),
+        ("--wait -1", "'-1'"),
+        ("--grace 1e999", "'1e999'"),
+        ("--time-limit 0", "longer than 0"),
+        ("--name ' '", "name is blank"),
+        (&format!("--name {}", "é".repeat(101)), "202 bytes"),
+        ("--ticket ''", "ticket is blank"),
+        ("--holder ''", "holder is blank"),
+        ("--slots 0", "1 to 1,024"),
+        ("--slots 1025", "1 to 1,024"),
+        (&many_names, "1001 names"),
+        ("-E 256", "0 to 255"),
+        ("--pid 0", "above 0"),
+        ("--pid 2147483647", "no such process"),
+        ("--backend zfs", "auto, flock, mkdir"),
+        ("--wiat 5", "--wait"),
+        ("-s -x", "--shared"),
+        ("-s --slots 2", "--slots"),
+        ("-n -w 5", "contradict"),
+        ("-q -v", "--verbose"),
+        ("--lock-file f --name n", "cannot be combined"),
+        ("--lock-file f --slots 2", "no slots"),
+        ("--lock-file f -s --backend mkdir", "cannot be shared"),
+        ("--path x", "needs a git repository"),
+        ("--dir file/locks", "file/locks: Not a directory"),
+        ("--report missing/report", "missing/report: No such file"),
+        ("--server postgres://db --path x", "no meaning across machines"),
+    ] {
+        s.suite("a", options, "")
+            .assert()
+            .code(FAILURE)
+            .stdout("")
+            .stderr(contains(cause).and(predicate::str::starts_with("runlock: ")));
+    }
+    assert!(!s.has_started("a") && !s.path("locks").exists());
+}
+
+#[test]
+fn a_bad_variable_is_named_and_a_blank_one_is_unset() {
+    let s = Sandbox::new();
+    for name in ["RUNLOCK_WAIT", "RUNLOCK_TIME_LIMIT", "RUNLOCK_LEFTOVERS", "RUNLOCK_BACKEND"] {
+        s.runlock("-- true")
+            .env(name, "bogus")
+            .assert()
+            .code(FAILURE)
+            .stderr(contains(format!("'bogus' for {name}")));
+        s.runlock("-- true").env(name, " ").assert().success();
+    }
+    s.runlock("--leftovers ' KEEP ' --scope Project -- true")
+        .env("RUNLOCK_BACKEND", "MkDir\r")
+        .assert()
+        .success();
+}
+
+#[test]
+fn a_forgotten_double_dash_shows_the_right_form() {
+    let s = Sandbox::new();
+    s.run("-w 5 pytest -x -k 'a b'").code(FAILURE).stderr(contains("runlock -w 5 -- pytest -x -k 'a b'"));
+    s.run("stauts").code(FAILURE).stderr(contains("runlock status"));
+    s.run("psql postgres://ci:secret@db").code(FAILURE).stderr(contains("secret").not());
+    for incomplete in ["", "--", "-n", "-n status"] {
+        s.run(incomplete).code(FAILURE).stdout("").stderr(contains("`--`"));
+    }
+}
+
+#[test]
+fn a_command_that_cannot_run_is_126_or_127_with_the_way_out() {
+    let s = Sandbox::new();
+    s.write("bin/data", "");
+    s.shell("printf '#!/bin/sh\\r\\n' > crlf; chmod +x crlf").assert().success();
+    s.run("-- bin/data").code(126).stderr(contains("Permission denied"));
+    s.run("-- ./missing").code(127);
+    s.run("-- ./crlf").code(127).stderr(contains("CRLF"));
+    // These fail before they would queue.
+    let _holder = s.holder("a", "", "");
+    s.runlock("-- data").env("PATH", s.path("bin")).assert().code(126);
+    s.run("-- no-such-program").code(127).stderr(contains("no-such-program: command not found"));
+    s.run("-- FOO=1 pytest").code(127).stderr(contains("-- env FOO=1"));
+    s.run("-- 'a && b'").code(127).stderr(contains("sh -c 'a && b'"));
+}
+
+#[test]
+fn verbose_tells_each_step_on_stderr() {
+    let steps = contains("asking for default")
+        .and(contains("took default"))
+        .and(contains("started true"))
+        .and(contains("exit code 0"));
+    Sandbox::new().run("-v -- true").success().stdout("").stderr(steps);
+}
+
+#[test]
+fn help_starts_with_examples_and_fits_two_screens() {
+    let help = Sandbox::new().run("--help").success().get_output().stdout.clone();
+    let lines: Vec<&str> = str::from_utf8(&help).unwrap().lines().collect();
+    assert!(
+        lines[2] == "Examples:" && lines.len() <= 70 && lines.iter().all(|line| line.len() <= 100),
+        "{lines:#?}"
+    );
+}
+
+#[test]
+fn the_man_page_covers_options_subcommands_and_exit_codes() {
+    let sections = contains(".TH runlock")
+        .and(contains("private\\-tmp"))
+        .and(contains("acquire"))
+        .and(contains("EXIT STATUS"));
+    Sandbox::new().run("man").success().stdout(sections);
+}
+
+#[test]
+fn bash_completes_options_and_the_wrapped_command() {
+    if lacks_program("bash") {
+        return;
+    }
+    let s = Sandbox::new();
+    let complete = |words: &str| {
+        let script = format!(
+            "eval \"$(runlock completions bash)\"; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _runlock_or_command runlock \"${{COMP_WORDS[COMP_CWORD]}}\" \"${{COMP_WORDS[COMP_CWORD-1]}}\"; echo \"${{COMPREPLY[*]}}\""
+        );
+        Call::new(&s, "bash").args(["-c", &script]).assert().success()
+    };
+    complete("runlock --priv").stdout("--private-tmp\n");
+    complete("runlock acquire --tt").stdout("--ttl\n");
+    complete("runlock -n -- runloc").stdout(contains("runlock"));
+}
+
+#[test]
+fn fish_completes_options_and_the_wrapped_command() {
+    if lacks_program("fish") {
+        return;
+    }
+    let s = Sandbox::new();
+    let complete = |line: &str| {
+        let script =
+            format!("runlock completions fish | source; complete -c suite -l slow; complete -C '{line}'");
+        Call::new(&s, "fish").args(["--no-config", "-c", &script]).env("HOME", s.path(".")).assert().success()
+    };
+    complete("runlock --priv").stdout(contains("--private-tmp"));
+    s.shell("touch suite; chmod +x suite").assert().success();
+    complete("runlock -n -- ./suite --sl").stdout("--slow\n");
+}
+
+#[test]
+fn zsh_completes_options_and_the_wrapped_command() {
+    if lacks_program("zsh") {
+        return;
+    }
+    let s = Sandbox::new();
+    let mut zsh = terminal::Terminal::new(Call::new(&s, "zsh").args(["-f"]).env("TERM", "vt100"), 200);
+    zsh.press("autoload compinit; compinit -uD; source <(runlock completions zsh); _suite() { compadd -- --slow }; ");
+    zsh.press("compdef _suite suite; runlock() { print -r \"<$*>\" }; print $((6*7))\n");
+    zsh.read_until("42");
+    for (typed, completed) in [
+        ("--priv", "--private-tmp"),
+        ("acquire --js", "acquire --json"),
+        ("-n -- suite --s", "-n -- suite --slow"),
+    ] {
+        zsh.press(&format!("runlock {typed}\t\n"));
+        zsh.read_until(&format!("<{completed}>"));
+    }
+}
+
+#[cfg(not(feature = "postgres"))]
+#[test]
+fn a_build_without_the_server_says_how_to_get_it() {
+    Sandbox::new()
+        .run("--server postgres://db --name n -- true")
+        .code(FAILURE)
+        .stderr(contains("--features postgres"));
+}

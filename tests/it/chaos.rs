@@ -1,0 +1,115 @@
+//! Mixed backends, slots, shared runs, nesting and leases under random KILL, STOP and TERM. The stand-ins'
+//! own kernel locks are the judge. `TEST_CHAOS_RUNS` and `TEST_CHAOS_SEED` choose another run.
+
+use std::fs::File;
+use std::time::Duration;
+
+use fastrand::Rng;
+use nix::sys::signal::kill;
+
+use crate::support::*;
+
+const CALLERS: u64 = 6;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+struct Caller<'a> {
+    s: &'a Sandbox,
+    name: String,
+    random: Rng,
+    disturbances: u64,
+}
+
+impl Caller<'_> {
+    fn options(&mut self, lock: &str) -> String {
+        format!("-q --grace 0.2 --name {lock} --backend {}", self.random.choice(["flock", "mkdir"]).unwrap())
+    }
+
+    /// Says whether the call was left in peace. If so, it must have succeeded.
+    fn see_through(&mut self, call: Call) -> bool {
+        let mut running = call.start();
+        let is_disturbed = self.random.u8(..4) == 0;
+        if is_disturbed {
+            self.disturbances += 1;
+            // Not a wait for anything: this picks the moment of the blow.
+            std::thread::sleep(Duration::from_micros(self.random.u64(..25_000)));
+            let wrapper = running.pid();
+            let keeper = std::fs::read_to_string(format!("/proc/{wrapper}/task/{wrapper}/children")).ok();
+            let keeper = keeper.and_then(|pid| pid.trim().parse().ok()).map(Pid::from_raw);
+            let group = Pid::from_raw(-wrapper.as_raw());
+            let victims = self
+                .random
+                .choice([[Some(wrapper), None], [Some(group), None], [keeper, None], [keeper, Some(wrapper)]])
+                .unwrap();
+            let strike =
+                |signal: Signal| victims.iter().flatten().for_each(|&victim| _ = kill(victim, signal));
+            let signal = self.random.choice([SIGKILL, SIGTERM, SIGSTOP]).unwrap();
+            strike(signal);
+            if signal == SIGSTOP {
+                std::thread::sleep(Duration::from_micros(self.random.u64(..20_000)));
+                strike(SIGCONT);
+            }
+        }
+        let finished = running.finish().stderr(contains("panicked").not());
+        if !is_disturbed {
+            finished.success().stderr("");
+        }
+        !is_disturbed
+    }
+
+    fn run(&mut self, lock: &str) {
+        let (mode, witness) = match self.random.u8(..4) {
+            0 => ("--shared".into(), format!("beside={lock}")),
+            1 => ("--slots 2".into(), format!("beside={lock} alone={lock}#")),
+            2 => ("--name a --name b".into(), "alone=a alone=b".into()),
+            _ => (String::new(), format!("alone={lock}")),
+        };
+        let mut options = format!("{} {mode}", self.options(lock));
+        if self.random.u8(..4) == 0 {
+            options += &format!(" -- runlock {} {mode}", self.options(lock));
+        }
+        let steps =
+            format!("{witness} work={} {}", self.random.u8(..4), self.random.choice(["", "catch"]).unwrap());
+        self.see_through(self.s.suite(&self.name, &options, &steps));
+    }
+
+    fn lease(&mut self, lock: &str) {
+        let options = format!("{} --holder {}", self.options(lock), self.name);
+        if self.see_through(self.s.runlock(&format!("acquire {}", options.replace("--grace 0.2", "")))) {
+            let witness = File::create(self.s.path(format!("witness.{lock}"))).unwrap();
+            witness.try_lock().expect("nobody runs beside a lease");
+            self.see_through(self.s.suite(&self.name, &options, &format!("alone={lock}-leased work=1")));
+            witness.unlock().unwrap();
+        }
+        self.s.run(&format!("release --holder {}", self.name)).success();
+    }
+}
+
+#[test]
+fn nothing_overlaps_and_everything_recovers() {
+    let (runs, seed) =
+        (setting("TEST_CHAOS_RUNS", if is_thorough() { 3000 } else { 300 }), setting("TEST_CHAOS_SEED", 1));
+    let s = Sandbox::new();
+    let act = |number: u64| {
+        let mut caller = Caller {
+            s: &s,
+            name: format!("caller{number}"),
+            random: Rng::with_seed(seed * CALLERS + number),
+            disturbances: 0,
+        };
+        for _ in 0..runs.div_ceil(CALLERS) {
+            let lock = caller.random.choice(["a", "b"]).unwrap();
+            if caller.random.u8(..10) == 0 { caller.lease(lock) } else { caller.run(lock) }
+        }
+        caller.disturbances
+    };
+    let disturbances: u64 = std::thread::scope(|scope| {
+        let callers: Vec<_> = (0..CALLERS).map(|number| scope.spawn(move || act(number))).collect();
+        callers.into_iter().map(|caller| caller.join().unwrap()).sum()
+    });
+    s.suite("last", "--name a --name b", "alone=a alone=b").assert().success();
+    assert!(s.order().len() as u64 > runs / 2);
+    tell(&format!("seed {seed}: {runs} calls, {disturbances} disturbed, {} suites started", s.order().len()));
+}

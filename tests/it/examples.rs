@@ -1,0 +1,125 @@
+//! Everything in `examples/` works as it is written.
+
+use std::path::{Path, PathBuf};
+
+use crate::support::*;
+
+fn with_example(name: &str) -> Sandbox {
+    let s = Sandbox::new();
+    s.shell("cp -R \"$FROM\"/. .")
+        .env("FROM", Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name))
+        .assert()
+        .success();
+    s
+}
+
+/// `cargo test` builds the examples, but `cargo test --test it` does not.
+fn built(name: &str) -> Option<PathBuf> {
+    Some(Path::new(RUNLOCK).with_file_name("examples").join(name))
+        .filter(|path| !lacks("the built examples", path.exists()))
+}
+
+#[test]
+fn the_makefiles_targets_nest_and_take_turns() {
+    if lacks_program("make") {
+        return;
+    }
+    let s = with_example("make");
+    s.shell("make -s -j4 check").env("TEST", s.stand_in("suite", "work=20")).assert().success();
+    assert_eq!(s.order().len(), 2);
+}
+
+#[test]
+fn the_ci_job_holds_its_lease_from_the_first_step_to_the_last() {
+    let s = with_example("ci-lease");
+    let mut job =
+        s.shell("./job.sh").env("TEST", s.stand_in("a", "hold exit=1")).env("JOB_ID", "7").until_up("a");
+    assert_eq!(s.status()["holders"][0]["holder"], "job-7");
+    s.let_go("a");
+    job.finish().code(1).stdout(contains("migrating"));
+    assert!(s.is_free("--name staging"));
+}
+
+#[test]
+fn the_retrying_caller_keeps_its_place() {
+    let s = with_example("retry");
+    let _holder = s.holder("a", "", "");
+    let mut caller = s.shell(&format!("./retry.sh {}", s.stand_in("b", "exit=3"))).env("TRY", "50ms").start();
+    caller.await_stderr("trying again");
+    let later = s.waiter("c", "", "");
+    wait_until("a later try is ahead", || s.status()["waiters"][1]["pid"] == later.pid().as_raw());
+    s.let_go("a");
+    caller.finish().code(3);
+}
+
+#[test]
+fn the_git_hook_gives_up_and_frees_the_index() {
+    if lacks_program("git") {
+        return;
+    }
+    let s = with_example("git-hook");
+    s.shell("git init -q && mkdir -p .git/hooks && cp pre-commit .git/hooks && git add pre-commit")
+        .assert()
+        .success();
+    let commit = || {
+        s.shell("git -c user.name=t -c user.email=t@example.com commit -qam one")
+            .env("TEST", "true")
+            .env("HOOK_WAIT", "10ms")
+            .assert()
+    };
+    let mut holder = s.holder("a", "", "");
+    commit().failure().stderr(contains("gave up"));
+    s.let_go("a");
+    holder.finish().success();
+    commit().success();
+}
+
+#[test]
+fn the_slotted_suite_uses_its_slots_port_and_database_also_under_tox() {
+    if lacks_program("pytest") || lacks_program("tox") {
+        return;
+    }
+    let s = with_example("slots");
+    let _slot_0 = s.holder("a", "--slots 3", "");
+    for suite in ["pytest", "tox"] {
+        let free_port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let run = s.runlock(&format!("--slots 3 -- {suite}")).env("FIRST_PORT", (free_port - 1).to_string());
+        run.env("VIRTUALENV_NO_SEED", "1").assert().success().stdout(contains("1 passed"));
+        std::fs::remove_file(s.path("test_1.db")).unwrap();
+    }
+}
+
+#[test]
+fn a_plain_pytest_locks_itself() {
+    if lacks_program("pytest") {
+        return;
+    }
+    let s = with_example("self-locking");
+    let _holder = s.holder("a", "", "");
+    let mut plain = s.shell("pytest -q").until_waiting();
+    s.let_go("a");
+    plain.finish().success().stdout(contains("1 passed"));
+    s.run("-- pytest -q").success().stdout(contains("1 passed"));
+}
+
+#[test]
+fn the_library_example_gets_a_free_slot() {
+    let (s, Some(example)) = (Sandbox::new(), built("library")) else { return };
+    let _holder = s.holder("a", "--name database --slots 3", "");
+    Call::new(&s, example).assert().success().stdout("using test_db_1\n");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_benchmark_runs() {
+    let (s, Some(bench)) = (Sandbox::new(), built("bench")) else { return };
+    if !lacks_program("flock") && !lacks_program("git") {
+        let measures =
+            contains("hand-off gap").and(contains("largest waiter")).and(contains("other processes"));
+        Call::new(&s, bench)
+            .args(["--runlock", RUNLOCK, "--shrink", "200"])
+            .assert()
+            .success()
+            .stdout(measures);
+    }
+}

@@ -1,0 +1,69 @@
+//! The real binary, killed or failed at chosen system calls.
+
+mod crash_sweep;
+mod error_sweep;
+mod moments;
+mod tracer;
+
+use crate::support::*;
+
+/// What the binary is doing when the fault hits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Scene {
+    /// In a lock folder that does not exist yet.
+    FirstRun,
+    Takeover,
+    Acquire,
+    Renew,
+    Release,
+}
+
+const SCENES: [Scene; 5] = [Scene::FirstRun, Scene::Takeover, Scene::Acquire, Scene::Renew, Scene::Release];
+const SUITE_CODE: i32 = 7;
+
+impl Scene {
+    fn is_run(self) -> bool {
+        matches!(self, Self::FirstRun | Self::Takeover)
+    }
+
+    fn set_up<'a>(self, s: &'a Sandbox, steps: &str) -> Call<'a> {
+        s.repository(".", Some("host:app"));
+        match self {
+            Self::Takeover => {
+                // Killed as it is about to fork, with the record and the backend's lock in place.
+                let at_fork = |call: &tracer::SystemCall| match call.name {
+                    syscalls::Sysno::clone => tracer::Action::Kill,
+                    _ => tracer::Action::Allow,
+                };
+                tracer::trace(s.runlock("-- true"), at_fork).interrupted();
+                assert_eq!(s.remains().len(), 2);
+            }
+            Self::Renew | Self::Release => _ = s.run("acquire --holder job").success(),
+            Self::FirstRun | Self::Acquire => {}
+        }
+        let call = match self {
+            Self::FirstRun | Self::Takeover => {
+                s.suite("a", "--private-tmp --grace 1h", &format!("exit={SUITE_CODE} {steps}"))
+            }
+            Self::Acquire => s.runlock("acquire --holder job"),
+            Self::Renew => s.runlock("renew --holder job"),
+            Self::Release => s.runlock("release --holder job"),
+        };
+        std::fs::create_dir(s.path("tmp")).unwrap();
+        // Cargo's library path would add a hundred failed opens by the loader.
+        call.env("TMPDIR", s.path("tmp")).env("LD_LIBRARY_PATH", "")
+    }
+
+    /// The next run gets in with no `break`. A lease that stands is ended as its holder would end it.
+    fn assert_recovers(self, s: &Sandbox) {
+        if !self.is_run() {
+            s.run("release --holder job").success();
+        }
+        s.suite("next", "", "").assert().success();
+    }
+}
+
+/// A thorough run tries every point. Any other takes a sample, the same one each time.
+fn points() -> impl Iterator<Item = usize> {
+    (0..).step_by(if is_thorough() { 1 } else { 13 })
+}

@@ -1,0 +1,67 @@
+//! What a release has stored must open in every later one, and the two must exclude each other. The files here
+//! were written by format 1. They never change; a new format adds files of its own.
+
+use crate::support::*;
+
+/// Its boot is another and its expiry is far off, so it is judged by the wall clock alone.
+const LEASE_ID: &str = "1ease00001";
+
+#[test]
+fn a_lease_of_format_1_excludes_shows_and_can_be_released() {
+    let s = Sandbox::new();
+    s.repository("app", Some("git@example.com:team/app.git"));
+    s.write(&format!("locks/held/{LEASE_ID}"), include_str!("1/lease.jsonl"));
+    s.write(&format!("locks/marks/term.{LEASE_ID}"), include_str!("1/term.json"));
+    assert!(
+        !s.is_free("--name CAFÉ")
+            && !s.is_free_in("app", "")
+            && s.is_free("--name café --slots 2")
+            && s.is_free("")
+    );
+    let held = s.status()["holders"][0].take();
+    assert!(held["holder"] == "job-7" && held["slot"] == 0 && held["expires"] == 5_000_000_000.0, "{held}");
+    s.run("release --holder job-7").success();
+    assert!(s.is_free_in("app", ""));
+}
+
+#[test]
+fn a_run_of_format_1_is_read_whole() {
+    let s = Sandbox::new();
+    s.write("locks/held/rvn0000001", include_str!("1/run.jsonl"));
+    let held = s.status()["holders"][0].take();
+    assert!(
+        held["pid"] == 4121
+            && held["command"][0] == "pytest"
+            && held["reason"].as_str().unwrap().contains("another boot"),
+        "{held}"
+    );
+}
+
+#[test]
+fn history_of_format_1_is_read_whole() {
+    let s = Sandbox::new();
+    let line = include_str!("1/history.jsonl");
+    s.write("locks/history/1000", line);
+    assert_eq!(s.answer("history --json --name café")["runs"][0], json(line.as_bytes())["run"]);
+}
+
+#[test]
+fn the_backends_locks_keep_their_names() {
+    for (s, name) in
+        Sandbox::both().zip(["335fb9d27aa3f6da5423fee265028a85", "335fb9d27aa3f6da5423fee265028a85.d"])
+    {
+        s.run("--name café -- ls locks/locks").success().stdout(format!("{name}\n"));
+    }
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn the_servers_locks_keep_their_numbers() {
+    if lacks("PostgreSQL's initdb", postgres::Postgres::programs().is_some()) {
+        return;
+    }
+    let (s, server) = (Sandbox::new(), postgres::Postgres::new(&[], ""));
+    let _holder = s.holder("a", &format!("--name café --slots 2 --server {}", server.url()), "");
+    let query = "SELECT to_hex(classid::int8 << 32 | objid::int8), mode FROM pg_locks WHERE locktype = 'advisory' ORDER BY 1";
+    assert_eq!(server.sql(query), "add9f5edfa440000|ShareLock\nadd9f5edfa441000|ExclusiveLock");
+}

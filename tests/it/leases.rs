@@ -1,0 +1,139 @@
+//! Leases: a lock across commands.
+
+use crate::support::*;
+
+fn lapse(s: &Sandbox, options: &str) {
+    let id = s.answer(&format!("acquire --json --ttl 1ms {options}"))["id"].take().to_string();
+    wait_until("the lease lapses", || !s.answer("status --json").to_string().contains(&id));
+}
+
+#[test]
+fn by_default_a_lease_has_no_pid_and_lasts_thirty_minutes() {
+    for s in Sandbox::both() {
+        let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        let before = now() - 0.001;
+        let grant =
+            json(&s.shell("runlock acquire --holder job --json; :").assert().success().get_output().stdout);
+        assert!((before..now()).contains(&(grant["expires"].as_f64().unwrap() - 1800.0)), "{grant}");
+        let held = s.status()["holders"][0].take();
+        assert_eq!(
+            (&held["pid"], &held["holder"], &held["expires"]),
+            (&().into(), &"job".into(), &grant["expires"])
+        );
+        assert!(!s.is_free(""));
+    }
+}
+
+#[test]
+fn a_refusal_prints_no_grant_and_names_who_holds_what() {
+    let s = Sandbox::new();
+    s.run("acquire --holder one --name db --slots 1")
+        .success()
+        .stdout(contains("holder: one\nslot: 0\nexpires: "));
+    s.run("acquire --holder two --name gpu --name db -n --json")
+        .code(BUSY)
+        .stdout("")
+        .stderr(contains("db is held").and(contains("lease of one")));
+    s.run("acquire --holder ' ONE' --name db --slots 2")
+        .code(FAILURE)
+        .stdout("")
+        .stderr(contains("runlock renew"));
+    s.run("--name gpu -- runlock acquire --holder two --name gpu")
+        .code(FAILURE)
+        .stderr(contains("inside run"));
+    s.run("acquire --holder two --lock-file file").code(FAILURE).stderr(contains("no leases"));
+    s.run("acquire").code(FAILURE).stderr(contains("--holder"));
+    assert!(s.is_free("--name gpu"));
+}
+
+#[test]
+fn renew_and_release_cover_all_of_a_holders_leases_unless_one_is_named() {
+    let s = Sandbox::new();
+    for options in
+        ["--holder one --name a", "--holder one --name b", "--holder one --name c", "--holder two --name d"]
+    {
+        s.run(&format!("acquire {options}")).success();
+    }
+    let holders =
+        || (0..4).map(|n| s.answer("status --json")["locks"][n]["holders"][0].take()).collect::<Vec<_>>();
+    let before = holders();
+    s.runlock("renew --ttl 2h").env("RUNLOCK_HOLDER", "One").dir("/").assert().success().stdout("");
+    for (index, (mut old, mut new)) in before.into_iter().zip(holders()).enumerate() {
+        assert_eq!(new["expires"].take().as_f64() > old["expires"].take().as_f64(), index < 3);
+        assert_eq!(old, new);
+    }
+    s.run("release --holder one --name a").success();
+    assert!(s.is_free("--name a") && !s.is_free("--name b"));
+    s.run("release --holder one").success().stderr("");
+    assert!(s.is_free("--name b --name c") && !s.is_free("--name d"));
+    s.run("release --holder one").success().stderr(contains("no lease"));
+    s.run("renew --holder one").code(FAILURE).stderr(contains("no lease"));
+}
+
+#[test]
+fn a_lapsed_lease_can_be_renewed_only_until_somebody_takes_it() {
+    for s in Sandbox::both() {
+        lapse(&s, "--holder one");
+        s.run("--name unrelated -- true").success();
+        s.run("renew --holder one").success();
+        assert!(!s.is_free(""));
+        s.run("renew --holder one --ttl 1ms").success();
+        s.run("-- true").success();
+        s.run("renew --holder one").code(FAILURE).stderr(contains("no lease"));
+    }
+}
+
+#[test]
+fn a_late_renew_or_release_never_touches_a_slot_that_has_moved_on() {
+    for s in Sandbox::both() {
+        s.run("acquire --holder kept --slots 2").success();
+        lapse(&s, "--holder late --slots 2");
+        let grant = s.answer("acquire --holder next --slots 2 --json");
+        assert_eq!((&grant["slot"], &grant["reclaimed"][0]["holder"]), (&1.into(), &"late".into()));
+        s.run("renew --holder late").code(FAILURE);
+        s.run("release --holder late").success();
+        assert!(!s.is_free("--slots 2"));
+    }
+}
+
+#[test]
+fn a_lease_tied_to_a_pid_ends_with_it() {
+    let s = Sandbox::new();
+    let owner = s.shell("exec sleep 1000").start();
+    s.run(&format!("acquire --holder one --pid {}", owner.pid())).success();
+    let mut waiter = s.waiter("a", "", "");
+    waiter.await_stderr("--holder one");
+    owner.signal(SIGKILL);
+    waiter.finish().success();
+    s.run("renew --holder one").code(FAILURE);
+}
+
+#[test]
+fn a_lease_lasts_as_long_as_its_run_whatever_its_ttl_or_a_release_says() {
+    for (s, ending) in Sandbox::both().zip(["renew --ttl 1ms", "release"]) {
+        s.run("acquire --holder one --name db --name gpu").success();
+        let _run = s.holder("a", "--holder one --name db", "");
+        s.run(&format!("{ending} --holder one")).success();
+        let mut waiter = s.waiter("b", "--name gpu", "");
+        assert!(!s.is_free("--name db"));
+        s.let_go("a");
+        waiter.finish().success();
+    }
+}
+
+#[test]
+fn without_a_lease_the_flag_fails_and_the_variable_is_ignored() {
+    let s = Sandbox::new();
+    s.run("--holder one -- true").code(FAILURE).stderr(contains("no lease"));
+    s.runlock("-- true").env("RUNLOCK_HOLDER", "one").assert().success();
+}
+
+#[test]
+fn a_grant_that_cannot_be_printed_is_given_back() {
+    let s = Sandbox::new();
+    let (_, writer) = std::io::pipe().unwrap();
+    // Another test's child may have the reading end for an instant.
+    wait_until("the pipe is broken", || std::io::Write::write(&mut &writer, b".").is_err());
+    s.runlock("acquire --holder one").stdout(writer).assert().code(FAILURE);
+    assert!(s.is_free(""));
+}

@@ -1,0 +1,114 @@
+//! A record that cannot be read is never taken for a free lock, and a crash's litter does not pile up.
+
+use std::fs::{self, File};
+use std::time::SystemTime;
+
+use crate::support::*;
+
+const ID: &str = "0123456789";
+
+/// A real record of a finished run on `db`, as if it had the id `ID`.
+fn record(s: &Sandbox) -> String {
+    let printed =
+        s.run("--name db -- sh -c 'cat locks/held/$RUNLOCK_RUN'").success().get_output().stdout.clone();
+    let text = String::from_utf8(printed).unwrap();
+    text.replace(json(text.lines().next().unwrap().as_bytes())["id"].as_str().unwrap(), ID)
+}
+
+fn plant(s: &Sandbox, text: impl AsRef<[u8]>) -> File {
+    s.write(&format!("locks/held/{ID}"), text);
+    File::open(s.path(format!("locks/held/{ID}"))).unwrap()
+}
+
+#[test]
+fn a_damaged_or_newer_record_is_unknown_until_it_is_broken() {
+    for s in Sandbox::both() {
+        let record = record(&s);
+        for (text, reason, blocks_others) in [
+            (String::new(), "empty", true),
+            (record[..100].into(), "cut short", true),
+            ("\0\x1b[2J\n".into(), "garbled", true),
+            ("x".repeat(2 << 20), "larger than", true),
+            (record.replace(r#""slot":null"#, r#""slot":null,"slot":null"#), "duplicate field", false),
+            (record.replace(r#""format":1"#, r#""format":2"#), "newer runlock", false),
+        ] {
+            plant(&s, text);
+            s.run("-n --name db -- true")
+                .code(BUSY)
+                .stderr(contains(reason).and(contains(format!("runlock break {ID}"))));
+            assert_eq!(
+                (s.is_free("--name other"), &s.status()["holders"][0]["state"]),
+                (!blocks_others, &"unknown".into())
+            );
+            s.run(&format!("stop {ID}")).code(FAILURE);
+            s.run(&format!("break {ID}")).success();
+            assert!(s.is_free("--name db"));
+        }
+    }
+}
+
+#[test]
+fn a_link_or_a_fifo_in_a_records_place_is_not_followed() {
+    let s = Sandbox::new();
+    s.write("target", record(&s));
+    for make in ["ln -s ../../target", "mkfifo", "mkdir"] {
+        s.shell(&format!("{make} locks/held/{ID}")).assert().success();
+        assert!(!s.is_free("--name db"));
+        s.run(&format!("break {ID}")).success();
+    }
+    assert!(s.is_free("--name db") && s.path("target").exists());
+}
+
+#[test]
+fn what_an_earlier_boot_left_recovers_unaided() {
+    for s in Sandbox::both() {
+        let record = record(&s).replace(r#""boot":""#, r#""boot":"another-"#);
+        plant(&s, &record);
+        s.run("-n --name db -- true").code(BUSY).stderr(contains("another boot"));
+        // A power cut may leave the name with nothing in it, or with zeros.
+        for text in [record.as_str(), "", "\0\0\0\0"] {
+            plant(&s, text).set_modified(SystemTime::UNIX_EPOCH).unwrap();
+            assert!(s.is_free("--name db") && s.remains().is_empty());
+        }
+    }
+}
+
+#[test]
+fn a_reused_pid_is_neither_waited_for_nor_signalled() {
+    let s = Sandbox::new();
+    let bystander = s.shell(&format!("exec {}", s.stand_in("bystander", "hold catch"))).until_up("bystander");
+    let mut header = json(record(&s).lines().next().unwrap().as_bytes());
+    header["process"] = serde_json::json!({"pid": bystander.pid().as_raw(), "start": 1});
+    plant(&s, format!("{header}\n"));
+    s.run(&format!("stop {ID}")).code(FAILURE);
+    assert!(s.is_free("--name db"));
+    assert_eq!(s.log(), ["start bystander"]);
+}
+
+#[test]
+fn the_locks_of_killed_runs_and_old_tickets_are_cleared_in_time() {
+    for s in Sandbox::both() {
+        let mut holder = s.holder("a", "--name once", "");
+        s.run("--name once --ticket t -w 10ms -- true").code(BUSY);
+        holder.signal_group(SIGSTOP);
+        kill(parent_of(s.pid("a")), SIGKILL);
+        holder.signal_group(SIGKILL);
+        holder.dies_by(SIGKILL);
+        wait_until("it is gone", || s.status().is_null());
+        s.write(&format!("locks/held/.draft.{ID}"), "");
+        s.shell("touch -t 200001010000 locks/locks/* locks/marks/* locks/held/.draft.*").assert().success();
+        s.run("-- true").success();
+        assert_eq!((s.remains(), s.names_in("locks/marks")), (vec![], vec!["tidied".into()]));
+    }
+}
+
+#[test]
+fn a_waiter_gets_in_after_the_whole_folder_was_removed() {
+    for s in Sandbox::both() {
+        s.run("acquire --holder one").success();
+        let mut waiter = s.waiter("a", "", "");
+        fs::rename(s.path("locks"), s.path("removed")).unwrap();
+        fs::remove_file(s.path("removed/held").join(&s.names_in("removed/held")[0])).unwrap();
+        waiter.finish().success();
+    }
+}

@@ -1,0 +1,96 @@
+//! What the tests are written in.
+
+mod call;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+mod sandbox;
+mod stand_in;
+pub mod terminal;
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+pub use nix::sys::signal::Signal::{self, *};
+pub use nix::unistd::Pid;
+pub use predicates::prelude::*;
+pub use predicates::str::contains;
+
+pub use self::call::{Call, Running};
+pub use self::sandbox::Sandbox;
+
+pub const RUNLOCK: &str = env!("CARGO_BIN_EXE_runlock");
+pub const BUSY: i32 = 75;
+pub const STOPPED: i32 = 124;
+pub const FAILURE: i32 = 125;
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(25);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let (began, mut pause) = (Instant::now(), Duration::from_micros(500));
+    while !has_happened() {
+        assert!(began.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(pause);
+        pause = Duration::from_millis(20).min(pause * 5 / 4);
+    }
+}
+
+/// `TEST_THOROUGH` asks for every case of the sweeps, and forbids skipping. CI sets it.
+pub fn is_thorough() -> bool {
+    std::env::var_os("TEST_THOROUGH").is_some()
+}
+
+/// Past the test harness, which would hide it.
+pub fn tell(message: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let _ = std::io::stderr().write_all(format!("{test}: {message}\n").as_bytes());
+}
+
+/// Whether the test must be skipped. If so, that is said.
+pub fn lacks(what: &str, is_there: bool) -> bool {
+    assert!(is_there || !is_thorough(), "a thorough run skips nothing, and this test needs {what}");
+    if !is_there {
+        tell(&format!("SKIPPED, needs {what}"));
+    }
+    !is_there
+}
+
+pub fn lacks_program(name: &str) -> bool {
+    lacks(name, which::which(name).is_ok())
+}
+
+/// Root in a container may still be refused namespaces.
+pub fn lacks_root() -> bool {
+    let can_unshare = || duct::cmd!("unshare", "-mnpf", "--mount-proc", "true").stderr_null().run().is_ok();
+    lacks("root on Linux, with namespaces", nix::unistd::geteuid().is_root() && can_unshare())
+}
+
+/// One field of `ps`, which is the same on every system. Empty if there is no such process.
+fn ps(field: &str, pid: Pid) -> String {
+    duct::cmd!("ps", "-o", format!("{field}="), "-p", pid.to_string())
+        .unchecked()
+        .read()
+        .unwrap()
+        .trim()
+        .to_owned()
+}
+
+pub fn is_alive(pid: Pid) -> bool {
+    nix::sys::signal::kill(pid, None).is_ok() && ps("stat", pid).starts_with(|state| state != 'Z')
+}
+
+pub fn is_suspended(pid: Pid) -> bool {
+    ps("stat", pid).starts_with('T')
+}
+
+pub fn parent_of(pid: Pid) -> Pid {
+    Pid::from_raw(ps("ppid", pid).parse().unwrap())
+}
+
+pub fn kill(pid: Pid, signal: Signal) {
+    nix::sys::signal::kill(pid, signal).unwrap();
+}
+
+pub fn json(text: &[u8]) -> serde_json::Value {
+    serde_json::from_slice(text).unwrap_or_else(|error| panic!("{error}: {}", String::from_utf8_lossy(text)))
+}

@@ -1,0 +1,111 @@
+//! A stand-in for a test suite. The test binary becomes one when started as `--stand-in FOLDER NAME STEP...`.
+//!
+//! It holds a kernel lock of its own, the *witness*, and logs `OVERLAP` if that is taken. So the verdict owes
+//! nothing to runlock. Its steps, in order:
+//!
+//! | Step | Meaning |
+//! | --- | --- |
+//! | `alone=W`, `beside=W` | The witness, exclusive or shared; the default is `alone=w`. `#` stands for the slot. |
+//! | `catch` | Log signals and carry on. |
+//! | `stray=KIND` | Leave a child behind: `plain`, `deaf`, `group` or `daemon`. |
+//! | `hold` | Run until the test lets go, or is over. |
+//! | `work=MS` | Stay that long. |
+//! | `exit=N` | The exit code. |
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{SigSet, Signal::*};
+
+pub const FLAG: &str = "--stand-in";
+
+#[allow(unsafe_code, reason = "it must run before the test harness reads the arguments")]
+#[ctor::ctor(unsafe)]
+fn become_stand_in_if_asked() {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    if let [flag, folder, name, steps @ ..] = &words[..]
+        && flag == FLAG
+    {
+        std::process::exit(act(Path::new(folder), name, steps).unwrap_or(99));
+    }
+}
+
+fn log(folder: &Path, event: &str, name: &str) -> std::io::Result<()> {
+    File::options().append(true).open(folder.join("log"))?.write_all(format!("{event} {name}\n").as_bytes())
+}
+
+fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
+    let steps: Vec<(&str, &str)> =
+        steps.iter().map(|step| step.split_once('=').unwrap_or((step, ""))).collect();
+    let value = |wanted: &str| steps.iter().find(|(step, _)| *step == wanted).map(|(_, value)| *value);
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    if value("setsid").is_some() {
+        nix::unistd::setsid()?;
+    }
+
+    let mut wanted: Vec<_> =
+        steps.iter().copied().filter(|(step, _)| ["alone", "beside"].contains(step)).collect();
+    wanted.extend(wanted.is_empty().then_some(("alone", "w")));
+    let mut witnesses = Vec::new();
+    for (how, witness) in wanted {
+        let file = File::create(
+            folder.join(format!("witness.{}", witness.replace('#', &variable("RUNLOCK_SLOT")))),
+        )?;
+        if if how == "alone" { file.try_lock() } else { file.try_lock_shared() }.is_err() {
+            log(folder, "OVERLAP", name)?;
+        }
+        witnesses.push(file);
+    }
+    if let Some(kind) = value("stray") {
+        leave_stray(folder, name, kind, witnesses.last().filter(|_| kind != "daemon"))?;
+    }
+    if value("catch").is_some() {
+        let signals = SigSet::from_iter([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2]);
+        signals.thread_block()?;
+        let (folder, name) = (folder.to_owned(), name.to_owned());
+        std::thread::spawn(move || {
+            while signals.wait().is_ok_and(|signal| log(&folder, signal.as_str(), &name).is_ok()) {}
+        });
+    }
+
+    let gate = value("hold")
+        .map(|_| File::open(folder.join(format!("{}.gate", value("gate").unwrap_or(name)))))
+        .transpose()?;
+    let facts = [
+        std::process::id().to_string(),
+        variable("RUNLOCK_SLOT"),
+        variable("RUNLOCK_RUN"),
+        variable("TMPDIR"),
+    ];
+    if value("gate").is_none() {
+        log(folder, "start", name)?;
+    }
+    fs::write(folder.join(format!("{name}.draft")), facts.join("\n"))?;
+    fs::rename(folder.join(format!("{name}.draft")), folder.join(format!("{name}.facts")))?;
+    gate.map(|mut gate| gate.read(&mut [0])).transpose()?;
+    std::thread::sleep(std::time::Duration::from_millis(
+        value("work").map_or(0, |time| time.parse().unwrap()),
+    ));
+    log(folder, "end", name)?;
+    Ok(value("exit").map_or(0, |code| code.parse().unwrap()))
+}
+
+/// The stray keeps the witness too, so a run that starts beside it is an overlap.
+fn leave_stray(folder: &Path, name: &str, kind: &str, witness: Option<&File>) -> std::io::Result<()> {
+    let stray = format!("{name}-stray");
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(FLAG).arg(folder).args([&stray, "beside=stray", "hold", "gate=stray"]);
+    command.stdin(witness.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from));
+    match kind {
+        "deaf" => command.arg("catch"),
+        "group" => command.process_group(0),
+        "daemon" => command.arg("setsid"),
+        _ => &mut command,
+    };
+    drop(command.spawn()?);
+    super::wait_until("the stray is up", || folder.join(format!("{stray}.facts")).exists());
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! On a terminal: Ctrl-C, Ctrl-Z, the live line, and `status --watch`.
+
+use crate::support::terminal::Terminal;
+use crate::support::*;
+
+#[test]
+fn ctrl_c_and_ctrl_backslash_arrive_once() {
+    // The stand-in stays in the group, or leaves it as timeout(1) does.
+    for steps in ["hold catch", "hold catch setsid"] {
+        let s = Sandbox::new();
+        let mut terminal = Terminal::new(s.suite("a", "", steps), 80);
+        s.await_start("a");
+        for (key, line) in [("\x03", "SIGINT a"), ("\x1c", "SIGQUIT a")] {
+            terminal.press(key);
+            s.await_log(line);
+        }
+        // runlock passes signals on in order, so a second copy would be logged before this.
+        terminal.program.signal(SIGUSR2);
+        s.await_log("SIGUSR2 a");
+        assert_eq!(s.log(), ["start a", "SIGINT a", "SIGQUIT a", "SIGUSR2 a"]);
+    }
+}
+
+#[test]
+fn a_command_reads_the_terminal_before_and_after_ctrl_z() {
+    if lacks_program("bash") {
+        return;
+    }
+    let s = Sandbox::new();
+    s.write("ask", "echo $$ > pid; echo ready; read -r word; echo \"got $word.\"");
+    let mut bash =
+        Terminal::new(Call::new(&s, "bash").args(["--norc", "--noediting", "-i"]).env("HISTFILE", ""), 80);
+    bash.press("runlock -- sh ask\n");
+    bash.read_until("ready");
+    bash.press("\x1a");
+    bash.read_until("Stopped");
+    assert_eq!(s.status()["holders"][0]["state"], "suspended");
+    bash.press("fg\n");
+    wait_until("the command resumes", || !is_suspended(Pid::from_raw(s.read("pid").trim().parse().unwrap())));
+    bash.press("this\n");
+    bash.read_until("got this.");
+}
+
+#[test]
+fn the_live_line_fits_and_is_gone_when_the_suite_starts() {
+    let s = Sandbox::new();
+    let _holder = s.holder("a", "", "");
+    let mut terminal =
+        Terminal::new(s.runlock("-- echo first-output").env("TERM", "xterm").env("NO_COLOR", "1"), 50);
+    let line = terminal.read_until("\x1b[K");
+    assert!(
+        line.starts_with("\rrunlock: waiting for default: held")
+            && line.len() <= 50
+            && !line.contains('\x1b'),
+        "{line:?}"
+    );
+    s.let_go("a");
+    let before = terminal.read_until("first-output");
+    assert!(before.ends_with("\r\x1b[K") && !before.contains('\n'), "{before:?}");
+}
+
+#[test]
+fn a_dumb_terminal_gets_plain_lines() {
+    let s = Sandbox::new();
+    let _holder = s.holder("a", "", "");
+    let line = Terminal::new(s.runlock("-- true").env("TERM", "dumb"), 80).read_until("\r\n");
+    assert!(line.starts_with("runlock: waiting for") && !line.contains('\x1b'), "{line:?}");
+}
+
+#[test]
+fn a_waiter_does_not_draw_over_a_holder_in_its_own_job() {
+    let s = Sandbox::new();
+    let script = format!(
+        "runlock -- {} & until [ -e a.facts ]; do sleep 0.01; done; runlock -- true",
+        s.stand_in("a", "hold")
+    );
+    let line = Terminal::new(s.shell(&script).env("TERM", "xterm"), 80).read_until("\r\n");
+    assert!(line.starts_with("runlock: waiting for") && !line.contains('\x1b'), "{line:?}");
+}
+
+#[test]
+fn watch_follows_the_locks_and_restores_the_screen() {
+    let s = Sandbox::new();
+    let mut terminal = Terminal::new(s.runlock("status --watch").env("TERM", "xterm"), 120);
+    assert!(terminal.read_until("no lock is in use").starts_with("\x1b[?1049h"));
+    let _holder = s.holder("a", "--name db", "");
+    terminal.read_until(&s.run_id("a"));
+    terminal.press("\x03");
+    terminal.read_until("\x1b[?1049l");
+    terminal.program.finish().success();
+}

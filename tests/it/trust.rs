@@ -1,0 +1,155 @@
+//! The default folder, and a folder that several users share.
+
+use std::fs;
+
+use crate::support::*;
+
+/// A sandbox that other users can enter, with a copy of runlock that they can run.
+fn open_sandbox(s: Sandbox, make_locks: &str) -> Sandbox {
+    s.shell(&format!("cp {RUNLOCK} .; chmod 777 . runlock; mkdir locks; {make_locks} locks"))
+        .assert()
+        .success();
+    s
+}
+
+fn as_user(user: u32, words: &str) -> String {
+    format!("umask 077; exec setpriv --reuid {user} --regid {user} --groups 4242 ./runlock {words}")
+}
+
+#[test]
+fn the_default_folder_ignores_the_environment_and_must_be_private() {
+    if lacks_root() {
+        return;
+    }
+    let s = Sandbox::new();
+    let after = |change: &str| {
+        // In a /tmp of its own, where the binary is reached through a descriptor.
+        let script = format!(
+            "exec 3<{RUNLOCK}; mount -t tmpfs none /tmp; cd /; umask 0; export RUNLOCK_DIR= TMPDIR=/x HOME=/x XDG_RUNTIME_DIR=/x
+             /proc/self/fd/3 -- stat -c %a /tmp/runlock-0; cd /tmp; {change}; /proc/self/fd/3 -- true"
+        );
+        Call::new(&s, "unshare").args(["-m", "sh", "-ec", &script]).assert().stdout("700\n")
+    };
+    after(":").success();
+    for (change, problem) in [
+        ("mv runlock-0 x; ln -s x runlock-0", "is a symbolic link"),
+        ("chown 1 runlock-0", "belongs to another user"),
+        ("chmod 750 runlock-0", "is open to other users"),
+    ] {
+        after(change).code(FAILURE).stderr(contains(format!("/tmp/runlock-0 {problem}")));
+    }
+}
+
+#[test]
+fn an_open_folder_serves_every_user_whatever_their_umask() {
+    if lacks_root() {
+        return;
+    }
+    for make_locks in ["chmod 1777", "chgrp 4242 locks; chmod 770"] {
+        for s in Sandbox::both().map(|s| open_sandbox(s, make_locks)) {
+            for (round, (first, second)) in [(1001, 1002), (0, 1001), (1002, 0)].into_iter().enumerate() {
+                let mut holder = s
+                    .shell(&as_user(
+                        first,
+                        &format!("-- sh -c 'umask 0; echo $PPID > up{round}; exec sleep 1000'"),
+                    ))
+                    .start();
+                wait_until("the first user runs", || s.read(format!("up{round}")).ends_with('\n'));
+                let mut waiter = s.shell(&as_user(second, "-- true")).until_waiting();
+                s.shell(&as_user(second, &format!("stop {}", s.holder_id())))
+                    .assert()
+                    .code(FAILURE)
+                    .stderr(contains("another user's"));
+                // With nobody left to clean up, the second user must take over.
+                holder.signal_group(SIGSTOP);
+                kill(Pid::from_raw(s.read(format!("up{round}")).trim().parse().unwrap()), SIGKILL);
+                holder.signal_group(SIGKILL);
+                holder.dies_by(SIGKILL);
+                waiter.finish().success();
+            }
+            assert_eq!(
+                (s.remains(), s.answer("history --json")["runs"].as_array().unwrap().len()),
+                (vec![], 3)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_is_opened_later_serves_others_after_its_owners_next_run() {
+    if lacks_root() {
+        return;
+    }
+    let s = open_sandbox(Sandbox::new(), "chmod 700");
+    s.shell("runlock -- true; chmod 1777 locks; runlock -- true").assert().success();
+    s.shell(&as_user(1001, "-- true")).assert().success();
+}
+
+#[test]
+fn nothing_is_deleted_on_the_word_of_another_users_record() {
+    if lacks_root() {
+        return;
+    }
+    let s = open_sandbox(Sandbox::new(), "chmod 1777");
+    s.write("precious/file", "");
+    s.shell(&as_user(1001, "-- sh -c 'cp locks/held/$RUNLOCK_RUN .; echo $RUNLOCK_RUN > id'"))
+        .assert()
+        .success();
+    let id = s.read("id").trim().to_owned();
+    s.write(&id, s.read(&id).replace(r#""tmp":null"#, &format!(r#""tmp":{:?}"#, s.path("precious"))));
+    fs::rename(s.path(&id), s.path("locks/held").join(&id)).unwrap();
+    assert!(s.is_free("") && s.remains().is_empty() && s.path("precious/file").exists());
+}
+
+#[test]
+fn another_users_lease_of_the_same_name_is_not_mine() {
+    if lacks_root() {
+        return;
+    }
+    let s = open_sandbox(Sandbox::new(), "chmod 1777");
+    s.shell(&as_user(1001, "acquire --holder ci")).assert().success();
+    s.shell(&as_user(1002, "release --holder ci")).assert().success().stderr(contains("no lease"));
+    s.shell(&as_user(1002, "acquire --holder ci -n")).assert().code(BUSY);
+}
+
+#[test]
+fn a_scripts_folder_that_is_closed_to_me_is_an_error_that_names_its_owner() {
+    if lacks_root() {
+        return;
+    }
+    let s = open_sandbox(Sandbox::on("mkdir"), "chmod 1777");
+    s.shell("chmod 1777 .; mkdir -m 755 suite.d; chown 1002 suite.d; touch -t 200001010000 suite.d")
+        .assert()
+        .success();
+    s.shell(&as_user(1001, "--lock-file suite -- true"))
+        .assert()
+        .code(FAILURE)
+        .stderr(contains("belongs to user 1002"));
+    // Open to me, but in a sticky parent, where I cannot rename it.
+    s.shell("chmod 777 suite.d").assert().success();
+    s.shell(&as_user(1001, "--lock-file suite -- true")).assert().success().stderr("");
+    assert_eq!(s.names_in("suite.d"), [""; 0]);
+}
+
+#[test]
+fn a_leftover_that_cannot_be_killed_keeps_the_lock_until_it_ends_or_is_broken() {
+    if lacks_root() {
+        return;
+    }
+    for (s, is_broken) in Sandbox::both().map(|s| open_sandbox(s, "chmod 1777")).zip([true, false]) {
+        // The run may change its user, as with sudo, but may not signal another's processes.
+        let user =
+            "setpriv --reuid 1001 --regid 1001 --clear-groups --inh-caps +setuid --ambient-caps +setuid";
+        let leftover = "setpriv --reuid 1002 sh -c \"echo \\$\\$ > pid; exec sleep 100\" & until [ -s pid ]; do sleep 0.01; done; exit 3";
+        let run = s.shell(&format!("{user} ./runlock --grace 0 -- sh -c '{leftover}'")).assert().code(3);
+        let leftover = Pid::from_raw(s.read("pid").trim().parse().unwrap());
+        run.stderr(contains(format!("cannot kill {leftover}")));
+        let mut waiter = s.waiter("a", "", "");
+        if is_broken {
+            s.run(&format!("break {}", s.holder_id())).success();
+            waiter.finish().success();
+        }
+        kill(leftover, SIGKILL);
+        waiter.finish().success();
+    }
+}
