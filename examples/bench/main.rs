@@ -53,7 +53,8 @@ fn built_release() -> PathBuf {
 fn main() {
     let arguments = Arguments::parse();
     let runlock = arguments.runlock.unwrap_or_else(built_release);
-    let is_wanted = |measure: &&Measure| arguments.measures.is_empty() || arguments.measures.contains(measure);
+    let is_wanted =
+        |measure: &&Measure| arguments.measures.is_empty() || arguments.measures.contains(measure);
     let rig = Rig::new(&runlock, arguments.shrink);
     for measure in Measure::value_variants().iter().filter(is_wanted) {
         match (measure, &arguments.with_postgres) {

@@ -15,7 +15,11 @@ fn named(name: impl Into<String>, mut locker: Locker) -> Locker {
 }
 
 pub fn uncontended(rig: &Rig) {
-    report("uncontended run of `true`", 1.3, &interleaved(&rig.lockers(), rig.count(1000), |it| it.time(&["true"])));
+    report(
+        "uncontended run of `true`",
+        1.3,
+        &interleaved(&rig.lockers(), rig.count(1000), |it| it.time(&["true"])),
+    );
 }
 
 pub fn handoff(rig: &Rig) {
@@ -25,7 +29,8 @@ pub fn handoff(rig: &Rig) {
     };
     let gap = |locker: &Locker| {
         let holder = locker.hold("date +%s%N");
-        let waiter = locker.command(&["date", "+%s%N"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let waiter =
+            locker.command(&["date", "+%s%N"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         // flock(1) does not say when it has begun to wait.
         sleep(Duration::from_millis(20));
         let ended = stamp(holder);
@@ -56,10 +61,13 @@ pub fn drain(rig: &Rig) {
             let private = |waiter: &Child| memory_kib(waiter.id(), &["Private_Clean", "Private_Dirty"]);
             most_kib = waiters.iter().map(private).fold(most_kib, u64::max);
             let began = Instant::now();
-            assert!([&mut holder].into_iter().chain(&mut waiters).all(|child| child.wait().unwrap().success()));
+            assert!(
+                [&mut holder].into_iter().chain(&mut waiters).all(|child| child.wait().unwrap().success())
+            );
             began.elapsed() / count as u32
         };
-        let mut row = |count| (format!("{count} waiters"), median((0..3).map(|_| time_per_run(count)).collect()));
+        let mut row =
+            |count| (format!("{count} waiters"), median((0..3).map(|_| time_per_run(count)).collect()));
         let times = [row(rig.count(100)), row(rig.count(1000))];
         report(&format!("time per run to drain a queue, {backend}"), 2.0, &times);
         println!("  largest waiter: {most_kib} KiB private (target: at most 1024)");
@@ -69,13 +77,20 @@ pub fn drain(rig: &Rig) {
 pub fn names(rig: &Rig) {
     for backend in BACKENDS {
         let (used, count) = (format!("used-{backend}"), rig.count(10_000));
-        (0..count).for_each(|name| _ = rig.runlock(backend, &used, &["--name", &name.to_string()]).time(&["true"]));
+        (0..count)
+            .for_each(|name| _ = rig.runlock(backend, &used, &["--name", &name.to_string()]).time(&["true"]));
         let lockers = [
             named("a new folder", rig.runlock(backend, &format!("new-{backend}"), &[])),
             named(format!("after {count} names"), rig.runlock(backend, &used, &[])),
         ];
-        let size = duct::cmd!("sh", "-c", "echo $(find . | wc -l) entries, $(du -sk . | cut -f1) KiB").dir(rig.folder(&used)).read();
-        report(&format!("a folder that has seen many names, {backend}"), 1.2, &interleaved(&lockers, rig.count(500), |it| it.time(&["true"])));
+        let size = duct::cmd!("sh", "-c", "echo $(find . | wc -l) entries, $(du -sk . | cut -f1) KiB")
+            .dir(rig.folder(&used))
+            .read();
+        report(
+            &format!("a folder that has seen many names, {backend}"),
+            1.2,
+            &interleaved(&lockers, rig.count(500), |it| it.time(&["true"])),
+        );
         println!("  that folder: {}", size.unwrap());
     }
 }
@@ -83,13 +98,18 @@ pub fn names(rig: &Rig) {
 pub fn paths(rig: &Rig) {
     for backend in BACKENDS {
         let locker = |count: usize, whose: &str| {
-            let options: Vec<String> = (0..count).map(|number| format!("--path=src/{number}/{whose}.py")).collect();
+            let options: Vec<String> =
+                (0..count).map(|number| format!("--path=src/{number}/{whose}.py")).collect();
             let options: Vec<&str> = options.iter().map(String::as_str).collect();
-            named(format!("{count} against {count}"), rig.runlock(backend, &format!("paths-{count}"), &options))
+            named(
+                format!("{count} against {count}"),
+                rig.runlock(backend, &format!("paths-{count}"), &options),
+            )
         };
         let counts = [rig.count(100), rig.count(1000)];
         let holders = counts.map(|count| locker(count, "theirs").hold("true"));
-        let times = interleaved(&counts.map(|count| locker(count, "mine")), rig.count(50), |it| it.time(&["true"]));
+        let times =
+            interleaved(&counts.map(|count| locker(count, "mine")), rig.count(50), |it| it.time(&["true"]));
         report(&format!("paths asked for against paths held, {backend}"), 15.0, &times);
         holders.into_iter().for_each(|mut holder| _ = holder.wait());
     }
@@ -99,7 +119,9 @@ pub fn idle(rig: &Rig) {
     println!("\nwrapper and keeper while a suite runs (target: at most 8192 KiB, no measurable CPU)");
     for backend in BACKENDS {
         let mut holder = rig.runlock(backend, "locks", &[]).hold("true");
-        let first_number = |path: String| std::fs::read_to_string(path).unwrap().split(' ').next().unwrap().parse::<u64>().unwrap();
+        let first_number = |path: String| {
+            std::fs::read_to_string(path).unwrap().split(' ').next().unwrap().parse::<u64>().unwrap()
+        };
         let pids = [holder.id(), first_number(format!("/proc/{0}/task/{0}/children", holder.id())) as u32];
         let cpu_ns = || pids.iter().map(|pid| first_number(format!("/proc/{pid}/schedstat"))).sum::<u64>();
         sleep(Duration::from_millis(100));
@@ -130,7 +152,10 @@ pub fn crowd(rig: &Rig) {
     let idler = |_| Command::new("cat").stdin(reader.try_clone().unwrap()).spawn().unwrap();
     let idlers: Vec<Child> = (0..rig.count(2000)).map(idler).collect();
     for (backend, alone) in BACKENDS.into_iter().zip(alone) {
-        let times = [("a quiet machine".into(), alone), (format!("{} other processes", idlers.len()), end_of_run(backend))];
+        let times = [
+            ("a quiet machine".into(), alone),
+            (format!("{} other processes", idlers.len()), end_of_run(backend)),
+        ];
         report(&format!("the end of a run that left a daemon, {backend}"), 2.0, &times);
     }
     drop(writer);
@@ -146,10 +171,14 @@ pub fn server(rig: &Rig, build: &Path) {
     let server = Postgres::new(&[], "");
     // The program itself, not Debian's Perl wrapper around it.
     let psql = Postgres::programs().unwrap().join("psql");
-    let psql = rig.locker("psql", &[psql.to_str().unwrap(), "-X", &server.url(), "-c", "select pg_advisory_lock(1)"]);
+    let psql = rig
+        .locker("psql", &[psql.to_str().unwrap(), "-X", &server.url(), "-c", "select pg_advisory_lock(1)"]);
     let lockers = [psql, named("runlock --server", with_feature(&["--server", &server.url()]))];
     let run = |locker: &Locker| locker.time(if locker.name == "psql" { &[] } else { &["true"] });
     report("uncontended run on a server", 1.0, &interleaved(&lockers, rig.count(200), run));
-    let lockers = [named("without the feature", rig.runlock("flock", "locks", &[])), named("with it", with_feature(&[]))];
+    let lockers = [
+        named("without the feature", rig.runlock("flock", "locks", &[])),
+        named("with it", with_feature(&[])),
+    ];
     report("a local run of each build", 1.1, &interleaved(&lockers, rig.count(1000), run));
 }

@@ -52,14 +52,18 @@ impl Rig {
 
     pub fn runlock(&self, backend: &str, folder: &str, options: &[&str]) -> Locker {
         let words = [&[self.runlock.to_str().unwrap()], options, &["--"]].concat();
-        let variables = vec![("RUNLOCK_BACKEND", backend.into()), ("RUNLOCK_DIR", self.folder(folder).display().to_string())];
+        let variables = vec![
+            ("RUNLOCK_BACKEND", backend.into()),
+            ("RUNLOCK_DIR", self.folder(folder).display().to_string()),
+        ];
         Locker { variables, ..self.locker(&format!("runlock, {backend}"), &words) }
     }
 
     /// flock(1) first, as the yardstick.
     pub fn lockers(&self) -> Vec<Locker> {
         let file = self.folder("file");
-        let peer = |name, program| Some(self.locker(name, &[which::which(program).ok()?.to_str()?, file.to_str()?]));
+        let peer =
+            |name, program| Some(self.locker(name, &[which::which(program).ok()?.to_str()?, file.to_str()?]));
         let flock = peer("flock(1)", "flock").expect("flock(1) is installed");
         let ours = BACKENDS.map(|backend| self.runlock(backend, "locks", &[]));
         [flock].into_iter().chain(peer("s6-setlock", "s6-setlock")).chain(ours).collect()
@@ -97,7 +101,11 @@ pub fn median(mut samples: Vec<Duration>) -> Duration {
 }
 
 /// Each locker's median. They take turns, in an order that changes every round, so that noise hits all alike.
-pub fn interleaved(lockers: &[Locker], rounds: usize, sample: impl Fn(&Locker) -> Duration) -> Vec<(String, Duration)> {
+pub fn interleaved(
+    lockers: &[Locker],
+    rounds: usize,
+    sample: impl Fn(&Locker) -> Duration,
+) -> Vec<(String, Duration)> {
     let mut samples = vec![Vec::new(); lockers.len()];
     let mut order: Vec<usize> = (0..lockers.len()).collect();
     for _ in 0..rounds {
@@ -111,6 +119,10 @@ pub fn interleaved(lockers: &[Locker], rounds: usize, sample: impl Fn(&Locker) -
 pub fn report(title: &str, target: f64, times: &[(String, Duration)]) {
     println!("\n{title} (target: at most {target:.1}x)");
     for (name, time) in times {
-        println!("  {name:<34}{:>9.3} ms{:>7.2}x", time.as_secs_f64() * 1000.0, time.div_duration_f64(times[0].1));
+        println!(
+            "  {name:<34}{:>9.3} ms{:>7.2}x",
+            time.as_secs_f64() * 1000.0,
+            time.div_duration_f64(times[0].1)
+        );
     }
 }
