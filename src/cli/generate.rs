@@ -51,7 +51,8 @@ pub fn completions(shell: Shell) -> Result<()> {
 }
 
 pub fn manual() -> Result<()> {
-    let command = Arguments::command().long_about(DESCRIPTION);
+    let mut command = Arguments::command().long_about(DESCRIPTION);
+    command.build();
     let page = clap_mangen::Man::new(command.clone());
     let mut text = Vec::new();
     let mut render = || {
@@ -86,7 +87,7 @@ fn subcommands(command: &clap::Command) -> String {
     roff.control("SH", ["SUBCOMMANDS"]);
     for subcommand in command.get_subcommands() {
         let mut synopsis = vec![bold(subcommand.get_name())];
-        for argument in subcommand.get_arguments() {
+        for argument in subcommand.get_arguments().filter(|it| !it.is_global_set() && it.get_id() != "help") {
             let value = argument
                 .get_value_names()
                 .and_then(<[_]>::first)

@@ -1,6 +1,7 @@
 //! `runlock -- COMMAND`.
 
 use std::path::Path;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::args::Arguments;
@@ -12,16 +13,15 @@ use crate::lock::{Error, Lock, Request};
 use crate::owner::text;
 use crate::suite::report::{Kind, Report, ReportFile};
 use crate::suite::{
-    self, Departure, Ending, Notice, Observer, Outcome, Presence, Program, StopReason, history,
+    self, Departure, Ending, ExitingKeeper, Notice, Observer, Outcome, Presence, Program, StopReason, history,
 };
-use crate::sys::signals::Inbox;
+use crate::sys::{self, signals::Inbox};
 
 pub fn run(arguments: &Arguments, voice: Voice) -> Exit {
     let program = words::command(&text::recorded_command(&arguments.run.command[..1]));
     let mut call =
         Call { arguments, voice, program, report_file: None, request: None, waited: Duration::ZERO };
-    let request = std::cell::OnceCell::new();
-    let (Ok(outcome) | Err(outcome)) = call.carry_out(&request);
+    let (outcome, _keeper) = call.carry_out().unwrap_or_else(|outcome| (outcome, ExitingKeeper::default()));
     let farewell = match &outcome {
         Outcome::CannotRun(why) => Some(words::cannot_run(&text::decode(&arguments.run.command[0]), *why)),
         other => {
@@ -44,7 +44,7 @@ struct Call<'a> {
     voice: Voice,
     program: String,
     report_file: Option<ReportFile>,
-    request: Option<&'a Request>,
+    request: Option<Rc<Request>>,
     waited: Duration,
 }
 
@@ -52,9 +52,9 @@ fn failed(error: impl Into<Error>) -> Outcome {
     Outcome::Failed(error.into())
 }
 
-impl<'a> Call<'a> {
-    /// Both sides of the result are outcomes; `Err` only makes for an early way out.
-    fn carry_out(&mut self, request: &'a std::cell::OnceCell<Request>) -> Result<Outcome, Outcome> {
+impl Call<'_> {
+    /// Fails with the outcome of a call that never got the lock.
+    fn carry_out(&mut self) -> Result<(Outcome, ExitingKeeper), Outcome> {
         let Arguments { which, turn, run, .. } = self.arguments;
         self.report_file = run.report.as_deref().map(ReportFile::open).transpose().map_err(failed)?;
         let inbox = Inbox::for_wrapper().map_err(failed)?;
@@ -63,8 +63,8 @@ impl<'a> Call<'a> {
         let presence = Presence::new(&inbox, options.tied_to);
         let holder = settings::holder(run.holder.as_ref()).map_err(failed)?;
         let lock = Lock { holder, ..settings::lock_to_take(which, turn).map_err(failed)? };
-        let resolved = Request::new(&lock, &run.command).map_err(failed)?;
-        let request = *self.request.insert(request.get_or_init(|| resolved));
+        let request = Rc::new(Request::new(&lock, &run.command).map_err(failed)?);
+        self.request = Some(Rc::clone(&request));
         let program = Program::find(&run.command).map_err(Outcome::CannotRun)?;
 
         let header = request.header();
@@ -102,7 +102,7 @@ impl<'a> Call<'a> {
     }
 
     fn lock_name(&self) -> String {
-        self.request.map_or_else(|| "the lock".into(), |request| request.header().terms.keys.label())
+        self.request.as_ref().map_or_else(|| "the lock".into(), |request| request.header().terms.keys.label())
     }
 
     fn exit(&self, outcome: &Outcome) -> Exit {
@@ -110,7 +110,7 @@ impl<'a> Call<'a> {
     }
 
     /// No process of runlock's may be left to write the report, so the report of that is written ahead.
-    fn report_in_case_of_kill(&self, ran: bool) -> crate::sys::Result<()> {
+    fn report_in_case_of_kill(&self, ran: bool) -> sys::Result<()> {
         let Some(file) = &self.report_file else { return Ok(()) };
         let killed = Ending {
             status: None,
@@ -129,7 +129,7 @@ impl<'a> Call<'a> {
             output::error(&fault);
         }
         // runlock's own failure leaves nothing behind.
-        if let Some(request) = self.request.filter(|_| !matches!(outcome, Outcome::Failed(_)))
+        if let Some(request) = self.request.as_ref().filter(|_| !matches!(outcome, Outcome::Failed(_)))
             && let Err(error) = history::append(request.location(), request.header(), report)
         {
             self.voice.trace(|| format!("this run is not in the history: {error}"));
@@ -168,12 +168,7 @@ fn report_of(outcome: &Outcome, exit: Exit, waited: Duration) -> Report {
         }
         (Outcome::Left(why), _) => (Kind::Busy, Some(words::departure(*why))),
         (Outcome::GaveUp(standing), _) => (Kind::Busy, Some(format!("{} is busy", standing.lock))),
-        (Outcome::CannotRun(suite::CannotRun::NotFound), _) => {
-            (Kind::Error, Some("command not found".into()))
-        }
-        (Outcome::CannotRun(suite::CannotRun::NotExecutable(errno)), _) => {
-            (Kind::Error, Some(errno.desc().into()))
-        }
+        (Outcome::CannotRun(why), _) => (Kind::Error, Some(words::why_not(*why))),
         (Outcome::Failed(error), _) => (Kind::Error, Some(text::mask_passwords(&error.to_string()))),
     };
     let ending = if let Outcome::Ran(ending) = outcome { Some(ending) } else { None };

@@ -7,7 +7,7 @@ use super::output::fit;
 use crate::lock::{Listing, State, variable};
 use crate::owner::unix_time;
 use crate::suite::{CannotRun, Departure, Notice, StopReason};
-use crate::sys::{Details, Signal};
+use crate::sys::{self, Details, Signal};
 
 /// Of a holder's command, in a message.
 const COMMAND_COLUMNS: usize = 400;
@@ -136,23 +136,24 @@ pub fn cannot_run(name: &str, why: CannotRun) -> String {
         .split_once('=')
         .is_some_and(|(name, _)| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'));
     let quoted = command(&[name.to_owned()]);
+    let is_shell =
+        name.contains(|c: char| c.is_whitespace() || "&|;<>".contains(c)) && !name.trim().is_empty();
+    let advice = match why {
+        CannotRun::NotExecutable(_) => String::new(),
+        _ if name.contains('/') && Path::new(name).exists() => {
+            "; the file exists, so check the interpreter in its #! line, and for a CRLF there".into()
+        }
+        _ if is_shell => format!("; for a line of shell, use `runlock -- sh -c {quoted}`"),
+        _ if is_assignment => format!("; to set a variable, use `runlock -- env {quoted} COMMAND`"),
+        _ => String::new(),
+    };
+    format!("{quoted}: {}{advice}", why_not(why))
+}
+
+pub fn why_not(why: CannotRun) -> String {
     match why {
-        CannotRun::NotExecutable(errno) => format!("cannot run {quoted}: {}", errno.desc()),
-        CannotRun::NotFound if name.contains('/') && Path::new(name).exists() => {
-            format!(
-                "cannot run {quoted}: the interpreter that it names was not found; check its #! line for a CRLF"
-            )
-        }
-        CannotRun::NotFound
-            if name.contains(|c: char| c.is_whitespace() || "&|;<>".contains(c))
-                && !name.trim().is_empty() =>
-        {
-            format!("{quoted}: command not found; for a line of shell, use `runlock -- sh -c {quoted}`")
-        }
-        CannotRun::NotFound if is_assignment => {
-            format!("{quoted}: command not found; to set a variable, use `runlock -- env {quoted} COMMAND`")
-        }
-        CannotRun::NotFound => format!("{quoted}: command not found"),
+        CannotRun::NotFound => "command not found".into(),
+        CannotRun::NotExecutable(errno) => sys::reason(&std::io::Error::from(errno)),
     }
 }
 

@@ -9,7 +9,7 @@ use super::claim::is_admitted;
 use super::folder::Store;
 use super::holders::{Holders, Ledger, party};
 use super::{Caller, Cause, Error, Guard, Listing, Lock, Request, Result};
-use crate::owner::{Expiry, Grant, Id, Judged, Slot, Term};
+use crate::owner::{Expiry, Grant, Id, Judged, Slot, Term, Verdict};
 use crate::sys::{self, Process};
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(30 * 60);
@@ -87,12 +87,19 @@ fn leases_of(lock: &Lock, holder: &str) -> Result<Option<(Store, Vec<Judged>)>> 
     let keys = lock.keys_if_named()?;
     let Some(store) = Store::open(&lock.location()?, &lock.judge()?)? else { return Ok(None) };
     let Holders { holding, over, .. } = Holders::look(&store, None)?;
-    let is_wanted = |entry: &Judged| {
-        entry.is_my_lease()
-            && entry.terms().is_lease_of(holder)
-            && keys.as_ref().is_none_or(|keys| keys.overlap(&entry.terms().keys))
-    };
-    Ok(Some((store, holding.into_iter().chain(over).filter(is_wanted).collect())))
+    let is_on_lock = |entry: &Judged| keys.as_ref().is_none_or(|keys| keys.overlap(&entry.terms().keys));
+    let (leases, others): (Vec<Judged>, Vec<Judged>) = (holding.into_iter().chain(over).filter(is_on_lock))
+        .partition(|entry| entry.is_my_lease() && entry.terms().is_lease_of(holder));
+    // "No lease" would be a guess while a record that may be the lease cannot be read.
+    for entry in others.iter().filter(|entry| leases.is_empty() && entry.record.is_err()) {
+        if let Verdict::Unknown(why) = &entry.verdict {
+            return Err(Error::invalid(format!(
+                "cannot tell whether {} is a lease of {holder}: {why}",
+                entry.id
+            )));
+        }
+    }
+    Ok(Some((store, leases)))
 }
 
 /// Moves the expiry of the holder's leases. Fails if it has none, or one has been taken.

@@ -27,7 +27,7 @@ pub use self::outcome::{Departure, Ending, Notice, Observer, Outcome, StopReason
 pub use self::presence::Presence;
 pub use self::program::{CannotRun, Program};
 pub use self::stop::stop;
-pub use self::wrapper::run;
+pub use self::wrapper::{ExitingKeeper, run};
 use crate::sys::Process;
 
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);

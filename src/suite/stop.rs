@@ -11,7 +11,7 @@ use crate::sys::signals::STOP_REQUEST;
 use crate::sys::{Domain, Signal};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// For a process that is told and does not answer. A keeper takes as long as its run's `--grace`.
+/// For a waiter that does not answer, or nested calls that keep an ended run. A stop itself takes its `--grace`.
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Stops a holder or a waiter, and returns when it is gone.
@@ -21,7 +21,7 @@ pub fn stop(lock: &Lock, id: Id) -> Result<()> {
     let cannot = |why: &str| Error::invalid(format!("cannot stop {id}: {why}"));
     let mut found = Some(first);
     let mut told = Vec::new();
-    // Kept only while no keeper is there to take these steps.
+    // For a command whose wrapper and keeper are dead, and so cannot take these steps.
     let (mut steps, mut began) = (stop_steps(DEFAULT_GRACE, false), Instant::now());
     while let Some(entry) = &found {
         let record = stoppable(entry, &here).map_err(|why| cannot(&why))?;
@@ -35,15 +35,15 @@ pub fn stop(lock: &Lock, id: Id) -> Result<()> {
                 told.push(process);
             }
         }
-        if keeper.is_some_and(|keeper| !keeper.has_ended()) {
+        let has_warden =
+            keeper.is_some_and(|keeper| !keeper.has_ended() || !record.header.process.has_ended());
+        if has_warden && !record.is_closing {
             began = Instant::now();
         } else if began.elapsed() > PATIENCE {
             return Err(cannot("it does not end; `runlock status` shows what is left of it"));
-        } else if let Some(command) = command.filter(|_| record.header.process.has_ended()) {
+        } else if let Some(command) = command.filter(|_| !has_warden) {
             let due = steps.iter().take_while(|(at, _)| began.elapsed() >= *at).count();
             steps.drain(..due).try_for_each(|(_, signal)| command.signal(signal))?;
-        } else if command.is_some() {
-            began = Instant::now();
         }
         std::thread::sleep(POLL_INTERVAL);
         found = subject.now()?;

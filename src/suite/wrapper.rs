@@ -15,6 +15,17 @@ use crate::owner::Grant;
 use crate::sys::signals::{self, Inbox, Received, STOP_REQUEST};
 use crate::sys::{self, Errno, Fault, Pid, Process, Signal, poll, spawn};
 
+/// A keeper that has given the lock back. Dropping this reaps it, which is left for last so that the wrapper
+/// can record the run meanwhile.
+#[derive(Default)]
+pub struct ExitingKeeper(Option<Pid>);
+
+impl Drop for ExitingKeeper {
+    fn drop(&mut self) {
+        self.0.into_iter().for_each(spawn::wait_for);
+    }
+}
+
 /// Runs `program` under `guard`. `departure` is asked last thing before the start.
 pub fn run(
     mut guard: Guard,
@@ -23,7 +34,7 @@ pub fn run(
     inbox: &Inbox,
     departure: impl FnOnce() -> Option<Departure>,
     observer: &mut dyn Observer,
-) -> Outcome {
+) -> (Outcome, ExitingKeeper) {
     let fork = || -> sys::Result<_> {
         let (channels, gates) = (Channel::pair()?, Channel::pair()?);
         // Neither child may run the wrapper's handlers.
@@ -32,7 +43,7 @@ pub fn run(
     };
     let ((channel, keepers_end), (gate, commands_end), keeper) = match fork() {
         Ok(forked) => forked,
-        Err(fault) => return Outcome::Failed(fault.into()),
+        Err(fault) => return (failed(fault), ExitingKeeper::default()),
     };
     let Some(keeper) = keeper else {
         drop((channel, gate));
@@ -51,7 +62,7 @@ pub fn run(
         }
         Err(outcome) => {
             wrapper.call_off();
-            outcome
+            (outcome, ExitingKeeper::default())
         }
     }
 }
@@ -122,7 +133,7 @@ impl Wrapper<'_> {
         mut guard: Guard,
         options: &Options,
         observer: &mut dyn Observer,
-    ) -> Outcome {
+    ) -> (Outcome, ExitingKeeper) {
         while !self.channel.has_news() {
             poll::readable(&[self.channel.as_fd(), self.inbox.as_fd()], Duration::from_secs(3600));
             for received in self.inbox.take() {
@@ -133,11 +144,11 @@ impl Wrapper<'_> {
                 }
             }
         }
+        let mut has_keeper_to_reap = false;
         let ending = if let Some(FromKeeper::Done { ending, lingers }) = self.channel.receive() {
             guard.leave_held();
-            if !lingers {
-                spawn::wait_for(self.keeper);
-            }
+            has_keeper_to_reap = !lingers;
+            drop(guard);
             ending
         } else {
             spawn::wait_for(self.keeper);
@@ -145,13 +156,14 @@ impl Wrapper<'_> {
             Warden::new(role, guard, started.command, started.tmp, options, self.inbox, observer)
                 .see_through(started.at)
         };
-        match self.gate.has_news().then(|| self.gate.receive()).flatten() {
+        let outcome = match self.gate.has_news().then(|| self.gate.receive()).flatten() {
             Some(NotStarted::Exec(errno)) => Outcome::CannotRun(Errno::from_raw(errno).into()),
             Some(NotStarted::SetUp(errno)) => {
                 failed(Fault::pathless("tie the command to its keeper", Errno::from_raw(errno)))
             }
             None => Outcome::Ran(ending),
-        }
+        };
+        (outcome, ExitingKeeper(has_keeper_to_reap.then_some(self.keeper)))
     }
 }
 

@@ -40,15 +40,18 @@ impl Fault {
             || [Errno::ELOOP, Errno::EISDIR, Errno::ENXIO].into_iter().any(|errno| self.is(errno))
     }
 
-    /// The system's words, without std's "(os error N)".
     pub fn reason(&self) -> String {
-        let text = self.cause.to_string();
-        text.split(" (os error").next().unwrap_or_default().to_owned()
+        reason(&self.cause)
     }
 
     fn place(&self) -> String {
         self.path.as_ref().map(|path| format!(" {}", path.display())).unwrap_or_default()
     }
+}
+
+/// The system's words for an error, without std's "(os error N)".
+pub fn reason(error: &dyn std::error::Error) -> String {
+    error.to_string().split(" (os error").next().unwrap_or_default().to_owned()
 }
 
 pub trait Context<T> {

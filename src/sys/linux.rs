@@ -63,7 +63,7 @@ pub fn details(pid: Pid) -> Result<Option<Details>> {
     let path = format!("/proc/{pid}/stat");
     match read_line(&path) {
         Ok(line) => parse_stat(&line).map(Some).ok_or_else(|| malformed(&path)),
-        Err(fault) if fault.is(Errno::ENOENT) || fault.is(Errno::ESRCH) || fault.is_denied() => Ok(None),
+        Err(fault) if fault.is(Errno::ENOENT) || fault.is(Errno::ESRCH) => Ok(None),
         Err(fault) => Err(fault),
     }
 }

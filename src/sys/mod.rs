@@ -21,7 +21,7 @@ mod os;
 compile_error!("runlock supports Linux and macOS");
 
 pub use dir::{Contents, Dir, Stat, keep_until, remove_tree, touch};
-pub use fault::{Context, Fault, Result, insist, unless_missing};
+pub use fault::{Context, Fault, Result, insist, reason, unless_missing};
 pub use nix::errno::Errno;
 pub use nix::sys::signal::Signal;
 pub use nix::unistd::Pid;

@@ -52,7 +52,7 @@ pub struct Details {
 impl Details {
     /// `None` if there is no such process, or the system hides it.
     pub fn of(pid: Pid) -> Result<Option<Self>> {
-        os::details(pid)
+        os::details(pid).or_else(|fault| if fault.is_denied() { Ok(None) } else { Err(fault) })
     }
 }
 
@@ -84,7 +84,7 @@ impl Process {
 
     /// A process that must be visible, such as a child.
     pub fn identify(pid: Pid) -> Result<Self> {
-        Details::of(pid)?
+        os::details(pid)?
             .map(|details| details.process)
             .ok_or(Errno::ESRCH)
             .doing("read a new process's start time")

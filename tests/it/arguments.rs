@@ -112,7 +112,7 @@ fn help_starts_with_examples_and_fits_two_screens() {
 fn the_man_page_covers_options_subcommands_and_exit_codes() {
     let sections = contains(".TH runlock")
         .and(contains("private\\-tmp"))
-        .and(contains("acquire"))
+        .and(contains("acquire\\fR [\\-\\-holder"))
         .and(contains("EXIT STATUS"));
     Sandbox::new().run("man").success().stdout(sections);
 }

@@ -197,13 +197,15 @@ fn tls_follows_sslmode() {
         for name in root other; do openssl req -x509 $key -subj /CN=$name -keyout $name.key -out $name.crt; done
         openssl req $key -subj /CN=server -keyout server.key -out request; echo subjectAltName=DNS:localhost > names
         openssl x509 -req -in request -CA root.crt -CAkey root.key -set_serial 1 -extfile names -out server.crt
-        cp server.key server.crt \"$DATA\"; cd \"$DATA\"; chmod 600 server.key; chown $(ls -nd . | awk '{print $3}') server.*";
+        openssl req $key -subj /CN=certified -keyout client.key -out request
+        openssl x509 -req -in request -CA root.crt -CAkey root.key -set_serial 2 -extfile names -out client.crt
+        cp root.crt server.key server.crt \"$DATA\"; cd \"$DATA\"; chmod 600 server.key; chown $(ls -nd . | awk '{print $3}') server.*";
     Call::new(s, "sh").args(["-ec", script]).env("DATA", server.data()).assert().success();
     server.stop();
-    server.append("postgresql.conf", "ssl = on");
+    server.append("postgresql.conf", "ssl = on\nssl_ca_file = 'root.crt'");
     std::fs::write(
         server.data().join("pg_hba.conf"),
-        "local all all trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n",
+        "local all all trust\nhostssl all certified 127.0.0.1/32 cert\nhostssl all all 127.0.0.1/32 scram-sha-256\n",
     )
     .unwrap();
     server.try_start().unwrap();
@@ -225,6 +227,9 @@ fn tls_follows_sslmode() {
             .assert();
         run.code(failure.map_or(0, |_| FAILURE)).stderr(contains(failure.unwrap_or_default()));
     }
+    let certified = url("localhost", "sslcert=client.crt&sslkey=client.key").replace("ci:", "certified:");
+    server.sql("CREATE ROLE certified LOGIN");
+    s.run(&format!("--name db --server '{certified}' -- true")).success();
     let mut holder = s.holder("a", &format!("--name db --server {}", server.url()), "");
     server.sql("SELECT pg_reload_conf()");
     assert!(!s.is_free(&format!("--name db --dir other --server {}", server.url())));

@@ -9,7 +9,7 @@ use postgres::Client;
 use postgres::config::{Host, SslMode};
 
 use super::Address;
-use crate::sys::{Errno, descriptors, poll};
+use crate::sys::{self, Errno, descriptors, poll};
 
 // A silent network must end the run before the server frees the lock. This end gives up after at most 6 s of
 // silence (2 + 4 * 1), and the run is dead 1 s later. The server gives up 17 s after it last heard from this end
@@ -32,7 +32,7 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 pub fn cause(error: &postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(from_server), _) => from_server.message().to_owned(),
-        (None, Some(source)) => source.to_string().split(" (os error").next().unwrap_or_default().to_owned(),
+        (None, Some(source)) => sys::reason(source),
         (None, None) => error.to_string(),
     }
 }

@@ -53,8 +53,9 @@ fn sweep(backend: &'static str) {
         let victims = [(Role::Wrapper, false), (Role::Wrapper, true), (Role::Keeper, false)];
         for (victim, kills_group) in victims.into_iter().take(if scene.is_run() { 3 } else { 1 }) {
             let crashes = points().take_while(|&point| {
-                println!("{scene:?}, {victim:?}, group: {kills_group}, call {point}");
-                crash(backend, scene, victim, kills_group, point)
+                let crashed = std::panic::catch_unwind(|| crash(backend, scene, victim, kills_group, point));
+                crashed
+                    .unwrap_or_else(|_| panic!("{scene:?}, {victim:?}, group: {kills_group}, call {point}"))
             });
             let crashes = crashes.count();
             assert!(crashes > 3, "{scene:?} {victim:?}");

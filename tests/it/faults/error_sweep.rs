@@ -23,17 +23,19 @@ fn can_fail(call: &SystemCall) -> bool {
 fn fail(backend: &'static str, scene: Scene, errno: Errno, point: usize) -> bool {
     let s = Sandbox::on(backend);
     let (mut is_past_loader, mut count, mut failed) = (false, 0, None);
+    let mut context = String::new();
     let result = trace(scene.set_up(&s, ""), |call| {
         is_past_loader |= call.name == Sysno::fcntl;
         count += usize::from(is_past_loader && can_fail(call));
         if count != point + 1 || failed.is_some() {
             return Action::Allow;
         }
-        println!("{scene:?}, {errno}: {call:?}");
         failed = Some(call.name);
+        context =
+            format!("{scene:?}, {errno}, {:?}, {} {} {}", call.role, call.name, call.file(), call.text(1));
         Action::fail(errno)
     });
-    let result = result.stderr(contains("panicked").not());
+    let result = result.append_context("fault", context).stderr(contains("panicked").not());
     if s.has_started("a") {
         result.code(SUITE_CODE);
     } else if scene.is_run() || !result.get_output().status.success() {

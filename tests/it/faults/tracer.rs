@@ -102,7 +102,8 @@ fn follow(wrapper: Pid, decide: &mut impl FnMut(&SystemCall) -> Action) -> ExitS
             WaitStatus::Signaled(_, signal, _) if pid == wrapper => {
                 status = Some(ExitStatus::from_raw(signal as i32))
             }
-            WaitStatus::Stopped(_, SIGSTOP | SIGTRAP) if !current.has_stopped => {
+            // Usually by the SIGSTOP or SIGTRAP of ptrace itself, but a SIGCONT may have cancelled that.
+            WaitStatus::Stopped(..) if !current.has_stopped => {
                 current.has_stopped = true;
                 // The wrapper forks the keeper, and the keeper the command.
                 current.role.get_or_insert_with(|| {

@@ -23,7 +23,7 @@ pub const BUSY: i32 = 75;
 pub const STOPPED: i32 = 124;
 pub const FAILURE: i32 = 125;
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(25);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
@@ -65,26 +65,32 @@ pub fn lacks_root() -> bool {
     lacks("root on Linux, with namespaces", nix::unistd::geteuid().is_root() && can_unshare())
 }
 
-/// One field of `ps`, which is the same on every system. Empty if there is no such process.
-fn ps(field: &str, pid: Pid) -> String {
-    duct::cmd!("ps", "-o", format!("{field}="), "-p", pid.to_string())
-        .unchecked()
-        .read()
+/// A process's state and its parent's pid, or nothing if there is no such process.
+fn state_and_parent(pid: Pid) -> Vec<String> {
+    let text = match cfg!(target_os = "linux") {
+        true => std::fs::read_to_string(format!("/proc/{pid}/stat")),
+        false => duct::cmd!("ps", "-o", "stat=,ppid=", "-p", pid.to_string()).read(),
+    };
+    text.unwrap_or_default()
+        .rsplit(") ")
+        .next()
         .unwrap()
-        .trim()
-        .to_owned()
+        .split_whitespace()
+        .take(2)
+        .map(String::from)
+        .collect()
 }
 
 pub fn is_alive(pid: Pid) -> bool {
-    nix::sys::signal::kill(pid, None).is_ok() && ps("stat", pid).starts_with(|state| state != 'Z')
+    state_and_parent(pid).first().is_some_and(|state| !state.starts_with(['Z', 'X']))
 }
 
 pub fn is_suspended(pid: Pid) -> bool {
-    ps("stat", pid).starts_with('T')
+    state_and_parent(pid)[0].starts_with('T')
 }
 
 pub fn parent_of(pid: Pid) -> Pid {
-    Pid::from_raw(ps("ppid", pid).parse().unwrap())
+    Pid::from_raw(state_and_parent(pid)[1].parse().unwrap())
 }
 
 pub fn kill(pid: Pid, signal: Signal) {

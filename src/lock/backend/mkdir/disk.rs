@@ -52,7 +52,7 @@ fn leaving_name(id: Id) -> String {
 pub fn read_pid(folder: &Dir, name: impl AsRef<Path>) -> sys::Result<Option<(PidFile, Duration)>> {
     match folder.read(name, MAX_PID_BYTES) {
         Ok(found) => Ok(found.map(|found| (PidFile::parse(&found.bytes), found.stat.age()))),
-        Err(fault) if fault.is_unfit_file() && !fault.is(Errno::EISDIR) => {
+        Err(fault) if fault.is_unfit_file() && !fault.is(Errno::EISDIR) && !fault.is_denied() => {
             Ok(Some((PidFile::Garbled, Duration::ZERO)))
         }
         Err(fault) => Err(fault),
