@@ -6,15 +6,11 @@ use super::folder::Store;
 use super::folder::queue::Line;
 use super::holders::{Holders, Ledger};
 use super::target::lock_file_of;
-use super::{Error, Lock, Result, backend};
+use super::{Cause, Error, Lock, Result, backend};
 use crate::owner::{Id, Judged, Verdict};
 
 fn no_such(id: Id) -> Error {
     Error::invalid(format!("no holder or waiter has the id {id}; `runlock status` lists them"))
-}
-
-pub(super) fn is_alive(id: Id) -> Error {
-    Error::invalid(format!("{id} is alive, and `break` clears only a holder whose state is unknown"))
 }
 
 /// A holder or a waiter, which can be looked at again and again.
@@ -72,5 +68,9 @@ pub fn break_unknown(lock: &Lock, id: Id) -> Result<()> {
 }
 
 fn refuse_if_alive(found: &Judged) -> Result<()> {
-    if matches!(found.verdict, Verdict::Alive { .. }) { Err(is_alive(found.id)) } else { Ok(()) }
+    if matches!(found.verdict, Verdict::Alive { .. }) {
+        Err(Cause::NotBreakable(found.id).into())
+    } else {
+        Ok(())
+    }
 }

@@ -83,6 +83,8 @@ pub enum Cause {
         "deadlock: this call wants {lock}, held by {holders}, which waits for the run that this call is in; take both locks in the outer call"
     )]
     Deadlock { lock: String, holders: String },
+    #[error("{0} is alive, and `break` clears only a holder whose state is unknown")]
+    NotBreakable(Id),
     #[error("{0}")]
     Server(String),
 }

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::backend::{self, Claimant};
 use super::folder::queue::Waiting;
 use super::folder::ticket::Ticket;
-use super::folder::{Store, tidy};
+use super::folder::{Bell, Store, tidy};
 use super::holders::Holders;
 use super::server::Session;
 use super::{Cause, Error, Result};
@@ -142,8 +142,8 @@ impl Guard {
         self.append(&Event::Stuck(processes)).map(drop)
     }
 
-    /// A call that still runs inside this one, and a bell that rings when it ends.
-    pub(crate) fn nested_call(&self) -> sys::Result<Option<Option<File>>> {
+    /// If a call still runs inside this one, a bell that rings when it ends.
+    pub(crate) fn nested_call(&self) -> sys::Result<Option<Bell>> {
         loop {
             let holders = Holders::look(&*self.store, Some(self.id()))?;
             let Some(call) = holders.running_inside(self.id()) else { return Ok(None) };
@@ -158,7 +158,7 @@ impl Guard {
     fn close_and_release(&mut self) -> Trouble {
         self.close();
         while let Ok(Some(bell)) = sys::insist(|| self.nested_call()) {
-            sys::poll::readable(bell.as_ref().map(File::as_fd).as_slice(), super::wait::CHECK_INTERVAL);
+            sys::poll::readable(bell.alarm().as_slice(), super::wait::CHECK_INTERVAL);
         }
         self.give_back()
     }

@@ -9,7 +9,7 @@ use super::claim::is_admitted;
 use super::folder::Store;
 use super::holders::{Holders, Ledger, party};
 use super::{Caller, Cause, Error, Guard, Listing, Lock, Request, Result};
-use crate::owner::{Expiry, Grant, Id, Judged, Slot, Term, Verdict};
+use crate::owner::{Expiry, Grant, Id, Judged, MAX_RECORD_BYTES, Slot, Term, Verdict};
 use crate::sys::{self, Process};
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(30 * 60);
@@ -112,7 +112,7 @@ pub fn renew(lock: &Lock, holder: &str, ttl: Duration) -> Result<()> {
     for lease in &leases {
         let marker = store.set_term(lease.id, &term).map_err(Cause::Folder)?;
         if is_unbroken(&store, lease)? {
-            let record = store.held.read(lease.id.to_string(), crate::owner::MAX_RECORD_BYTES).ok().flatten();
+            let record = store.held.read(lease.id.to_string(), MAX_RECORD_BYTES).ok().flatten();
             for file in record.iter().map(|record| &record.file).chain([&marker]) {
                 sys::keep_until(file, SystemTime::now() + ttl);
             }

@@ -1,21 +1,20 @@
 //! An open folder. Every name is resolved inside it and no link is followed, so nobody can redirect a call.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, FileTimes, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag};
-use nix::sys::stat::{self, FchmodatFlags, FileStat, Mode};
+use nix::sys::stat::{self, FchmodatFlags, Mode};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{self, UnlinkatFlags};
 
-use super::{Context, Fault, Result, os, unless_missing};
+use super::{Context, Fault, Result, Stat, os, unless_missing};
 
 /// The folder around a file decides who can reach it.
 const FILE_MODE: u32 = 0o644;
@@ -31,60 +30,6 @@ pub struct Contents {
     pub bytes: Vec<u8>,
     pub stat: Stat,
     pub file: File,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Stat {
-    /// Device and inode.
-    pub identity: (u64, u64),
-    pub owner: u32,
-    pub group: u32,
-    pub mode: u32,
-    pub size: u64,
-    pub modified: SystemTime,
-}
-
-impl Stat {
-    pub fn of(file: impl AsFd, path: &Path) -> Result<Self> {
-        stat::fstat(file).map(Self::from).at("examine", path)
-    }
-
-    /// Follows links.
-    pub fn at(path: &Path) -> Result<Self> {
-        stat::stat(path).map(Self::from).at("examine", path)
-    }
-
-    pub fn is_folder(&self) -> bool {
-        self.mode & 0o170_000 == 0o040_000
-    }
-
-    pub fn is_file(&self) -> bool {
-        self.mode & 0o170_000 == 0o100_000
-    }
-
-    pub fn is_open_to_others(&self) -> bool {
-        self.mode & 0o077 != 0
-    }
-
-    /// A time in the future counts too, so that a step of the clock keeps nothing young for long.
-    pub fn age(&self) -> Duration {
-        self.modified.elapsed().unwrap_or_else(|ahead| ahead.duration())
-    }
-}
-
-impl From<FileStat> for Stat {
-    #[allow(clippy::unnecessary_cast, reason = "the widths differ between systems")]
-    fn from(raw: FileStat) -> Self {
-        let since_epoch = Duration::new(raw.st_mtime.max(0) as u64, raw.st_mtime_nsec as u32);
-        Self {
-            identity: (raw.st_dev as u64, raw.st_ino as u64),
-            owner: raw.st_uid,
-            group: raw.st_gid,
-            mode: raw.st_mode as u32,
-            size: raw.st_size as u64,
-            modified: SystemTime::UNIX_EPOCH + since_epoch,
-        }
-    }
 }
 
 fn mode(bits: u32) -> Mode {
@@ -302,16 +247,6 @@ impl Dir {
         }
         Ok(())
     }
-}
-
-/// Sets a file's times to now.
-pub fn touch(file: &File) {
-    let _ = stat::futimens(file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW);
-}
-
-/// Shields a file that no process looks after: cleaners of `/tmp` spare what has a recent access time.
-pub fn keep_until(file: &File, time: SystemTime) {
-    let _ = file.set_times(FileTimes::new().set_accessed(time));
 }
 
 /// Removes a folder and all below it, folders of mode 0 included, without following a link.

@@ -9,6 +9,7 @@ pub mod poll;
 mod process;
 pub mod signals;
 pub mod spawn;
+mod stat;
 pub mod terminal;
 
 #[cfg(target_os = "linux")]
@@ -20,7 +21,7 @@ mod os;
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 compile_error!("runlock supports Linux and macOS");
 
-pub use dir::{Contents, Dir, Stat, keep_until, remove_tree, touch};
+pub use dir::{Contents, Dir, remove_tree};
 pub use fault::{Context, Fault, Result, insist, reason, unless_missing};
 pub use nix::errno::Errno;
 pub use nix::sys::signal::Signal;
@@ -30,6 +31,7 @@ pub use os::{
     flock_owner,
 };
 pub use process::{Details, Domain, Life, Process, booted_at, pid_lives};
+pub use stat::{Stat, keep_until, touch};
 
 /// The user whose rights this process has.
 pub fn user() -> u32 {

@@ -6,16 +6,31 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use super::{Folder, Part};
 use crate::owner::Id;
 
 pub const PREFIX: &str = "bell.";
 
+/// The default one never rings, like one on a file system that has no FIFOs.
+#[derive(Default)]
+pub struct Bell(Option<File>);
+
+impl Bell {
+    /// Turns readable when the bell is rung.
+    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        self.0.as_ref().map(File::as_fd)
+    }
+}
+
 impl Folder {
-    /// A file that turns readable at the next `ring(id)`.
-    pub(in crate::lock) fn listen(&self, id: Id) -> Option<File> {
-        self.part_or_create(Part::Marks).ok()?.create_fifo(&format!("{PREFIX}{id}"))
+    pub(in crate::lock) fn listen(&self, id: Id) -> Bell {
+        Bell(
+            self.part_or_create(Part::Marks)
+                .ok()
+                .and_then(|marks| marks.create_fifo(&format!("{PREFIX}{id}"))),
+        )
     }
 
     pub(in crate::lock) fn ring(&self, id: Id) {

@@ -10,6 +10,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+pub use self::bell::Bell;
 pub(super) use self::held::Store;
 use super::{Cause, Error, Result};
 use crate::owner::Id;

@@ -16,7 +16,7 @@ pub enum Session {}
 impl Address {
     pub fn parse(_: &OsStr) -> Result<Self> {
         Err(Error::invalid(
-            "this build has no --server; install one that has with `cargo install runlock --features postgres`",
+            "this build has no --server; to get it, add `--features postgres` to `cargo install`",
         ))
     }
 

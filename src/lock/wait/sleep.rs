@@ -1,6 +1,5 @@
 //! Sleeping until another look is worthwhile. A check in between costs the same however long the line is.
 
-use std::fs::File;
 use std::mem::{Discriminant, discriminant};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -8,12 +7,13 @@ use std::time::{Duration, Instant};
 use super::look::Blocked;
 use super::{CHECK_INTERVAL, Wait};
 use crate::lock::backend::{self, Site};
+use crate::lock::folder::Bell;
 use crate::lock::folder::queue::{Entry, SIGN_OF_LIFE};
 use crate::lock::folder::ticket::Ticket;
 use crate::lock::holders::Holders;
 use crate::lock::server::Server;
 use crate::lock::{Cause, Listing, Result, State};
-use crate::owner::{Id, Judged, Terms, Verdict};
+use crate::owner::{Id, Judged, Terms, Verdict, text};
 use crate::sys::{ExitWatch, Process, poll};
 
 /// Each costs two descriptors. The ends of any more holders are noticed at the next check.
@@ -65,7 +65,7 @@ fn states(holders: &Holders, mine: &Terms) -> Vec<HolderState> {
 
 #[derive(Default)]
 struct Alarms {
-    bells: Vec<File>,
+    bells: Vec<Bell>,
     exits: Vec<ExitWatch>,
 }
 
@@ -104,7 +104,7 @@ impl Wait<'_> {
 
     /// Doubles each time, and differs between callers so that two do not keep colliding.
     fn backoff(&self) -> Duration {
-        let jitter = crate::owner::text::digest(format!("{}{}", self.header.id, self.retries)) as u64 % 1000;
+        let jitter = text::digest(format!("{}{}", self.header.id, self.retries)) as u64 % 1000;
         POLL_INTERVAL.min(Duration::from_micros((1000 + jitter) << self.retries.min(10)))
     }
 
@@ -117,7 +117,7 @@ impl Wait<'_> {
         };
         let mut alarms = Alarms::default();
         for &(id, process) in watched {
-            alarms.bells.extend(self.store.folder.listen(id));
+            alarms.bells.push(self.store.folder.listen(id));
             let exit = process.and_then(Process::watch);
             let has_ended = exit.is_none() && process.is_some_and(Process::has_ended);
             alarms.exits.extend(exit);
@@ -138,7 +138,8 @@ impl Wait<'_> {
 
     /// Whether one of `alarms` went off.
     fn nap(&self, alarms: &Alarms, limit: Duration) -> bool {
-        let bells = alarms.bells.iter().map(File::as_fd).chain(alarms.exits.iter().map(ExitWatch::as_fd));
+        let bells =
+            alarms.bells.iter().filter_map(Bell::alarm).chain(alarms.exits.iter().map(ExitWatch::as_fd));
         let mut descriptors: Vec<BorrowedFd> =
             bells.chain(self.server.as_ref().and_then(Server::alarm)).collect();
         let own = descriptors.len();

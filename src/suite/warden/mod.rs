@@ -4,8 +4,6 @@
 mod ending;
 mod events;
 
-use std::fs::File;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -13,6 +11,7 @@ pub use self::ending::stop_steps;
 use super::channel::{Channel, FromKeeper};
 use super::family::Family;
 use super::{Ending, Notice, Observer, Options, StopReason};
+use crate::lock::folder::Bell;
 use crate::lock::{self, Cause, Guard};
 use crate::sys::signals::Inbox;
 use crate::sys::spawn::Status;
@@ -127,7 +126,7 @@ impl<'a> Warden<'a> {
                 descriptors::detach_from_caller();
                 (is_told, self.demand) = (true, None);
             }
-            self.attend(bell.as_ref().map(File::as_fd), ending::SLOW_POLL);
+            self.attend(bell.alarm(), ending::SLOW_POLL);
             if let Some(reason) = self.demand.take().filter(|&it| it != StopReason::WrapperKilled) {
                 self.stop(reason);
             }
@@ -145,12 +144,15 @@ impl<'a> Warden<'a> {
         ending
     }
 
-    /// Whether something still keeps the lock, with a bell for its end if there is one.
-    fn remainder(&self, unkillable: &[Details]) -> Option<Option<File>> {
+    /// If something still keeps the lock, a bell for its end.
+    fn remainder(&self, unkillable: &[Details]) -> Option<Bell> {
         // `break` clears the record, and with it the wait for what cannot be killed.
         let is_stuck = unkillable.iter().any(|it| !it.process.has_ended()) && self.guard.refresh().is_ok();
         let is_keeper = matches!(self.role, Role::Keeper { .. });
-        sys::insist(|| self.guard.nested_call()).ok().flatten().or((is_stuck && is_keeper).then_some(None))
+        sys::insist(|| self.guard.nested_call())
+            .ok()
+            .flatten()
+            .or((is_stuck && is_keeper).then(Bell::default))
     }
 
     fn tell(&mut self, ending: &mut Ending, lingers: bool) {

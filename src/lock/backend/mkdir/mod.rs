@@ -81,7 +81,7 @@ pub fn break_entry(site: &Site, store: Option<&Store>, id: Id, judge: &Judge) ->
     for (name, obstacle) in entries.chain(pid) {
         match obstacle {
             Obstacle::Run(run) if run.id == id && matches!(run.verdict, Verdict::Alive { .. }) => {
-                return Err(crate::lock::admin::is_alive(id));
+                return Err(Cause::NotBreakable(id).into());
             }
             Obstacle::Run(run) if run.id == id => {}
             Obstacle::Strange { id: strange, .. } if *strange == id => {}
