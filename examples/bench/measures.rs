@@ -15,10 +15,13 @@ fn named(name: impl Into<String>, mut locker: Locker) -> Locker {
 }
 
 pub fn uncontended(rig: &Rig) {
+    // Without options, runlock skips its argument parser.
+    let mut lockers = rig.lockers();
+    lockers.push(named("runlock -w 60, flock", rig.runlock("flock", "locks", &["-w", "60"])));
     report(
         "uncontended run of `true`",
         1.3,
-        &interleaved(&rig.lockers(), rig.count(1000), |it| it.time(&["true"])),
+        &interleaved(&lockers, rig.count(1000), |it| it.time(&["true"])),
     );
 }
 

@@ -28,7 +28,7 @@ pub struct Locker {
 impl Rig {
     pub fn new(runlock: &Path, shrink: usize) -> Self {
         setrlimit(Resource::RLIMIT_NOFILE, 1024, 1024).unwrap();
-        let home = tempfile::tempdir_in("/tmp").unwrap();
+        let home = tempfile::tempdir().unwrap();
         let script = "git init -q app && git -C app remote add origin git@example.com:team/app.git";
         duct::cmd!("sh", "-c", script).dir(home.path()).run().unwrap();
         let rig = Self { home, runlock: runlock.canonicalize().unwrap(), shrink };
