@@ -48,22 +48,18 @@ struct Call<'a> {
     waited: Duration,
 }
 
-fn failed(error: impl Into<Error>) -> Outcome {
-    Outcome::Failed(error.into())
-}
-
 impl Call<'_> {
     /// Fails with the outcome of a call that never got the lock.
     fn carry_out(&mut self) -> Result<(Outcome, ExitingKeeper), Outcome> {
         let Arguments { which, turn, run, .. } = self.arguments;
-        self.report_file = run.report.as_deref().map(ReportFile::open).transpose().map_err(failed)?;
-        let inbox = Inbox::for_wrapper().map_err(failed)?;
-        self.report_in_case_of_kill(false).map_err(failed)?;
-        let options = settings::run_options(run, turn).map_err(failed)?;
+        self.report_file = run.report.as_deref().map(ReportFile::open).transpose()?;
+        let inbox = Inbox::for_wrapper()?;
+        self.report_in_case_of_kill(false)?;
+        let options = settings::run_options(run, turn)?;
         let presence = Presence::new(&inbox, options.tied_to);
-        let holder = settings::holder(run.holder.as_ref()).map_err(failed)?;
-        let lock = Lock { holder, ..settings::lock_to_take(which, turn).map_err(failed)? };
-        let request = Rc::new(Request::new(&lock, &run.command).map_err(failed)?);
+        let holder = settings::holder(run.holder.as_ref())?;
+        let lock = Lock { holder, ..settings::lock_to_take(which, turn)? };
+        let request = Rc::new(Request::new(&lock, &run.command)?);
         self.request = Some(Rc::clone(&request));
         let program = Program::find(&run.command).map_err(Outcome::CannotRun)?;
 

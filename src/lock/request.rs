@@ -37,7 +37,7 @@ pub const BACKENDS: &[(&str, BackendKind)] = &[
 impl Lock {
     pub(crate) fn location(&self) -> Result<Location> {
         match self.dir.clone().or_else(|| variable("RUNLOCK_DIR").map(PathBuf::from)) {
-            Some(dir) => Location::given(&dir),
+            Some(dir) => Location::given(text::trim_path(&dir)),
             None => Ok(Location::Default),
         }
     }

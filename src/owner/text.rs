@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
@@ -17,6 +18,11 @@ pub fn decode(text: impl AsRef<OsStr>) -> String {
         decoded.extend(chunk.invalid().iter().map(|&byte| char::from(byte)));
     }
     decoded
+}
+
+/// Without the spaces or the CR that a settings file leaves around a path, which would make it another lock.
+pub fn trim_path(path: &Path) -> &Path {
+    Path::new(OsStr::from_bytes(path.as_os_str().as_bytes().trim_ascii()))
 }
 
 /// One spelling for composed and decomposed accents.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::CannotRun;
 use crate::lock::{self, Standing};
 use crate::sys::spawn::Status;
-use crate::sys::{Details, Pid, Signal};
+use crate::sys::{Details, Fault, Pid, Signal};
 
 pub enum Outcome {
     Ran(Ending),
@@ -13,6 +13,18 @@ pub enum Outcome {
     Left(Departure),
     CannotRun(CannotRun),
     Failed(lock::Error),
+}
+
+impl From<lock::Error> for Outcome {
+    fn from(error: lock::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Fault> for Outcome {
+    fn from(fault: Fault) -> Self {
+        Self::Failed(fault.into())
+    }
 }
 
 /// The end of a command that was started.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{getpgid, getpgrp, getsid};
@@ -43,7 +44,7 @@ pub fn run(
     };
     let ((channel, keepers_end), (gate, commands_end), keeper) = match fork() {
         Ok(forked) => forked,
-        Err(fault) => return (failed(fault), ExitingKeeper::default()),
+        Err(fault) => return (Outcome::from(fault), ExitingKeeper::default()),
     };
     let Some(keeper) = keeper else {
         drop((channel, gate));
@@ -77,12 +78,8 @@ struct Wrapper<'a> {
 struct Started {
     keeper: Process,
     command: Process,
-    tmp: Option<std::path::PathBuf>,
+    tmp: Option<PathBuf>,
     at: Instant,
-}
-
-fn failed(error: impl Into<lock::Error>) -> Outcome {
-    Outcome::Failed(error.into())
 }
 
 impl Wrapper<'_> {
@@ -91,29 +88,31 @@ impl Wrapper<'_> {
         guard: &mut Guard,
         departure: impl FnOnce() -> Option<Departure>,
     ) -> Result<Started, Outcome> {
-        let keeper = Process::identify(self.keeper).map_err(failed)?;
+        let keeper = Process::identify(self.keeper)?;
         let killed =
             || Fault::pathless("start the command", io::Error::other("runlock's keeper process was killed"));
-        // A SIGSTOP for the group can catch the keeper as it leaves, and the SIGCONT for the group then misses it.
+        // The group's SIGSTOP can catch the keeper as it leaves, and the group's SIGCONT then misses it.
         while !poll::readable(&[self.channel.as_fd()], Duration::from_secs(1))[0] {
             let _ = keeper.signal(Signal::SIGCONT);
         }
         let (command, tmp) = match self.channel.receive() {
             Some(FromKeeper::Ready { command, tmp }) => (command, tmp),
-            Some(FromKeeper::Failed(why)) => return Err(failed(lock::Error::invalid(why))),
-            _ => return Err(failed(killed())),
+            Some(FromKeeper::Failed(why)) => return Err(Outcome::from(lock::Error::invalid(why))),
+            _ => return Err(Outcome::from(killed())),
         };
         let mut record = || {
-            guard.grant(Grant::Run { keeper, command, tmp: tmp.clone() }).map_err(failed)?;
+            guard.grant(Grant::Run { keeper, command, tmp: tmp.clone() })?;
             if guard.loses_server() {
-                return Err(failed(lock::Cause::Server("lost the server just before the start".into())));
+                return Err(Outcome::Failed(
+                    lock::Cause::Server("lost the server just before the start".into()).into(),
+                ));
             }
             Ok(())
         };
         let cleared = record().and_then(|()| match departure() {
             Some(departure) => Err(Outcome::Left(departure)),
             None if self.channel.send(&TakeCharge) => Ok(()),
-            None => Err(failed(killed())),
+            None => Err(Outcome::from(killed())),
         });
         // The keeper would remove it too, unless it is the keeper's death that stopped the start.
         cleared.inspect_err(|_| drop(tmp.as_deref().map(sys::remove_tree)))?;
@@ -159,7 +158,7 @@ impl Wrapper<'_> {
         let outcome = match self.gate.has_news().then(|| self.gate.receive()).flatten() {
             Some(NotStarted::Exec(errno)) => Outcome::CannotRun(Errno::from_raw(errno).into()),
             Some(NotStarted::SetUp(errno)) => {
-                failed(Fault::pathless("tie the command to its keeper", Errno::from_raw(errno)))
+                Outcome::from(Fault::pathless("tie the command to its keeper", Errno::from_raw(errno)))
             }
             None => Outcome::Ran(ending),
         };

@@ -84,6 +84,16 @@ fn a_name_is_one_lock_however_it_is_typed() {
 }
 
 #[test]
+fn a_folder_from_a_crlf_file_is_the_same_folder() {
+    let s = Sandbox::new();
+    let _holder = s.holder("a", "", "");
+    s.runlock("-n -- true")
+        .env("RUNLOCK_DIR", format!("{} \r", s.path("locks").display()))
+        .assert()
+        .code(BUSY);
+}
+
+#[test]
 fn outside_a_repository_the_lock_is_named_default() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
@@ -119,9 +129,16 @@ fn every_spelling_of_a_path_is_one_lock_in_every_worktree() {
         symlink("/", s.path("tree/out")).unwrap();
         let _holder = s.suite("a", "--path src/é", "hold").dir("main").until_up("a");
         let absolute = s.path("main/inner/src/é").display().to_string();
-        for path in
-            ["./src/é/", "src/e\u{301}/deep/er", "x/../src/é", "link/é", "link/../src", ".", &absolute]
-        {
+        for path in [
+            "./src/é/",
+            "src/e\u{301}/deep/er",
+            "x/../src/é",
+            "link/é",
+            "link/../src",
+            "' src/é\r'",
+            ".",
+            &absolute,
+        ] {
             assert!(!s.is_free_in("tree", &format!("--path {path}")), "{path}");
         }
         assert!(

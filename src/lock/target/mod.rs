@@ -67,7 +67,7 @@ impl Target {
                 keys.push(project_key(repository.as_ref(), scope, is_across_machines)?);
             }
             for path in &self.paths {
-                keys.push(paths::key(repository.as_ref(), &cwd, path)?);
+                keys.push(paths::key(repository.as_ref(), &cwd, text::trim_path(path))?);
             }
         }
         Keys::try_from(keys).map_err(Error::invalid)

@@ -46,6 +46,9 @@ pub fn key(repository: Option<&Repository>, cwd: &Path, path: &Path) -> Result<K
         |why: &str| Error::invalid(format!("--path {} {why}; use --name or --lock-file", path.display()));
     let repository =
         repository.ok_or_else(|| refuse("needs a git repository, and this folder is in none"))?;
+    if path.as_os_str().is_empty() {
+        return Err(Error::invalid("the path is blank; for the whole clone, use --path ."));
+    }
     // A link that leads out of the clone is still a file of the clone.
     let as_link = || Some(resolve_from(cwd, path.parent()?, &mut 40).join(path.file_name()?));
     let relative = within_clone(repository, &resolve_from(cwd, path, &mut 40))

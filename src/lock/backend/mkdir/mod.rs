@@ -113,8 +113,9 @@ impl Held {
     }
 
     fn is_still_mine(&self) -> bool {
-        let has_my_pid = matches!(disk::read_pid(&self.folder, PID), Ok(Some((PidFile::Names(pid), _))) if self.traces.pids.contains(&pid));
-        has_my_pid && matches!(self.folder.stat_of(disk::owner_name(self.traces.id)), Ok(Some(_)))
+        let Ok(Some((PidFile::Names(pid), _))) = disk::read_pid(&self.folder, PID) else { return false };
+        let entry = self.folder.stat_of(disk::owner_name(self.traces.id));
+        self.traces.pids.contains(&pid) && matches!(entry, Ok(Some(_)))
     }
 
     pub fn refresh(&self) {
