@@ -34,9 +34,12 @@ fn a_command_reads_the_terminal_before_and_after_ctrl_z() {
     bash.read_until("ready");
     bash.press("\x1a");
     bash.read_until("Stopped");
+    // The shell reports the wrapper. A command that has not stopped yet would read what is typed next.
+    let command = Pid::from_raw(s.read("pid").trim().parse().unwrap());
+    wait_until("the command stops", || is_suspended(command));
     assert_eq!(s.status()["holders"][0]["state"], "suspended");
     bash.press("fg\n");
-    wait_until("the command resumes", || !is_suspended(Pid::from_raw(s.read("pid").trim().parse().unwrap())));
+    wait_until("the command resumes", || !is_suspended(command));
     bash.press("this\n");
     bash.read_until("got this.");
 }
