@@ -67,7 +67,7 @@ impl SystemCall {
 }
 
 struct Tracee {
-    role: Option<Role>,
+    role: Role,
     is_in_call: bool,
     forced_result: Option<i64>,
     has_stopped: bool,
@@ -89,12 +89,14 @@ pub fn trace(call: Call, mut decide: impl FnMut(&SystemCall) -> Action + Send) -
 fn follow(wrapper: Pid, decide: &mut impl FnMut(&SystemCall) -> Action) -> ExitStatus {
     let tracee =
         |role| Tracee { role, is_in_call: false, forced_result: None, has_stopped: false, is_done: false };
-    let mut tracees = HashMap::from([(wrapper, tracee(Some(Role::Wrapper)))]);
-    let (mut status, mut forks) = (None, 0);
+    let mut tracees = HashMap::from([(wrapper, tracee(Role::Wrapper))]);
+    let mut status = None;
     while tracees.values().any(|tracee| !tracee.is_done) {
         let event = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD)).unwrap();
         let pid = event.pid().unwrap();
-        let current = tracees.entry(pid).or_insert_with(|| tracee(None));
+        // The wrapper forks the keeper, and the keeper the command.
+        let next_role = if tracees.len() == 1 { Role::Keeper } else { Role::Command };
+        let current = tracees.entry(pid).or_insert_with(|| tracee(next_role));
         current.is_done = matches!(event, WaitStatus::Exited(..) | WaitStatus::Signaled(..));
         let mut signal = None;
         match event {
@@ -102,14 +104,8 @@ fn follow(wrapper: Pid, decide: &mut impl FnMut(&SystemCall) -> Action) -> ExitS
             WaitStatus::Signaled(_, signal, _) if pid == wrapper => {
                 status = Some(ExitStatus::from_raw(signal as i32))
             }
-            // Usually by the SIGSTOP or SIGTRAP of ptrace itself, but a SIGCONT may have cancelled that.
             WaitStatus::Stopped(..) if !current.has_stopped => {
                 current.has_stopped = true;
-                // The wrapper forks the keeper, and the keeper the command.
-                current.role.get_or_insert_with(|| {
-                    forks += 1;
-                    if forks == 1 { Role::Keeper } else { Role::Command }
-                });
                 let options = Options::PTRACE_O_TRACESYSGOOD
                     | Options::PTRACE_O_TRACEFORK
                     | Options::PTRACE_O_TRACEEXEC;
@@ -121,8 +117,11 @@ fn follow(wrapper: Pid, decide: &mut impl FnMut(&SystemCall) -> Action) -> ExitS
                 continue;
             }
             WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_FORK) => {
+                // This is the first news of a keeper whose first stop was cancelled by a SIGCONT.
+                (current.has_stopped, current.is_in_call) = (true, true);
+                let role = if pid == wrapper { Role::Keeper } else { Role::Command };
                 if let Ok(child) = ptrace::getevent(pid) {
-                    tracees.entry(Pid::from_raw(child as i32)).or_insert_with(|| tracee(None));
+                    tracees.entry(Pid::from_raw(child as i32)).or_insert_with(|| tracee(role));
                 }
             }
             WaitStatus::PtraceSyscall(_) => _ = intercept(pid, wrapper, current, decide),
@@ -148,7 +147,7 @@ fn intercept(
     let registers = ptrace::getregs(pid)?;
     let Some(name) = Sysno::new(registers.orig_rax as usize) else { return Ok(()) };
     let arguments = [registers.rdi, registers.rsi, registers.rdx, registers.r10];
-    match decide(&SystemCall { role: tracee.role.unwrap(), pid, name, arguments }) {
+    match decide(&SystemCall { role: tracee.role, pid, name, arguments }) {
         Action::Allow => Ok(()),
         Action::Kill => nix::sys::signal::kill(pid, SIGKILL),
         Action::KillGroup => nix::sys::signal::killpg(wrapper, SIGKILL),
