@@ -50,8 +50,7 @@ impl Scene {
             Self::Release => s.runlock("release --holder job"),
         };
         std::fs::create_dir(s.path("tmp")).unwrap();
-        // Cargo's library path would add a hundred failed opens by the loader.
-        call.env("TMPDIR", s.path("tmp")).env("LD_LIBRARY_PATH", "")
+        call.env("TMPDIR", s.path("tmp"))
     }
 
     /// The next run gets in with no `break`. A lease that stands is ended as its holder would end it.

@@ -14,6 +14,8 @@ use tempfile::TempDir;
 
 use super::{BUSY, Call, Pid, RUNLOCK, Running, json, stand_in, wait_until};
 
+const TOOL_VARIABLES: [&str; 4] = ["HOME", "PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV"];
+
 pub struct Sandbox {
     pub backend: &'static str,
     path: PathBuf,
@@ -69,12 +71,9 @@ impl Sandbox {
     /// A program with this sandbox's settings and none of the caller's, and `runlock` on its `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        let is_foreign = |name: &str| {
-            ["RUNLOCK", "GIT_", "MAKE", "PG", "PYTEST", "NO_COLOR"].iter().any(|it| name.starts_with(it))
-        };
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_foreign)) {
-            command.env_remove(name);
-        }
+        // Tools act on variables such as `CI` and `FORCE_COLOR`, so only those that find the tools are kept.
+        let kept = std::env::vars_os().filter(|(name, _)| TOOL_VARIABLES.iter().any(|it| name == it));
+        command.env_clear().envs(kept);
         let path =
             format!("{}:{}", Path::new(RUNLOCK).parent().unwrap().display(), std::env::var("PATH").unwrap());
         command.env("PATH", path).env("RUNLOCK_DIR", self.path("locks")).env("RUNLOCK_BACKEND", self.backend);
