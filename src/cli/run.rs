@@ -61,7 +61,8 @@ impl Call<'_> {
         let lock = Lock { holder, ..settings::lock_to_take(which, turn)? };
         let request = Rc::new(Request::new(&lock, &run.command)?);
         self.request = Some(Rc::clone(&request));
-        let program = Program::find(&run.command).map_err(Outcome::CannotRun)?;
+        let find_program = || Program::find(&run.command).map_err(Outcome::CannotRun);
+        let program = find_program()?;
 
         let header = request.header();
         self.voice.trace(|| {
@@ -94,7 +95,9 @@ impl Call<'_> {
         });
 
         let departure = || if waiter.has_waited() { presence.departure() } else { presence.interruption() };
-        Ok(suite::run(guard, &program, &options, &inbox, departure, self))
+        // The run ahead may have installed another program of that name.
+        let program = if waiter.has_waited() { find_program()? } else { program };
+        suite::run(guard, program, &options, &inbox, departure, self)
     }
 
     fn lock_name(&self) -> String {

@@ -1,9 +1,8 @@
-//! Messages between the three processes, as JSON lines. The end of a channel tells of a death.
+//! Messages between the wrapper and the keeper, as JSON lines. The end of a channel tells of a death.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,8 +14,7 @@ use crate::sys::{self, Context, Process, poll};
 pub enum FromKeeper {
     /// The command waits at the gate.
     Ready {
-        command: Process,
-        tmp: Option<PathBuf>,
+        command: i32,
     },
     Failed(String),
     /// If it lingers, the keeper still holds the lock, and is not to be waited for.
@@ -29,19 +27,8 @@ pub enum FromKeeper {
 /// From the wrapper to the keeper, once that is on record. Before, others may take it for gone, so it must
 /// not touch the lock.
 #[derive(Serialize, Deserialize)]
-pub struct TakeCharge;
-
-/// From the wrapper to the command.
-#[derive(Serialize, Deserialize)]
-pub struct OpenGate {
-    pub tmp: Option<PathBuf>,
-}
-
-/// From a command that did not start.
-#[derive(Serialize, Deserialize)]
-pub enum NotStarted {
-    Exec(i32),
-    SetUp(i32),
+pub struct TakeCharge {
+    pub command: Process,
 }
 
 pub struct Channel(BufReader<UnixStream>);

@@ -15,6 +15,7 @@ pub mod history;
 mod keeper;
 mod outcome;
 mod presence;
+mod private_tmp;
 mod program;
 pub mod report;
 mod stop;

@@ -1,13 +1,24 @@
-//! The command to run.
+//! The command to run, and what it is told of its run.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::sys::{Errno, spawn};
+use super::Outcome;
+use crate::lock::{Guard, RUN_VARIABLE};
+use crate::sys::Errno;
+use crate::sys::launch::{Gate, Launch};
+use crate::sys::signals::Inherited;
 
-pub struct Program(Vec<CString>);
+/// As execvp(3) has it.
+const DEFAULT_PATH: &str = "/usr/bin:/bin";
+
+pub struct Program {
+    file: CString,
+    arguments: Vec<CString>,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum CannotRun {
@@ -22,31 +33,37 @@ impl From<Errno> for CannotRun {
 }
 
 impl Program {
-    /// A name that is missing from `PATH` fails now, not after the wait. A path is not checked, as the run
-    /// ahead may be building it.
+    /// Looks a name up in `PATH`. A path is not checked, as the run ahead may be building it.
     pub fn find(arguments: &[OsString]) -> Result<Self, CannotRun> {
         let name = arguments.first().ok_or(CannotRun::NotFound)?;
-        if let Some(path) = std::env::var_os("PATH").filter(|_| !name.as_bytes().contains(&b'/'))
-            && which::which_in(name, Some(&path), ".").is_err()
-        {
-            explain_absence(name, &path)?;
-        }
-        let arguments = arguments.iter().map(|argument| CString::new(argument.as_bytes()));
-        arguments.collect::<Result<_, _>>().map(Self).map_err(|_| Errno::EINVAL.into())
+        let file = if name.as_bytes().contains(&b'/') { name.into() } else { search(name)? };
+        let c_string = |text: &OsStr| CString::new(text.as_bytes()).map_err(|_| Errno::EINVAL);
+        Ok(Self {
+            file: c_string(file.as_os_str())?,
+            arguments: arguments.iter().map(|argument| c_string(argument)).collect::<Result<_, _>>()?,
+        })
     }
 
-    pub(super) fn exec(&self, variables: &[(&str, &OsStr)]) -> Errno {
-        spawn::exec(&self.0, variables)
+    pub(super) fn prepare(
+        self,
+        guard: &Guard,
+        tmp: Option<&Path>,
+        signals: Inherited,
+    ) -> Result<(Launch, Gate), Outcome> {
+        let mut variables = vec![(RUN_VARIABLE, guard.id().to_string().into())];
+        variables.extend(guard.slot().map(|slot| ("RUNLOCK_SLOT", slot.to_string().into())));
+        variables.extend(tmp.map(|tmp| ("TMPDIR", tmp.into())));
+        Ok(Launch::new(self.file, self.arguments, variables, signals)?)
     }
 }
 
-/// `which` cannot tell a missing file from one that may not be run, and skips empty entries of `PATH`.
-fn explain_absence(name: &OsStr, path: &OsStr) -> Result<(), CannotRun> {
-    let files: Vec<_> =
-        std::env::split_paths(path).map(|folder| folder.join(name)).filter(|it| it.is_file()).collect();
-    match files.iter().any(|file| access(file, AccessFlags::X_OK).is_ok()) {
-        true => Ok(()),
-        false if files.is_empty() => Err(CannotRun::NotFound),
-        false => Err(Errno::EACCES.into()),
-    }
+fn search(name: &OsStr) -> Result<PathBuf, CannotRun> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+    which::which_in(name, Some(&path), ".").or_else(|_| {
+        // `which` cannot tell a missing file from one that may not be run.
+        let candidates = std::env::split_paths(&path).map(|folder| folder.join(name));
+        let files: Vec<PathBuf> = candidates.filter(|file| file.is_file()).collect();
+        let absence = if files.is_empty() { Errno::ENOENT } else { Errno::EACCES };
+        files.into_iter().find(|file| access(file, AccessFlags::X_OK).is_ok()).ok_or(absence.into())
+    })
 }

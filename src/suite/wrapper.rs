@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::{getpgid, getpgrp, getsid};
 
-use super::channel::{Channel, FromKeeper, NotStarted, OpenGate, TakeCharge};
+use super::channel::{Channel, FromKeeper, TakeCharge};
 use super::keeper::{self, Charge};
 use super::warden::{Role, Warden};
-use super::{Departure, Notice, Observer, Options, Outcome, Program};
+use super::{Departure, Notice, Observer, Options, Outcome, Program, private_tmp};
 use crate::lock::{self, Guard};
 use crate::owner::Grant;
+use crate::sys::launch::{Gate, NotStarted};
 use crate::sys::signals::{self, Inbox, Received, STOP_REQUEST};
-use crate::sys::{self, Errno, Fault, Pid, Process, Signal, poll, spawn};
+use crate::sys::{self, Fault, Pid, Process, Signal, poll, spawn};
 
 /// A keeper that has given the lock back. Dropping this reaps it, which is left for last so that the wrapper
 /// can record the run meanwhile.
@@ -30,55 +31,50 @@ impl Drop for ExitingKeeper {
 /// Runs `program` under `guard`. `departure` is asked last thing before the start.
 pub fn run(
     mut guard: Guard,
-    program: &Program,
+    program: Program,
     options: &Options,
     inbox: &Inbox,
     departure: impl FnOnce() -> Option<Departure>,
     observer: &mut dyn Observer,
-) -> (Outcome, ExitingKeeper) {
-    let fork = || -> sys::Result<_> {
-        let (channels, gates) = (Channel::pair()?, Channel::pair()?);
-        // Neither child may run the wrapper's handlers.
-        signals::block_all();
-        Ok((channels, gates, spawn::fork().inspect_err(|_| inbox.unblock())?))
-    };
-    let ((channel, keepers_end), (gate, commands_end), keeper) = match fork() {
-        Ok(forked) => forked,
-        Err(fault) => return (Outcome::from(fault), ExitingKeeper::default()),
-    };
-    let Some(keeper) = keeper else {
+) -> Result<(Outcome, ExitingKeeper), Outcome> {
+    let tmp = options.has_private_tmp.then(private_tmp::choose).transpose()?;
+    let (launch, gate) = program.prepare(&guard, tmp.as_deref(), inbox.inherited())?;
+    let (channel, keepers_end) = Channel::pair()?;
+    // Neither child may run the wrapper's handlers.
+    signals::block_all();
+    let Some(keeper) = spawn::fork().inspect_err(|_| inbox.unblock())? else {
         drop((channel, gate));
-        let charge = Charge { guard, program, options, inherited: inbox.inherited(), observer };
-        spawn::live_as_child(|| keeper::keep(charge, keepers_end, commands_end));
+        let charge = Charge { guard, tmp, options, inherited: inbox.inherited(), observer };
+        spawn::live_as_child(|| keeper::keep(charge, launch, keepers_end));
     };
-    drop((keepers_end, commands_end));
+    drop((keepers_end, launch));
     inbox.unblock();
 
-    let mut wrapper = Wrapper { channel, gate, keeper, inbox };
+    let mut wrapper = Wrapper { channel, gate, keeper, tmp, inbox };
     match wrapper.start(&mut guard, departure) {
         Ok(started) => {
             observer.notice(Notice::Started { command: started.command.pid, keeper });
             guard.leave_queue();
-            wrapper.attend(started, guard, options, observer)
+            Ok(wrapper.attend(started, guard, options, observer))
         }
         Err(outcome) => {
             wrapper.call_off();
-            (outcome, ExitingKeeper::default())
+            Err(outcome)
         }
     }
 }
 
 struct Wrapper<'a> {
     channel: Channel,
-    gate: Channel,
+    gate: Gate,
     keeper: Pid,
+    tmp: Option<PathBuf>,
     inbox: &'a Inbox,
 }
 
 struct Started {
     keeper: Process,
     command: Process,
-    tmp: Option<PathBuf>,
     at: Instant,
 }
 
@@ -95,35 +91,35 @@ impl Wrapper<'_> {
         while !poll::readable(&[self.channel.as_fd()], Duration::from_secs(1))[0] {
             let _ = keeper.signal(Signal::SIGCONT);
         }
-        let (command, tmp) = match self.channel.receive() {
-            Some(FromKeeper::Ready { command, tmp }) => (command, tmp),
-            Some(FromKeeper::Failed(why)) => return Err(Outcome::from(lock::Error::invalid(why))),
+        let command = match self.channel.receive() {
+            Some(FromKeeper::Ready { command }) => Process::identify(Pid::from_raw(command))?,
+            Some(FromKeeper::Failed(why)) => {
+                // If a folder has that name, it is not this run's.
+                self.tmp = None;
+                return Err(Outcome::from(lock::Error::invalid(why)));
+            }
             _ => return Err(Outcome::from(killed())),
         };
-        let mut record = || {
-            guard.grant(Grant::Run { keeper, command, tmp: tmp.clone() })?;
-            if guard.loses_server() {
-                return Err(Outcome::Failed(
-                    lock::Cause::Server("lost the server just before the start".into()).into(),
-                ));
-            }
-            Ok(())
-        };
-        let cleared = record().and_then(|()| match departure() {
-            Some(departure) => Err(Outcome::Left(departure)),
-            None if self.channel.send(&TakeCharge) => Ok(()),
-            None => Err(Outcome::from(killed())),
-        });
-        // The keeper would remove it too, unless it is the keeper's death that stopped the start.
-        cleared.inspect_err(|_| drop(tmp.as_deref().map(sys::remove_tree)))?;
-        self.gate.send(&OpenGate { tmp: tmp.clone() });
-        Ok(Started { keeper, command, tmp, at: Instant::now() })
+        guard.grant(Grant::Run { keeper, command, tmp: self.tmp.clone() })?;
+        if guard.loses_server() {
+            return Err(Outcome::Failed(
+                lock::Cause::Server("lost the server just before the start".into()).into(),
+            ));
+        } else if let Some(departure) = departure() {
+            return Err(Outcome::Left(departure));
+        } else if !self.channel.send(&TakeCharge { command }) {
+            return Err(Outcome::from(killed()));
+        }
+        self.gate.open();
+        Ok(Started { keeper, command, at: Instant::now() })
     }
 
     /// At closed channels, the command and the keeper exit and leave the lock to the wrapper.
     fn call_off(self) {
         drop((self.gate, self.channel));
         spawn::wait_for(self.keeper);
+        // The keeper has removed it, unless it was killed.
+        let _ = self.tmp.map(std::fs::remove_dir);
     }
 
     fn attend(
@@ -152,14 +148,12 @@ impl Wrapper<'_> {
         } else {
             spawn::wait_for(self.keeper);
             let role = Role::Wrapper { exit: started.command.watch() };
-            Warden::new(role, guard, started.command, started.tmp, options, self.inbox, observer)
+            Warden::new(role, guard, started.command, self.tmp, options, self.inbox, observer)
                 .see_through(started.at)
         };
-        let outcome = match self.gate.has_news().then(|| self.gate.receive()).flatten() {
-            Some(NotStarted::Exec(errno)) => Outcome::CannotRun(Errno::from_raw(errno).into()),
-            Some(NotStarted::SetUp(errno)) => {
-                Outcome::from(Fault::pathless("tie the command to its keeper", Errno::from_raw(errno)))
-            }
+        let outcome = match self.gate.complaint() {
+            Some(NotStarted::Exec(errno)) => Outcome::CannotRun(errno.into()),
+            Some(NotStarted::SetUp(errno)) => Outcome::from(Fault::pathless("set the command up", errno)),
             None => Outcome::Ran(ending),
         };
         (outcome, ExitingKeeper(has_keeper_to_reap.then_some(self.keeper)))

@@ -152,10 +152,6 @@ pub fn become_keeper() -> Result<()> {
         .doing("adopt the run's processes")
 }
 
-pub fn terminate_with_parent() -> nix::Result<()> {
-    prctl::set_pdeathsig(Signal::SIGTERM)
-}
-
 /// A `core_pattern` that pipes to a program ignores the size limit.
 pub fn forbid_core() {
     let _ = prctl::set_dumpable(false);

@@ -146,10 +146,6 @@ pub fn become_keeper() -> Result<()> {
     Ok(())
 }
 
-pub fn terminate_with_parent() -> nix::Result<()> {
-    Ok(())
-}
-
 pub fn forbid_core() {}
 
 /// `si_code` tells nothing here, so a keyboard signal to a foreground job is taken to be the terminal's.

@@ -5,6 +5,7 @@ pub mod descriptors;
 mod dir;
 mod fault;
 pub mod flock;
+pub mod launch;
 pub mod poll;
 mod process;
 pub mod signals;

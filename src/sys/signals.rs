@@ -60,10 +60,13 @@ impl Inherited {
         self.ignored.contains(signal)
     }
 
-    pub fn restore(&self) {
+    pub(super) fn restore_actions(&self) {
         for signal in RELAYED.into_iter().chain(SILENCED).chain([STOP_REQUEST, SIGCHLD]) {
             set_handler(signal, if self.ignores(signal) { SigHandler::SigIgn } else { SigHandler::SigDfl });
         }
+    }
+
+    pub(super) fn restore_mask(&self) {
         let _ = self.mask.thread_set_mask();
     }
 }

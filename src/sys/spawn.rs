@@ -1,13 +1,11 @@
-//! fork, exec and wait.
+//! fork and wait.
 
-use std::ffi::{CString, OsStr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::errno::Errno;
 use nix::unistd::{self, ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
-pub use super::os::terminate_with_parent;
 use super::{Context, Result, insist};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +24,10 @@ pub fn fork() -> Result<Option<Pid>> {
     })
 }
 
+pub fn fork_and(body: impl FnOnce()) -> Result<Pid> {
+    Ok(fork()?.unwrap_or_else(|| live_as_child(body)))
+}
+
 /// Runs `body` and exits, so that a child never returns or unwinds into its parent's code.
 pub fn live_as_child(body: impl FnOnce()) -> ! {
     exit_now(i32::from(catch_unwind(AssertUnwindSafe(body)).is_err()))
@@ -34,21 +36,6 @@ pub fn live_as_child(body: impl FnOnce()) -> ! {
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: ends the process.
     unsafe { libc::_exit(code) }
-}
-
-/// Becomes the command, searching `PATH` as a shell does. Returns only the reason for a failure.
-pub fn exec(arguments: &[CString], variables: &[(&str, &OsStr)]) -> Errno {
-    for (name, value) in variables {
-        // SAFETY: this runs in a forked child, which has one thread.
-        unsafe { std::env::set_var(name, value) };
-    }
-    let Err(errno) = unistd::execvp(&arguments[0], arguments);
-    if errno == Errno::ENOEXEC {
-        // musl leaves a script without a `#!` line to the caller.
-        let shell = [c"sh".into(), c"-c".into(), cr#""$0" "$@""#.into()];
-        let _ = unistd::execv(c"/bin/sh", &[&shell, arguments].concat());
-    }
-    errno
 }
 
 pub enum Reaped {
