@@ -21,17 +21,18 @@ use self::exit::Exit;
 use self::output::Voice;
 use crate::lock::{self, Result};
 use crate::suite;
-use crate::sys::{descriptors, signals};
+use crate::sys::{descriptors, signals, spawn};
 
-/// Runs the command line and returns its exit code, unless it ends by a signal.
-pub fn command_line(words: Vec<OsString>) -> i32 {
+/// Runs the command line and ends the process.
+pub fn command_line(words: Vec<OsString>) -> ! {
     descriptors::plug_closed_streams();
     let exit = match usage::parse(&words) {
         Ok(arguments) => dispatch(&arguments, &words),
         Err(exit) => exit,
     };
     match exit {
-        Exit::Code(code) => code,
+        // All output is flushed, and libc's own tidying would only cost page faults.
+        Exit::Code(code) => spawn::exit_now(code),
         Exit::Signal(number) => signals::die_by(number),
     }
 }

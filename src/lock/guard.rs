@@ -65,6 +65,10 @@ impl Guard {
         self.header.process
     }
 
+    pub(super) fn claimant(&self) -> Claimant<'_> {
+        Claimant { store: &self.store, header: &self.header, record: &self.record }
+    }
+
     /// Confirms the claim by recording what holds it, and reads that back.
     pub(crate) fn grant(&mut self, grant: Grant) -> Result<()> {
         let is_guard = grant == Grant::Guard;
@@ -168,9 +172,9 @@ impl Guard {
         if std::mem::replace(&mut self.on_drop, OnDrop::Nothing) == OnDrop::Nothing {
             return Trouble::new();
         }
-        let claimant = Claimant { store: &self.store, header: &self.header };
+        let locks = std::mem::take(&mut self.backend);
         let mut trouble: Trouble =
-            self.backend.drain(..).filter_map(|held| held.release(&claimant).err()).collect();
+            locks.into_iter().filter_map(|held| held.release(&self.claimant()).err()).collect();
         if let Some(session) = self.session.take() {
             session.close();
         }
@@ -186,7 +190,7 @@ impl Guard {
     pub(crate) fn tidy(&self) {
         if tidy::take_turn(&self.store).unwrap_or(false) {
             let _ = tidy::clear_litter(&self.store);
-            backend::clear_abandoned(&Claimant { store: &self.store, header: &self.header });
+            backend::clear_abandoned(&self.claimant());
         }
     }
 

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::Outcome;
 use crate::lock::{Guard, RUN_VARIABLE};
-use crate::sys::Errno;
 use crate::sys::launch::{Gate, Launch};
 use crate::sys::signals::Inherited;
+use crate::sys::{self, Errno};
 
 /// As execvp(3) has it.
 const DEFAULT_PATH: &str = "/usr/bin:/bin";
@@ -49,11 +48,12 @@ impl Program {
         guard: &Guard,
         tmp: Option<&Path>,
         signals: Inherited,
-    ) -> Result<(Launch, Gate), Outcome> {
-        let mut variables = vec![(RUN_VARIABLE, guard.id().to_string().into())];
-        variables.extend(guard.slot().map(|slot| ("RUNLOCK_SLOT", slot.to_string().into())));
-        variables.extend(tmp.map(|tmp| ("TMPDIR", tmp.into())));
-        Ok(Launch::new(self.file, self.arguments, variables, signals)?)
+    ) -> sys::Result<(Launch, Gate)> {
+        let mut settings = vec![format!("{RUN_VARIABLE}={}", guard.id())];
+        settings.extend(guard.slot().map(|slot| format!("RUNLOCK_SLOT={slot}")));
+        settings.extend(tmp.map(|tmp| format!("TMPDIR={}", tmp.display())));
+        let settings = settings.into_iter().filter_map(|setting| CString::new(setting).ok()).collect();
+        Launch::new(self.file, self.arguments, settings, signals)
     }
 }
 

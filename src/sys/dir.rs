@@ -84,13 +84,14 @@ impl Dir {
     pub fn names(&self) -> Result<Vec<OsString>> {
         let list = || {
             let mut names = Vec::new();
-            for entry in nix::dir::Dir::openat(&self.file, ".", AS_FOLDER, Mode::empty())? {
+            // Not by libc, whose listing takes three more system calls and a buffer of 32 KiB.
+            for entry in rustix::fs::Dir::new(fcntl::openat(&self.file, ".", AS_FOLDER, Mode::empty())?)? {
                 let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
                 if name != "." && name != ".." {
                     names.push(name);
                 }
             }
-            Ok::<_, Errno>(names)
+            io::Result::Ok(names)
         };
         // A folder that was removed while open is empty.
         Ok(unless_missing(list().at("list", &self.path))?.unwrap_or_default())

@@ -1,6 +1,6 @@
 //! What Linux does its own way: `/proc`, pidfds, the subreaper.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -150,6 +150,14 @@ pub fn become_keeper() -> Result<()> {
     prctl::set_child_subreaper(true)
         .and_then(|()| prctl::set_name(KEEPER_NAME))
         .doing("adopt the run's processes")
+}
+
+pub fn environment() -> *const *const c_char {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // SAFETY: libc sets it before `main`.
+    unsafe { environ }
 }
 
 /// A `core_pattern` that pipes to a program ignores the size limit.

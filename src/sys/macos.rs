@@ -1,6 +1,6 @@
 //! What macOS does its own way: libproc, sysctl, kqueue. It has no subreaper and no parent-death signal.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::fs::File;
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -144,6 +144,11 @@ pub fn send_signal(pid: Pid, _handle: Option<&ExitWatch>, signal: Signal) -> nix
 
 pub fn become_keeper() -> Result<()> {
     Ok(())
+}
+
+pub fn environment() -> *const *const c_char {
+    // SAFETY: libc returns the address of a variable that it sets before `main`.
+    unsafe { *libc::_NSGetEnviron() }.cast_const().cast()
 }
 
 pub fn forbid_core() {}

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
-use super::{Occupant, Site, Taken};
+use super::{Claimant, Occupant, Site, Taken};
 use crate::lock::Listing;
-use crate::lock::folder::{Part, Store};
+use crate::lock::folder::Part;
 use crate::sys::flock::{self, Mode};
 use crate::sys::{self, Context, Dir, Errno, Pid, Stat, unless_missing};
 
@@ -18,7 +18,7 @@ pub struct Held {
     own: Option<(Dir, String)>,
 }
 
-pub fn take(site: &Site, store: &Store, mode: Mode) -> sys::Result<Taken<Held>> {
+pub fn take(site: &Site, claimant: &Claimant, mode: Mode) -> sys::Result<Taken<Held>> {
     match site {
         Site::LockFile(path) => {
             // NFS gives an exclusive lock only on a descriptor that is open for writing.
@@ -31,8 +31,8 @@ pub fn take(site: &Site, store: &Store, mode: Mode) -> sys::Result<Taken<Held>> 
             Ok(locked?.map(|file| Held { file, own: None }))
         }
         Site::Own(name) => {
-            let locks = store.folder.part_or_create(Part::Locks)?;
-            let locked = lock(&locks.path().join(name), mode, || open_own(&locks, name))?;
+            let locks = claimant.store.folder.part_or_create(Part::Locks)?;
+            let locked = lock(&locks.path().join(name), mode, || open_own(&locks, name, claimant))?;
             Ok(locked.map(|file| Held { file, own: Some((locks, name.clone())) }))
         }
     }
@@ -66,7 +66,15 @@ fn open_lock_file(path: &Path, access: OFlag) -> sys::Result<File> {
     existing.map_or_else(|| open(OFlag::O_CREAT).at("create the lock file", path), Ok)
 }
 
-fn open_own(locks: &Dir, name: &str) -> sys::Result<File> {
+fn open_own(locks: &Dir, name: &str, claimant: &Claimant) -> sys::Result<File> {
+    // The record is locked already, and a link to it costs far less than a new file.
+    if claimant.link_record(locks, name).is_ok() {
+        return claimant
+            .record
+            .try_clone()
+            .at("open", locks.path().join(name))
+            .inspect_err(|_| drop(locks.remove(name)));
+    }
     match locks.create(name, b"") {
         Err(fault) if fault.is(Errno::EEXIST) => {}
         created => return created,
@@ -98,15 +106,14 @@ impl Held {
     /// runlock's own file is removed while the claim still stands. Only a standing claim opens it, so nobody
     /// else has it open, and the folder does not grow with every name ever used.
     pub fn release(self) -> sys::Result<()> {
-        let remove = |(locks, name): &(Dir, String)| {
-            let mine = Stat::of(&self.file, locks.path())?.identity;
-            if locks.stat_of(name)?.is_some_and(|named| named.identity == mine) {
-                locks.remove(name)?;
-            }
-            Ok(())
+        let Some((locks, name)) = &self.own else {
+            // Not left to `close`: the wrapper and the keeper share the descriptor.
+            return flock::unlock(&self.file).doing("unlock the lock file");
         };
-        let removed = self.own.as_ref().map_or(Ok(()), remove);
-        // Not left to `close`: the wrapper and the keeper share the descriptor.
-        flock::unlock(&self.file).doing("unlock the lock file").and(removed)
+        let mine = Stat::of(&self.file, locks.path())?.identity;
+        if locks.stat_of(name)?.is_some_and(|named| named.identity == mine) {
+            locks.remove(name)?;
+        }
+        Ok(())
     }
 }

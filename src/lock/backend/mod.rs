@@ -12,7 +12,7 @@ use super::folder::{Part, Store, tidy};
 use super::{Listing, Result};
 use crate::owner::{BackendKind, Header, Id, Judge, Limit, text};
 use crate::sys::flock::Mode;
-use crate::sys::{self, Pid};
+use crate::sys::{self, Dir, Pid};
 
 /// Keys past these rest on records alone: each flock costs a descriptor, and a request may have a thousand.
 const MAX_LOCKS: usize = 8;
@@ -21,6 +21,13 @@ const MAX_LOCKS: usize = 8;
 pub struct Claimant<'a> {
     pub store: &'a Store,
     pub header: &'a Header,
+    pub record: &'a File,
+}
+
+impl Claimant<'_> {
+    fn link_record(&self, into: &Dir, name: &str) -> sys::Result<()> {
+        self.store.held.link(&self.header.id.to_string(), into, name)
+    }
 }
 
 #[derive(Clone)]
@@ -66,7 +73,7 @@ fn mode(header: &Header) -> Mode {
 /// Takes the lock at `site` if it is free, without waiting.
 pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Held>> {
     let taken = match claimant.header.backend {
-        BackendKind::Flock => flock::take(site, claimant.store, mode(claimant.header))?.map(Held::Flock),
+        BackendKind::Flock => flock::take(site, claimant, mode(claimant.header))?.map(Held::Flock),
         BackendKind::Mkdir => mkdir::take(site, claimant)?.map(Held::Mkdir),
     };
     // One of runlock's own locks is almost always in the hands of a process that is on its way out.
@@ -116,7 +123,7 @@ pub fn clear_abandoned(claimant: &Claimant) {
                 let _ = held.release(claimant);
             }
         } else if claimant.header.backend == BackendKind::Flock
-            && let Ok(Ok(held)) = flock::take(&Site::Own(name.to_owned()), claimant.store, Mode::Exclusive)
+            && let Ok(Ok(held)) = flock::take(&Site::Own(name.to_owned()), claimant, Mode::Exclusive)
         {
             let _ = held.release();
         }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use super::sleep::{Obstacle, Outline};
 use super::{Answer, Standing, Wait};
 use crate::lock::admission::{self, Decision, Party, Place, Refusal};
-use crate::lock::backend::{self, Claimant, Occupant, Site};
+use crate::lock::backend::{self, Occupant, Site};
 use crate::lock::claim::{self, Finding};
 use crate::lock::folder::queue::Line;
 use crate::lock::guard::OnDrop;
@@ -143,7 +143,7 @@ impl Wait<'_> {
             }
         }
         for site in backend::sites(me, holders, self.request.lock_file.as_deref()) {
-            match backend::take(&site, &Claimant { store: &self.store, header: &guard.header })? {
+            match backend::take(&site, &guard.claimant())? {
                 Ok(held) => guard.backend.push(held),
                 Err(occupant) => return Ok(Claimed::Occupied(site, occupant)),
             }

@@ -84,6 +84,8 @@ impl<'a> Warden<'a> {
             self.observer.notice(Notice::Stopping(StopReason::KeeperKilled));
         }
         self.time_limit = self.options.time_limit.map(|limit| started + limit);
+        // Now, when nobody is waiting for this process.
+        self.guard.tidy();
         let demand = self.await_end();
         let mut ran = started.elapsed();
         let unkillable = match demand {
@@ -134,7 +136,6 @@ impl<'a> Warden<'a> {
         if let Some(Err(fault)) = self.tmp.as_deref().map(sys::remove_tree) {
             self.report(&fault.into());
         }
-        self.guard.tidy();
         for trouble in self.guard.give_back() {
             self.report(&trouble);
         }

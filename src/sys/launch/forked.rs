@@ -1,8 +1,9 @@
 //! A child that is an ordinary fork.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::os::fd::RawFd;
 
+use super::Strings;
 use crate::sys::Errno;
 pub use crate::sys::spawn::fork_and as start;
 
@@ -29,11 +30,8 @@ pub fn write(descriptor: RawFd, bytes: &[u8]) {
     unsafe { libc::write(descriptor, bytes.as_ptr().cast(), bytes.len()) };
 }
 
-/// # Safety
-///
-/// `arguments` must point to C strings, and end in a null.
-pub unsafe fn exec(file: &CStr, arguments: &[*const c_char]) -> Errno {
-    // SAFETY: the caller's promise.
-    unsafe { libc::execv(file.as_ptr(), arguments.as_ptr()) };
+pub(super) fn exec(file: &CStr, arguments: &Strings, environment: &Strings) -> Errno {
+    // SAFETY: `Strings` has the form that execve(2) takes.
+    unsafe { libc::execve(file.as_ptr(), arguments.0.as_ptr(), environment.0.as_ptr()) };
     Errno::last()
 }

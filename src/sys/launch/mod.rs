@@ -11,13 +11,15 @@ mod child;
 #[path = "forked.rs"]
 mod child;
 
-use std::ffi::{CStr, CString, OsString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use super::signals::Inherited;
-use super::{Context, Errno, Pid, Result, insist, poll};
+use super::{Context, Errno, Pid, Result, insist, os, poll};
+
+const SHELL: &CStr = c"/bin/sh";
 
 /// Why a command did not start, though its gate was opened.
 pub enum NotStarted {
@@ -47,43 +49,65 @@ impl Gate {
 /// A command that is ready to start.
 pub struct Launch {
     image: &'static Image,
-    variables: Vec<(&'static str, OsString)>,
     gate: OwnedFd,
+}
+
+/// Pointers to C strings that are never freed, and a null.
+struct Strings(Vec<*const c_char>);
+
+impl FromIterator<&'static CStr> for Strings {
+    fn from_iter<I: IntoIterator<Item = &'static CStr>>(strings: I) -> Self {
+        Self(strings.into_iter().map(CStr::as_ptr).chain([std::ptr::null()]).collect())
+    }
 }
 
 struct Image {
     file: &'static CStr,
-    /// The arguments, ending in a null.
-    arguments: Vec<*const c_char>,
-    /// The same for a script without a `#!` line, which a shell would run.
-    shell_arguments: Vec<*const c_char>,
+    arguments: Strings,
+    /// For a script without a `#!` line, which a shell would run.
+    shell_arguments: Strings,
+    environment: Strings,
     signals: Inherited,
 }
 
-const SHELL: &CStr = c"/bin/sh";
+fn leak(string: CString) -> &'static CStr {
+    Box::leak(string.into_boxed_c_str())
+}
+
+/// The caller's environment as it is, but for the names in `settings`.
+fn environment_with(settings: &[&'static CStr]) -> Strings {
+    let name = |entry: &'static CStr| entry.to_bytes().split(|&byte| byte == b'=').next();
+    // SAFETY: the list ends in a null, and runlock never changes it.
+    let pointers = (0..).map(|index| unsafe { *os::environment().add(index) }).take_while(|it| !it.is_null());
+    // SAFETY: each is a C string that lasts as long as the process.
+    let inherited = pointers.map(|entry| unsafe { CStr::from_ptr(entry) });
+    let kept = inherited.filter(|&entry| settings.iter().all(|&setting| name(setting) != name(entry)));
+    kept.chain(settings.iter().copied()).collect()
+}
 
 impl Launch {
+    /// Each of `settings` is a `NAME=VALUE` for the command's environment.
     pub fn new(
         file: CString,
         arguments: Vec<CString>,
-        variables: Vec<(&'static str, OsString)>,
+        settings: Vec<CString>,
         signals: Inherited,
     ) -> Result<(Self, Gate)> {
         let (gate, childs_end) = UnixStream::pair().doing("open a channel to the command")?;
-        let file: &CStr = Box::leak(file.into_boxed_c_str());
-        let pointers = arguments.leak().iter().map(|argument| argument.as_ptr());
-        let arguments: Vec<_> = pointers.chain([std::ptr::null()]).collect();
-        let shell_arguments = [&[SHELL.as_ptr(), file.as_ptr()], &arguments[1..]].concat();
-        let image = Box::leak(Box::new(Image { file, arguments, shell_arguments, signals }));
-        Ok((Self { image, variables, gate: childs_end.into() }, Gate(gate)))
+        let leak_all = |strings: Vec<CString>| strings.into_iter().map(leak).collect::<Vec<_>>();
+        let (file, arguments) = (leak(file), leak_all(arguments));
+        let image = Image {
+            file,
+            shell_arguments: [SHELL, file].iter().chain(arguments.iter().skip(1)).copied().collect(),
+            arguments: arguments.into_iter().collect(),
+            environment: environment_with(&leak_all(settings)),
+            signals,
+        };
+        Ok((Self { image: Box::leak(Box::new(image)), gate: childs_end.into() }, Gate(gate)))
     }
 
-    /// For a fresh fork with every signal blocked. The child closes `private` before it waits.
+    /// Every signal must be blocked. The child closes `private` before it waits.
     pub fn start(self, private: BorrowedFd) -> Result<Pid> {
-        for (name, value) in &self.variables {
-            // SAFETY: a fresh fork has one thread. Nothing changes the environment after this.
-            unsafe { std::env::set_var(name, value) };
-        }
         let (image, gate, private) = (self.image, self.gate.as_raw_fd(), private.as_raw_fd());
         let parent = Pid::this();
         child::start(move || {
@@ -116,13 +140,10 @@ impl Image {
     }
 
     fn exec(&self) -> Errno {
-        // SAFETY: both lists hold pointers to leaked C strings, and end in a null.
-        unsafe {
-            let errno = child::exec(self.file, &self.arguments);
-            if errno == Errno::ENOEXEC {
-                child::exec(SHELL, &self.shell_arguments);
-            }
-            errno
+        let errno = child::exec(self.file, &self.arguments, &self.environment);
+        if errno == Errno::ENOEXEC {
+            child::exec(SHELL, &self.shell_arguments, &self.environment);
         }
+        errno
     }
 }

@@ -3,24 +3,25 @@
 //! vfork(2) would do the same, but suspends the parent, and the keeper has work to do while the gate is shut.
 //! So the two run at once and share `errno`, and each call that can fail is made here, without libc.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::os::fd::RawFd;
 
 use syscalls::{Sysno, syscall};
 
+use super::Strings;
 use crate::sys::{Errno, Pid, Result, spawn};
 
 const STACK_BYTES: usize = 64 * 1024;
-
-unsafe extern "C" {
-    static environ: *const *const c_char;
-}
 
 pub fn start<F: Fn() + 'static>(body: F) -> Result<Pid> {
     extern "C" fn enter<F: Fn()>(body: *mut c_void) -> c_int {
         // SAFETY: `start` passes a leaked `F`.
         unsafe { (*body.cast::<F>())() };
         1
+    }
+    // Valgrind, which is always preloaded, aborts at this kind of clone.
+    if std::env::var_os("LD_PRELOAD").is_some() {
+        return spawn::fork_and(body);
     }
     let body: &F = Box::leak(Box::new(body));
     // Of `u128`, for the alignment that a stack needs.
@@ -60,11 +61,9 @@ pub fn write(descriptor: RawFd, bytes: &[u8]) {
     let _ = unsafe { syscall!(Sysno::write, descriptor, bytes.as_ptr(), bytes.len()) };
 }
 
-/// # Safety
-///
-/// `arguments` must point to C strings, and end in a null.
-pub unsafe fn exec(file: &CStr, arguments: &[*const c_char]) -> Errno {
-    // SAFETY: libc keeps `environ` in the same form.
-    let failed = unsafe { syscall!(Sysno::execve, file.as_ptr(), arguments.as_ptr(), environ) };
+pub(super) fn exec(file: &CStr, arguments: &Strings, environment: &Strings) -> Errno {
+    // SAFETY: `Strings` has the form that execve(2) takes.
+    let failed =
+        unsafe { syscall!(Sysno::execve, file.as_ptr(), arguments.0.as_ptr(), environment.0.as_ptr()) };
     checked(failed).err().unwrap_or(Errno::UnknownErrno)
 }

@@ -198,10 +198,10 @@ impl Disk for RealDisk<'_> {
     }
 
     fn add_owner(&mut self, folder: &Dir) -> Result<bool> {
-        let (id, held) = (self.traces.id, &self.claimant.store.held);
+        let id = self.traces.id;
         self.traces.record_copy = None;
         // A link is the cheaper by far, but cannot cross file systems.
-        if held.link(&id.to_string(), folder, &owner_name(id)).is_err() {
+        if self.claimant.link_record(folder, &owner_name(id)).is_err() {
             let copy =
                 folder.publish(&id.draft_name(), owner_name(id), &self.claimant.header.to_line(), |_| Ok(()));
             self.traces.record_copy = unless_missing(copy).map_err(|fault| self.name_owner(fault))?;
