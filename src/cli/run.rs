@@ -13,15 +13,23 @@ use crate::lock::{Error, Lock, Request};
 use crate::owner::text;
 use crate::suite::report::{Kind, Report, ReportFile};
 use crate::suite::{
-    self, Departure, Ending, ExitingKeeper, Notice, Observer, Outcome, Presence, Program, StopReason, history,
+    self, Departure, Ending, Job, KeeperChild, Notice, Observer, Outcome, Presence, Program, Standby,
+    StopReason, history,
 };
 use crate::sys::{self, signals::Inbox};
 
 pub fn run(arguments: &Arguments, voice: Voice) -> Exit {
     let program = words::command(&text::recorded_command(&arguments.run.command[..1]));
-    let mut call =
-        Call { arguments, voice, program, report_file: None, request: None, waited: Duration::ZERO };
-    let (outcome, _keeper) = call.carry_out().unwrap_or_else(|outcome| (outcome, ExitingKeeper::default()));
+    let mut call = Call {
+        arguments,
+        voice,
+        program,
+        report_file: None,
+        request: None,
+        began: Instant::now(),
+        waited: Duration::ZERO,
+    };
+    let (outcome, _keeper) = call.carry_out().unwrap_or_else(|outcome| (outcome, KeeperChild::default()));
     let farewell = match &outcome {
         Outcome::CannotRun(why) => Some(words::cannot_run(&text::decode(&arguments.run.command[0]), *why)),
         other => {
@@ -45,12 +53,13 @@ struct Call<'a> {
     program: String,
     report_file: Option<ReportFile>,
     request: Option<Rc<Request>>,
+    began: Instant,
     waited: Duration,
 }
 
 impl Call<'_> {
     /// Fails with the outcome of a call that never got the lock.
-    fn carry_out(&mut self) -> Result<(Outcome, ExitingKeeper), Outcome> {
+    fn carry_out(&mut self) -> Result<(Outcome, KeeperChild), Outcome> {
         let Arguments { which, turn, run, .. } = self.arguments;
         self.report_file = run.report.as_deref().map(ReportFile::open).transpose()?;
         let inbox = Inbox::for_wrapper()?;
@@ -74,7 +83,7 @@ impl Call<'_> {
                 header.id
             )
         });
-        let began = Instant::now();
+        self.began = Instant::now();
         let mut waiter = Waiter::new(
             &presence,
             self.voice,
@@ -82,8 +91,12 @@ impl Call<'_> {
             settings::place_options(which),
             true,
         );
-        let acquired = request.acquire(&mut waiter);
-        self.waited = began.elapsed();
+        let mut standby = None;
+        let acquired = request.acquire_forecasting(&mut waiter, |forecast| {
+            let mut job = Job { options: &options, inbox: &inbox, observer: self };
+            standby = Standby::assemble(forecast, &program, &mut job);
+        });
+        self.waited = self.began.elapsed();
         let guard = waiter.finish(acquired)?;
         self.voice.trace(|| {
             let slot = guard.slot().map(|slot| format!(", slot {slot},")).unwrap_or_default();
@@ -97,7 +110,13 @@ impl Call<'_> {
         let departure = || if waiter.has_waited() { presence.departure() } else { presence.interruption() };
         // The run ahead may have installed another program of that name.
         let program = if waiter.has_waited() { find_program()? } else { program };
-        suite::run(guard, program, &options, &inbox, departure, self)
+        suite::run(
+            guard,
+            &program,
+            standby,
+            Job { options: &options, inbox: &inbox, observer: self },
+            departure,
+        )
     }
 
     fn lock_name(&self) -> String {
@@ -150,7 +169,8 @@ impl Observer for Call<'_> {
         }
     }
 
-    fn ended_alone(&mut self, ending: Ending) {
+    fn ended_alone(&mut self, ending: Ending, started: Instant) {
+        self.waited = started - self.began;
         self.record(&Outcome::Ran(ending));
     }
 }

@@ -6,14 +6,14 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::backend::{self, Claimant};
+use super::backend::{self, Claimant, Footprint};
 use super::folder::queue::Waiting;
 use super::folder::ticket::Ticket;
 use super::folder::{Bell, Store, tidy};
 use super::holders::Holders;
 use super::server::Session;
 use super::{Cause, Error, Result};
-use crate::owner::{Event, Grant, Header, Id, Judged, MAX_RECORD_BYTES};
+use crate::owner::{Event, Grant, Header, Id, Judged, MAX_RECORD_BYTES, unix_time};
 use crate::sys::{self, Context, Pid, Process, Stat, unless_missing};
 
 /// How long cleaners of `/tmp` are told to spare the files of a program, which does not refresh them.
@@ -57,6 +57,30 @@ impl Guard {
         self.close_and_release().into_iter().next().map_or(Ok(()), Err)
     }
 
+    pub(super) fn new(store: &Arc<Store>, header: Header, record: File, on_drop: OnDrop) -> Self {
+        let store = Arc::clone(store);
+        let (backend, reclaimed) = (Vec::new(), Vec::new());
+        Self {
+            store,
+            header,
+            record,
+            backend,
+            session: None,
+            waiting: None,
+            ticket: None,
+            reclaimed,
+            on_drop,
+        }
+    }
+
+    /// `None` if it cannot be told.
+    pub(crate) fn footprint(&self) -> Option<Footprint> {
+        let mut footprint = Footprint::default();
+        footprint.add(&self.record, &self.store.held, self.id().to_string())?;
+        self.backend.iter().try_for_each(|held| held.add_to(&mut footprint, &self.record))?;
+        Some(footprint)
+    }
+
     pub(crate) fn id(&self) -> Id {
         self.header.id
     }
@@ -72,7 +96,7 @@ impl Guard {
     /// Confirms the claim by recording what holds it, and reads that back.
     pub(crate) fn grant(&mut self, grant: Grant) -> Result<()> {
         let is_guard = grant == Grant::Guard;
-        let line = self.append(&Event::Granted(grant))?;
+        let line = self.append(&[Event::Since(unix_time(SystemTime::now())), Event::Granted(grant)])?;
         let found = self.store.held.read(self.id().to_string(), MAX_RECORD_BYTES)?;
         if !found.is_some_and(|found| found.bytes.ends_with(&line)) {
             let path = self.store.record_path(self.id());
@@ -85,8 +109,8 @@ impl Guard {
         Ok(())
     }
 
-    fn append(&self, event: &Event) -> sys::Result<Vec<u8>> {
-        let line = event.to_line();
+    fn append(&self, events: &[Event]) -> sys::Result<Vec<u8>> {
+        let line: Vec<u8> = events.iter().flat_map(Event::to_line).collect();
         for mut file in
             [&self.record].into_iter().chain(self.backend.iter().filter_map(backend::Held::record_copy))
         {
@@ -139,11 +163,11 @@ impl Guard {
 
     /// Admits no more nested calls. Should the mark fail, a late one still keeps others out by its own record.
     pub(crate) fn close(&self) {
-        let _ = self.append(&Event::Closing);
+        let _ = self.append(&[Event::Closing]);
     }
 
     pub(crate) fn record_stuck(&self, processes: Vec<Process>) -> sys::Result<()> {
-        self.append(&Event::Stuck(processes)).map(drop)
+        self.append(&[Event::Stuck(processes)]).map(drop)
     }
 
     /// If a call still runs inside this one, a bell that rings when it ends.
@@ -169,9 +193,7 @@ impl Guard {
 
     /// Gives back the backend's lock, then the server's, and last the record that others wait for.
     pub(crate) fn give_back(&mut self) -> Trouble {
-        if std::mem::replace(&mut self.on_drop, OnDrop::Nothing) == OnDrop::Nothing {
-            return Trouble::new();
-        }
+        self.on_drop = OnDrop::Nothing;
         let locks = std::mem::take(&mut self.backend);
         let mut trouble: Trouble =
             locks.into_iter().filter_map(|held| held.release(&self.claimant()).err()).collect();

@@ -1,7 +1,7 @@
 //! A consistent look at who holds what.
 
 use super::admission::Party;
-use crate::owner::{Id, Judged, Verdict};
+use crate::owner::{Damage, Id, Judged, Record, Verdict};
 use crate::sys;
 
 /// A lapsed lease that nobody has taken can be renewed for this long.
@@ -11,6 +11,8 @@ const LAPSED_LEASE_KEPT_S: f64 = 7.0 * 24.0 * 3600.0;
 pub trait Ledger {
     fn list(&self) -> sys::Result<Vec<Id>>;
     fn examine(&self, id: Id) -> sys::Result<Option<Judged>>;
+    /// My own record, which needs no verdict.
+    fn read_back(&self, me: Id) -> sys::Result<Option<Result<Record, Damage>>>;
     /// Removes a record that is over, with all that belongs to it.
     fn clear(&self, over: &Judged) -> sys::Result<()>;
 }

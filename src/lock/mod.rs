@@ -28,6 +28,7 @@ pub mod status;
 mod target;
 mod wait;
 
+pub use backend::Footprint;
 pub use builder::Lock;
 pub use error::{Cause, Error, Result};
 pub use guard::Guard;

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,11 @@ impl Channel {
         let mut line = Vec::new();
         sys::insist(|| self.0.read_until(b'\n', &mut line)).ok()?;
         serde_json::from_slice(&line).ok()
+    }
+
+    /// Sleeps until `receive` would return at once, or `alarm` is readable. True if only the first.
+    pub fn wait_for_news(&self, alarm: BorrowedFd) -> bool {
+        !self.0.buffer().is_empty() || poll::readable(&[self.as_fd(), alarm], Duration::MAX) == [true, false]
     }
 
     /// Whether `receive` would return at once.

@@ -48,8 +48,11 @@ impl Family {
         if !sys::ADOPTS_ORPHANS {
             self.remembered = found.iter().map(|details| details.process).collect();
         }
+        // A call whose command is still at the gate has only itself to signal.
+        let has_started =
+            |keeper: &Details| found.iter().any(|it| it.parent == keeper.process.pid && !it.is_keeper);
         let wrappers: Vec<Pid> =
-            found.iter().filter(|details| details.is_keeper).map(|keeper| keeper.parent).collect();
+            found.iter().filter(|it| it.is_keeper && has_started(it)).map(|keeper| keeper.parent).collect();
         found.retain(|details| !details.is_keeper && details.life != Life::Ended);
         let relays = |details: &Details| wrappers.contains(&details.process.pid);
         let mut detached: Vec<Pid> =

@@ -9,29 +9,20 @@ use nix::unistd::{getsid, setsid};
 use super::channel::{Channel, FromKeeper, TakeCharge};
 use super::family::Family;
 use super::warden::{Role, Warden};
-use super::{Observer, Options, private_tmp};
+use super::{Job, private_tmp};
 use crate::lock::Guard;
 use crate::sys::launch::Launch;
-use crate::sys::signals::{Inbox, Inherited};
+use crate::sys::signals::Inbox;
 use crate::sys::{self, Context, spawn};
 
-pub struct Charge<'a> {
-    pub guard: Guard,
-    pub tmp: Option<PathBuf>,
-    pub options: &'a Options,
-    pub inherited: Inherited,
-    pub observer: &'a mut dyn Observer,
-}
-
-pub fn keep(charge: Charge, launch: Launch, mut wrapper: Channel) {
-    let Charge { guard, tmp, options, inherited, observer } = charge;
+pub fn keep(guard: &mut Guard, launch: Launch, tmp: Option<PathBuf>, job: &mut Job, mut wrapper: Channel) {
     let mut child = None;
     let settle = || -> sys::Result<_> {
         sys::become_keeper()?;
         let session = getsid(None).doing("look up the session")?;
         let command = *child.insert(launch.start(wrapper.as_fd())?);
         setsid().doing("leave the caller's session")?;
-        let inbox = Inbox::for_keeper(inherited)?;
+        let inbox = Inbox::for_keeper(job.inbox.inherited())?;
         tmp.as_deref().map(private_tmp::make).transpose()?;
         Ok((session, command, inbox))
     };
@@ -40,12 +31,16 @@ pub fn keep(charge: Charge, launch: Launch, mut wrapper: Channel) {
             wrapper.send(&FromKeeper::Ready { command: command.as_raw() });
             if let Some(TakeCharge { command }) = wrapper.receive() {
                 let role = Role::Keeper { wrapper: Some(wrapper), family: Family::new(command, session) };
-                Warden::new(role, guard, command, tmp, options, &inbox, observer).see_through(Instant::now());
+                let mut job = Job { options: job.options, inbox: &inbox, observer: job.observer };
+                Warden::new(role, guard, command, tmp, &mut job, Instant::now()).see_through();
                 return;
             }
             let _ = tmp.as_deref().map(sys::remove_tree);
         }
         Err(fault) => _ = wrapper.send(&FromKeeper::Failed(fault.to_string())),
     }
-    child.into_iter().for_each(spawn::wait_for);
+    // It exits at its closed gate, unless it was suspended there.
+    if let Some(child) = child {
+        spawn::kill_and_reap(child);
+    }
 }

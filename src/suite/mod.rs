@@ -10,6 +10,7 @@
 //! *command* stays in the caller's process group, and starts only once all three pids are on record.
 
 mod channel;
+mod crew;
 mod family;
 pub mod history;
 mod keeper;
@@ -18,18 +19,22 @@ mod presence;
 mod private_tmp;
 mod program;
 pub mod report;
+mod standby;
 mod stop;
 mod warden;
 mod wrapper;
 
 use std::time::Duration;
 
+pub use self::crew::KeeperChild;
 pub use self::outcome::{Departure, Ending, Notice, Observer, Outcome, StopReason};
 pub use self::presence::Presence;
 pub use self::program::{CannotRun, Program};
+pub use self::standby::Standby;
 pub use self::stop::stop;
-pub use self::wrapper::{ExitingKeeper, run};
+pub use self::wrapper::run;
 use crate::sys::Process;
+use crate::sys::signals::Inbox;
 
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
@@ -47,4 +52,11 @@ pub struct Options {
     pub leftovers: Leftovers,
     pub has_private_tmp: bool,
     pub tied_to: Option<Process>,
+}
+
+/// What either process needs to look after a run.
+pub struct Job<'a> {
+    pub options: &'a Options,
+    pub inbox: &'a Inbox,
+    pub observer: &'a mut dyn Observer,
 }

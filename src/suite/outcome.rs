@@ -1,5 +1,7 @@
 //! How a call ends, and what is worth telling on the way.
 
+use std::time::Instant;
+
 use serde::{Deserialize, Serialize};
 
 use super::CannotRun;
@@ -77,5 +79,5 @@ pub trait Observer {
     fn notice(&mut self, notice: Notice);
 
     /// In a keeper whose wrapper was killed, so that nobody else will record the end.
-    fn ended_alone(&mut self, ending: Ending);
+    fn ended_alone(&mut self, ending: Ending, started: Instant);
 }

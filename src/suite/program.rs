@@ -14,6 +14,7 @@ use crate::sys::{self, Errno};
 /// As execvp(3) has it.
 const DEFAULT_PATH: &str = "/usr/bin:/bin";
 
+#[derive(Clone, PartialEq)]
 pub struct Program {
     file: CString,
     arguments: Vec<CString>,
@@ -44,7 +45,7 @@ impl Program {
     }
 
     pub(super) fn prepare(
-        self,
+        &self,
         guard: &Guard,
         tmp: Option<&Path>,
         signals: Inherited,
@@ -53,7 +54,7 @@ impl Program {
         settings.extend(guard.slot().map(|slot| format!("RUNLOCK_SLOT={slot}")));
         settings.extend(tmp.map(|tmp| format!("TMPDIR={}", tmp.display())));
         let settings = settings.into_iter().filter_map(|setting| CString::new(setting).ok()).collect();
-        Launch::new(self.file, self.arguments, settings, signals)
+        Launch::new(self.file.clone(), self.arguments.clone(), settings, signals)
     }
 }
 

@@ -204,7 +204,11 @@ impl Dir {
     }
 
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        self.told("rename", &from, fcntl::renameat(&self.file, from.as_ref(), &self.file, to.as_ref()))
+        self.move_into(from, self, to)
+    }
+
+    pub fn move_into(&self, from: impl AsRef<Path>, into: &Dir, to: impl AsRef<Path>) -> Result<()> {
+        self.told("rename", &from, fcntl::renameat(&self.file, from.as_ref(), &into.file, to.as_ref()))
     }
 
     pub fn rename_no_replace(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
@@ -69,4 +70,9 @@ pub fn reap_any() -> Reaped {
 
 pub fn wait_for(child: Pid) {
     wait(child.as_raw(), 0);
+}
+
+pub fn kill_and_reap(child: Pid) {
+    let _ = kill(child, Signal::SIGKILL);
+    wait_for(child);
 }

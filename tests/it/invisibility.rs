@@ -145,3 +145,17 @@ fn a_closed_stderr_stops_no_run() {
     s.shell("runlock -v -- sh -c 'exit 3' 2>&-").assert().code(3);
     assert_eq!(s.answer("history --json")["runs"][0]["exit_code"], 3);
 }
+
+#[test]
+fn an_empty_entry_of_path_is_the_current_folder_and_no_path_is_the_systems() {
+    let s = Sandbox::new();
+    s.shell("echo 'echo here' > true; chmod +x true").assert().success();
+    s.runlock("-- true").env("PATH", ":/usr/bin:/bin").assert().success().stdout("here\n");
+    s.shell(&format!("unset PATH; '{RUNLOCK}' -- true")).assert().success().stdout("");
+}
+
+#[test]
+fn a_run_works_with_a_preloaded_library() {
+    // On Linux, that makes the keeper fork the command.
+    Sandbox::new().suite("a", "", "exit=3").env("LD_PRELOAD", "").assert().code(3);
+}

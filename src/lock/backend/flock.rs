@@ -6,7 +6,7 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
-use super::{Claimant, Occupant, Site, Taken};
+use super::{Claimant, Footprint, Occupant, Site, Taken};
 use crate::lock::Listing;
 use crate::lock::folder::Part;
 use crate::sys::flock::{self, Mode};
@@ -36,6 +36,11 @@ pub fn take(site: &Site, claimant: &Claimant, mode: Mode) -> sys::Result<Taken<H
             Ok(locked.map(|file| Held { file, own: Some((locks, name.clone())) }))
         }
     }
+}
+
+pub fn forecast(name: &str, claimant: &Claimant) -> Option<Held> {
+    let locks = claimant.store.folder.part_or_create(Part::Locks).ok()?;
+    Some(Held { file: claimant.record.try_clone().ok()?, own: Some((locks, name.to_owned())) })
 }
 
 fn lock(path: &Path, mode: Mode, open: impl Fn() -> sys::Result<File>) -> sys::Result<Taken<File>> {
@@ -97,6 +102,10 @@ pub fn owner(path: &Path) -> Option<Pid> {
 }
 
 impl Held {
+    pub fn add_to(&self, footprint: &mut Footprint) -> Option<()> {
+        self.own.as_ref().and_then(|(locks, name)| footprint.add(&self.file, locks, name))
+    }
+
     pub fn refresh(&self) {
         if self.own.is_some() {
             sys::touch(&self.file);

@@ -4,6 +4,7 @@
 mod flock;
 mod mkdir;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ use super::folder::{Part, Store, tidy};
 use super::{Listing, Result};
 use crate::owner::{BackendKind, Header, Id, Judge, Limit, text};
 use crate::sys::flock::Mode;
-use crate::sys::{self, Dir, Pid};
+use crate::sys::{self, Dir, Pid, Stat};
 
 /// Keys past these rest on records alone: each flock costs a descriptor, and a request may have a thousand.
 const MAX_LOCKS: usize = 8;
@@ -40,6 +41,19 @@ pub enum Site {
 pub enum Held {
     Flock(flock::Held),
     Mkdir(mkdir::Held),
+}
+
+/// The files that a guard has open, and where it has put them. Two guards with the same can stand in for each
+/// other.
+#[derive(Default, PartialEq)]
+pub struct Footprint(Vec<([(u64, u64); 2], OsString)>);
+
+impl Footprint {
+    pub(super) fn add(&mut self, file: &File, folder: &Dir, name: impl Into<OsString>) -> Option<()> {
+        let [file, folder] = [Stat::of(file, folder.path()).ok()?, folder.stat().ok()?];
+        self.0.push(([file.identity, folder.identity], name.into()));
+        Some(())
+    }
 }
 
 /// Who has a backend's lock that the records say is free.
@@ -80,6 +94,15 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Held>> {
     let is_own = matches!(site, Site::Own(_));
     Ok(taken
         .map_err(|occupant| Box::new(Occupant { is_passing: is_own || occupant.is_passing, ..*occupant })))
+}
+
+/// What `take` will return if it finds `site` unused. Nothing is taken.
+pub fn forecast(site: &Site, claimant: &Claimant) -> Option<Held> {
+    let Site::Own(name) = site else { return None };
+    match claimant.header.backend {
+        BackendKind::Flock => flock::forecast(name, claimant).map(Held::Flock),
+        BackendKind::Mkdir => mkdir::forecast(name, claimant).map(Held::Mkdir),
+    }
 }
 
 /// A waiter's cheap look, which needs no claim.
@@ -134,6 +157,13 @@ impl Held {
     /// A copy of the record, to which events must be appended as well.
     pub fn record_copy(&self) -> Option<&File> {
         if let Self::Mkdir(held) = self { held.record_copy() } else { None }
+    }
+
+    pub fn add_to(&self, footprint: &mut Footprint, record: &File) -> Option<()> {
+        match self {
+            Self::Flock(held) => held.add_to(footprint),
+            Self::Mkdir(held) => held.add_to(footprint, record),
+        }
     }
 
     pub fn refresh(&self) {

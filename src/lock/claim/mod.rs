@@ -23,7 +23,7 @@ pub enum Finding {
 
 /// Checks the claim that was published as `written`, for `me`, who has chosen a slot.
 pub fn check(ledger: &impl Ledger, written: &Header, me: Party, ancestry: &Ancestry) -> Result<Finding> {
-    match ledger.examine(me.id)?.map(|own| own.record) {
+    match ledger.read_back(me.id)? {
         Some(Ok(record)) if record.header == *written => {}
         Some(Err(damage)) => return Ok(Finding::NotReadBack(damage.reason)),
         _ => return Ok(Finding::NotReadBack("it has changed".into())),

@@ -6,7 +6,7 @@ use super::{Finding, check};
 use crate::lock::admission::{Decision, Party, decide};
 use crate::lock::holders::{Holders, Ledger};
 use crate::lock::nesting::{Ancestry, Holder};
-use crate::owner::{Expiry, Grant, Header, Id, Judged, Limit, Record, Slot, Terms, Verdict};
+use crate::owner::{Damage, Expiry, Grant, Header, Id, Judged, Limit, Record, Slot, Terms, Verdict};
 use crate::sys;
 use crate::testing::interleave::{ACTORS, Model, Steps, search};
 use crate::testing::{header, is_thorough, keys, process};
@@ -120,6 +120,10 @@ impl Ledger for FakeLedger<'_> {
             _ => Verdict::Gone,
         };
         Ok(Some(Judged { id, record: Ok(record), verdict, term: None, file_owner: Some(sys::user()) }))
+    }
+
+    fn read_back(&self, me: Id) -> sys::Result<Option<Result<Record, Damage>>> {
+        Ok(self.examine(me)?.map(|own| own.record))
     }
 
     fn clear(&self, over: &Judged) -> sys::Result<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Folder, Location, Part};
 use crate::lock::holders::Ledger;
 use crate::lock::{Cause, Result};
-use crate::owner::{BackendKind, Grant, Header, Id, Judge, Judged, MAX_RECORD_BYTES, Term};
+use crate::owner::{BackendKind, Damage, Grant, Header, Id, Judge, Judged, MAX_RECORD_BYTES, Record, Term};
 use crate::sys::{self, Dir, Stat, flock};
 
 /// An open lock folder, and the point of view from which its records are judged.
@@ -94,6 +94,10 @@ impl Ledger for Store {
 
     fn examine(&self, id: Id) -> sys::Result<Option<Judged>> {
         self.judge.examine(&self.held, Path::new(&id.to_string()), id, || self.later_term(id))
+    }
+
+    fn read_back(&self, me: Id) -> sys::Result<Option<std::result::Result<Record, Damage>>> {
+        Ok(self.held.read(me.to_string(), MAX_RECORD_BYTES)?.map(|found| Record::parse(&found.bytes)))
     }
 
     fn clear(&self, over: &Judged) -> sys::Result<()> {

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use super::{Part, Store, held};
 use crate::lock::admission::{Party, Place};
 use crate::owner::{Header, Id, Judged, Terms, Verdict, text};
-use crate::sys::{self, Dir};
+use crate::sys::{self, Context, Dir};
 
 /// A waiter touches its record several times within this.
 pub const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
@@ -162,6 +162,17 @@ impl Waiting {
             entry,
             file: held::publish(&store.folder.part_or_create(Part::Queue)?, &entry.name(), header)?,
         })
+    }
+
+    pub fn record(&self) -> sys::Result<File> {
+        self.file.try_clone().doing("copy a descriptor")
+    }
+
+    /// Publishes the same file as a claim.
+    pub fn promote(&self, store: &Store) -> sys::Result<File> {
+        let (record, queue) = (self.record()?, store.folder.part_or_create(Part::Queue)?);
+        queue.link(&self.entry.name(), &store.held, &self.entry.id.to_string())?;
+        Ok(record)
     }
 
     /// Shows life. False if the record was removed.

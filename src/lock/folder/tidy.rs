@@ -1,6 +1,7 @@
 //! Clears the litter of crashes and old tickets. None of it is in anyone's way; this only bounds the folder.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
 use super::{Part, Store, bell, held, ticket};
@@ -8,6 +9,7 @@ use crate::owner::Id;
 use crate::sys::{self, Dir};
 
 const STAMP: &str = "tidied";
+const SPENT: &str = "spent";
 const INTERVAL: Duration = Duration::from_secs(600);
 
 /// The names in `dir` that nothing has touched lately.
@@ -16,9 +18,16 @@ pub fn old_names(dir: &Dir) -> Vec<OsString> {
     dir.names().unwrap_or_default().into_iter().filter(is_old).collect()
 }
 
-/// Whether it is time to tidy. If so, it is this caller's turn.
+/// Leaves an empty folder for the next holder to remove while its command runs. Freeing a folder can wait for
+/// the disk, and at the end of a run the next one would wait for that too.
+pub fn set_aside(store: &Store, parent: &Dir, name: &Path) -> sys::Result<()> {
+    parent.move_into(name, &store.folder.part_or_create(Part::Marks)?, SPENT)
+}
+
+/// Removes what was set aside. Says whether it is time, and this caller's turn, to do the rest.
 pub fn take_turn(store: &Store) -> sys::Result<bool> {
     let marks = store.folder.part_or_create(Part::Marks)?;
+    let _ = marks.remove_folder(SPENT);
     let stamp = marks.stat_of(STAMP)?;
     if stamp.is_some_and(|stamp| stamp.age() < INTERVAL) {
         return Ok(false);
@@ -41,6 +50,11 @@ pub fn clear_litter(store: &Store) -> sys::Result<()> {
             Some(id) if name.starts_with(bell::PREFIX) => store.folder.ring(id),
             Some(id) if name == held::term_name(id) && store.held.stat_of(id.to_string())?.is_none() => {
                 marks.remove(name)?;
+            }
+            // A late contender entered it, and was killed there.
+            None if name == SPENT => {
+                let spent = marks.folder(SPENT)?;
+                spent.names()?.iter().for_each(|name| drop(spent.remove_any(name)));
             }
             None if name.starts_with(ticket::PREFIX) => drop(marks.remove(name)?),
             _ => {}

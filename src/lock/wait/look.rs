@@ -1,7 +1,6 @@
 //! One look at the records, and the claim if they allow it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use super::sleep::{Obstacle, Outline};
 use super::{Answer, Standing, Wait};
@@ -13,7 +12,7 @@ use crate::lock::guard::OnDrop;
 use crate::lock::holders::Holders;
 use crate::lock::server::Server;
 use crate::lock::{Cause, Error, Guard, Listing, Result};
-use crate::owner::{Header, Id, Judged, Slot, unix_time};
+use crate::owner::{Header, Id, Judged, Slot};
 
 pub enum Looked {
     Held(Box<Guard>),
@@ -64,6 +63,9 @@ impl Wait<'_> {
                 }
                 Decision::WaitForHolders(ids) => {
                     let is_passing = ids.iter().filter_map(|&id| holders.get(id)).any(Judged::is_passing);
+                    if !is_passing && !self.is_overdue() {
+                        self.forecast(me, &parties);
+                    }
                     break (Obstacle::Holders(Outline::of(&holders, &terms, &ids)), is_passing);
                 }
                 Decision::Go(slots) => match self.ask_server(&slots)? {
@@ -118,26 +120,27 @@ impl Wait<'_> {
     }
 
     fn claim(&mut self, me: Party, holders: &[Party]) -> Result<Claimed> {
-        let mut header = Header { slot: me.slot, since: unix_time(SystemTime::now()), ..self.header.clone() };
+        let mut header = Header { slot: me.slot, ..self.header.clone() };
         if header.terms.holder.is_some() {
             // A lease outlives the run that acquires it, and must not keep that run open.
             header.terms.outer.clear();
         }
+        // A waiter's record says all that a claim does, unless it has a slot.
+        let waiting = self.waiting.as_ref().filter(|waiting| me.slot.is_none() && waiting.describes(&header));
+        let promoted = waiting.and_then(|waiting| waiting.promote(&self.store).ok());
+        let is_promoted = promoted.is_some();
+        let record = promoted.map_or_else(|| self.store.publish_claim(&header), Ok).map_err(Cause::Folder)?;
         // From here on, dropping the guard withdraws the claim.
-        let mut guard = Box::new(Guard {
-            record: self.store.publish_claim(&header).map_err(Cause::Folder)?,
-            store: Arc::clone(&self.store),
-            header,
-            backend: Vec::new(),
-            session: None,
-            waiting: None,
-            ticket: None,
-            reclaimed: Vec::new(),
-            on_drop: OnDrop::Withdraw,
-        });
+        let mut guard = Box::new(Guard::new(&self.store, header, record, OnDrop::Withdraw));
         match claim::check(&*self.store, &guard.header, me, &self.request.ancestry)? {
             Finding::Stands { reclaimed } => guard.reclaimed = reclaimed,
             Finding::MustWithdraw => return Ok(Claimed::Collided),
+            // It has been on disk for long, so try a fresh one.
+            Finding::NotReadBack(_) if is_promoted => {
+                drop(guard);
+                self.leave_queue();
+                return self.claim(me, holders);
+            }
             Finding::NotReadBack(why) => {
                 return Err(Cause::ReadBack { path: self.store.record_path(me.id), why }.into());
             }
@@ -151,6 +154,25 @@ impl Wait<'_> {
         guard.session = self.server.take().and_then(Server::into_session);
         (guard.waiting, guard.ticket) = (self.waiting.take(), self.ticket.take());
         Ok(Claimed::Held(guard))
+    }
+
+    fn forecast(&mut self, me: Party, holders: &[Party]) {
+        let Some(waiting) = self.waiting.as_ref().filter(|waiting| waiting.describes(&self.header)) else {
+            return;
+        };
+        let forecast = || {
+            let mut guard =
+                Guard::new(&self.store, self.header.clone(), waiting.record().ok()?, OnDrop::Nothing);
+            for site in backend::sites(me, holders, None) {
+                guard.backend.push(backend::forecast(&site, &guard.claimant())?);
+            }
+            Some(guard)
+        };
+        if let Some(prepare) = self.prepare.take()
+            && let Some(guard) = forecast()
+        {
+            prepare(guard);
+        }
     }
 
     /// Whoever holds the lock file without a record here.

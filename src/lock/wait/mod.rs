@@ -65,9 +65,12 @@ pub struct Silent;
 
 impl Caller for Silent {}
 
+type Prepare<'a> = Box<dyn FnOnce(Guard) + 'a>;
+
 struct Wait<'a> {
     request: &'a Request,
     caller: &'a mut dyn Caller,
+    prepare: Option<Prepare<'a>>,
     store: Arc<Store>,
     /// The request's header, with the runs that it is inside as of the last look.
     header: Header,
@@ -81,7 +84,11 @@ struct Wait<'a> {
     retries: u32,
 }
 
-pub fn acquire(request: &Request, caller: &mut dyn Caller) -> Result<Guard> {
+pub fn acquire<'a>(
+    request: &'a Request,
+    caller: &'a mut dyn Caller,
+    prepare: Option<Prepare<'a>>,
+) -> Result<Guard> {
     let deadline = request.wait.and_then(|limit| Instant::now().checked_add(limit));
     let store = Arc::new(Store::open_or_create(&request.location, &request.judge)?);
     let ticket = request.ticket.as_ref().map(|ticket| Ticket::new(ticket, &request.header));
@@ -95,6 +102,7 @@ pub fn acquire(request: &Request, caller: &mut dyn Caller) -> Result<Guard> {
         last_beat: Instant::now(),
         retries: 0,
         caller,
+        prepare,
         store,
         ticket,
         deadline,

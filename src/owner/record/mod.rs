@@ -70,6 +70,8 @@ pub enum Grant {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
+    /// When the wait ended. It replaces the header's time, which is when it began.
+    Since(f64),
     Granted(Grant),
     /// No new call may nest in this run.
     Closing,
@@ -146,6 +148,7 @@ impl Record {
         let mut record = Self { header, grant: None, is_closing: false, stuck: Vec::new() };
         for event in events {
             match serde_json::from_slice(event).map_err(garbled)? {
+                Event::Since(time) => record.header.since = time,
                 Event::Granted(_) if record.grant.is_some() => return Err("it is granted twice".into()),
                 Event::Granted(grant) => record.grant = Some(grant),
                 Event::Closing => record.is_closing = true,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub use self::ending::stop_steps;
 use super::channel::{Channel, FromKeeper};
 use super::family::Family;
-use super::{Ending, Notice, Observer, Options, StopReason};
+use super::{Ending, Job, Notice, Observer, Options, StopReason};
 use crate::lock::folder::Bell;
 use crate::lock::{self, Cause, Guard};
 use crate::sys::signals::Inbox;
@@ -30,12 +30,13 @@ pub enum Role {
 
 pub struct Warden<'a> {
     role: Role,
-    guard: Guard,
+    guard: &'a mut Guard,
     command: Process,
     tmp: Option<PathBuf>,
     options: &'a Options,
     inbox: &'a Inbox,
     observer: &'a mut dyn Observer,
+    started: Instant,
     tie: Option<ExitWatch>,
     time_limit: Option<Instant>,
     next_refresh: Instant,
@@ -51,12 +52,11 @@ pub struct Warden<'a> {
 impl<'a> Warden<'a> {
     pub fn new(
         role: Role,
-        guard: Guard,
+        guard: &'a mut Guard,
         command: Process,
         tmp: Option<PathBuf>,
-        options: &'a Options,
-        inbox: &'a Inbox,
-        observer: &'a mut dyn Observer,
+        Job { options, inbox, observer }: &'a mut Job,
+        started: Instant,
     ) -> Self {
         Self {
             role,
@@ -65,10 +65,11 @@ impl<'a> Warden<'a> {
             tmp,
             options,
             inbox,
-            observer,
+            observer: *observer,
+            started,
             tie: options.tied_to.and_then(Process::watch),
             next_refresh: Instant::now() + events::REFRESH_INTERVAL,
-            time_limit: None,
+            time_limit: options.time_limit.and_then(|limit| started.checked_add(limit)),
             status: None,
             has_command_ended: false,
             has_children: true,
@@ -78,20 +79,19 @@ impl<'a> Warden<'a> {
         }
     }
 
-    pub fn see_through(mut self, started: Instant) -> Ending {
+    pub fn see_through(mut self) -> Ending {
         let has_no_keeper = matches!(self.role, Role::Wrapper { .. });
         if has_no_keeper {
             self.observer.notice(Notice::Stopping(StopReason::KeeperKilled));
         }
-        self.time_limit = self.options.time_limit.map(|limit| started + limit);
         // Now, when nobody is waiting for this process.
         self.guard.tidy();
         let demand = self.await_end();
-        let mut ran = started.elapsed();
+        let mut ran = self.started.elapsed();
         let unkillable = match demand {
             Some(reason) => {
                 let unkillable = self.stop(reason);
-                ran = started.elapsed();
+                ran = self.started.elapsed();
                 unkillable
             }
             None => self.end_leftovers(),
@@ -163,10 +163,8 @@ impl<'a> Warden<'a> {
                 .take()
                 .is_some_and(|mut wrapper| wrapper.send(&FromKeeper::Done { ending: *ending, lingers }))
         {
-            self.observer.ended_alone(Ending {
-                stopped: ending.stopped.or(Some(StopReason::WrapperKilled)),
-                ..*ending
-            });
+            let stopped = ending.stopped.or(Some(StopReason::WrapperKilled));
+            self.observer.ended_alone(Ending { stopped, ..*ending }, self.started);
         }
     }
 

@@ -46,6 +46,12 @@ impl Gate {
     }
 }
 
+impl AsFd for Gate {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 /// A command that is ready to start.
 pub struct Launch {
     image: &'static Image,

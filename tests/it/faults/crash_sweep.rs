@@ -14,6 +14,7 @@ fn crash(backend: &'static str, scene: Scene, victim: Role, kills_group: bool, p
     let call = scene.set_up(&s, "hold catch");
     let (is_killed, is_idle, mut count) = (AtomicBool::new(false), AtomicBool::new(false), 0);
     let decide = |call: &SystemCall| {
+        scene.direct(&s, call);
         if call.role != victim {
             return Action::Allow;
         }
@@ -40,8 +41,7 @@ fn crash(backend: &'static str, scene: Scene, victim: Role, kills_group: bool, p
     });
     scene.assert_recovers(&s);
     let is_draft = |name: &String| name.starts_with(".draft.");
-    // A keeper that is killed between making the folder and telling of it leaves it, empty.
-    let leaked = s.names_in("tmp").into_iter().filter(|_| victim == Role::Wrapper);
+    let leaked = s.names_in("tmp");
     let left: Vec<String> = s.remains().into_iter().filter(|name| !is_draft(name)).chain(leaked).collect();
     assert!(left.is_empty(), "{left:?}");
     is_killed.load(SeqCst)

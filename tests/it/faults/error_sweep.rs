@@ -25,6 +25,7 @@ fn fail(backend: &'static str, scene: Scene, errno: Errno, point: usize) -> bool
     let (mut is_past_loader, mut count, mut failed) = (false, 0, None);
     let mut context = String::new();
     let result = trace(scene.set_up(&s, ""), |call| {
+        scene.direct(&s, call);
         is_past_loader |= call.name == Sysno::fcntl;
         count += usize::from(is_past_loader && can_fail(call));
         if count != point + 1 || failed.is_some() {

@@ -5,6 +5,7 @@ mod error_sweep;
 mod moments;
 mod tracer;
 
+use self::tracer::SystemCall;
 use crate::support::*;
 
 /// What the binary is doing when the fault hits.
@@ -13,17 +14,20 @@ enum Scene {
     /// In a lock folder that does not exist yet.
     FirstRun,
     Takeover,
+    /// Waiting for a lease, which `Scene::direct` releases once the call sleeps.
+    HandOff,
     Acquire,
     Renew,
     Release,
 }
 
-const SCENES: [Scene; 5] = [Scene::FirstRun, Scene::Takeover, Scene::Acquire, Scene::Renew, Scene::Release];
+const SCENES: [Scene; 6] =
+    [Scene::FirstRun, Scene::Takeover, Scene::HandOff, Scene::Acquire, Scene::Renew, Scene::Release];
 const SUITE_CODE: i32 = 7;
 
 impl Scene {
     fn is_run(self) -> bool {
-        matches!(self, Self::FirstRun | Self::Takeover)
+        matches!(self, Self::FirstRun | Self::Takeover | Self::HandOff)
     }
 
     fn set_up<'a>(self, s: &'a Sandbox, steps: &str) -> Call<'a> {
@@ -31,20 +35,22 @@ impl Scene {
         match self {
             Self::Takeover => {
                 // Killed as it is about to fork, with the record and the backend's lock in place.
-                let at_fork = |call: &tracer::SystemCall| match call.name {
+                let at_fork = |call: &SystemCall| match call.name {
                     syscalls::Sysno::clone => tracer::Action::Kill,
                     _ => tracer::Action::Allow,
                 };
                 tracer::trace(s.runlock("-- true"), at_fork).interrupted();
                 assert_eq!(s.remains().len(), 2);
             }
-            Self::Renew | Self::Release => _ = s.run("acquire --holder job").success(),
+            Self::HandOff | Self::Renew | Self::Release => _ = s.run("acquire --holder job").success(),
             Self::FirstRun | Self::Acquire => {}
         }
         let call = match self {
             Self::FirstRun | Self::Takeover => {
                 s.suite("a", "--private-tmp --grace 1h", &format!("exit={SUITE_CODE} {steps}"))
             }
+            // Without a private TMPDIR, so that it stands by.
+            Self::HandOff => s.suite("a", "--grace 1h", &format!("exit={SUITE_CODE} {steps}")),
             Self::Acquire => s.runlock("acquire --holder job"),
             Self::Renew => s.runlock("renew --holder job"),
             Self::Release => s.runlock("release --holder job"),
@@ -53,9 +59,16 @@ impl Scene {
         call.env("TMPDIR", s.path("tmp"))
     }
 
+    /// To be shown each system call.
+    fn direct(self, s: &Sandbox, call: &SystemCall) {
+        if self == Self::HandOff && call.is_nap() {
+            s.run("release --holder job").success();
+        }
+    }
+
     /// The next run gets in with no `break`. A lease that stands is ended as its holder would end it.
     fn assert_recovers(self, s: &Sandbox) {
-        if !self.is_run() {
+        if !matches!(self, Self::FirstRun | Self::Takeover) {
             s.run("release --holder job").success();
         }
         s.suite("next", "", "").assert().success();

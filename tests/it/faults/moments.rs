@@ -122,7 +122,7 @@ fn a_release_wakes_the_waiter_and_its_checks_never_list_the_queue() {
         listings_while_asleep += usize::from(
             (1..3).contains(&sleeps) && call.name == Sysno::getdents64 && call.file().ends_with("queue"),
         );
-        if call.name == Sysno::poll && call.arguments[2] == 750 {
+        if call.is_nap() {
             sleeps += 1;
             if sleeps == 3 {
                 let bell = s.path("locks/marks").join(&s.names_in("locks/marks")[0]);

@@ -49,6 +49,11 @@ impl Action {
 }
 
 impl SystemCall {
+    /// Whether this is a waiter's sleep between two checks.
+    pub fn is_nap(&self) -> bool {
+        self.name == Sysno::poll && self.arguments[2] == 750
+    }
+
     /// The argument at `index`, read as a path.
     pub fn text(&self, index: usize) -> String {
         let mut bytes = [0; 256];

@@ -31,6 +31,7 @@ fn a_run_of_format_1_is_read_whole() {
     let held = s.status()["holders"][0].take();
     assert!(
         held["pid"] == 4121
+            && held["since"] == 1_700_000_060.25
             && held["command"][0] == "pytest"
             && held["reason"].as_str().unwrap().contains("another boot"),
         "{held}"

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::protocol::{Disk, Item, Name, Renamed};
 use super::survey::{Entry, Obstacle, PidFile, Script, Survey};
 use crate::lock::backend::Claimant;
+use crate::lock::folder::tidy;
 use crate::lock::{Cause, Error, Result};
 use crate::owner::{Id, Judge, Judged, Record};
 use crate::sys::{self, Dir, Errno, Fault, Pid, unless_missing};
@@ -267,6 +268,11 @@ impl Disk for RealDisk<'_> {
     }
 
     fn remove_folder(&mut self, name: Name) {
-        let _ = self.spot.parent.remove_folder(self.spot.name_of(name));
+        let is_emptied_copy = !self.spot.is_public && name != Name::Lock;
+        if !is_emptied_copy
+            || tidy::set_aside(self.claimant.store, &self.spot.parent, &self.spot.name_of(name)).is_err()
+        {
+            let _ = self.spot.parent.remove_folder(self.spot.name_of(name));
+        }
     }
 }

@@ -12,7 +12,7 @@ use std::path::Path;
 use self::disk::{PID, PRIVATE_INFIX, RealDisk, Spot, Traces};
 use self::protocol::{Name, Released};
 use self::survey::{Obstacle, PidFile, Script};
-use super::{Claimant, Occupant, Site, Taken};
+use super::{Claimant, Footprint, Occupant, Site, Taken};
 use crate::lock::folder::{Part, Store};
 use crate::lock::{Cause, Error, Listing, Result, State};
 use crate::owner::{Id, Judge, Verdict};
@@ -22,7 +22,6 @@ const SUFFIX: &str = ".d";
 
 pub struct Held {
     spot: Spot,
-    folder: Dir,
     traces: Traces,
 }
 
@@ -55,7 +54,13 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Held>> {
     };
     let mut traces = Traces { id: claimant.header.id, pids: Vec::new(), record_copy: None };
     let taken = protocol::take(&mut RealDisk { spot: &spot, claimant, traces: &mut traces })?;
-    Ok(taken.map(|folder| Held { spot, folder, traces }).map_err(|obstacle| Box::new(obstacle.into())))
+    Ok(taken.map(|_| Held { spot, traces }).map_err(|obstacle| Box::new(obstacle.into())))
+}
+
+pub fn forecast(name: &str, claimant: &Claimant) -> Option<Held> {
+    let traces =
+        Traces { id: claimant.header.id, pids: vec![claimant.header.process.pid], record_copy: None };
+    Some(Held { spot: own_spot(name, claimant.store).ok()?, traces })
 }
 
 pub fn occupant(file: &Path, judge: &Judge) -> Result<Option<Occupant>> {
@@ -112,30 +117,38 @@ impl Held {
         self.traces.record_copy.as_ref()
     }
 
-    fn is_still_mine(&self) -> bool {
-        let Ok(Some((PidFile::Names(pid), _))) = disk::read_pid(&self.folder, PID) else { return false };
-        let entry = self.folder.stat_of(disk::owner_name(self.traces.id));
-        self.traces.pids.contains(&pid) && matches!(entry, Ok(Some(_)))
+    pub fn add_to(&self, footprint: &mut Footprint, record: &File) -> Option<()> {
+        footprint.add(self.record_copy().unwrap_or(record), &self.spot.parent, &self.spot.name)
+    }
+
+    fn open_if_still_mine(&self) -> Option<Dir> {
+        let folder = self.spot.open(Name::Lock).ok()??;
+        let (PidFile::Names(pid), _) = disk::read_pid(&folder, PID).ok()?? else { return None };
+        folder.stat_of(disk::owner_name(self.traces.id)).ok()??;
+        self.traces.pids.contains(&pid).then_some(folder)
     }
 
     pub fn refresh(&self) {
-        if self.is_still_mine() {
-            let _ = (self.folder.touch("."), self.folder.touch(PID));
+        if let Some(folder) = self.open_if_still_mine() {
+            let _ = (folder.touch("."), folder.touch(PID));
         }
     }
 
     pub fn adopt(&mut self, pid: Pid) {
-        if self.is_still_mine() {
+        if let Some(folder) = self.open_if_still_mine() {
             self.traces.pids.push(pid);
-            let _ = disk::replace_pid(&self.folder, self.traces.id, pid);
+            let _ = disk::replace_pid(&folder, self.traces.id, pid);
         }
     }
 
     pub fn release(mut self, claimant: &Claimant) -> Result<()> {
-        let released = protocol::release(
-            &mut RealDisk { spot: &self.spot, claimant, traces: &mut self.traces },
-            &self.folder,
-        )?;
+        let released = match self.spot.open(Name::Lock)? {
+            Some(folder) => protocol::release(
+                &mut RealDisk { spot: &self.spot, claimant, traces: &mut self.traces },
+                &folder,
+            )?,
+            None => Released::TakenOver,
+        };
         let lost = |how: String| {
             Error::from(Cause::Lost(format!("{} {how}", self.spot.path_of(Name::Lock).display())))
         };
