@@ -145,6 +145,26 @@ fn the_lock_outlasts_a_suspended_or_killed_wrapper_and_a_killed_waiter_leaves() 
 }
 
 #[test]
+fn a_call_that_is_suspended_in_the_servers_queue_shows_as_a_suspended_holder() {
+    for limit in ["", "--slots 1"] {
+        let Some(site @ Site { s, .. }) = &Site::new() else { return };
+        let mut holder = s.holder("a", &site.on("a", ""), "");
+        let mut waiter = s.waiter("b", &site.on("b", limit), "");
+        site.await_queue(1);
+        waiter.signal(SIGSTOP);
+        wait_until("it is suspended", || is_suspended(waiter.pid()));
+        s.let_go("a");
+        holder.finish().success();
+        let shown =
+            || s.answer(&format!("status --json {}", site.on("c", "")))["locks"][0]["holders"][0].take();
+        wait_until("it shows", || shown()["state"] == "suspended");
+        assert!(shown()["pid"] == waiter.pid().as_raw() && !s.is_free(&site.on("c", "")));
+        waiter.signal(SIGCONT);
+        waiter.finish().success();
+    }
+}
+
+#[test]
 fn a_lost_server_stops_the_holder_whatever_its_grace_and_the_waiter_comes_back() {
     let Some(site @ Site { s, server }) = &Site::new() else { return };
     let mut holder = s.holder("a", &site.on("a", "--grace 1h --report report"), "catch");
@@ -235,6 +255,18 @@ fn tls_follows_sslmode() {
     assert!(!s.is_free(&format!("--name db --dir other --server {}", server.url())));
     server.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'ci'");
     holder.finish().code(STOPPED);
+
+    // With no cipher in common, only `prefer` goes on without TLS.
+    server.stop();
+    server.append(
+        "postgresql.conf",
+        "ssl_max_protocol_version = 'TLSv1.2'\nssl_ciphers = 'ECDHE-ECDSA-AES128-SHA'",
+    );
+    server.append("pg_hba.conf", "hostnossl all all 127.0.0.1/32 scram-sha-256");
+    server.try_start().unwrap();
+    for (query, code) in [("sslmode=prefer", 0), ("sslmode=require", FAILURE)] {
+        s.run(&format!("--name db --server '{}' -- true", url("127.0.0.1", query))).code(code);
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use postgres::Client;
 
 use super::numbers::{self, Role, Subject};
-use crate::lock::Listing;
 use crate::lock::admission::{Decision, Party, Refusal, decide};
 use crate::lock::status::LockStatus;
+use crate::lock::{Listing, State};
 use crate::owner::{Header, Id, Key, Keys, Limit, MAX_SLOTS, Terms};
 
-/// `waitstart` is read through JSON because servers before version 14 lack it.
+/// `waitstart` is read through JSON because servers before version 14 lack it. Another role's `state` is hidden.
 const QUERY: &str = "
-    SELECT activity.application_name, classid::int8 << 32 | objid::int8, mode = 'ExclusiveLock', granted
+    SELECT activity.application_name, classid::int8 << 32 | objid::int8, mode = 'ExclusiveLock', granted,
+        coalesce(state = 'idle' AND state_change < now() - interval '2 s', false)
     FROM pg_locks AS locks JOIN pg_stat_activity AS activity USING (pid)
     WHERE locktype = 'advisory' AND objsubid = 1 AND activity.datname = current_database()
         AND activity.application_name LIKE 'runlock %'
@@ -34,10 +35,12 @@ struct Session {
     wished: Vec<Subject>,
     inside: Vec<Subject>,
     limit: Limit,
+    /// Whether it has sent nothing for a while, though it is not blocked.
+    is_idle: bool,
 }
 
 impl Session {
-    fn parse(application_name: &str) -> Option<Self> {
+    fn parse(application_name: &str, is_idle: bool) -> Option<Self> {
         let mut words = application_name.splitn(5, ' ').skip(1);
         let id = words.next()?.parse().ok()?;
         let (pid, host) = (words.next()?.parse().ok(), words.next().map(String::from));
@@ -53,6 +56,7 @@ impl Session {
             wished: Vec::new(),
             inside: Vec::new(),
             limit: Limit::Shared,
+            is_idle,
         })
     }
 
@@ -64,6 +68,10 @@ impl Session {
             Role::Wish(_) => self.wished.push(subject),
             Role::Turnstile => {}
         }
+        // A waiter that runs is always blocked or asking.
+        if self.is_idle && !self.wished.is_empty() {
+            self.listing.state = State::Suspended;
+        }
         match role {
             Role::Wish(limit) => self.limit = limit,
             Role::Gate if is_exclusive => self.limit = Limit::Exclusive,
@@ -73,12 +81,11 @@ impl Session {
         }
     }
 
-    /// A call that was suspended in the queue has been granted its lock before it could take back its wish.
+    /// A call that was suspended in the queue keeps what the server has granted it, and its wishes too.
     fn is_holder(&self) -> bool {
-        let has_all = self.wished.iter().all(|key| self.held.contains(key));
-        !self.held.is_empty()
-            && has_all
-            && (self.listing.slot.is_some() || !matches!(self.limit, Limit::Slots(_)))
+        let has_keys = self.wished.iter().all(|key| self.held.contains(key));
+        let has_seat = self.listing.slot.is_some() || !matches!(self.limit, Limit::Slots(_));
+        !self.held.is_empty() && (has_keys && has_seat || self.listing.state == State::Suspended)
     }
 
     fn keys(&self) -> &[Subject] {
@@ -95,7 +102,7 @@ impl Census {
         let mut sessions: Vec<Session> = Vec::new();
         for row in client.query_typed(QUERY, &[])? {
             let (Some(session), Some((subject, role))) =
-                (Session::parse(row.try_get(0)?), numbers::meaning(row.try_get(1)?))
+                (Session::parse(row.try_get(0)?, row.try_get(4)?), numbers::meaning(row.try_get(1)?))
             else {
                 continue;
             };
