@@ -27,7 +27,7 @@ RUNLOCK_DIR, _NAME, _BACKEND, _WAIT, _TIME_LIMIT, _LEFTOVERS, _HOLDER and _SERVE
 give defaults. The command gets RUNLOCK_RUN, and with --slots, RUNLOCK_SLOT.";
 
 /// Run one test suite at a time
-#[derive(Parser, Default)]
+#[derive(Parser)]
 #[command(
     name = "runlock",
     version,
@@ -41,6 +41,12 @@ pub struct Arguments {
     #[command(subcommand)]
     pub action: Option<Action>,
 
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args, Default)]
+pub struct Flags {
     /// Print errors only
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,

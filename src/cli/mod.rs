@@ -16,7 +16,7 @@ mod words;
 
 use std::ffi::OsString;
 
-use self::args::{Action, Arguments};
+use self::args::{Action, Arguments, Which};
 use self::exit::Exit;
 use self::output::Voice;
 use crate::lock::{self, Result};
@@ -37,25 +37,23 @@ pub fn command_line(words: Vec<OsString>) -> ! {
     }
 }
 
-fn dispatch(arguments: &Arguments, words: &[OsString]) -> Exit {
-    let voice = Voice::new(arguments.quiet, arguments.verbose);
-    let Some(action) = &arguments.action else { return run::run(arguments, voice) };
-    act(action, arguments, words, voice).unwrap_or_else(|error| {
+fn dispatch(Arguments { action, flags }: &Arguments, words: &[OsString]) -> Exit {
+    let voice = Voice::new(flags.quiet, flags.verbose);
+    let Some(action) = action else { return run::run(flags, voice) };
+    act(action, &flags.which, words, voice).unwrap_or_else(|error| {
         output::error(&error);
         Exit::FAILURE
     })
 }
 
-fn act(action: &Action, arguments: &Arguments, words: &[OsString], voice: Voice) -> Result<Exit> {
-    let lock = settings::lock(&arguments.which);
+fn act(action: &Action, which: &Which, words: &[OsString], voice: Voice) -> Result<Exit> {
+    let lock = settings::lock(which);
     match action {
-        Action::Status { json, watch } => {
-            status::show(&lock, &settings::place_options(&arguments.which), *json, *watch)
-        }
+        Action::Status { json, watch } => status::show(&lock, &settings::place_options(which), *json, *watch),
         Action::History { json } => history::show(&lock, *json),
         Action::Stop { id } => suite::stop(&lock, *id),
         Action::Break { id } => lock::admin::break_unknown(&lock, *id),
-        Action::Acquire(acquire) => return lease::acquire(acquire, &arguments.which, words, voice),
+        Action::Acquire(acquire) => return lease::acquire(acquire, which, words, voice),
         Action::Renew { holder, ttl } => lease::renew(&lock, holder, ttl),
         Action::Release { holder } => lease::release(&lock, holder, voice),
         Action::Completions { shell } => generate::completions(*shell),

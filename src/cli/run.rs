@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::args::Arguments;
+use super::args::Flags;
 use super::exit::Exit;
 use super::output::{self, Voice};
 use super::waiting::{self, Waiter};
@@ -18,10 +18,10 @@ use crate::suite::{
 };
 use crate::sys::{self, signals::Inbox};
 
-pub fn run(arguments: &Arguments, voice: Voice) -> Exit {
-    let program = words::command(&text::recorded_command(&arguments.run.command[..1]));
+pub fn run(flags: &Flags, voice: Voice) -> Exit {
+    let program = words::command(&text::recorded_command(&flags.run.command[..1]));
     let mut call = Call {
-        arguments,
+        flags,
         voice,
         program,
         report_file: None,
@@ -31,7 +31,7 @@ pub fn run(arguments: &Arguments, voice: Voice) -> Exit {
     };
     let (outcome, _keeper) = call.carry_out().unwrap_or_else(|outcome| (outcome, KeeperChild::default()));
     let farewell = match &outcome {
-        Outcome::CannotRun(why) => Some(words::cannot_run(&text::decode(&arguments.run.command[0]), *why)),
+        Outcome::CannotRun(why) => Some(words::cannot_run(&text::decode(&flags.run.command[0]), *why)),
         other => {
             waiting::farewell(other, &call.lock_name(), call.waited, &format!("{} was not run", call.program))
         }
@@ -48,7 +48,7 @@ pub fn report_usage_error(path: &Path, problem: String) {
 }
 
 struct Call<'a> {
-    arguments: &'a Arguments,
+    flags: &'a Flags,
     voice: Voice,
     program: String,
     report_file: Option<ReportFile>,
@@ -60,7 +60,7 @@ struct Call<'a> {
 impl Call<'_> {
     /// Fails with the outcome of a call that never got the lock.
     fn carry_out(&mut self) -> Result<(Outcome, KeeperChild), Outcome> {
-        let Arguments { which, turn, run, .. } = self.arguments;
+        let Flags { which, turn, run, .. } = self.flags;
         self.report_file = run.report.as_deref().map(ReportFile::open).transpose()?;
         let inbox = Inbox::for_wrapper()?;
         self.report_in_case_of_kill(false)?;
@@ -124,7 +124,7 @@ impl Call<'_> {
     }
 
     fn exit(&self, outcome: &Outcome) -> Exit {
-        Exit::of(outcome, self.arguments.turn.conflict_exit_code)
+        Exit::of(outcome, self.flags.turn.conflict_exit_code)
     }
 
     /// No process of runlock's may be left to write the report, so the report of that is written ahead.

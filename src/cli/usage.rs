@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{CommandFactory, FromArgMatches, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Subcommand};
 
-use super::args::{Action, Arguments, EXAMPLES, EXIT_CODES, Run, Turn, VARIABLES};
+use super::args::{Action, Arguments, EXAMPLES, EXIT_CODES, Flags, Run, Turn, VARIABLES};
 use super::exit::Exit;
 use super::{output, run, words};
 use crate::owner::text;
@@ -23,28 +23,34 @@ fn with_help(command: clap::Command) -> clap::Command {
     ))
 }
 
+/// A well-formed run, without building more of the parser than it needs. That would be a tenth of its cost.
+fn parse_run(words: &[OsString]) -> Option<Flags> {
+    let flags = match words {
+        [_, dashes, command @ ..] if dashes == "--" => {
+            Flags { run: Run { command: command.to_vec(), ..Run::default() }, ..Flags::default() }
+        }
+        _ if words.iter().any(|word| word == "--") => {
+            let parser = Flags::augment_args(clap::Command::new("runlock").args_override_self(true));
+            Flags::from_arg_matches_mut(&mut parser.try_get_matches_from(words).ok()?).ok()?
+        }
+        _ => return None,
+    };
+    Some(flags).filter(|flags| !flags.run.command.is_empty())
+}
+
 /// If there is nothing more to do, says why and returns how to exit.
 pub fn parse(words: &[OsString]) -> Result<Arguments, Exit> {
-    // The commonest form has nothing to parse, and building the parser would be a tenth of its cost.
-    if let [_, dashes, command @ ..] = words
-        && dashes == "--"
-        && !command.is_empty()
-    {
-        return Ok(Arguments {
-            run: Run { command: command.to_vec(), ..Run::default() },
-            ..Arguments::default()
-        });
+    if let Some(flags) = parse_run(words) {
+        return Ok(Arguments { action: None, flags });
     }
     let parsed = with_help(Arguments::command()).try_get_matches_from(words);
     let problem = match parsed.and_then(|mut matches| Arguments::from_arg_matches_mut(&mut matches)) {
-        Ok(arguments) => match &arguments.action {
-            None if arguments.run.command.is_empty() => RIGHT_FORM.to_owned(),
-            Some(_) if arguments.turn != Turn::default() || arguments.run != Run::default() => {
-                "a subcommand's options go after its name; to run a command of that name, put `--` before it"
-                    .into()
-            }
-            _ => return Ok(arguments),
-        },
+        Ok(Arguments { action: None, .. }) => RIGHT_FORM.to_owned(),
+        Ok(Arguments { flags, .. }) if flags.turn != Turn::default() || flags.run != Run::default() => {
+            "a subcommand's options go after its name; to run a command of that name, put `--` before it"
+                .into()
+        }
+        Ok(arguments) => return Ok(arguments),
         Err(error) if !error.use_stderr() => {
             let printed = output::answer(&error.to_string()).inspect_err(output::error);
             return Err(if printed.is_ok() { Exit::SUCCESS } else { Exit::FAILURE });
