@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::postgres::Postgres;
-use crate::rig::{BACKENDS, Locker, Rig, interleaved, median, report};
+use crate::rig::{BACKENDS, Locker, Rig, install, interleaved, median, report};
 
 fn named(name: impl Into<String>, mut locker: Locker) -> Locker {
     locker.name = name.into();
@@ -49,6 +49,12 @@ fn memory_kib(pid: u32, fields: &[&str]) -> u64 {
     lines.map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()).sum()
 }
 
+/// A wrapper, and its keeper if it has one.
+fn own_processes(wrapper: &Child) -> Vec<u32> {
+    let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", wrapper.id())).unwrap();
+    [wrapper.id()].into_iter().chain(children.trim().parse().ok()).collect()
+}
+
 pub fn drain(rig: &Rig) {
     for backend in BACKENDS {
         let locker = rig.runlock(backend, "locks", &[]);
@@ -61,8 +67,9 @@ pub fn drain(rig: &Rig) {
                 waiter
             };
             let mut waiters: Vec<Child> = (0..count).map(join).collect();
-            let private = |waiter: &Child| memory_kib(waiter.id(), &["Private_Clean", "Private_Dirty"]);
-            most_kib = waiters.iter().map(private).fold(most_kib, u64::max);
+            let private = |pid| memory_kib(pid, &["Private_Clean", "Private_Dirty"]);
+            let kib = |waiter| own_processes(waiter).into_iter().map(private).sum();
+            most_kib = waiters.iter().map(kib).fold(most_kib, u64::max);
             let began = Instant::now();
             assert!(
                 [&mut holder].into_iter().chain(&mut waiters).all(|child| child.wait().unwrap().success())
@@ -125,7 +132,7 @@ pub fn idle(rig: &Rig) {
         let first_number = |path: String| {
             std::fs::read_to_string(path).unwrap().split(' ').next().unwrap().parse::<u64>().unwrap()
         };
-        let pids = [holder.id(), first_number(format!("/proc/{0}/task/{0}/children", holder.id())) as u32];
+        let pids = own_processes(&holder);
         let cpu_ns = || pids.iter().map(|pid| first_number(format!("/proc/{pid}/schedstat"))).sum::<u64>();
         sleep(Duration::from_millis(100));
         let (before, span) = (cpu_ns(), Duration::from_millis(rig.count(12_000) as u64));
@@ -166,9 +173,10 @@ pub fn crowd(rig: &Rig) {
 }
 
 pub fn server(rig: &Rig, build: &Path) {
+    let build = install(build, &rig.folder("."), "runlock-postgres");
     let with_feature = |options: &[&str]| {
         let mut locker = rig.runlock("flock", "locks", options);
-        locker.words[0] = build.canonicalize().unwrap().display().to_string();
+        locker.words[0] = build.display().to_string();
         locker
     };
     let server = Postgres::new(&[], "");

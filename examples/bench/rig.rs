@@ -25,13 +25,19 @@ pub struct Locker {
     repository: PathBuf,
 }
 
+/// Copies a binary as `cargo install` does. The linker leaves its output cached in a form that is slower to map.
+pub fn install(binary: &Path, folder: &Path, name: &str) -> PathBuf {
+    std::fs::copy(binary, folder.join(name)).unwrap();
+    folder.join(name)
+}
+
 impl Rig {
     pub fn new(runlock: &Path, shrink: usize) -> Self {
         setrlimit(Resource::RLIMIT_NOFILE, 1024, 1024).unwrap();
         let home = tempfile::tempdir().unwrap();
         let script = "git init -q app && git -C app remote add origin git@example.com:team/app.git";
         duct::cmd!("sh", "-c", script).dir(home.path()).run().unwrap();
-        let rig = Self { home, runlock: runlock.canonicalize().unwrap(), shrink };
+        let rig = Self { runlock: install(runlock, home.path(), "runlock"), home, shrink };
         // A full history.
         (0..rig.count(1200)).for_each(|_| _ = rig.runlock("flock", "locks", &[]).time(&["true"]));
         rig
