@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::backend::{self, Claimant, Footprint};
+use super::backend::{self, Claimant};
 use super::folder::queue::Waiting;
 use super::folder::ticket::Ticket;
 use super::folder::{Bell, Store, tidy};
@@ -71,14 +71,6 @@ impl Guard {
             reclaimed,
             on_drop,
         }
-    }
-
-    /// `None` if it cannot be told.
-    pub(crate) fn footprint(&self) -> Option<Footprint> {
-        let mut footprint = Footprint::default();
-        footprint.add(&self.record, &self.store.held, self.id().to_string())?;
-        self.backend.iter().try_for_each(|held| held.add_to(&mut footprint, &self.record))?;
-        Some(footprint)
     }
 
     pub(crate) fn id(&self) -> Id {

@@ -28,7 +28,6 @@ pub mod status;
 mod target;
 mod wait;
 
-pub use backend::Footprint;
 pub use builder::Lock;
 pub use error::{Cause, Error, Result};
 pub use guard::Guard;
@@ -36,4 +35,5 @@ pub use listing::{Listing, State};
 pub use nesting::{Holder, RUN_VARIABLE};
 pub use request::{BACKENDS, Request, parsed_variable, variable};
 pub use target::{Scope, Target, checked_name};
+pub use wait::forecast::Footprint;
 pub use wait::{Caller, Standing};

@@ -47,6 +47,13 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> u128 {
     siphasher::sip128::SipHasher24::new().hash(bytes.as_ref()).as_u128()
 }
 
+/// A line of JSON, as records, messages and reports are written.
+pub fn json_line(value: &impl serde::Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(value).expect("runlock stores only text and numbers");
+    line.push(b'\n');
+    line
+}
+
 /// A command line as records keep it: its first 4 KiB, with passwords masked.
 pub fn recorded_command(arguments: &[impl AsRef<OsStr>]) -> Vec<String> {
     let mut room = MAX_COMMAND_BYTES;

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Ending;
+use crate::owner::text;
 use crate::sys::{self, Context, Process, poll};
 
 #[derive(Serialize, Deserialize)]
@@ -43,8 +44,7 @@ impl Channel {
 
     /// False if the other end is gone.
     pub fn send(&mut self, message: &impl Serialize) -> bool {
-        let mut line = serde_json::to_vec(message).expect("messages hold only text and numbers");
-        line.push(b'\n');
+        let line = text::json_line(message);
         let send = || match self.0.get_ref().write_all(&line) {
             Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
             other => other.map(|()| true),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::report::{Kind, Report};
 use crate::lock::Result;
 use crate::lock::folder::{Location, Part};
-use crate::owner::{Header, Key, Keys};
+use crate::owner::{Header, Key, Keys, text};
 use crate::sys::{self, Context, Dir, unless_missing};
 
 const FORMAT: u32 = 1;
@@ -65,10 +65,7 @@ pub fn append(location: &Location, header: &Header, report: Report) -> Result<()
         let _ = file.set_permissions(Permissions::from_mode(0o644));
     }
     // A newline first, so that a line that was cut short spoils only itself.
-    let mut line = vec![b'\n'];
-    serde_json::to_writer(&mut line, &Line { format: FORMAT, keys, run })
-        .expect("a run holds only text and numbers");
-    line.push(b'\n');
+    let line = [b"\n", &text::json_line(&Line { format: FORMAT, keys, run })[..]].concat();
     file.write_all(&line).at("write", &path)?;
 
     let size = before.len() + line.len() as u64;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::owner::text;
 use crate::sys::{self, Context};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,8 +58,7 @@ impl ReportFile {
     }
 
     pub fn write(&self, report: &Report) -> sys::Result<()> {
-        let mut line = serde_json::to_vec(report).expect("a report holds only text and numbers");
-        line.push(b'\n');
+        let line = text::json_line(report);
         match self {
             Self::Regular(path) => overwrite(path, line).at("write the report", path),
             Self::Stream(path, file) => (&*file).write_all(&line).at("write the report", path),

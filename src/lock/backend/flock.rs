@@ -6,7 +6,7 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
-use super::{Claimant, Footprint, Occupant, Site, Taken};
+use super::{Claimant, Mark, Occupant, Site, Taken};
 use crate::lock::Listing;
 use crate::lock::folder::Part;
 use crate::sys::flock::{self, Mode};
@@ -102,8 +102,8 @@ pub fn owner(path: &Path) -> Option<Pid> {
 }
 
 impl Held {
-    pub fn add_to(&self, footprint: &mut Footprint) -> Option<()> {
-        self.own.as_ref().and_then(|(locks, name)| footprint.add(&self.file, locks, name))
+    pub(super) fn mark(&self) -> Option<Mark> {
+        self.own.as_ref().and_then(|(locks, name)| Mark::of(&self.file, locks, name))
     }
 
     pub fn refresh(&self) {

@@ -4,16 +4,16 @@
 mod flock;
 mod mkdir;
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::admission::{Party, lender};
 use super::folder::{Part, Store, tidy};
+use super::wait::forecast::Mark;
 use super::{Listing, Result};
 use crate::owner::{BackendKind, Header, Id, Judge, Limit, text};
 use crate::sys::flock::Mode;
-use crate::sys::{self, Dir, Pid, Stat};
+use crate::sys::{self, Dir, Pid};
 
 /// Keys past these rest on records alone: each flock costs a descriptor, and a request may have a thousand.
 const MAX_LOCKS: usize = 8;
@@ -41,19 +41,6 @@ pub enum Site {
 pub enum Held {
     Flock(flock::Held),
     Mkdir(mkdir::Held),
-}
-
-/// The files that a guard has open, and where it has put them. Two guards with the same can stand in for each
-/// other.
-#[derive(Default, PartialEq)]
-pub struct Footprint(Vec<([(u64, u64); 2], OsString)>);
-
-impl Footprint {
-    pub(super) fn add(&mut self, file: &File, folder: &Dir, name: impl Into<OsString>) -> Option<()> {
-        let [file, folder] = [Stat::of(file, folder.path()).ok()?, folder.stat().ok()?];
-        self.0.push(([file.identity, folder.identity], name.into()));
-        Some(())
-    }
 }
 
 /// Who has a backend's lock that the records say is free.
@@ -159,10 +146,10 @@ impl Held {
         if let Self::Mkdir(held) = self { held.record_copy() } else { None }
     }
 
-    pub fn add_to(&self, footprint: &mut Footprint, record: &File) -> Option<()> {
+    pub(in crate::lock) fn mark(&self, record: &File) -> Option<Mark> {
         match self {
-            Self::Flock(held) => held.add_to(footprint),
-            Self::Mkdir(held) => held.add_to(footprint, record),
+            Self::Flock(held) => held.mark(),
+            Self::Mkdir(held) => held.mark(record),
         }
     }
 

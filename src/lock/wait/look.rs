@@ -156,25 +156,6 @@ impl Wait<'_> {
         Ok(Claimed::Held(guard))
     }
 
-    fn forecast(&mut self, me: Party, holders: &[Party]) {
-        let Some(waiting) = self.waiting.as_ref().filter(|waiting| waiting.describes(&self.header)) else {
-            return;
-        };
-        let forecast = || {
-            let mut guard =
-                Guard::new(&self.store, self.header.clone(), waiting.record().ok()?, OnDrop::Nothing);
-            for site in backend::sites(me, holders, None) {
-                guard.backend.push(backend::forecast(&site, &guard.claimant())?);
-            }
-            Some(guard)
-        };
-        if let Some(prepare) = self.prepare.take()
-            && let Some(guard) = forecast()
-        {
-            prepare(guard);
-        }
-    }
-
     /// Whoever holds the lock file without a record here.
     fn other_tool(&self, me: Party, holders: &[Party]) -> Option<Listing> {
         let file =

@@ -1,5 +1,6 @@
 //! The wait for a lock: look, take a place, sleep, and look again.
 
+pub(super) mod forecast;
 mod look;
 mod sleep;
 
@@ -7,6 +8,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::forecast::Prepare;
 use self::look::Looked;
 use super::admission::Place;
 use super::folder::Store;
@@ -64,8 +66,6 @@ pub trait Caller {
 pub struct Silent;
 
 impl Caller for Silent {}
-
-type Prepare<'a> = Box<dyn FnOnce(Guard) + 'a>;
 
 struct Wait<'a> {
     request: &'a Request,

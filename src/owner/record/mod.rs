@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expiry, Id, Keys, Limit, MAX_SLOTS, Slot, Terms};
+use super::{Expiry, Id, Keys, Limit, MAX_SLOTS, Slot, Terms, text};
 use crate::sys::{Domain, Process};
 
 #[cfg(test)]
@@ -101,23 +101,17 @@ pub fn unix_time(time: SystemTime) -> f64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0.0, |since| since.as_millis() as f64 / 1000.0)
 }
 
-fn line(value: &impl Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(value).expect("records hold only text and numbers");
-    line.push(b'\n');
-    line
-}
-
 impl Header {
     pub const FORMAT: u32 = 1;
 
     pub fn to_line(&self) -> Vec<u8> {
-        line(self)
+        text::json_line(self)
     }
 }
 
 impl Event {
     pub fn to_line(&self) -> Vec<u8> {
-        line(self)
+        text::json_line(self)
     }
 }
 

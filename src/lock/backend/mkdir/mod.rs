@@ -12,7 +12,7 @@ use std::path::Path;
 use self::disk::{PID, PRIVATE_INFIX, RealDisk, Spot, Traces};
 use self::protocol::{Name, Released};
 use self::survey::{Obstacle, PidFile, Script};
-use super::{Claimant, Footprint, Occupant, Site, Taken};
+use super::{Claimant, Mark, Occupant, Site, Taken};
 use crate::lock::folder::{Part, Store};
 use crate::lock::{Cause, Error, Listing, Result, State};
 use crate::owner::{Id, Judge, Verdict};
@@ -117,8 +117,8 @@ impl Held {
         self.traces.record_copy.as_ref()
     }
 
-    pub fn add_to(&self, footprint: &mut Footprint, record: &File) -> Option<()> {
-        footprint.add(self.record_copy().unwrap_or(record), &self.spot.parent, &self.spot.name)
+    pub(super) fn mark(&self, record: &File) -> Option<Mark> {
+        Mark::of(self.record_copy().unwrap_or(record), &self.spot.parent, &self.spot.name)
     }
 
     fn open_if_still_mine(&self) -> Option<Dir> {
