@@ -11,7 +11,7 @@ mod measures;
 mod postgres;
 mod rig;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Parser, ValueEnum};
 
@@ -21,7 +21,7 @@ use self::rig::Rig;
 struct Arguments {
     /// What to measure [default: all]
     measures: Vec<Measure>,
-    /// The binary to measure [default: build the release one]
+    /// The binary to measure [default: build the default and the static one]
     #[arg(long)]
     runlock: Option<PathBuf>,
     /// A build with the `postgres` feature, for the `server` measure
@@ -44,18 +44,29 @@ enum Measure {
     Server,
 }
 
-fn built_release() -> PathBuf {
-    duct::cmd!(env!("CARGO"), "build", "--release", "--quiet").dir(env!("CARGO_MANIFEST_DIR")).run().unwrap();
-    let examples = std::env::current_exe().unwrap().parent().unwrap().to_owned();
-    examples.join("../../release/runlock")
+fn built(cargo_words: &[&str], target: &Path) -> std::io::Result<PathBuf> {
+    let cargo = duct::cmd(env!("CARGO"), ["--quiet"].iter().chain(cargo_words));
+    cargo.dir(env!("CARGO_MANIFEST_DIR")).env("CARGO_TARGET_DIR", target).run()?;
+    Ok(target.join("release/runlock"))
+}
+
+fn rig(arguments: &Arguments) -> Rig {
+    if let Some(runlock) = &arguments.runlock {
+        return Rig::new(runlock, None, arguments.shrink);
+    }
+    // This is TARGET/PROFILE/examples/bench.
+    let target = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().to_owned();
+    let default = built(&["build", "--release"], &target).unwrap();
+    let linked_statically =
+        built(&["static"], &target.join("static")).inspect_err(|_| println!("no static build"));
+    Rig::new(&default, linked_statically.ok().as_deref(), arguments.shrink)
 }
 
 fn main() {
     let arguments = Arguments::parse();
-    let runlock = arguments.runlock.unwrap_or_else(built_release);
     let is_wanted =
         |measure: &&Measure| arguments.measures.is_empty() || arguments.measures.contains(measure);
-    let rig = Rig::new(&runlock, arguments.shrink);
+    let rig = rig(&arguments);
     for measure in Measure::value_variants().iter().filter(is_wanted) {
         match (measure, &arguments.with_postgres) {
             (Measure::Uncontended, _) => measures::uncontended(&rig),

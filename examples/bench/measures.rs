@@ -14,10 +14,15 @@ fn named(name: impl Into<String>, mut locker: Locker) -> Locker {
     locker
 }
 
+fn on_each_backend(rig: &Rig) -> Vec<Locker> {
+    BACKENDS.map(|backend| rig.runlock(backend, "locks", &[])).into()
+}
+
 pub fn uncontended(rig: &Rig) {
+    let mut ours = on_each_backend(rig);
     // Without options, runlock skips its argument parser.
-    let mut lockers = rig.lockers();
-    lockers.push(named("runlock -w 60, flock", rig.runlock("flock", "locks", &["-w", "60"])));
+    ours.push(named("runlock -w 60, flock", rig.runlock("flock", "locks", &["-w", "60"])));
+    let lockers = rig.beside_peers(ours);
     report(
         "uncontended run of `true`",
         1.3,
@@ -39,7 +44,7 @@ pub fn handoff(rig: &Rig) {
         let ended = stamp(holder);
         stamp(waiter) - ended
     };
-    report("hand-off gap", 1.5, &interleaved(&rig.lockers(), rig.count(300), gap));
+    report("hand-off gap", 1.5, &interleaved(&rig.beside_peers(on_each_backend(rig)), rig.count(300), gap));
 }
 
 /// The sum of these fields of `/proc/PID/smaps_rollup`.
@@ -174,11 +179,7 @@ pub fn crowd(rig: &Rig) {
 
 pub fn server(rig: &Rig, build: &Path) {
     let build = install(build, &rig.folder("."), "runlock-postgres");
-    let with_feature = |options: &[&str]| {
-        let mut locker = rig.runlock("flock", "locks", options);
-        locker.words[0] = build.display().to_string();
-        locker
-    };
+    let with_feature = |options: &[&str]| rig.runlock("flock", "locks", options).with_binary(&build);
     let server = Postgres::new(&[], "");
     // The program itself, not Debian's Perl wrapper around it.
     let psql = Postgres::programs().unwrap().join("psql");

@@ -13,6 +13,7 @@ pub const BACKENDS: [&str; 2] = ["flock", "mkdir"];
 pub struct Rig {
     home: TempDir,
     runlock: PathBuf,
+    linked_statically: Option<PathBuf>,
     shrink: usize,
 }
 
@@ -32,12 +33,14 @@ pub fn install(binary: &Path, folder: &Path, name: &str) -> PathBuf {
 }
 
 impl Rig {
-    pub fn new(runlock: &Path, shrink: usize) -> Self {
+    pub fn new(runlock: &Path, linked_statically: Option<&Path>, shrink: usize) -> Self {
         setrlimit(Resource::RLIMIT_NOFILE, 1024, 1024).unwrap();
         let home = tempfile::tempdir().unwrap();
         let script = "git init -q app && git -C app remote add origin git@example.com:team/app.git";
         duct::cmd!("sh", "-c", script).dir(home.path()).run().unwrap();
-        let rig = Self { runlock: install(runlock, home.path(), "runlock"), home, shrink };
+        let linked_statically =
+            linked_statically.map(|binary| install(binary, home.path(), "runlock-static"));
+        let rig = Self { runlock: install(runlock, home.path(), "runlock"), linked_statically, home, shrink };
         // A full history.
         (0..rig.count(1200)).for_each(|_| _ = rig.runlock("flock", "locks", &[]).time(&["true"]));
         rig
@@ -65,18 +68,27 @@ impl Rig {
         Locker { variables, ..self.locker(&format!("runlock, {backend}"), &words) }
     }
 
-    /// flock(1) first, as the yardstick.
-    pub fn lockers(&self) -> Vec<Locker> {
+    /// flock(1) first, as the yardstick. Then s6-setlock, and `ours` in each build.
+    pub fn beside_peers(&self, ours: Vec<Locker>) -> Vec<Locker> {
         let file = self.folder("file");
         let peer =
             |name, program| Some(self.locker(name, &[which::which(program).ok()?.to_str()?, file.to_str()?]));
         let flock = peer("flock(1)", "flock").expect("flock(1) is installed");
-        let ours = BACKENDS.map(|backend| self.runlock(backend, "locks", &[]));
-        [flock].into_iter().chain(peer("s6-setlock", "s6-setlock")).chain(ours).collect()
+        let as_static = |locker: &Locker| {
+            let renamed = Locker { name: format!("{}, static", locker.name), ..locker.clone() };
+            Some(renamed.with_binary(self.linked_statically.as_ref()?))
+        };
+        let statics: Vec<Locker> = ours.iter().filter_map(as_static).collect();
+        [flock].into_iter().chain(peer("s6-setlock", "s6-setlock")).chain(ours).chain(statics).collect()
     }
 }
 
 impl Locker {
+    pub fn with_binary(mut self, binary: &Path) -> Self {
+        self.words[0] = binary.display().to_string();
+        self
+    }
+
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]).args(words).envs(self.variables.clone()).current_dir(&self.repository);

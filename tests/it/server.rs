@@ -156,7 +156,7 @@ fn a_call_that_is_suspended_in_the_servers_queue_shows_as_a_suspended_holder() {
         s.let_go("a");
         holder.finish().success();
         let shown =
-            || s.answer(&format!("status --json {}", site.on("c", "")))["locks"][0]["holders"][0].take();
+            || s.answer(&format!("status --json {}", site.on("c", "")))["locks"][0]["holders"][0].clone();
         wait_until("it shows", || shown()["state"] == "suspended");
         assert!(shown()["pid"] == waiter.pid().as_raw() && !s.is_free(&site.on("c", "")));
         waiter.signal(SIGCONT);
