@@ -85,16 +85,31 @@ fn a_reused_pid_is_neither_waited_for_nor_signalled() {
     assert_eq!(s.log(), ["start bystander"]);
 }
 
+/// The run of the suite `a`, so that no process is left to give its lock back.
+fn kill_whole_run(s: &Sandbox, holder: &mut Running) {
+    holder.signal_group(SIGSTOP);
+    kill(parent_of(s.pid("a")), SIGKILL);
+    holder.signal_group(SIGKILL);
+    holder.dies_by(SIGKILL);
+    wait_until("it is gone", || s.status().is_null());
+}
+
+#[test]
+fn the_names_of_a_killed_run_are_free_together_and_apart() {
+    for s in Sandbox::both() {
+        kill_whole_run(&s, &mut s.holder("a", "--name 1 --name 2 --name 3 --name 4", "alone=a"));
+        assert!(s.is_free("--name 1 --name 2"));
+        let _holder = s.holder("b", "--name 3", "");
+        assert!(s.is_free("--name 4"));
+    }
+}
+
 #[test]
 fn the_locks_of_killed_runs_and_old_tickets_are_cleared_in_time() {
     for s in Sandbox::both() {
         let mut holder = s.holder("a", "--name once", "");
         s.run("--name once --ticket t -w 10ms -- true").code(BUSY);
-        holder.signal_group(SIGSTOP);
-        kill(parent_of(s.pid("a")), SIGKILL);
-        holder.signal_group(SIGKILL);
-        holder.dies_by(SIGKILL);
-        wait_until("it is gone", || s.status().is_null());
+        kill_whole_run(&s, &mut holder);
         s.write(&format!("locks/held/.draft.{ID}"), "");
         s.shell("touch -t 200001010000 locks/locks/* locks/marks/* locks/held/.draft.*").assert().success();
         s.run("-- true").success();

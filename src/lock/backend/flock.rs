@@ -30,12 +30,25 @@ pub fn take(site: &Site, claimant: &Claimant, mode: Mode) -> sys::Result<Taken<H
             };
             Ok(locked?.map(|file| Held { file, own: None }))
         }
-        Site::Own(name) => {
-            let locks = claimant.store.folder.part_or_create(Part::Locks)?;
-            let locked = lock(&locks.path().join(name), mode, || open_own(&locks, name, claimant))?;
-            Ok(locked.map(|file| Held { file, own: Some((locks, name.clone())) }))
-        }
+        Site::Own(name) => take_own(name, claimant, mode),
     }
+}
+
+fn take_own(name: &str, claimant: &Claimant, mode: Mode) -> sys::Result<Taken<Held>> {
+    let locks = claimant.store.folder.part_or_create(Part::Locks)?;
+    let path = locks.path().join(name);
+    let file = match lock(&path, mode, || open_own(&locks, name, claimant))? {
+        Ok(file) => file,
+        Err(occupant) => return Ok(Err(occupant)),
+    };
+    let (found, mine) = (Stat::of(&file, &path)?, Stat::of(claimant.record, &path)?);
+    let held = Held { file, own: Some((locks, name.to_owned())) };
+    if found.size == 0 || found.identity == mine.identity {
+        return Ok(Ok(held));
+    }
+    // It is a killed run's record, and so the file of that run's other locks too. Keeping it would block them.
+    held.release()?;
+    take_own(name, claimant, mode)
 }
 
 pub fn forecast(name: &str, claimant: &Claimant) -> Option<Held> {
