@@ -144,7 +144,7 @@ fn fish_completes_options_and_the_wrapped_command() {
     let complete = |line: &str| {
         let script =
             format!("runlock completions fish | source; complete -c suite -l slow; complete -C '{line}'");
-        Call::new(&s, "fish").args(["--no-config", "-c", &script]).env("HOME", s.path(".")).assert().success()
+        Call::new(&s, "fish").args(["--no-config", "-c", &script]).assert().success()
     };
     complete("runlock --priv").stdout(contains("--private-tmp"));
     s.shell("touch suite; chmod +x suite").assert().success();

@@ -84,7 +84,7 @@ fn the_slotted_suite_uses_its_slots_port_and_database_also_under_tox() {
     for suite in ["pytest", "tox"] {
         let free_port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let run = s.runlock(&format!("--slots 3 -- {suite}")).env("FIRST_PORT", (free_port - 1).to_string());
-        run.env("VIRTUALENV_NO_SEED", "1").assert().success().stdout(contains("1 passed"));
+        run.with_python().env("VIRTUALENV_NO_SEED", "1").assert().success().stdout(contains("1 passed"));
         std::fs::remove_file(s.path("test_1.db")).unwrap();
     }
 }
@@ -96,10 +96,10 @@ fn a_plain_pytest_locks_itself() {
     }
     let s = with_example("self-locking");
     let _holder = s.holder("a", "", "");
-    let mut plain = s.shell("pytest -q").until_waiting();
+    let mut plain = s.shell("pytest -q").with_python().until_waiting();
     s.let_go("a");
     plain.finish().success().stdout(contains("1 passed"));
-    s.run("-- pytest -q").success().stdout(contains("1 passed"));
+    s.runlock("-- pytest -q").with_python().assert().success().stdout(contains("1 passed"));
 }
 
 #[test]

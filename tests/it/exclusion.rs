@@ -37,6 +37,18 @@ fn a_waiter_names_the_holder_and_how_long_that_last_took() {
 }
 
 #[test]
+fn only_a_folder_in_my_home_is_shortened() {
+    let s = Sandbox::new();
+    s.write("home/app/file", "");
+    let _holder = s.suite("a", "", "hold").dir("home/app").until_up("a");
+    let whole = s.path("home/app").display().to_string();
+    for (home, shown) in [("home", "~/app"), ("home/app", "~"), ("home/ap", &whole), ("/", &whole)] {
+        let refused = s.runlock("-n -- true").env("HOME", s.path(home)).assert();
+        refused.code(BUSY).stderr(contains(format!(" in {shown}: ")));
+    }
+}
+
+#[test]
 fn giving_up_is_75_and_runs_nothing() {
     for s in Sandbox::both() {
         let _holder = s.holder("a", "", "");

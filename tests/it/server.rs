@@ -241,10 +241,7 @@ fn tls_follows_sslmode() {
         ("localhost", "sslmode=require&sslrootcert=other.crt", Some("UnknownIssuer")),
         ("localhost", "sslmode=verify-full", Some("UnknownIssuer")),
     ] {
-        let run = s
-            .runlock(&format!("--name db --server '{}' -- true", url(host, query)))
-            .env("HOME", s.path("."))
-            .assert();
+        let run = s.runlock(&format!("--name db --server '{}' -- true", url(host, query))).assert();
         run.code(failure.map_or(0, |_| FAILURE)).stderr(contains(failure.unwrap_or_default()));
     }
     let certified = url("localhost", "sslcert=client.crt&sslkey=client.key").replace("ci:", "certified:");

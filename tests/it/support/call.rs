@@ -63,6 +63,13 @@ impl<'a> Call<'a> {
         self
     }
 
+    /// Passes on what finds the caller's Python and its packages.
+    pub fn with_python(mut self) -> Self {
+        let needed = ["HOME", "PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV"];
+        self.command.envs(std::env::vars_os().filter(|(name, _)| needed.iter().any(|it| name == it)));
+        self
+    }
+
     pub fn dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.command.current_dir(self.sandbox.path(folder));
         self

@@ -14,8 +14,6 @@ use tempfile::TempDir;
 
 use super::{BUSY, Call, Pid, RUNLOCK, Running, json, stand_in, wait_until};
 
-const TOOL_VARIABLES: [&str; 4] = ["HOME", "PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV"];
-
 pub struct Sandbox {
     pub backend: &'static str,
     path: PathBuf,
@@ -71,9 +69,8 @@ impl Sandbox {
     /// A program with this sandbox's settings and none of the caller's, and `runlock` on its `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        // Tools act on variables such as `CI` and `FORCE_COLOR`, so only those that find the tools are kept.
-        let kept = std::env::vars_os().filter(|(name, _)| TOOL_VARIABLES.iter().any(|it| name == it));
-        command.env_clear().envs(kept);
+        // Programs act on variables such as `CI` and `FORCE_COLOR`, and on what is in the home folder.
+        command.env_clear().env("HOME", self.path("home"));
         let path =
             format!("{}:{}", Path::new(RUNLOCK).parent().unwrap().display(), std::env::var("PATH").unwrap());
         command.env("PATH", path).env("RUNLOCK_DIR", self.path("locks")).env("RUNLOCK_BACKEND", self.backend);
