@@ -219,7 +219,8 @@ fn tls_follows_sslmode() {
         openssl x509 -req -in request -CA root.crt -CAkey root.key -set_serial 1 -extfile names -out server.crt
         openssl req $key -subj /CN=certified -keyout client.key -out request
         openssl x509 -req -in request -CA root.crt -CAkey root.key -set_serial 2 -extfile names -out client.crt
-        cp root.crt server.key server.crt \"$DATA\"; cd \"$DATA\"; chmod 600 server.key; chown $(ls -nd . | awk '{print $3}') server.*";
+        cp root.crt server.key server.crt \"$DATA\"; cd \"$DATA\"; chmod 600 server.key
+        chown $(ls -nd . | awk '{print $3}') root.crt server.*";
     Call::new(s, "sh").args(["-ec", script]).env("DATA", server.data()).assert().success();
     server.stop();
     server.append("postgresql.conf", "ssl = on\nssl_ca_file = 'root.crt'");
