@@ -85,12 +85,9 @@ fn a_reused_pid_is_neither_waited_for_nor_signalled() {
     assert_eq!(s.log(), ["start bystander"]);
 }
 
-/// The run of the suite `a`, so that no process is left to give its lock back.
+/// The run of the suite `a`. Returns once it counts as gone.
 fn kill_whole_run(s: &Sandbox, holder: &mut Running) {
-    holder.signal_group(SIGSTOP);
-    kill(parent_of(s.pid("a")), SIGKILL);
-    holder.signal_group(SIGKILL);
-    holder.dies_by(SIGKILL);
+    holder.kill_with_keeper(parent_of(s.pid("a")));
     wait_until("it is gone", || s.status().is_null());
 }
 

@@ -38,10 +38,7 @@ fn looking_changes_nothing() {
     );
     assert!(!s.path("locks").exists());
     let mut holder = s.holder("a", "", "");
-    holder.signal_group(SIGSTOP);
-    kill(parent_of(s.pid("a")), SIGKILL);
-    holder.signal_group(SIGKILL);
-    holder.dies_by(SIGKILL);
+    holder.kill_with_keeper(parent_of(s.pid("a")));
     wait_until("it is gone", || s.status().is_null());
     assert!(!s.names_in("locks/held").is_empty());
 }

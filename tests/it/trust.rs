@@ -61,10 +61,7 @@ fn an_open_folder_serves_every_user_whatever_their_umask() {
                     .code(FAILURE)
                     .stderr(contains("another user's"));
                 // With nobody left to clean up, the second user must take over.
-                holder.signal_group(SIGSTOP);
-                kill(Pid::from_raw(s.read(format!("up{round}")).trim().parse().unwrap()), SIGKILL);
-                holder.signal_group(SIGKILL);
-                holder.dies_by(SIGKILL);
+                holder.kill_with_keeper(Pid::from_raw(s.read(format!("up{round}")).trim().parse().unwrap()));
                 waiter.finish().success();
             }
             assert_eq!(

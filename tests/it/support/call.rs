@@ -125,6 +125,15 @@ impl Running {
         killpg(self.pid(), signal).unwrap();
     }
 
+    /// Kills the whole run, so that no process is left to give its lock back.
+    #[track_caller]
+    pub fn kill_with_keeper(&mut self, keeper: Pid) {
+        self.signal_group(Signal::SIGSTOP);
+        super::kill(keeper, SIGKILL);
+        self.signal_group(SIGKILL);
+        self.dies_by(SIGKILL);
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
