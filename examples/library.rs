@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 fn main() -> Result<(), runlock::Error> {
-    let lock = runlock::Lock::named("database").slots(3).wait(Duration::from_secs(60));
+    let lock = runlock::Lock::named("database")
+        .slots(3)
+        .wait(Duration::from_secs(60));
     match lock.acquire() {
         Ok(guard) => {
             println!("using test_db_{}", guard.slot().unwrap_or_default());

@@ -63,9 +63,18 @@ enum Measure {
 
 fn wheels_binary() -> PathBuf {
     // This is TARGET/PROFILE/examples/bench.
-    let target = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().to_owned();
+    let target = std::env::current_exe()
+        .unwrap()
+        .ancestors()
+        .nth(3)
+        .unwrap()
+        .to_owned();
     let cargo = duct::cmd!(env!("CARGO"), "--quiet", "static");
-    cargo.dir(env!("CARGO_MANIFEST_DIR")).env("CARGO_TARGET_DIR", &target).run().unwrap();
+    cargo
+        .dir(env!("CARGO_MANIFEST_DIR"))
+        .env("CARGO_TARGET_DIR", &target)
+        .run()
+        .unwrap();
     target.join("release/runlock")
 }
 

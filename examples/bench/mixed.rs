@@ -39,7 +39,10 @@ fn now() -> f64 {
 /// What the benchmark does as a suite: it holds memory for a time, and prints when it did.
 pub fn work(mib: u64, milliseconds: u64) {
     let (started, memory) = (now(), std::hint::black_box(vec![1u8; (mib << 20) as usize]));
-    println!("{started} {}", kib_in(std::process::id(), "status", &["VmHWM"]));
+    println!(
+        "{started} {}",
+        kib_in(std::process::id(), "status", &["VmHWM"])
+    );
     sleep(Duration::from_millis(milliseconds));
     drop(memory);
     println!("{}", now());
@@ -49,11 +52,18 @@ pub fn work(mib: u64, milliseconds: u64) {
 fn trace(seed: u64) -> Vec<Job> {
     let mut random = Rng::with_seed(seed);
     let works = |project: usize| {
-        [FULL[project]; 2].into_iter().chain(QUICK.repeat(3)).map(move |work| (project, work))
+        [FULL[project]; 2]
+            .into_iter()
+            .chain(QUICK.repeat(3))
+            .map(move |work| (project, work))
     };
     (0..4)
         .flat_map(works)
-        .map(|(project, work)| Job { project, work, arrival_ms: random.usize(..WINDOW) })
+        .map(|(project, work)| Job {
+            project,
+            work,
+            arrival_ms: random.usize(..WINDOW),
+        })
         .collect()
 }
 
@@ -61,8 +71,12 @@ fn play(rig: &Rig, lockers: &[Locker; 4], jobs: &[Job]) -> Vec<Done> {
     let run = |job: Job| {
         sleep(Duration::from_millis(rig.count(job.arrival_ms) as u64));
         let me = std::env::current_exe().unwrap();
-        let words =
-            [me.to_str().unwrap(), "--work", &job.work.0.to_string(), &rig.count(job.work.1).to_string()];
+        let words = [
+            me.to_str().unwrap(),
+            "--work",
+            &job.work.0.to_string(),
+            &rig.count(job.work.1).to_string(),
+        ];
         let called = now();
         let output = lockers[job.project]
             .command(&words)
@@ -75,10 +89,20 @@ fn play(rig: &Rig, lockers: &[Locker; 4], jobs: &[Job]) -> Vec<Done> {
             .split_whitespace()
             .map(|it| it.parse().unwrap())
             .collect();
-        Done { job, called, started: told[0], kib: told[1], ended: told[2], returned: now() }
+        Done {
+            job,
+            called,
+            started: told[0],
+            kib: told[1],
+            ended: told[2],
+            returned: now(),
+        }
     };
     scope(|threads| {
-        let running: Vec<_> = jobs.iter().map(|&job| threads.spawn(move || run(job))).collect();
+        let running: Vec<_> = jobs
+            .iter()
+            .map(|&job| threads.spawn(move || run(job)))
+            .collect();
         running.into_iter().map(|it| it.join().unwrap()).collect()
     })
 }
@@ -98,19 +122,34 @@ struct Score {
 
 impl Score {
     fn of(runs: &[Done]) -> Self {
-        let at = |moment: f64| runs.iter().filter(move |run| (run.started..run.ended).contains(&moment));
+        let at = |moment: f64| {
+            runs.iter()
+                .filter(move |run| (run.started..run.ended).contains(&moment))
+        };
         let time = |run: &Done| run.returned - run.called;
         Self {
             mean_s: mean(runs.iter().map(time)),
-            quick_mean_s: mean(runs.iter().filter(|run| QUICK.contains(&run.job.work)).map(time)),
-            longest_wait_s: runs.iter().map(|run| run.started - run.called).fold(0.0, f64::max),
+            quick_mean_s: mean(
+                runs.iter()
+                    .filter(|run| QUICK.contains(&run.job.work))
+                    .map(time),
+            ),
+            longest_wait_s: runs
+                .iter()
+                .map(|run| run.started - run.called)
+                .fold(0.0, f64::max),
             peak_mib: runs
                 .iter()
                 .map(|run| at(run.started).map(|it| it.kib / 1024.0).sum())
                 .fold(0.0, f64::max),
             overlaps: runs
                 .iter()
-                .filter(|run| at(run.started).filter(|it| it.job.project == run.job.project).count() > 1)
+                .filter(|run| {
+                    at(run.started)
+                        .filter(|it| it.job.project == run.job.project)
+                        .count()
+                        > 1
+                })
                 .count(),
         }
     }
@@ -119,7 +158,10 @@ impl Score {
         Self {
             mean_s: mean(traces.iter().map(|it| it.mean_s)),
             quick_mean_s: mean(traces.iter().map(|it| it.quick_mean_s)),
-            longest_wait_s: traces.iter().map(|it| it.longest_wait_s).fold(0.0, f64::max),
+            longest_wait_s: traces
+                .iter()
+                .map(|it| it.longest_wait_s)
+                .fold(0.0, f64::max),
             peak_mib: traces.iter().map(|it| it.peak_mib).fold(0.0, f64::max),
             overlaps: traces.iter().map(|it| it.overlaps).sum(),
         }
@@ -128,14 +170,25 @@ impl Score {
 
 /// For each contender, its locker in each project. Ours comes last.
 fn contenders(rig: &Rig) -> Vec<[Locker; 4]> {
-    let projects: [PathBuf; 4] = [0, 1, 2, 3].map(|number| rig.repository(&format!("project-{number}")));
-    let everywhere = |locker: Locker| projects.clone().map(|project| locker.clone().inside(project));
+    let projects: [PathBuf; 4] =
+        [0, 1, 2, 3].map(|number| rig.repository(&format!("project-{number}")));
+    let everywhere = |locker: Locker| {
+        projects
+            .clone()
+            .map(|project| locker.clone().inside(project))
+    };
     let own_file = rig.locker("flock(1) per project", &["flock", "suite.lock"]);
-    let two_slots =
-        rig.heavy().map(|it| it.with("HEAVY_SLOTS", "2").with("HEAVY_POOL", "two").named("heavy, 2 slots"));
-    let fgate = rig.peer("fgate", &[]).map(|it| it.with("FGATE_DIR", rig.folder("fgate").to_str().unwrap()));
-    let fit =
-        rig.runlock("flock", "fit", &["--fit", "--priority", "auto"]).named("runlock --fit --priority auto");
+    let two_slots = rig.heavy().map(|it| {
+        it.with("HEAVY_SLOTS", "2")
+            .with("HEAVY_POOL", "two")
+            .named("heavy, 2 slots")
+    });
+    let fgate = rig
+        .peer("fgate", &[])
+        .map(|it| it.with("FGATE_DIR", rig.folder("fgate").to_str().unwrap()));
+    let fit = rig
+        .runlock("flock", "fit", &["--fit", "--priority", "auto"])
+        .named("runlock --fit --priority auto");
     [rig.flock().named("flock(1), one file"), own_file]
         .into_iter()
         .chain([rig.heavy(), two_slots, fgate].into_iter().flatten())
@@ -150,15 +203,25 @@ fn contenders(rig: &Rig) -> Vec<[Locker; 4]> {
 pub fn mixed(rig: &Rig) {
     let contenders = contenders(rig);
     // Each has seen every command before, as on a machine that is in use.
-    let warm_up: Vec<Job> = trace(0).into_iter().map(|job| Job { arrival_ms: 0, ..job }).collect();
+    let warm_up: Vec<Job> = trace(0)
+        .into_iter()
+        .map(|job| Job {
+            arrival_ms: 0,
+            ..job
+        })
+        .collect();
     play(rig, contenders.last().unwrap(), &warm_up);
     // The suites mostly sleep, so the contenders play each trace side by side.
     let score_each = |lockers| {
-        (1..=rig.count(10) as u64).map(|seed| Score::of(&play(rig, lockers, &trace(seed)))).collect()
+        (1..=rig.count(10) as u64)
+            .map(|seed| Score::of(&play(rig, lockers, &trace(seed))))
+            .collect()
     };
     let scores: Vec<Vec<Score>> = scope(|threads| {
-        let running: Vec<_> =
-            contenders.iter().map(|lockers| threads.spawn(move || score_each(lockers))).collect();
+        let running: Vec<_> = contenders
+            .iter()
+            .map(|lockers| threads.spawn(move || score_each(lockers)))
+            .collect();
         running.into_iter().map(|it| it.join().unwrap()).collect()
     });
 
@@ -167,25 +230,39 @@ pub fn mixed(rig: &Rig) {
         "mean", "quick", "longest wait", "peak", "overlaps"
     );
     for (lockers, traces) in contenders.iter().zip(&scores) {
-        let Score { mean_s, quick_mean_s, longest_wait_s, peak_mib, overlaps } = Score::over(traces);
+        let Score {
+            mean_s,
+            quick_mean_s,
+            longest_wait_s,
+            peak_mib,
+            overlaps,
+        } = Score::over(traces);
         println!(
             "  {:<30}{mean_s:>5.2}s{quick_mean_s:>8.2}s{longest_wait_s:>13.1}s{peak_mib:>6.0} MiB{overlaps:>10}",
             lockers[0].name
         );
     }
-    let is_sound =
-        |traces: &&Vec<Score>| traces.iter().all(|it| it.overlaps == 0 && it.peak_mib <= BUDGET_MIB as f64);
+    let is_sound = |traces: &&Vec<Score>| {
+        traces
+            .iter()
+            .all(|it| it.overlaps == 0 && it.peak_mib <= BUDGET_MIB as f64)
+    };
     let (peers, ours) = (&scores[..scores.len() - 2], scores.last().unwrap());
     assert!(is_sound(&ours), "runlock has overlapped or overdrawn");
-    for (what, target, of) in
-        [("all", 0.35, (|it| it.mean_s) as fn(&Score) -> f64), ("quick", 0.15, |it| it.quick_mean_s)]
-    {
+    for (what, target, of) in [
+        ("all", 0.35, (|it| it.mean_s) as fn(&Score) -> f64),
+        ("quick", 0.15, |it| it.quick_mean_s),
+    ] {
         let best = peers
             .iter()
             .filter(is_sound)
             .min_by(|a, b| of(&Score::over(a)).total_cmp(&of(&Score::over(b))))
             .unwrap();
-        let worst = ours.iter().zip(best).map(|(ours, theirs)| of(ours) / of(theirs)).fold(0.0, f64::max);
+        let worst = ours
+            .iter()
+            .zip(best)
+            .map(|(ours, theirs)| of(ours) / of(theirs))
+            .fold(0.0, f64::max);
         let ratio = of(&Score::over(ours)) / of(&Score::over(best));
         println!(
             "  {what} runs, against the best sound peer: {ratio:.2}x (target: {target}x); worst trace {worst:.2}x"

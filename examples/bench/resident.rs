@@ -9,20 +9,28 @@ use crate::rig::{Rig, kib_in};
 
 /// A wrapper, and its keeper if it has one.
 fn own_processes(wrapper: &Child) -> Vec<u32> {
-    let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", wrapper.id())).unwrap();
-    [wrapper.id()].into_iter().chain(children.trim().parse().ok()).collect()
+    let children =
+        std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", wrapper.id())).unwrap();
+    [wrapper.id()]
+        .into_iter()
+        .chain(children.trim().parse().ok())
+        .collect()
 }
 
 fn cpu_ns(pids: &[u32]) -> u64 {
     let of = |pid| std::fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap();
-    pids.iter().map(|pid| of(pid).split(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    pids.iter()
+        .map(|pid| of(pid).split(' ').next().unwrap().parse::<u64>().unwrap())
+        .sum()
 }
 
 pub fn resident(rig: &Rig) {
     println!("\nrunlock's own processes (targets: 0.5% of a core; 1024 KiB for a waiter)");
     let locker = |name: &str| rig.runlock("flock", "locks", &["--name", name]);
-    let worker =
-        format!("{} --work 20 60000 & pids=\"$pids $!\"; ", std::env::current_exe().unwrap().display());
+    let worker = format!(
+        "{} --work 20 60000 & pids=\"$pids $!\"; ",
+        std::env::current_exe().unwrap().display()
+    );
     let script = worker.repeat(49) + "read _; kill $pids; wait";
     let mut crowded = locker("many")
         .command(&["sh", "-c", &script])
@@ -30,20 +38,30 @@ pub fn resident(rig: &Rig) {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    assert_eq!(BufReader::new(crowded.stdout.as_mut().unwrap()).lines().take(49).count(), 49);
+    assert_eq!(
+        BufReader::new(crowded.stdout.as_mut().unwrap())
+            .lines()
+            .take(49)
+            .count(),
+        49
+    );
     let mut calls = [
         ("beside a suite of 1 process", locker("one").hold("true")),
         ("beside a suite of 50 processes", crowded),
         ("a waiter", locker("one").wait(&["true"])),
     ];
     let pids = calls.each_ref().map(|(_, call)| own_processes(call));
-    let (before, span) =
-        (pids.each_ref().map(|it| cpu_ns(it)), Duration::from_millis(rig.count(20_000) as u64));
+    let (before, span) = (
+        pids.each_ref().map(|it| cpu_ns(it)),
+        Duration::from_millis(rig.count(20_000) as u64),
+    );
     sleep(span);
     for (((name, _), pids), before) in calls.iter().zip(pids).zip(before) {
         let share = (cpu_ns(&pids) - before) as f64 / span.as_nanos() as f64 * 100.0;
-        let private: u64 =
-            pids.iter().map(|&pid| kib_in(pid, "smaps_rollup", &["Private_Clean", "Private_Dirty"])).sum();
+        let private: u64 = pids
+            .iter()
+            .map(|&pid| kib_in(pid, "smaps_rollup", &["Private_Clean", "Private_Dirty"]))
+            .sum();
         println!("  {name:<34}{share:>7.3}% of a core{private:>7} KiB private");
     }
     calls.iter_mut().for_each(|(_, call)| _ = call.wait());

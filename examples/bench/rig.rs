@@ -29,7 +29,9 @@ pub struct Locker {
 /// Copies a binary as an installer does. The linker leaves its output cached in a form that is slower to map.
 fn install(binary: &Path, folder: &Path) -> PathBuf {
     let copy = folder.join(binary.file_name().unwrap());
-    std::fs::create_dir(folder).and_then(|()| std::fs::copy(binary, &copy)).unwrap();
+    std::fs::create_dir(folder)
+        .and_then(|()| std::fs::copy(binary, &copy))
+        .unwrap();
     copy
 }
 
@@ -37,10 +39,16 @@ impl Rig {
     pub fn new(runlock: &Path, other_builds: &[PathBuf], shrink: usize) -> Self {
         setrlimit(Resource::RLIMIT_NOFILE, 4096, 4096).unwrap();
         let home = tempfile::tempdir().unwrap();
-        let install_other =
-            |(number, build): (usize, &PathBuf)| install(build, &home.path().join(format!("bin{number}")));
+        let install_other = |(number, build): (usize, &PathBuf)| {
+            install(build, &home.path().join(format!("bin{number}")))
+        };
         let other_builds = other_builds.iter().enumerate().map(install_other).collect();
-        let rig = Self { runlock: install(runlock, &home.path().join("bin")), other_builds, home, shrink };
+        let rig = Self {
+            runlock: install(runlock, &home.path().join("bin")),
+            other_builds,
+            home,
+            shrink,
+        };
         rig.repository("app");
         // A full history.
         (0..rig.count(2000)).for_each(|_| _ = rig.runlock("flock", "locks", &[]).time(&["true"]));
@@ -49,9 +57,13 @@ impl Rig {
 
     /// Makes a git repository with an origin of its own.
     pub fn repository(&self, name: &str) -> PathBuf {
-        let script =
-            format!("git init -q {name} && git -C {name} remote add origin git@example.com:team/{name}.git");
-        duct::cmd!("sh", "-c", script).dir(self.home.path()).run().unwrap();
+        let script = format!(
+            "git init -q {name} && git -C {name} remote add origin git@example.com:team/{name}.git"
+        );
+        duct::cmd!("sh", "-c", script)
+            .dir(self.home.path())
+            .run()
+            .unwrap();
         self.folder(name)
     }
 
@@ -65,49 +77,82 @@ impl Rig {
 
     pub fn locker(&self, name: &str, words: &[&str]) -> Locker {
         let words = words.iter().map(ToString::to_string).collect();
-        Locker { name: name.into(), words, variables: Vec::new(), repository: self.folder("app") }
+        Locker {
+            name: name.into(),
+            words,
+            variables: Vec::new(),
+            repository: self.folder("app"),
+        }
     }
 
     pub fn subcommand(&self, folder: &str, words: &[&str]) -> Locker {
-        let locker = self.locker("runlock", &[&[self.runlock.to_str().unwrap()], words].concat());
+        let locker = self.locker(
+            "runlock",
+            &[&[self.runlock.to_str().unwrap()], words].concat(),
+        );
         locker.with("RUNLOCK_DIR", self.folder(folder).to_str().unwrap())
     }
 
     pub fn runlock(&self, backend: &str, folder: &str, options: &[&str]) -> Locker {
         let locker = self.subcommand(folder, &[options, &["--"]].concat());
-        locker.with("RUNLOCK_BACKEND", backend).named(format!("runlock, {backend}"))
+        locker
+            .with("RUNLOCK_BACKEND", backend)
+            .named(format!("runlock, {backend}"))
     }
 
     pub fn on_each_backend(&self) -> Vec<Locker> {
-        BACKENDS.map(|backend| self.runlock(backend, "locks", &[])).into()
+        BACKENDS
+            .map(|backend| self.runlock(backend, "locks", &[]))
+            .into()
     }
 
     /// Another tool, if it is installed.
     pub fn peer(&self, program: &str, words: &[&str]) -> Option<Locker> {
-        let found = which::which(program).inspect_err(|_| println!("({program} is not installed)")).ok()?;
+        let found = which::which(program)
+            .inspect_err(|_| println!("({program} is not installed)"))
+            .ok()?;
         Some(self.locker(program, &[&[found.to_str()?], words].concat()))
     }
 
     pub fn flock(&self) -> Locker {
-        self.peer("flock", &[self.folder("file").to_str().unwrap()]).unwrap().named("flock(1)")
+        self.peer("flock", &[self.folder("file").to_str().unwrap()])
+            .unwrap()
+            .named("flock(1)")
     }
 
     pub fn heavy(&self) -> Option<Locker> {
         let heavy = self.peer("heavy", &["--no-skip-ci", "--"])?;
-        Some(heavy.with("HEAVY_DIR", self.folder("heavy").to_str()?).with("HEAVY_SLOTS", "1"))
+        Some(
+            heavy
+                .with("HEAVY_DIR", self.folder("heavy").to_str()?)
+                .with("HEAVY_SLOTS", "1"),
+        )
     }
 
     /// flock(1) first, as the yardstick. Then the other peers, and `ours` in each build.
     pub fn beside_peers(&self, ours: Vec<Locker>) -> Vec<Locker> {
         let s6 = self.peer("s6-setlock", &[self.folder("file").to_str().unwrap()]);
-        let mut lockers: Vec<Locker> =
-            [self.flock()].into_iter().chain(s6).chain(self.heavy()).chain(ours.clone()).collect();
-        for (build, locker) in
-            self.other_builds.iter().flat_map(|build| ours.iter().map(move |it| (build, it)))
+        let mut lockers: Vec<Locker> = [self.flock()]
+            .into_iter()
+            .chain(s6)
+            .chain(self.heavy())
+            .chain(ours.clone())
+            .collect();
+        for (build, locker) in self
+            .other_builds
+            .iter()
+            .flat_map(|build| ours.iter().map(move |it| (build, it)))
         {
-            let name = locker.name.replacen("runlock", build.file_name().unwrap().to_str().unwrap(), 1);
+            let name =
+                locker
+                    .name
+                    .replacen("runlock", build.file_name().unwrap().to_str().unwrap(), 1);
             let words = [&[build.display().to_string()], &locker.words[1..]].concat();
-            lockers.push(Locker { name, words, ..locker.clone() });
+            lockers.push(Locker {
+                name,
+                words,
+                ..locker.clone()
+            });
         }
         lockers
     }
@@ -115,7 +160,10 @@ impl Rig {
 
 impl Locker {
     pub fn named(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+        Self {
+            name: name.into(),
+            ..self
+        }
     }
 
     pub fn inside(self, repository: PathBuf) -> Self {
@@ -129,9 +177,16 @@ impl Locker {
 
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]).args(words).envs(self.variables.clone()).current_dir(&self.repository);
+        command
+            .args(&self.words[1..])
+            .args(words)
+            .envs(self.variables.clone())
+            .current_dir(&self.repository);
         // Cargo sets this, and it slows every dynamically linked program down.
-        command.env_remove("LD_LIBRARY_PATH").stdin(Stdio::null()).stdout(Stdio::null());
+        command
+            .env_remove("LD_LIBRARY_PATH")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
         command
     }
 
@@ -145,15 +200,28 @@ impl Locker {
     /// Takes the lock. When its stdin is closed, it becomes `then`.
     pub fn hold(&self, then: &str) -> Child {
         let mut command = self.command(&["sh", "-c", &format!("echo; read _; exec {then}")]);
-        let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        BufReader::new(holder.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        let mut holder = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        BufReader::new(holder.stdout.as_mut().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
         holder
     }
 
     /// Returns once runlock says that it waits.
     pub fn wait(&self, words: &[&str]) -> Child {
-        let mut waiter = self.command(words).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        BufReader::new(waiter.stderr.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        let mut waiter = self
+            .command(words)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        BufReader::new(waiter.stderr.as_mut().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
         waiter
     }
 }
@@ -161,8 +229,18 @@ impl Locker {
 /// The sum of these fields of a process's file in `/proc`.
 pub fn kib_in(pid: u32, file: &str, fields: &[&str]) -> u64 {
     let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-    let lines = text.lines().filter(|line| fields.iter().any(|field| line.starts_with(field)));
-    lines.map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()).sum()
+    let lines = text
+        .lines()
+        .filter(|line| fields.iter().any(|field| line.starts_with(field)));
+    lines
+        .map(|line| {
+            line.split_whitespace()
+                .nth(1)
+                .unwrap()
+                .parse::<u64>()
+                .unwrap()
+        })
+        .sum()
 }
 
 pub fn median(mut samples: Vec<Duration>) -> Duration {
@@ -180,9 +258,15 @@ pub fn interleaved(
     let mut order: Vec<usize> = (0..lockers.len()).collect();
     for _ in 0..rounds {
         fastrand::shuffle(&mut order);
-        order.iter().for_each(|&index| samples[index].push(sample(&lockers[index])));
+        order
+            .iter()
+            .for_each(|&index| samples[index].push(sample(&lockers[index])));
     }
-    lockers.iter().zip(samples).map(|(locker, samples)| (locker.name.clone(), median(samples))).collect()
+    lockers
+        .iter()
+        .zip(samples)
+        .map(|(locker, samples)| (locker.name.clone(), median(samples)))
+        .collect()
 }
 
 /// Prints each time, and its ratio to the first.

@@ -28,27 +28,52 @@ pub fn handoff(rig: &Rig) {
     };
     let gap = |locker: &Locker| {
         let holder = locker.hold("date +%s%N");
-        let waiter =
-            locker.command(&["date", "+%s%N"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let waiter = locker
+            .command(&["date", "+%s%N"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         // flock(1) does not say when it has begun to wait.
         sleep(Duration::from_millis(20));
         let ended = stamp(holder);
         stamp(waiter) - ended
     };
-    report("hand-off gap", 1.8, &interleaved(&rig.beside_peers(rig.on_each_backend()), rig.count(300), gap));
+    report(
+        "hand-off gap",
+        1.8,
+        &interleaved(
+            &rig.beside_peers(rig.on_each_backend()),
+            rig.count(300),
+            gap,
+        ),
+    );
 }
 
 pub fn options(rig: &Rig) {
-    let with = |options: &[&str]| rig.runlock("flock", "locks", options).named(options.join(" "));
-    let configured = with(&[]).inside(rig.repository("configured")).named("a .runlock.toml");
-    std::fs::write(configured.repository.join(".runlock.toml"), "wait = '1m'\ngrace = 5\n").unwrap();
+    let with = |options: &[&str]| {
+        rig.runlock("flock", "locks", options)
+            .named(options.join(" "))
+    };
+    let configured = with(&[])
+        .inside(rig.repository("configured"))
+        .named("a .runlock.toml");
+    std::fs::write(
+        configured.repository.join(".runlock.toml"),
+        "wait = '1m'\ngrace = 5\n",
+    )
+    .unwrap();
     let lockers = [
         with(&[]).named("no option"),
         with(&["-w", "60"]),
         configured,
         with(&["--fit", "--priority", "auto"]),
     ];
-    report_excess("options, with a full history", "3 ms", &interleaved(&lockers, rig.count(500), run_true));
+    report_excess(
+        "options, with a full history",
+        "3 ms",
+        &interleaved(&lockers, rig.count(500), run_true),
+    );
 }
 
 /// Only the default lock folder has a backstop, so this process gets a folder of its own in that place.
@@ -57,9 +82,16 @@ pub fn backstop(rig: &Rig) {
     if let Err(error) = mount_privately(&rig.folder("locks"), Path::new(&default)) {
         return println!("\nbackstop: not measured; it needs root ({error})");
     }
-    let in_folder =
-        |name, folder: &str| rig.runlock("flock", "locks", &[]).with("RUNLOCK_DIR", folder).named(name);
-    let lockers = [in_folder("without it", &default), in_folder("with it", ""), rig.flock()];
+    let in_folder = |name, folder: &str| {
+        rig.runlock("flock", "locks", &[])
+            .with("RUNLOCK_DIR", folder)
+            .named(name)
+    };
+    let lockers = [
+        in_folder("without it", &default),
+        in_folder("with it", ""),
+        rig.flock(),
+    ];
     let times = interleaved(&lockers, rig.count(2000), run_true);
     report_excess("the backstop", "0.1x flock(1)", &times[..2]);
     println!(
@@ -85,7 +117,8 @@ fn mount_privately(_: &Path, _: &Path) -> nix::Result<()> {
 
 pub fn hook(rig: &Rig) {
     let asked = |name: &str, command: &str| {
-        let event = serde_json::json!({"cwd": rig.folder("app"), "tool_input": {"command": command}});
+        let event =
+            serde_json::json!({"cwd": rig.folder("app"), "tool_input": {"command": command}});
         std::fs::write(rig.folder(name), event.to_string()).unwrap();
         rig.subcommand("locks", &["hook"]).named(name)
     };
@@ -95,21 +128,32 @@ pub fn hook(rig: &Rig) {
         asked("refused", "cd api && CI=1 uv run pytest -x"),
     ];
     let answer = |locker: &Locker| {
-        let Ok(event) = File::open(rig.folder(&locker.name)) else { return run_true(locker) };
+        let Ok(event) = File::open(rig.folder(&locker.name)) else {
+            return run_true(locker);
+        };
         let (mut command, began) = (locker.command(&[]), Instant::now());
         let status = command.stdin(event).stderr(Stdio::null()).status().unwrap();
         assert_eq!(status.success(), locker.name != "refused");
         began.elapsed()
     };
-    report("the hook's answer", 2.0, &interleaved(&lockers, rig.count(1000), answer));
+    report(
+        "the hook's answer",
+        2.0,
+        &interleaved(&lockers, rig.count(1000), answer),
+    );
 }
 
 pub fn plugin(rig: &Rig, python: &Path) {
     let project = rig.repository("python");
-    std::fs::write(project.join("test_one.py"), "def test_one():\n    assert 1 + 1 == 2\n").unwrap();
+    std::fs::write(
+        project.join("test_one.py"),
+        "def test_one():\n    assert 1 + 1 == 2\n",
+    )
+    .unwrap();
     let pytest = |name, option| {
-        let locker =
-            rig.locker(name, &[python.to_str().unwrap(), "-m", "pytest", option]).inside(project.clone());
+        let locker = rig
+            .locker(name, &[python.to_str().unwrap(), "-m", "pytest", option])
+            .inside(project.clone());
         locker.with("RUNLOCK_DIR", rig.folder("locks").to_str().unwrap())
     };
     let lockers = [
@@ -117,5 +161,9 @@ pub fn plugin(rig: &Rig, python: &Path) {
         pytest("not asked for", "-q"),
         pytest("holding the lock", "--runlock"),
     ];
-    report_excess("a pytest session", "15 ms", &interleaved(&lockers, rig.count(100), |it| it.time(&[])));
+    report_excess(
+        "a pytest session",
+        "15 ms",
+        &interleaved(&lockers, rig.count(100), |it| it.time(&[])),
+    );
 }

@@ -335,9 +335,11 @@ impl Action {
                 run: take(&mut it.run),
                 ..CallArgs::default()
             },
-            Self::Acquire(it) => {
-                CallArgs { common: take(&mut it.common), wait: take(&mut it.wait), ..CallArgs::default() }
-            }
+            Self::Acquire(it) => CallArgs {
+                common: take(&mut it.common),
+                wait: take(&mut it.wait),
+                ..CallArgs::default()
+            },
             Self::Status { common, .. }
             | Self::History { common, .. }
             | Self::Stop { common, .. }
@@ -346,7 +348,10 @@ impl Action {
             | Self::Release { common, .. }
             | Self::Completions { common, .. }
             | Self::Hook(common)
-            | Self::Man(common) => CallArgs { common: take(common), ..CallArgs::default() },
+            | Self::Man(common) => CallArgs {
+                common: take(common),
+                ..CallArgs::default()
+            },
         }
     }
 }

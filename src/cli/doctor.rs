@@ -18,14 +18,26 @@ struct Findings {
 }
 
 pub fn examine(args: &CallArgs) -> Result<Exit> {
-    let features = if cfg!(feature = "postgres") { "with --server" } else { "without --server" };
+    let features = if cfg!(feature = "postgres") {
+        "with --server"
+    } else {
+        "without --server"
+    };
     let mut findings = Findings::default();
-    findings.add("version", format!("{}, {features}", env!("CARGO_PKG_VERSION")), "");
-    if let Err(error) = Settings::resolve(args, Use::Run).and_then(|settings| findings.look(settings, args)) {
+    findings.add(
+        "version",
+        format!("{}, {features}", env!("CARGO_PKG_VERSION")),
+        "",
+    );
+    if let Err(error) =
+        Settings::resolve(args, Use::Run).and_then(|settings| findings.look(settings, args))
+    {
         findings.problems.push(error.to_string());
     }
     let lines = |label: &str, all: &[String]| {
-        all.iter().map(|it| format!("{label}: {}\n", output::plain(it))).collect::<String>()
+        all.iter()
+            .map(|it| format!("{label}: {}\n", output::plain(it)))
+            .collect::<String>()
     };
     let verdict = if findings.problems.is_empty() {
         "a run can start here\n".into()
@@ -37,17 +49,31 @@ pub fn examine(args: &CallArgs) -> Result<Exit> {
         output::aligned(findings.rows.into_iter()),
         lines("note", &findings.limits)
     ))?;
-    Ok(if findings.problems.is_empty() { Exit::SUCCESS } else { Exit::FAILURE })
+    Ok(if findings.problems.is_empty() {
+        Exit::SUCCESS
+    } else {
+        Exit::FAILURE
+    })
 }
 
 fn name_of<T: PartialEq>(choices: values::Choices<T>, value: T) -> String {
-    choices.iter().find(|(_, it)| *it == value).map_or("", |(name, _)| name).into()
+    choices
+        .iter()
+        .find(|(_, it)| *it == value)
+        .map_or("", |(name, _)| name)
+        .into()
 }
 
 impl Findings {
     fn add(&mut self, name: &str, value: String, source: &str) {
-        self.rows
-            .push(vec![name.into(), if source.is_empty() { value } else { format!("{value} ({source})") }]);
+        self.rows.push(vec![
+            name.into(),
+            if source.is_empty() {
+                value
+            } else {
+                format!("{value} ({source})")
+            },
+        ]);
     }
 
     fn add_setting(&mut self, settings: &Settings, name: &str, value: String) {
@@ -57,7 +83,11 @@ impl Findings {
             Source::Variable(variable) => variable.into(),
             Source::Flag => "flag".into(),
         };
-        self.add(if name == "dir" { "lock folder" } else { name }, value, &source);
+        self.add(
+            if name == "dir" { "lock folder" } else { name },
+            value,
+            &source,
+        );
     }
 
     fn look(&mut self, mut settings: Settings, args: &CallArgs) -> Result<()> {
@@ -72,18 +102,27 @@ impl Findings {
         let project = settings.call.workplace.project_identity().ok().flatten();
         self.add(
             "project",
-            project.unwrap_or("none: this folder is in no git repository that can be read").into(),
+            project
+                .unwrap_or("none: this folder is in no git repository that can be read")
+                .into(),
             "",
         );
         self.add(
             "settings file",
-            settings.file.as_ref().map_or("none".into(), |path| path.display().to_string()),
+            settings
+                .file
+                .as_ref()
+                .map_or("none".into(), |path| path.display().to_string()),
             "",
         );
         self.add_settings(&settings);
-        need.into_iter().for_each(|need| self.add("this call needs", need, ""));
+        need.into_iter()
+            .for_each(|need| self.add("this call needs", need, ""));
 
-        match settings.read_machine_size().and_then(|()| learning::budget(&settings.call.sharing)) {
+        match settings
+            .read_machine_size()
+            .and_then(|()| learning::budget(&settings.call.sharing))
+        {
             Ok(budget) => {
                 self.add(
                     "machine",
@@ -99,12 +138,22 @@ impl Findings {
                     "machine memory",
                     format!("{} for --fit runs", units::size(budget.memory_bytes)),
                 );
-                self.add_setting(&settings, "machine cores", format!("{} for --fit runs", budget.cpus()));
+                self.add_setting(
+                    &settings,
+                    "machine cores",
+                    format!("{} for --fit runs", budget.cpus()),
+                );
             }
-            Err(error) => self.limits.push(format!("{error}; a call with --fit would fail")),
+            Err(error) => self
+                .limits
+                .push(format!("{error}; a call with --fit would fail")),
         }
-        if let (Some(name), Err(why)) = (args.command.words.first(), Program::find(&args.command.words)) {
-            self.problems.push(hints::cannot_run(&name.to_string_lossy(), why));
+        if let (Some(name), Err(why)) = (
+            args.command.words.first(),
+            Program::find(&args.command.words),
+        ) {
+            self.problems
+                .push(hints::cannot_run(&name.to_string_lossy(), why));
         }
         self.look_at_surroundings(&request);
         match admin::try_folder(&lock, &request.header) {
@@ -115,13 +164,21 @@ impl Findings {
             Err(error) => self.problems.push(error.to_string()),
         }
         if let Some(url) = &lock.server {
-            self.add_setting(&settings, "server", server::examine(&server::Address::parse(url)?)?);
+            self.add_setting(
+                &settings,
+                "server",
+                server::examine(&server::Address::parse(url)?)?,
+            );
         }
         Ok(())
     }
 
     fn add_settings(&mut self, settings: &Settings) {
-        let (lock, sharing, run) = (&settings.call.lock, &settings.call.sharing, &settings.call.run);
+        let (lock, sharing, run) = (
+            &settings.call.lock,
+            &settings.call.sharing,
+            &settings.call.run,
+        );
         let time = |time: Option<Duration>, none: &str| {
             time.map_or(none.into(), |it| humantime::format_duration(it).to_string())
         };
@@ -131,19 +188,37 @@ impl Findings {
             Limit::Slots(count) => count.to_string(),
         };
         for (name, value) in [
-            ("scope", lock.target.scope.map_or("project".into(), |scope| name_of(values::SCOPES, scope))),
+            (
+                "scope",
+                lock.target
+                    .scope
+                    .map_or("project".into(), |scope| name_of(values::SCOPES, scope)),
+            ),
             ("slots", slots),
             ("wait", time(lock.wait, "forever")),
             ("priority", name_of(values::PRIORITIES, sharing.priority)),
             ("fit", sharing.waits_for_room.to_string()),
-            ("memory", sharing.memory_bytes.map_or("learned".into(), units::size)),
-            ("cpus", sharing.millicpus.map_or("learned".into(), |it| (it as f64 / 1000.0).to_string())),
+            (
+                "memory",
+                sharing.memory_bytes.map_or("learned".into(), units::size),
+            ),
+            (
+                "cpus",
+                sharing
+                    .millicpus
+                    .map_or("learned".into(), |it| (it as f64 / 1000.0).to_string()),
+            ),
             ("time-limit", time(run.time_limit, "none")),
             ("idle-limit", time(run.idle_limit, "none")),
             ("grace", time(Some(run.grace), "")),
             ("leftovers", name_of(values::LEFTOVERS, run.leftovers)),
             ("private-tmp", run.has_private_tmp.to_string()),
-            ("holder", lock.holder.as_ref().map_or("none".into(), |holder| holder.name.clone())),
+            (
+                "holder",
+                lock.holder
+                    .as_ref()
+                    .map_or("none".into(), |holder| holder.name.clone()),
+            ),
         ] {
             self.add_setting(settings, name, value);
         }
@@ -152,8 +227,14 @@ impl Findings {
     fn look_at_surroundings(&mut self, request: &Request) {
         let domain: &Domain = &request.header.domain;
         let is_flock = request.header.backend == BackendKind::Flock;
-        let backstop = request.backstop_folder().filter(|objects| files::is_folder(objects));
-        self.add("backstop", backstop.map_or("none".into(), |objects| objects.display().to_string()), "");
+        let backstop = request
+            .backstop_folder()
+            .filter(|objects| files::is_folder(objects));
+        self.add(
+            "backstop",
+            backstop.map_or("none".into(), |objects| objects.display().to_string()),
+            "",
+        );
         let device = |path: &str| Stat::at(path.as_ref()).ok().map(|it| it.identity.0);
         let has_own_tmp = !domain.is_outermost()
             && request.location.path().starts_with("/tmp")
@@ -188,7 +269,11 @@ impl Findings {
                 "orphans cannot be adopted here, so they are found by RUNLOCK_RUN in their environment; pass that on, as with tox's pass_env",
             ),
         ];
-        self.limits
-            .extend(limits.into_iter().filter(|(applies, _)| *applies).map(|(_, limit)| limit.to_owned()));
+        self.limits.extend(
+            limits
+                .into_iter()
+                .filter(|(applies, _)| *applies)
+                .map(|(_, limit)| limit.to_owned()),
+        );
     }
 }

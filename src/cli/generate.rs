@@ -16,9 +16,18 @@ not wait for that run. A holder is taken over only on proof that it is gone.";
 /// Clap's script for runlock's own words, inside one that hands what follows `--` to that command's completion.
 pub fn completions(shell: Shell) -> Result<()> {
     let (generator, frame) = match shell {
-        Shell::Bash => (clap_complete::Shell::Bash, include_str!("completions/runlock.bash")),
-        Shell::Zsh => (clap_complete::Shell::Zsh, include_str!("completions/runlock.zsh")),
-        Shell::Fish => (clap_complete::Shell::Fish, include_str!("completions/runlock.fish")),
+        Shell::Bash => (
+            clap_complete::Shell::Bash,
+            include_str!("completions/runlock.bash"),
+        ),
+        Shell::Zsh => (
+            clap_complete::Shell::Zsh,
+            include_str!("completions/runlock.zsh"),
+        ),
+        Shell::Fish => (
+            clap_complete::Shell::Fish,
+            include_str!("completions/runlock.fish"),
+        ),
     };
     let mut script = Vec::new();
     clap_complete::generate(generator, &mut Arguments::command(), "runlock", &mut script);
@@ -27,7 +36,10 @@ pub fn completions(shell: Shell) -> Result<()> {
         Shell::Bash => script.into_owned(),
         // Without the lines that register it, and without the command, where zsh would expect a subcommand.
         Shell::Zsh => {
-            let functions = script.split("\nif [ \"$funcstack[1]\"").next().unwrap_or_default();
+            let functions = script
+                .split("\nif [ \"$funcstack[1]\"")
+                .next()
+                .unwrap_or_default();
             let lines = functions
                 .lines()
                 .filter(|line| !line.starts_with("#compdef") && !line.starts_with("'::command"));
@@ -40,8 +52,10 @@ pub fn completions(shell: Shell) -> Result<()> {
                 })
                 .collect()
         }
-        Shell::Fish => script
-            .replace("complete -c runlock -n \"", "complete -c runlock -n \"not __runlock_in_command; and "),
+        Shell::Fish => script.replace(
+            "complete -c runlock -n \"",
+            "complete -c runlock -n \"not __runlock_in_command; and ",
+        ),
     };
     output::answer(&frame.replace("# GENERATED\n", &own))
 }
@@ -55,16 +69,22 @@ pub fn manual() -> Result<()> {
         page.render_title(&mut text)?;
         page.render_name_section(&mut text)?;
         text.extend(
-            verbatim("SYNOPSIS", "runlock [OPTIONS] -- COMMAND [ARG]...\nrunlock SUBCOMMAND [OPTIONS]")
-                .bytes(),
+            verbatim(
+                "SYNOPSIS",
+                "runlock [OPTIONS] -- COMMAND [ARG]...\nrunlock SUBCOMMAND [OPTIONS]",
+            )
+            .bytes(),
         );
         page.render_description_section(&mut text)?;
         text.extend(verbatim("EXAMPLES", EXAMPLES).bytes());
         page.render_options_section(&mut text)
     };
     render().doing("write the man page")?;
-    let rest =
-        [subcommands(&command), verbatim("ENVIRONMENT", VARIABLES), verbatim("EXIT STATUS", EXIT_CODES)];
+    let rest = [
+        subcommands(&command),
+        verbatim("ENVIRONMENT", VARIABLES),
+        verbatim("EXIT STATUS", EXIT_CODES),
+    ];
     output::answer(&(String::from_utf8_lossy(&text).into_owned() + &rest.concat()))
 }
 
@@ -87,7 +107,9 @@ fn subcommands(command: &clap::Command) -> String {
         let is_own = |it: &&clap::Arg| {
             !it.is_hide_set()
                 && (it.get_help_heading().is_none() && it.get_id() == "holder"
-                    || command.get_arguments().all(|run| run.get_id() != it.get_id()))
+                    || command
+                        .get_arguments()
+                        .all(|run| run.get_id() != it.get_id()))
         };
         for argument in subcommand.get_arguments().filter(is_own) {
             let value = argument
@@ -95,10 +117,17 @@ fn subcommands(command: &clap::Command) -> String {
                 .and_then(<[_]>::first)
                 .filter(|_| argument.get_action().takes_values());
             synopsis.extend(argument.get_long().map(|flag| roman(format!(" [--{flag}"))));
-            synopsis.extend(value.into_iter().flat_map(|value| [roman(" "), italic(value.as_str())]));
+            synopsis.extend(
+                value
+                    .into_iter()
+                    .flat_map(|value| [roman(" "), italic(value.as_str())]),
+            );
             synopsis.extend(argument.get_long().map(|_| roman("]")));
         }
-        let about = subcommand.get_about().map(ToString::to_string).unwrap_or_default();
+        let about = subcommand
+            .get_about()
+            .map(ToString::to_string)
+            .unwrap_or_default();
         roff.control("TP", []).text(synopsis).text([roman(about)]);
     }
     roff.to_roff()

@@ -14,15 +14,17 @@ use crate::sys::{Stat, files, user};
 pub fn warnings(settings: &Settings) -> Vec<String> {
     let (lock, mut warnings) = (&settings.call.lock, Vec::new());
     if settings.source("dir") == Source::Variable(DIR_VARIABLE)
-        && let Some(dir) =
-            variable(DIR_VARIABLE).filter(|dir| expand_home(text::trim_path(dir.as_ref())).is_relative())
+        && let Some(dir) = variable(DIR_VARIABLE)
+            .filter(|dir| expand_home(text::trim_path(dir.as_ref())).is_relative())
     {
         warnings.push(format!(
             "{DIR_VARIABLE} is the relative path {}, so callers in other folders will not see this lock; make it absolute",
             dir.display()
         ));
     }
-    let Some(file) = lock.target.lock_file.as_deref().map(expand_home) else { return warnings };
+    let Some(file) = lock.target.lock_file.as_deref().map(expand_home) else {
+        return warnings;
+    };
     if file.as_os_str().as_encoded_bytes().ends_with(b"\r") {
         warnings.push(format!(
             "the lock file {} ends in a CR, which makes it another lock; save the script with LF line ends",
@@ -36,7 +38,9 @@ pub fn warnings(settings: &Settings) -> Vec<String> {
              and give --backend mkdir --lock-file FILE",
             file.display()
         ));
-    } else if lock.backend == BackendKind::Flock && has_pid(Path::new(&format!("{}.d", file.display()))) {
+    } else if lock.backend == BackendKind::Flock
+        && has_pid(Path::new(&format!("{}.d", file.display())))
+    {
         warnings.push(format!(
             "{}.d is a mkdir lock, which a flock does not exclude; to share it, give --backend mkdir",
             file.display()
@@ -47,7 +51,11 @@ pub fn warnings(settings: &Settings) -> Vec<String> {
 
 fn subcommand(name: &str, holder: &Listing, settings: &Settings) -> Option<String> {
     Some(messages::command(
-        &[&["runlock".into(), name.into(), holder.id?.to_string()], &settings.place_options[..]].concat(),
+        &[
+            &["runlock".into(), name.into(), holder.id?.to_string()],
+            &settings.place_options[..],
+        ]
+        .concat(),
     ))
 }
 
@@ -68,8 +76,10 @@ pub fn about_holder(
 ) -> Option<String> {
     let who = messages::who(holder);
     let or_stop = || {
-        let stop = subcommand("stop", holder, settings).filter(|_| holder.user == Some(user::effective()));
-        stop.map(|stop| format!("; `{stop}` ends it")).unwrap_or_default()
+        let stop =
+            subcommand("stop", holder, settings).filter(|_| holder.user == Some(user::effective()));
+        stop.map(|stop| format!("; `{stop}` ends it"))
+            .unwrap_or_default()
     };
     match (holder.state, &holder.holder) {
         (State::Unknown, _) => unknown(holder, settings),
@@ -91,19 +101,20 @@ pub fn about_holder(
 }
 
 pub fn cannot_run(name: &str, why: CannotRun) -> String {
-    let is_assignment = name
-        .split_once('=')
-        .is_some_and(|(name, _)| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'));
+    let is_assignment = name.split_once('=').is_some_and(|(name, _)| {
+        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+    });
     let quoted = messages::command(&[name.to_owned()]);
-    let is_shell =
-        name.contains(|c: char| c.is_whitespace() || "&|;<>".contains(c)) && !name.trim().is_empty();
+    let is_shell = name.contains(|c: char| c.is_whitespace() || "&|;<>".contains(c))
+        && !name.trim().is_empty();
     let advice = match why {
         CannotRun::NotExecutable(crate::sys::Errno::ENOEXEC) => {
             "; it may be built for another processor or system".into()
         }
         CannotRun::NotExecutable(_) => String::new(),
         _ if name.contains('/') && Stat::at(Path::new(name)).is_ok() => {
-            "; the file exists, so check the interpreter in its #! line, and for a CRLF there".into()
+            "; the file exists, so check the interpreter in its #! line, and for a CRLF there"
+                .into()
         }
         _ if is_shell => format!("; for a line of shell, use `runlock -- sh -c {quoted}`"),
         _ if is_assignment => format!("; to set a variable, use `runlock -- env {quoted} COMMAND`"),

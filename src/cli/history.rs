@@ -7,13 +7,24 @@ use crate::run::history::{self, Book, PastRun};
 use crate::run::report::Kind;
 use crate::sys::Signal;
 
-pub fn show(settings: &Settings, is_json: bool, last: Option<usize>, with_leases: bool) -> Result<()> {
+pub fn show(
+    settings: &Settings,
+    is_json: bool,
+    last: Option<usize>,
+    with_leases: bool,
+) -> Result<()> {
     #[derive(serde::Serialize)]
     struct HistoryJson {
         runs: Vec<PastRun>,
     }
-    let (lock, books) =
-        (&settings.call.lock, if with_leases { &[Book::Runs, Book::Leases][..] } else { &[Book::Runs] });
+    let (lock, books) = (
+        &settings.call.lock,
+        if with_leases {
+            &[Book::Runs, Book::Leases][..]
+        } else {
+            &[Book::Runs]
+        },
+    );
     let mut runs = history::read(&lock.location, books, lock.keys_if_named()?.as_ref())?;
     runs.drain(..runs.len().saturating_sub(last.unwrap_or(usize::MAX)));
     settings.say_if_narrowed();
@@ -21,9 +32,11 @@ pub fn show(settings: &Settings, is_json: bool, last: Option<usize>, with_leases
         true => output::json(&HistoryJson { runs }),
         false if runs.is_empty() => "no runs yet\n".into(),
         false => {
-            let heading = ["WHEN", "LOCK", "RESULT", "WAITED", "RAN", "CPU", "MEMORY", "FOLDER", "COMMAND"]
-                .map(String::from)
-                .to_vec();
+            let heading = [
+                "WHEN", "LOCK", "RESULT", "WAITED", "RAN", "CPU", "MEMORY", "FOLDER", "COMMAND",
+            ]
+            .map(String::from)
+            .to_vec();
             output::table([heading].into_iter().chain(runs.iter().map(row)))
         }
     })
@@ -43,14 +56,19 @@ fn row(run: &PastRun) -> Vec<String> {
     vec![
         format!("{} ago", units::time_since(run.since)),
         run.lock.clone(),
-        if report.lock_lost { format!("{result}, lock lost") } else { result },
+        if report.lock_lost {
+            format!("{result}, lock lost")
+        } else {
+            result
+        },
         units::exact_duration(report.waited_s),
         or_dash((report.ran_s > 0.0).then(|| units::exact_duration(report.ran_s))),
         or_dash(report.cpu_s.map(units::exact_duration)),
         or_dash(report.peak_memory_bytes.map(units::size)),
         messages::folder(&run.cwd),
-        run.holder
-            .as_ref()
-            .map_or_else(|| messages::running_command(&run.command), |holder| format!("lease of {holder}")),
+        run.holder.as_ref().map_or_else(
+            || messages::running_command(&run.command),
+            |holder| format!("lease of {holder}"),
+        ),
     ]
 }

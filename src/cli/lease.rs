@@ -14,12 +14,19 @@ use crate::sys::Domain;
 
 fn holder_name(flag: &HolderName) -> Result<String> {
     let holder = settings::holder(flag.holder.as_ref())?;
-    Ok(holder.ok_or_else(|| Error::invalid("say whose lease it is, with --holder or RUNLOCK_HOLDER"))?.name)
+    Ok(holder
+        .ok_or_else(|| Error::invalid("say whose lease it is, with --holder or RUNLOCK_HOLDER"))?
+        .name)
 }
 
 pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> Result<Exit> {
-    let (holder, ttl) = (holder_name(&args.holder)?, args.ttl.ttl.unwrap_or(DEFAULT_TTL));
-    hints::warnings(settings).iter().for_each(|warning| settings.verbosity.say(warning));
+    let (holder, ttl) = (
+        holder_name(&args.holder)?,
+        args.ttl.ttl.unwrap_or(DEFAULT_TTL),
+    );
+    hints::warnings(settings)
+        .iter()
+        .for_each(|warning| settings.verbosity.say(warning));
     let lease = match run::lease::acquire(
         &settings.call,
         &holder,
@@ -30,9 +37,15 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
         Ok(lease) => lease,
         Err(exit) => return Ok(exit),
     };
-    output::answer(&if args.json { output::json(&lease.granted) } else { grant(&lease.granted) })?;
+    output::answer(&if args.json {
+        output::json(&lease.granted)
+    } else {
+        grant(&lease.granted)
+    })?;
     lease.keep();
-    if settings.call.run.tied_to.is_some() && Domain::current().is_ok_and(|here| !here.is_outermost()) {
+    if settings.call.run.tied_to.is_some()
+        && Domain::current().is_ok_and(|here| !here.is_outermost())
+    {
         settings.verbosity.say(
             "--pid names a process in this sandbox or container; for callers outside it, only the TTL and \
              `runlock release` end this lease",
@@ -42,27 +55,45 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
 }
 
 fn grant(granted: &Granted) -> String {
-    let expires =
-        humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs_f64(granted.expires));
-    let mut lines = vec![format!("lock: {}", granted.lock), format!("holder: {}", granted.holder)];
-    lines.extend(granted.slot.map(|slot| format!("slot: {slot}")));
-    lines.push(format!("expires: {expires} (in {})", units::time_until(granted.expires)));
-    lines.extend(
-        granted.reclaimed.iter().filter_map(|lease| Some(format!("reclaimed: {}", lease.holder.as_ref()?))),
+    let expires = humantime::format_rfc3339_seconds(
+        SystemTime::UNIX_EPOCH + Duration::from_secs_f64(granted.expires),
     );
-    lines.iter().map(|line| output::plain(line) + "\n").collect()
+    let mut lines = vec![
+        format!("lock: {}", granted.lock),
+        format!("holder: {}", granted.holder),
+    ];
+    lines.extend(granted.slot.map(|slot| format!("slot: {slot}")));
+    lines.push(format!(
+        "expires: {expires} (in {})",
+        units::time_until(granted.expires)
+    ));
+    lines.extend(
+        granted
+            .reclaimed
+            .iter()
+            .filter_map(|lease| Some(format!("reclaimed: {}", lease.holder.as_ref()?))),
+    );
+    lines
+        .iter()
+        .map(|line| output::plain(line) + "\n")
+        .collect()
 }
 
 pub fn renew(settings: &Settings, holder: &HolderName, ttl: &Ttl) -> Result<()> {
     let lock = &settings.call.lock;
     let renewed = lease::renew(lock, &holder_name(holder)?, ttl.ttl.unwrap_or(DEFAULT_TTL));
-    renewed.map_err(|error| lock.location.blame(error)).inspect_err(|_| settings.say_if_narrowed())
+    renewed
+        .map_err(|error| lock.location.blame(error))
+        .inspect_err(|_| settings.say_if_narrowed())
 }
 
 pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
     let (lock, holder) = (&settings.call.lock, holder_name(holder)?);
     if run::lease::release(lock, &holder)? == 0 {
-        let on_lock = lock.keys_if_named()?.map(|keys| format!(" on {}", keys.label())).unwrap_or_default();
+        let on_lock = lock
+            .keys_if_named()?
+            .map(|keys| format!(" on {}", keys.label()))
+            .unwrap_or_default();
         settings.verbosity.say(format_args!(
             "{holder} has no lease{on_lock} to release in {}",
             lock.location.path().display()

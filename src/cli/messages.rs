@@ -18,7 +18,10 @@ const PROCESSES_NAMED: usize = 20;
 /// Quoted where a shell would need it.
 pub fn command(words: &[String]) -> String {
     let is_plain = |word: &str| {
-        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:@%+,".contains(c))
+        !word.is_empty()
+            && word
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-_./=:@%+,".contains(c))
     };
     let quoted = |word: &String| match shlex::try_quote(word) {
         Ok(quoted) if !is_plain(word) => quoted.into_owned(),
@@ -31,9 +34,14 @@ pub fn command(words: &[String]) -> String {
 pub fn running_command(words: &[String]) -> String {
     let name = |word: &String| word.rsplit('/').next().unwrap_or(word).to_owned();
     match words {
-        [python, first, rest @ ..] if python.starts_with('/') && name(python).starts_with("python") => {
-            let start =
-                if first.starts_with('/') { vec![name(first)] } else { vec![name(python), first.clone()] };
+        [python, first, rest @ ..]
+            if python.starts_with('/') && name(python).starts_with("python") =>
+        {
+            let start = if first.starts_with('/') {
+                vec![name(first)]
+            } else {
+                vec![name(python), first.clone()]
+            };
             command(&[&start, rest].concat())
         }
         _ => command(words),
@@ -50,17 +58,34 @@ pub fn folder(path: &str) -> String {
 }
 
 pub fn room(room: Room) -> String {
-    format!("{} of memory and {}", size(room.memory_bytes), cores(room.cpus()))
+    format!(
+        "{} of memory and {}",
+        size(room.memory_bytes),
+        cores(room.cpus())
+    )
 }
 
 pub fn need(holder: &Listing) -> Option<String> {
-    Some(format!("{} and {}", size(holder.memory_bytes?), cores(holder.cpus?)))
+    Some(format!(
+        "{} and {}",
+        size(holder.memory_bytes?),
+        cores(holder.cpus?)
+    ))
 }
 
 /// Whether the memory is short, and whether the cores are.
-fn shortfalls(Shortage { need, in_use, budget }: &Shortage) -> (bool, bool) {
+fn shortfalls(
+    Shortage {
+        need,
+        in_use,
+        budget,
+    }: &Shortage,
+) -> (bool, bool) {
     let total = in_use.plus(*need);
-    (total.memory_bytes > budget.memory_bytes, total.millicpus > budget.millicpus)
+    (
+        total.memory_bytes > budget.memory_bytes,
+        total.millicpus > budget.millicpus,
+    )
 }
 
 pub fn what_is_short(shortage: &Shortage) -> &'static str {
@@ -71,14 +96,25 @@ pub fn what_is_short(shortage: &Shortage) -> &'static str {
     }
 }
 
-pub fn shortage(shortage @ Shortage { need, in_use, budget }: &Shortage) -> String {
+pub fn shortage(
+    shortage @ Shortage {
+        need,
+        in_use,
+        budget,
+    }: &Shortage,
+) -> String {
     let memory = format!(
         "{} of memory, with {} of {} in use",
         size(need.memory_bytes),
         size(in_use.memory_bytes),
         size(budget.memory_bytes)
     );
-    let cores = format!("{}, with {} of {} in use", cores(need.cpus()), in_use.cpus(), budget.cpus());
+    let cores = format!(
+        "{}, with {} of {} in use",
+        cores(need.cpus()),
+        in_use.cpus(),
+        budget.cpus()
+    );
     match shortfalls(shortage) {
         (true, true) => format!("it needs {memory}, and {cores}"),
         (true, false) => format!("it needs {memory}"),
@@ -89,12 +125,20 @@ pub fn shortage(shortage @ Shortage { need, in_use, budget }: &Shortage) -> Stri
 
 /// A pid of another namespace would only mislead, so there the id stands in its place.
 pub fn who(holder: &Listing) -> String {
-    let on_host = holder.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+    let on_host = holder
+        .host
+        .as_ref()
+        .map(|host| format!(" on {host}"))
+        .unwrap_or_default();
     match (&holder.holder, holder.whereabouts, holder.pid, holder.id) {
         (Some(name), ..) => format!("the lease of {name}"),
         (_, Whereabouts::InSandbox, _, Some(id)) => format!("run {id} (in a sandbox or container)"),
-        (_, Whereabouts::Outside, _, Some(id)) => format!("run {id} (outside this sandbox or container)"),
-        (_, Whereabouts::OtherFolder, Some(pid), _) => format!("pid {pid}, which uses another lock folder"),
+        (_, Whereabouts::Outside, _, Some(id)) => {
+            format!("run {id} (outside this sandbox or container)")
+        }
+        (_, Whereabouts::OtherFolder, Some(pid), _) => {
+            format!("pid {pid}, which uses another lock folder")
+        }
         (_, Whereabouts::OtherFolder, ..) => "a run that uses another lock folder".into(),
         (_, _, Some(pid), Some(id)) => format!("run {id} (pid {pid}{on_host})"),
         (_, _, Some(pid), None) => format!("pid {pid}{on_host}"),
@@ -109,23 +153,43 @@ pub fn condition(holder: &Listing) -> Option<String> {
         State::Suspended => Some("suspended".into()),
         State::Unknown => Some("state unknown".into()),
         State::Alive if !holder.leftovers.is_empty() => Some("killed, with leftovers".into()),
-        State::Alive => {
-            holder.idle_s.filter(|&idle| idle >= IDLE_TOLD_S).map(|idle| format!("idle {}", duration(idle)))
-        }
+        State::Alive => holder
+            .idle_s
+            .filter(|&idle| idle >= IDLE_TOLD_S)
+            .map(|idle| format!("idle {}", duration(idle))),
     }
 }
 
 /// A holder in three lengths, each of which has the id that `stop` takes. The longest is
 /// `held 42s by run ykc3z1ada7 (pid 4121) in ~/src/wt1`.
 pub fn holder_forms(holder: &Listing) -> [String; 3] {
-    let held =
-        format!("held{}", holder.since.map(|since| format!(" {}", time_since(since))).unwrap_or_default());
-    let condition = condition(holder).map(|it| format!(" ({it})")).unwrap_or_default();
-    let place = holder.cwd.as_deref().filter(|cwd| !cwd.is_empty()).map(|cwd| format!(" in {}", folder(cwd)));
+    let held = format!(
+        "held{}",
+        holder
+            .since
+            .map(|since| format!(" {}", time_since(since)))
+            .unwrap_or_default()
+    );
+    let condition = condition(holder)
+        .map(|it| format!(" ({it})"))
+        .unwrap_or_default();
+    let place = holder
+        .cwd
+        .as_deref()
+        .filter(|cwd| !cwd.is_empty())
+        .map(|cwd| format!(" in {}", folder(cwd)));
     let id = holder.id.map_or_else(|| who(holder), |id| id.to_string());
-    let boxed = if holder.whereabouts == Whereabouts::InSandbox { " (sandbox)" } else { "" };
+    let boxed = if holder.whereabouts == Whereabouts::InSandbox {
+        " (sandbox)"
+    } else {
+        ""
+    };
     [
-        format!("{held} by {}{condition}{}", who(holder), place.unwrap_or_default()),
+        format!(
+            "{held} by {}{condition}{}",
+            who(holder),
+            place.unwrap_or_default()
+        ),
         format!("{held} by {id}{boxed}{condition}"),
         format!("{id}{condition}"),
     ]
@@ -136,7 +200,10 @@ pub fn task(holder: &Listing) -> String {
     match holder.expires {
         Some(expires) => format!(", for at most {} more", time_until(expires)),
         None if holder.command.is_empty() => String::new(),
-        None => format!(": {}", fit(&running_command(&holder.command), COMMAND_COLUMNS)),
+        None => format!(
+            ": {}",
+            fit(&running_command(&holder.command), COMMAND_COLUMNS)
+        ),
     }
 }
 
@@ -147,15 +214,21 @@ pub fn held(holder: &Listing) -> String {
 
 /// A holder in few words that do not change while it holds.
 pub fn brief(holder: &Listing) -> String {
-    match holder.id.filter(|_| holder.holder.is_none() && !holder.command.is_empty()) {
+    match holder
+        .id
+        .filter(|_| holder.holder.is_none() && !holder.command.is_empty())
+    {
         Some(id) => format!("{id} ({})", fit(&running_command(&holder.command), 40)),
         None => who(holder),
     }
 }
 
 pub fn processes(all: &[ProcessInfo]) -> String {
-    let mut named: Vec<String> =
-        all.iter().take(PROCESSES_NAMED).map(|it| format!("{} ({})", it.process.pid, it.name)).collect();
+    let mut named: Vec<String> = all
+        .iter()
+        .take(PROCESSES_NAMED)
+        .map(|it| format!("{} ({})", it.process.pid, it.name))
+        .collect();
     if all.len() > named.len() {
         named.push(format!("and {} more", all.len() - named.len()));
     }

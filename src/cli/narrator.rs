@@ -59,7 +59,10 @@ impl<'a> Narrator<'a> {
                 } else {
                     ""
                 };
-                Some(format!("gave up on {lock} after {}; {unmet}{kept}", units::exact_duration(waited_s)))
+                Some(format!(
+                    "gave up on {lock} after {}; {unmet}{kept}",
+                    units::exact_duration(waited_s)
+                ))
             }
             (Outcome::CannotRun(why), Purpose::Run(name)) => {
                 Some(hints::cannot_run(&text::decode(name), *why))
@@ -70,7 +73,9 @@ impl<'a> Narrator<'a> {
                 | Outcome::CannotRun(_),
                 _,
             ) => None,
-            (Outcome::Left(reason), _) => Some(format!("left the queue for {lock}: {reason}; {unmet}")),
+            (Outcome::Left(reason), _) => {
+                Some(format!("left the queue for {lock}: {reason}; {unmet}"))
+            }
             (Outcome::Failed(error), _) => Some(format!("{error}; {unmet}")),
         }
     }
@@ -85,12 +90,15 @@ impl Observer for Narrator<'_> {
         let verbosity = self.settings.verbosity;
         let list = messages::processes;
         match notice {
-            Notice::AwaitingReader(fifo) => verbosity
-                .say(format_args!("the report goes to the FIFO {}; waiting for a reader", fifo.display())),
+            Notice::AwaitingReader(fifo) => verbosity.say(format_args!(
+                "the report goes to the FIFO {}; waiting for a reader",
+                fifo.display()
+            )),
             Notice::Asking(request) => {
                 self.lock = request.header.terms.keys.label();
                 verbosity.trace(|| {
-                    let (folder, backend) = (request.location.path(), request.header.backend.name());
+                    let (folder, backend) =
+                        (request.location.path(), request.header.backend.name());
                     format!(
                         "asking for {} in {} as {}, with {backend}",
                         self.lock,
@@ -101,14 +109,19 @@ impl Observer for Narrator<'_> {
             }
             Notice::Lapsed(lapse) => output::error(lapse),
             Notice::Waiting { .. } => {}
-            Notice::EarlierLeftovers(left) => {
-                verbosity.say(format_args!("stopping what a killed run left running: {}", list(left)))
-            }
+            Notice::EarlierLeftovers(left) => verbosity.say(format_args!(
+                "stopping what a killed run left running: {}",
+                list(left)
+            )),
             Notice::Acquired { waited, slot } => {
-                if let Some(behind) =
-                    self.display.logged_wait().or((verbosity == Verbosity::Verbose).then(String::new))
+                if let Some(behind) = self
+                    .display
+                    .logged_wait()
+                    .or((verbosity == Verbosity::Verbose).then(String::new))
                 {
-                    let slot = slot.map(|slot| format!(", slot {slot},")).unwrap_or_default();
+                    let slot = slot
+                        .map(|slot| format!(", slot {slot},"))
+                        .unwrap_or_default();
                     verbosity.say(format_args!(
                         "took {}{slot} after {}{behind}",
                         self.lock,
@@ -116,18 +129,33 @@ impl Observer for Narrator<'_> {
                     ));
                 }
             }
-            Notice::Started { id, slot, command, keeper } => {
-                verbosity
-                    .trace(|| format!("started {} as pid {command}, kept by pid {keeper}", self.program()));
+            Notice::Started {
+                id,
+                slot,
+                command,
+                keeper,
+            } => {
+                verbosity.trace(|| {
+                    format!(
+                        "started {} as pid {command}, kept by pid {keeper}",
+                        self.program()
+                    )
+                });
                 if self.purpose == Purpose::Hold {
                     // A parent that cannot be told has gone or closed its pipes, and that ends the hold.
-                    let _ = output::answer(&output::json(&serde_json::json!({"id": id, "slot": slot})));
+                    let _ =
+                        output::answer(&output::json(&serde_json::json!({"id": id, "slot": slot})));
                 }
             }
-            Notice::Stopping(reason) => output::error(&format_args!("stopping {}: {reason}", self.program())),
+            Notice::Stopping(reason) => {
+                output::error(&format_args!("stopping {}: {reason}", self.program()))
+            }
             Notice::Leftovers(left) => {
-                let way_out =
-                    if self.purpose == Purpose::Hold { "" } else { "; to leave them, use --leftovers keep" };
+                let way_out = if self.purpose == Purpose::Hold {
+                    ""
+                } else {
+                    "; to leave them, use --leftovers keep"
+                };
                 verbosity.say(format_args!(
                     "stopping what {} left running: {}{way_out}",
                     self.program(),
@@ -146,20 +174,31 @@ impl Observer for Narrator<'_> {
                     list(left)
                 ));
             }
-            Notice::Unkillable(left) => {
-                output::error(&format_args!("cannot kill {}; the lock stays held until it ends", list(left)))
-            }
-            Notice::Lingering => verbosity
-                .trace(|| format!("{} has ended; the lock stays held for what it started", self.program())),
+            Notice::Unkillable(left) => output::error(&format_args!(
+                "cannot kill {}; the lock stays held until it ends",
+                list(left)
+            )),
+            Notice::Lingering => verbosity.trace(|| {
+                format!(
+                    "{} has ended; the lock stays held for what it started",
+                    self.program()
+                )
+            }),
             Notice::Trouble(error) => output::error(error),
             Notice::NotInHistory(error) => {
                 verbosity.trace(|| format!("this run is not in the history: {error}"))
             }
-            Notice::Ended { outcome, exit, waited } => {
+            Notice::Ended {
+                outcome,
+                exit,
+                waited,
+            } => {
                 if let Outcome::GaveUp(status) = outcome {
                     self.display.show_refusal(status);
                 }
-                self.final_message(outcome, waited.as_secs_f64()).iter().for_each(output::error);
+                self.final_message(outcome, waited.as_secs_f64())
+                    .iter()
+                    .for_each(output::error);
                 verbosity.trace(|| format!("done with {}; exit code {}", self.lock, exit.code()));
             }
         }

@@ -63,13 +63,22 @@ pub fn write_stderr(text: &str) {
 
 pub fn answer(text: &str) -> Result<()> {
     let mut out = stdout().lock();
-    Ok(out.write_all(text.as_bytes()).and_then(|()| out.flush()).doing("write to standard output")?)
+    Ok(out
+        .write_all(text.as_bytes())
+        .and_then(|()| out.flush())
+        .doing("write to standard output")?)
 }
 
 pub fn json(value: &impl serde::Serialize) -> String {
     let text = serde_json::to_string(value).expect("answers hold only text and numbers");
     // JSON allows these bare, but a terminal acts on them.
-    let escape = |c: char| if is_disruptive(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    let escape = |c: char| {
+        if is_disruptive(c) {
+            format!("\\u{:04x}", c as u32)
+        } else {
+            c.into()
+        }
+    };
     text.chars().map(escape).collect::<String>() + "\n"
 }
 
@@ -82,7 +91,11 @@ fn is_disruptive(c: char) -> bool {
 pub fn plain(text: &str) -> String {
     let mut plain = String::new();
     for c in text::mask_passwords(text).chars() {
-        if is_disruptive(c) { plain.extend(c.escape_default()) } else { plain.push(c) }
+        if is_disruptive(c) {
+            plain.extend(c.escape_default())
+        } else {
+            plain.push(c)
+        }
     }
     plain
 }
@@ -113,17 +126,39 @@ pub fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut writer = tabwriter::TabWriter::new(Vec::new()).minwidth(0).padding(2);
     for row in rows {
         let cell = |(index, cell): (usize, &String)| {
-            fit(&plain(cell), if index + 1 < row.len() { WIDEST_CELL } else { usize::MAX })
+            fit(
+                &plain(cell),
+                if index + 1 < row.len() {
+                    WIDEST_CELL
+                } else {
+                    usize::MAX
+                },
+            )
         };
-        let _ = writeln!(writer, "{}", row.iter().enumerate().map(cell).collect::<Vec<_>>().join("\t"));
+        let _ = writeln!(
+            writer,
+            "{}",
+            row.iter()
+                .enumerate()
+                .map(cell)
+                .collect::<Vec<_>>()
+                .join("\t")
+        );
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
 /// Aligned columns, cut to the terminal's width if there is one.
 pub fn table(rows: impl Iterator<Item = Vec<String>>) -> String {
-    let columns = if stdout().is_terminal() { terminal::size(stdout()).columns } else { usize::MAX };
-    aligned(rows).lines().map(|line| fit(line.trim_end(), columns) + "\n").collect()
+    let columns = if stdout().is_terminal() {
+        terminal::size(stdout()).columns
+    } else {
+        usize::MAX
+    };
+    aligned(rows)
+        .lines()
+        .map(|line| fit(line.trim_end(), columns) + "\n")
+        .collect()
 }
 
 #[cfg(test)]
@@ -139,7 +174,10 @@ mod tests {
 
     #[test]
     fn control_characters_stay_text() {
-        assert_eq!(plain("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+        assert_eq!(
+            plain("a\x1b[2J\n\u{9b}\u{202e}é"),
+            r"a\u{1b}[2J\n\u{9b}\u{202e}é"
+        );
         assert_eq!(json(&"\u{9b}\x7f\n"), "\"\\u009b\\u007f\\n\"\n");
     }
 }

@@ -45,7 +45,12 @@ impl<'a> WaitDisplay<'a> {
         if self.settings.verbosity == Verbosity::Quiet {
             return;
         }
-        for name in status.holders.iter().take(HOLDERS_NAMED).map(|(_, holder)| messages::brief(holder)) {
+        for name in status
+            .holders
+            .iter()
+            .take(HOLDERS_NAMED)
+            .map(|(_, holder)| messages::brief(holder))
+        {
             if self.seen.len() <= HOLDERS_NAMED && !self.seen.contains(&name) {
                 self.seen.push(name);
             }
@@ -56,7 +61,10 @@ impl<'a> WaitDisplay<'a> {
         }
         // Whoever has the terminal now may have written on that line.
         self.has_live_line = false;
-        if self.logged_at.is_none_or(|at| is_news && at.elapsed() >= LOG_INTERVAL) {
+        if self
+            .logged_at
+            .is_none_or(|at| is_news && at.elapsed() >= LOG_INTERVAL)
+        {
             self.log(status, "waiting for");
         }
         self.give_hints(status, false);
@@ -75,7 +83,11 @@ impl<'a> WaitDisplay<'a> {
         let (named, more) = self.seen.split_at(self.seen.len().min(HOLDERS_NAMED));
         let more = if more.is_empty() { "" } else { " and others" };
         self.logged_at.map(|_| {
-            if named.is_empty() { String::new() } else { format!(", behind {}{more}", named.join(", ")) }
+            if named.is_empty() {
+                String::new()
+            } else {
+                format!(", behind {}{more}", named.join(", "))
+            }
         })
     }
 
@@ -88,8 +100,12 @@ impl<'a> WaitDisplay<'a> {
     /// How long it should be until this call's turn. Room can come free in too many ways to tell.
     fn time_to_turn(&mut self, status: &WaitStatus) -> Option<String> {
         let holders: Vec<&Listing> = status.holders.iter().map(|(_, holder)| holder).collect();
-        let waiters: Vec<&Listing> =
-            status.waiters.as_ref().filter(|_| status.shortage.is_none())?.iter().collect();
+        let waiters: Vec<&Listing> = status
+            .waiters
+            .as_ref()
+            .filter(|_| status.shortage.is_none())?
+            .iter()
+            .collect();
         self.forecast
             .starts(&holders, &waiters, status.capacity)
             .get(waiters.len())
@@ -100,12 +116,19 @@ impl<'a> WaitDisplay<'a> {
         let mut holders = holder_lines(status).into_iter();
         let headline = match &status.shortage {
             Some(shortage) => {
-                format!("{verb} room to run under {}: {}", status.lock, messages::shortage(shortage))
+                format!(
+                    "{verb} room to run under {}: {}",
+                    status.lock,
+                    messages::shortage(shortage)
+                )
             }
             None => format!(
                 "{verb} {}{}",
                 status.lock,
-                holders.next().map(|line| format!(": {line}")).unwrap_or_default()
+                holders
+                    .next()
+                    .map(|line| format!(": {line}"))
+                    .unwrap_or_default()
             ),
         };
         let usual = status
@@ -115,36 +138,73 @@ impl<'a> WaitDisplay<'a> {
             .and_then(|(_, it)| self.forecast.usual_duration(it));
         let outlook = [
             ahead(status).map(|count| format!("{count} ahead of you{}", for_room(status))),
-            usual.map(|seconds| format!("that command usually takes {}", units::exact_duration(seconds))),
-            self.time_to_turn(status).map(|time| format!("your turn should come in about {time}")),
+            usual.map(|seconds| {
+                format!(
+                    "that command usually takes {}",
+                    units::exact_duration(seconds)
+                )
+            }),
+            self.time_to_turn(status)
+                .map(|time| format!("your turn should come in about {time}")),
         ];
-        let outlook =
-            Some(outlook.into_iter().flatten().collect::<Vec<_>>().join("; ")).filter(|it| !it.is_empty());
+        let outlook = Some(outlook.into_iter().flatten().collect::<Vec<_>>().join("; "))
+            .filter(|it| !it.is_empty());
         let lines: Vec<String> = if self.logged_at.replace(Instant::now()).is_some() {
-            vec![headline + &outlook.map(|outlook| format!(" ({outlook})")).unwrap_or_default()]
+            vec![
+                headline
+                    + &outlook
+                        .map(|outlook| format!(" ({outlook})"))
+                        .unwrap_or_default(),
+            ]
         } else {
-            let also = if status.shortage.is_some() { "" } else { "also " };
-            [headline].into_iter().chain(outlook).chain(holders.map(|line| format!("{also}{line}"))).collect()
+            let also = if status.shortage.is_some() {
+                ""
+            } else {
+                "also "
+            };
+            [headline]
+                .into_iter()
+                .chain(outlook)
+                .chain(holders.map(|line| format!("{also}{line}")))
+                .collect()
         };
         // This is one write, so that the lines stay together in a shared log.
-        output::write_stderr(&lines.iter().map(|line| output::line(line) + "\n").collect::<String>());
+        output::write_stderr(
+            &lines
+                .iter()
+                .map(|line| output::line(line) + "\n")
+                .collect::<String>(),
+        );
     }
 
     fn draw(&mut self, status: &WaitStatus) {
         // Room is left for the `^C` that the terminal echoes, which must not wrap.
         let columns = terminal::size(stderr()).columns.saturating_sub(3);
-        let time = self.time_to_turn(status).map(|time| format!("about {time}"));
+        let time = self
+            .time_to_turn(status)
+            .map(|time| format!("about {time}"));
         let more = (status.holders.len() > 1).then(|| format!("{} holders", status.holders.len()));
-        let notes: Vec<String> =
-            [ahead(status).map(|count| format!("{count} ahead{}", for_room(status))), more, time]
-                .into_iter()
-                .flatten()
-                .collect();
-        let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
-        let what = status.shortage.as_ref().map_or(status.lock.as_str(), |it| messages::what_is_short(it));
+        let notes: Vec<String> = [
+            ahead(status).map(|count| format!("{count} ahead{}", for_room(status))),
+            more,
+            time,
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
+        let notes = if notes.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", notes.join(", "))
+        };
+        let what = status
+            .shortage
+            .as_ref()
+            .map_or(status.lock.as_str(), |it| messages::what_is_short(it));
         let holder = status.holders.first().map(|(_, holder)| holder);
-        let [full, short, shortest] = holder
-            .map_or_else(Default::default, |it| messages::holder_forms(it).map(|form| format!(": {form}")));
+        let [full, short, shortest] = holder.map_or_else(Default::default, |it| {
+            messages::holder_forms(it).map(|form| format!(": {form}"))
+        });
         let task = holder.map(messages::task).unwrap_or_default();
 
         let cut = output::fit(what, 12);
@@ -155,13 +215,22 @@ impl<'a> WaitDisplay<'a> {
             format!("{cut}{shortest}"),
         ];
         let starts = starts.map(|start| output::line(&format!("waiting for {start}")));
-        let fits =
-            |start: &&String| output::width(start) + output::width(&task).min(COMMAND_COLUMNS) <= columns;
+        let fits = |start: &&String| {
+            output::width(start) + output::width(&task).min(COMMAND_COLUMNS) <= columns
+        };
         let line = output::fit(
-            &format!("{}{}", starts.iter().find(fits).unwrap_or(&starts[3]), output::plain(&task)),
+            &format!(
+                "{}{}",
+                starts.iter().find(fits).unwrap_or(&starts[3]),
+                output::plain(&task)
+            ),
             columns,
         );
-        let (dim, undim) = if variable("NO_COLOR").is_some() { ("", "") } else { ("\x1b[2m", "\x1b[0m") };
+        let (dim, undim) = if variable("NO_COLOR").is_some() {
+            ("", "")
+        } else {
+            ("\x1b[2m", "\x1b[0m")
+        };
         output::write_stderr(&format!("\r{dim}{line}{undim}\x1b[K"));
         self.has_live_line = true;
     }
@@ -171,9 +240,17 @@ impl<'a> WaitDisplay<'a> {
         let hint = |(_, holder): &(String, Listing)| {
             hints::about_holder(holder, self.settings, self.is_for_run, is_live)
         };
-        let trouble = status.server_trouble.as_ref().map(|trouble| format!("{trouble}; trying again"));
-        let hints: Vec<String> =
-            status.holders.iter().filter_map(hint).take(HOLDERS_NAMED).chain(trouble).collect();
+        let trouble = status
+            .server_trouble
+            .as_ref()
+            .map(|trouble| format!("{trouble}; trying again"));
+        let hints: Vec<String> = status
+            .holders
+            .iter()
+            .filter_map(hint)
+            .take(HOLDERS_NAMED)
+            .chain(trouble)
+            .collect();
         for hint in hints {
             if !self.hints_given.contains(&hint) {
                 self.erase();
@@ -185,8 +262,17 @@ impl<'a> WaitDisplay<'a> {
 }
 
 fn ahead(status: &WaitStatus) -> Option<String> {
-    (status.ahead > 0)
-        .then(|| format!("{}{}", status.ahead, if status.may_be_more_ahead { " or more" } else { "" }))
+    (status.ahead > 0).then(|| {
+        format!(
+            "{}{}",
+            status.ahead,
+            if status.may_be_more_ahead {
+                " or more"
+            } else {
+                ""
+            }
+        )
+    })
 }
 
 /// Why a lock that nobody holds is not had yet.
@@ -197,20 +283,32 @@ fn for_room(status: &WaitStatus) -> &'static str {
 }
 
 fn holder_lines(status: &WaitStatus) -> Vec<String> {
-    let line = |(what, holder): &(String, Listing)| match (messages::need(holder), messages::held(holder)) {
-        (Some(need), held) if status.shortage.is_some() => format!("{need} are {held}"),
-        (_, held) if *what == status.lock => held,
-        (_, held) => format!("{what} is {held}"),
-    };
-    status.holders.iter().take(HOLDERS_NAMED).map(line).collect()
+    let line =
+        |(what, holder): &(String, Listing)| match (messages::need(holder), messages::held(holder))
+        {
+            (Some(need), held) if status.shortage.is_some() => format!("{need} are {held}"),
+            (_, held) if *what == status.lock => held,
+            (_, held) => format!("{what} is {held}"),
+        };
+    status
+        .holders
+        .iter()
+        .take(HOLDERS_NAMED)
+        .map(line)
+        .collect()
 }
 
 /// A live line would erase the output of another job, or of a holder in this job, as under `make -j`.
 fn suits_live_line(status: &WaitStatus) -> bool {
     let shares_terminal = |(_, holder): &(String, Listing)| {
         holder.host.is_none()
-            && matches!(holder.whereabouts, Whereabouts::Here | Whereabouts::OtherFolder)
-            && holder.pid.is_some_and(|pid| process::is_in_my_group(Pid::from_raw(pid)))
+            && matches!(
+                holder.whereabouts,
+                Whereabouts::Here | Whereabouts::OtherFolder
+            )
+            && holder
+                .pid
+                .is_some_and(|pid| process::is_in_my_group(Pid::from_raw(pid)))
     };
     output::can_redraw(&stderr())
         && !terminal::is_in_background(stderr())

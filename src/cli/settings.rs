@@ -57,7 +57,10 @@ struct Resolver {
 }
 
 fn source_of(sources: &[(&str, Source)], name: &str) -> Source {
-    sources.iter().find(|(known, _)| *known == name).map_or(Source::Default, |&(_, source)| source)
+    sources
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map_or(Source::Default, |&(_, source)| source)
 }
 
 impl Resolver {
@@ -76,9 +79,11 @@ impl Resolver {
         } else {
             // The whole file has been checked already.
             let (text, line) = self.file.as_ref().and_then(|file| file.get(name)).unzip();
-            text.and_then(|text| parse(text).ok()).zip(line.map(|line| Source::File { line }))
+            text.and_then(|text| parse(text).ok())
+                .zip(line.map(|line| Source::File { line }))
         };
-        self.sources.extend(found.as_ref().map(|&(_, source)| (name, source)));
+        self.sources
+            .extend(found.as_ref().map(|&(_, source)| (name, source)));
         Ok(found.map(|(value, _)| value))
     }
 
@@ -89,8 +94,13 @@ impl Resolver {
         flag: Option<T>,
         variable_name: &'static str,
     ) -> Option<T> {
-        let source = if flag.is_some() { Source::Flag } else { Source::Variable(variable_name) };
-        flag.or_else(|| variable(variable_name).map(T::from)).inspect(|_| self.sources.push((name, source)))
+        let source = if flag.is_some() {
+            Source::Flag
+        } else {
+            Source::Variable(variable_name)
+        };
+        flag.or_else(|| variable(variable_name).map(T::from))
+            .inspect(|_| self.sources.push((name, source)))
     }
 
     fn lock(&mut self, args: &CommonArgs) -> Result<Options> {
@@ -101,36 +111,66 @@ impl Resolver {
             lock_file: args.lock_file.clone(),
         };
         if target.is_unspecified() {
-            target.names.extend(self.pick_text("lock", None, NAME_VARIABLE));
+            target
+                .names
+                .extend(self.pick_text("lock", None, NAME_VARIABLE));
         } else {
             self.sources.push(("lock", Source::Flag));
         }
-        let location = Location::new(self.pick_text("dir", args.dir.clone(), DIR_VARIABLE).as_deref())?;
-        let backend =
-            self.pick("backend", args.backend, BACKEND_VARIABLE, |name| text::chosen(BACKENDS, name))?;
+        let location = Location::new(
+            self.pick_text("dir", args.dir.clone(), DIR_VARIABLE)
+                .as_deref(),
+        )?;
+        let backend = self.pick("backend", args.backend, BACKEND_VARIABLE, |name| {
+            text::chosen(BACKENDS, name)
+        })?;
         let server = self.pick_text("server", args.server.clone(), "RUNLOCK_SERVER");
-        Ok(Options { server, ..Options::new(target, location, backend.unwrap_or(AUTO_BACKEND)) })
+        Ok(Options {
+            server,
+            ..Options::new(target, location, backend.unwrap_or(AUTO_BACKEND))
+        })
     }
 
-    fn waiting(&mut self, args: &WaitArgs, lock: &mut Options, sharing: &mut Sharing) -> Result<()> {
-        if args.nonblock && args.wait.is_some_and(|Span(wait)| wait != Some(Duration::ZERO)) {
-            return Err(Error::invalid("--nonblock and --wait contradict each other"));
+    fn waiting(
+        &mut self,
+        args: &WaitArgs,
+        lock: &mut Options,
+        sharing: &mut Sharing,
+    ) -> Result<()> {
+        if args.nonblock
+            && args
+                .wait
+                .is_some_and(|Span(wait)| wait != Some(Duration::ZERO))
+        {
+            return Err(Error::invalid(
+                "--nonblock and --wait contradict each other",
+            ));
         }
-        let wait = if args.nonblock { Some(Span(Some(Duration::ZERO))) } else { args.wait };
-        lock.wait = self.pick("wait", wait, "RUNLOCK_WAIT", values::wait)?.and_then(|Span(wait)| wait);
+        let wait = if args.nonblock {
+            Some(Span(Some(Duration::ZERO)))
+        } else {
+            args.wait
+        };
+        lock.wait = self
+            .pick("wait", wait, "RUNLOCK_WAIT", values::wait)?
+            .and_then(|Span(wait)| wait);
         let limit = args
             .slots
             .map(Limit::Slots)
             .or(args.shared.then_some(Limit::Shared))
             .or(args.exclusive.then_some(Limit::Exclusive));
         lock.limit = self
-            .pick("slots", limit, "", |text| values::slots(text).map(Limit::Slots))?
+            .pick("slots", limit, "", |text| {
+                values::slots(text).map(Limit::Slots)
+            })?
             .unwrap_or(Limit::Exclusive);
         // A narrower scope has no meaning across machines, so there the file's does not apply.
         if lock.server.is_none() {
-            let scope =
-                self.pick("scope", lock.target.scope, "", |name| text::chosen(values::SCOPES, name))?;
-            lock.target.scope = scope.filter(|&scope| scope != Scope::Project || lock.target.scope.is_some());
+            let scope = self.pick("scope", lock.target.scope, "", |name| {
+                text::chosen(values::SCOPES, name)
+            })?;
+            lock.target.scope =
+                scope.filter(|&scope| scope != Scope::Project || lock.target.scope.is_some());
         }
         lock.ticket = args.ticket.clone();
         let priority = self.pick("priority", args.priority, "RUNLOCK_PRIORITY", |name| {
@@ -141,17 +181,27 @@ impl Resolver {
     }
 
     fn room(&mut self, args: &CallArgs, sharing: &mut Sharing) -> Result<()> {
-        let fit = self.pick("fit", args.run.fit.then_some(true), "RUNLOCK_FIT", values::switch)?;
+        let fit = self.pick(
+            "fit",
+            args.run.fit.then_some(true),
+            "RUNLOCK_FIT",
+            values::switch,
+        )?;
         sharing.memory_bytes = self.pick("memory", args.run.memory, "", values::size)?;
         sharing.millicpus = self.pick("cpus", args.run.cpus, "", values::millicpus)?;
         // A need implies `fit`, unless that is switched off from higher up.
         let source = |name| source_of(&self.sources, name);
         let is_overruled = |need| {
             fit == Some(false)
-                && matches!((source("fit"), source(need)), (Source::Variable(_), Source::File { .. }))
+                && matches!(
+                    (source("fit"), source(need)),
+                    (Source::Variable(_), Source::File { .. })
+                )
         };
         sharing.waits_for_room = fit == Some(true)
-            || ["memory", "cpus"].iter().any(|need| source(need) != Source::Default && !is_overruled(need));
+            || ["memory", "cpus"]
+                .iter()
+                .any(|need| source(need) != Source::Default && !is_overruled(need));
         if sharing.waits_for_room {
             self.machine(sharing)?;
         }
@@ -159,10 +209,18 @@ impl Resolver {
     }
 
     fn machine(&mut self, sharing: &mut Sharing) -> Result<()> {
-        sharing.machine_memory_bytes =
-            self.pick("machine memory", None, "RUNLOCK_MACHINE_MEMORY", values::size)?;
-        sharing.machine_millicpus =
-            self.pick("machine cores", None, "RUNLOCK_MACHINE_CPUS", values::millicpus)?;
+        sharing.machine_memory_bytes = self.pick(
+            "machine memory",
+            None,
+            "RUNLOCK_MACHINE_MEMORY",
+            values::size,
+        )?;
+        sharing.machine_millicpus = self.pick(
+            "machine cores",
+            None,
+            "RUNLOCK_MACHINE_CPUS",
+            values::millicpus,
+        )?;
         Ok(())
     }
 
@@ -181,21 +239,41 @@ impl Resolver {
         };
         if purpose >= Use::Hold {
             run.time_limit = self
-                .pick("time-limit", args.run.time_limit, "RUNLOCK_TIME_LIMIT", values::limit)?
+                .pick(
+                    "time-limit",
+                    args.run.time_limit,
+                    "RUNLOCK_TIME_LIMIT",
+                    values::limit,
+                )?
                 .and_then(|it| it.0);
             run.idle_limit = self
-                .pick("idle-limit", args.run.idle_limit, "RUNLOCK_IDLE_LIMIT", values::limit)?
+                .pick(
+                    "idle-limit",
+                    args.run.idle_limit,
+                    "RUNLOCK_IDLE_LIMIT",
+                    values::limit,
+                )?
                 .and_then(|it| it.0);
-            run.grace = self.pick("grace", args.run.grace, "", values::duration)?.unwrap_or(DEFAULT_GRACE);
+            run.grace = self
+                .pick("grace", args.run.grace, "", values::duration)?
+                .unwrap_or(DEFAULT_GRACE);
         }
         if purpose == Use::Run {
             let parse = |name: &str| text::chosen(values::LEFTOVERS, name);
             run.leftovers = self
-                .pick("leftovers", args.command.leftovers, "RUNLOCK_LEFTOVERS", parse)?
+                .pick(
+                    "leftovers",
+                    args.command.leftovers,
+                    "RUNLOCK_LEFTOVERS",
+                    parse,
+                )?
                 .unwrap_or_default();
-            run.has_private_tmp =
-                self.pick("private-tmp", args.command.private_tmp.then_some(true), "", values::switch)?
-                    == Some(true);
+            run.has_private_tmp = self.pick(
+                "private-tmp",
+                args.command.private_tmp.then_some(true),
+                "",
+                values::switch,
+            )? == Some(true);
         }
         Ok(run)
     }
@@ -211,8 +289,11 @@ impl Settings {
         {
             startup::hide_argument(url);
         }
-        let (mut resolver, workplace, mut sharing) =
-            (Resolver::default(), Workplace::default(), Sharing::default());
+        let (mut resolver, workplace, mut sharing) = (
+            Resolver::default(),
+            Workplace::default(),
+            Sharing::default(),
+        );
         let mut lock = resolver.lock(&args.common)?;
         if purpose >= Use::Lease {
             if lock.target.takes_project_lock() && !args.common.no_config {
@@ -228,12 +309,27 @@ impl Settings {
         let verbosity = Verbosity::new(args.common.quiet, args.common.verbose);
         let refresh_interval = match verbosity {
             Verbosity::Quiet => None,
-            _ => Some(if output::can_redraw(&stderr()) { LIVE_INTERVAL } else { LOG_INTERVAL }),
+            _ => Some(if output::can_redraw(&stderr()) {
+                LIVE_INTERVAL
+            } else {
+                LOG_INTERVAL
+            }),
         };
-        let (run, report, conflict_code) =
-            (resolver.run(args, purpose)?, args.run.report.clone(), args.wait.conflict_exit_code);
+        let (run, report, conflict_code) = (
+            resolver.run(args, purpose)?,
+            args.run.report.clone(),
+            args.wait.conflict_exit_code,
+        );
         Ok(Self {
-            call: Call { lock, workplace, sharing, run, report, conflict_code, refresh_interval },
+            call: Call {
+                lock,
+                workplace,
+                sharing,
+                run,
+                report,
+                conflict_code,
+                refresh_interval,
+            },
             verbosity,
             place_options: place_options(&args.common),
             file: resolver.file.map(|file| file.path),
@@ -269,14 +365,25 @@ impl Settings {
 
 pub fn holder(flag: Option<&OsString>) -> Result<Option<Holder>> {
     let name = flag.cloned().or_else(|| variable("RUNLOCK_HOLDER"));
-    name.map(|name| Ok(Holder { name: checked_name("holder", &name)?, is_required: flag.is_some() }))
-        .transpose()
+    name.map(|name| {
+        Ok(Holder {
+            name: checked_name("holder", &name)?,
+            is_required: flag.is_some(),
+        })
+    })
+    .transpose()
 }
 
 fn place_options(args: &CommonArgs) -> Vec<String> {
-    let backend = args.backend.filter(|_| args.lock_file.is_some()).map(|backend| backend.name().into());
-    let given =
-        [("--dir", args.dir.clone()), ("--lock-file", args.lock_file.clone()), ("--backend", backend)];
+    let backend = args
+        .backend
+        .filter(|_| args.lock_file.is_some())
+        .map(|backend| backend.name().into());
+    let given = [
+        ("--dir", args.dir.clone()),
+        ("--lock-file", args.lock_file.clone()),
+        ("--backend", backend),
+    ];
     given
         .into_iter()
         .filter_map(|(flag, value)| Some([flag.to_owned(), text::decode(value?)]))

@@ -15,17 +15,23 @@ const COMMANDS: &str = "commands";
 
 /// Each value goes through the function that its flag does.
 const KEYS: &[(&str, Parse<()>)] = &[
-    ("scope", |value| text::chosen(values::SCOPES, value).map(drop)),
+    ("scope", |value| {
+        text::chosen(values::SCOPES, value).map(drop)
+    }),
     ("slots", |value| values::slots(value).map(drop)),
     ("wait", |value| values::wait(value).map(drop)),
-    ("priority", |value| text::chosen(values::PRIORITIES, value).map(drop)),
+    ("priority", |value| {
+        text::chosen(values::PRIORITIES, value).map(drop)
+    }),
     ("fit", |value| values::switch(value).map(drop)),
     ("memory", |value| values::size(value).map(drop)),
     ("cpus", |value| values::millicpus(value).map(drop)),
     ("time-limit", |value| values::limit(value).map(drop)),
     ("idle-limit", |value| values::limit(value).map(drop)),
     ("grace", |value| values::duration(value).map(drop)),
-    ("leftovers", |value| text::chosen(values::LEFTOVERS, value).map(drop)),
+    ("leftovers", |value| {
+        text::chosen(values::LEFTOVERS, value).map(drop)
+    }),
     ("private-tmp", |value| values::switch(value).map(drop)),
 ];
 
@@ -40,17 +46,33 @@ pub struct SettingsFile {
 
 impl SettingsFile {
     pub fn of(workplace: &Workplace) -> Result<Option<Self>> {
-        let Some(path) = workplace.top()?.map(|top| top.join(NAME)) else { return Ok(None) };
-        let Some(bytes) = files::read(&path, MAX_BYTES)? else { return Ok(None) };
+        let Some(path) = workplace.top()?.map(|top| top.join(NAME)) else {
+            return Ok(None);
+        };
+        let Some(bytes) = files::read(&path, MAX_BYTES)? else {
+            return Ok(None);
+        };
         match Self::parse(&encoding_rs::UTF_8.decode(&bytes).0) {
             Ok(file) => Ok(Some(Self { path, ..file })),
-            Err((line, problem)) => Err(Cause::Settings { path, line, problem }.into()),
+            Err((line, problem)) => Err(Cause::Settings {
+                path,
+                line,
+                problem,
+            }
+            .into()),
         }
     }
 
     /// Fails with a line and what is wrong there.
     fn parse(source: &str) -> std::result::Result<Self, (usize, String)> {
-        let line_at = |offset: usize| source.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        let line_at = |offset: usize| {
+            source
+                .bytes()
+                .take(offset)
+                .filter(|&byte| byte == b'\n')
+                .count()
+                + 1
+        };
         let table = DeTable::parse(source).map_err(|error| {
             let line = line_at(error.span().map_or(0, |span| span.start));
             let key = source
@@ -58,21 +80,31 @@ impl SettingsFile {
                 .nth(line - 1)
                 .and_then(|text| text.split_once('='))
                 .map(|(key, _)| format!("{:.40}: ", key.trim()));
-            (line, format!("{}{}", key.unwrap_or_default(), error.message()))
+            (
+                line,
+                format!("{}{}", key.unwrap_or_default(), error.message()),
+            )
         })?;
         let mut entries: Vec<_> = table.get_ref().iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
         let mut file = Self::default();
         for (typed, value) in entries {
-            let (key, line) =
-                (typed.get_ref().trim().to_lowercase().replace('_', "-"), line_at(typed.span().start));
+            let (key, line) = (
+                typed.get_ref().trim().to_lowercase().replace('_', "-"),
+                line_at(typed.span().start),
+            );
             file.add(key, value.get_ref(), line)
                 .map_err(|why| (line, format!("{:.40}: {why}", typed.get_ref())))?;
         }
         Ok(file)
     }
 
-    fn add(&mut self, key: String, value: &DeValue, line: usize) -> std::result::Result<(), String> {
+    fn add(
+        &mut self,
+        key: String,
+        value: &DeValue,
+        line: usize,
+    ) -> std::result::Result<(), String> {
         if let Some((_, first)) = self.get(&key) {
             return Err(format!("line {first} has set this already"));
         }
@@ -81,8 +113,11 @@ impl SettingsFile {
                 let words = |item: &toml::Spanned<DeValue>| {
                     shlex::split(item.get_ref().as_str()?).filter(|words| !words.is_empty())
                 };
-                let commands = value.as_array().and_then(|items| items.iter().map(words).collect());
-                self.commands = commands.ok_or(r#"write a list of commands, such as ["./e2e.sh"]"#)?;
+                let commands = value
+                    .as_array()
+                    .and_then(|items| items.iter().map(words).collect());
+                self.commands =
+                    commands.ok_or(r#"write a list of commands, such as ["./e2e.sh"]"#)?;
                 String::new()
             }
             (None, _) => {
@@ -109,7 +144,10 @@ impl SettingsFile {
 
     /// A value and its line.
     pub fn get(&self, key: &str) -> Option<(&str, usize)> {
-        self.settings.iter().find(|(known, ..)| known == key).map(|(_, value, line)| (value.as_str(), *line))
+        self.settings
+            .iter()
+            .find(|(known, ..)| known == key)
+            .map(|(_, value, line)| (value.as_str(), *line))
     }
 }
 
@@ -124,11 +162,13 @@ mod tests {
         for mut random in cases() {
             let source = String::from_utf8_lossy(&mutated(&mut random, seed)).into_owned();
             match SettingsFile::parse(&source) {
-                Ok(file) => assert!(
-                    KEYS.iter()
-                        .all(|(key, check)| file.get(key).is_none_or(|(value, _)| check(value).is_ok()))
+                Ok(file) => assert!(KEYS.iter().all(|(key, check)| {
+                    file.get(key).is_none_or(|(value, _)| check(value).is_ok())
+                })),
+                Err((line, _)) => assert!(
+                    (1..=source.split('\n').count()).contains(&line),
+                    "{source:?}"
                 ),
-                Err((line, _)) => assert!((1..=source.split('\n').count()).contains(&line), "{source:?}"),
             }
         }
     }

@@ -23,16 +23,25 @@ pub fn show(mut settings: Settings, is_json: bool, is_watched: bool, is_ids: boo
     struct StatusJson {
         locks: Vec<LockStatus>,
     }
-    let budget = settings.read_machine_size().and_then(|()| learning::budget(&settings.call.sharing)).ok();
+    let budget = settings
+        .read_machine_size()
+        .and_then(|()| learning::budget(&settings.call.sharing))
+        .ok();
     let render = || -> Result<String> {
-        let Overview { mut locks, room_in_use } = status(&settings.call.lock)?;
+        let Overview {
+            mut locks,
+            room_in_use,
+        } = status(&settings.call.lock)?;
         if is_ids {
             return Ok(own_ids(&locks));
         }
         add_expected_starts(&mut locks, &mut Forecast::new(&settings.call.lock.location));
         Ok(match is_json {
             true => output::json(&StatusJson { locks }),
-            false => table(&locks, &settings) + &room_in_use.zip(budget).map(room_line).unwrap_or_default(),
+            false => {
+                table(&locks, &settings)
+                    + &room_in_use.zip(budget).map(room_line).unwrap_or_default()
+            }
         })
     };
     settings.say_if_narrowed();
@@ -70,13 +79,22 @@ pub fn show(mut settings: Settings, is_json: bool, is_watched: bool, is_ids: boo
 /// Drawn over the last frame, which does not flicker as clearing would.
 fn screen(text: &str) -> String {
     let lines = text.lines().take(terminal::size(stdout()).rows - 1);
-    format!("\x1b[H{}\x1b[J", lines.map(|line| format!("\x1b[K{line}\n")).collect::<String>())
+    format!(
+        "\x1b[H{}\x1b[J",
+        lines
+            .map(|line| format!("\x1b[K{line}\n"))
+            .collect::<String>()
+    )
 }
 
 fn own_ids(locks: &[LockStatus]) -> String {
-    let all = locks.iter().flat_map(|lock| lock.holders.iter().chain(&lock.waiters));
-    let ids: std::collections::BTreeSet<Id> =
-        all.filter(|it| it.user == Some(user::effective())).filter_map(|it| it.id).collect();
+    let all = locks
+        .iter()
+        .flat_map(|lock| lock.holders.iter().chain(&lock.waiters));
+    let ids: std::collections::BTreeSet<Id> = all
+        .filter(|it| it.user == Some(user::effective()))
+        .filter_map(|it| it.id)
+        .collect();
     ids.iter().map(|id| format!("{id}\n")).collect()
 }
 
@@ -95,7 +113,10 @@ fn add_expected_starts(locks: &mut [LockStatus], forecast: &mut Forecast) {
 }
 
 fn room_line((in_use, budget): (Room, Room)) -> String {
-    let (memory, all_memory) = (units::size(in_use.memory_bytes), units::size(budget.memory_bytes));
+    let (memory, all_memory) = (
+        units::size(in_use.memory_bytes),
+        units::size(budget.memory_bytes),
+    );
     format!(
         "\nroom in use: {memory} of {all_memory} of memory, {} of {}\n",
         in_use.cpus(),
@@ -116,25 +137,46 @@ fn table(locks: &[LockStatus], settings: &Settings) -> String {
     let mut rows = Vec::new();
     let mut notes: Vec<String> = Vec::new();
     for lock in locks {
-        let holders = lock
+        let holders = lock.holders.iter().map(|it| {
+            (
+                it.slot
+                    .map_or("holding".into(), |slot| format!("slot {slot}")),
+                it,
+            )
+        });
+        let waiters = lock
+            .waiters
+            .iter()
+            .enumerate()
+            .map(|(ahead, it)| (format!("waiting {}", ahead + 1), it));
+        rows.extend(holders.chain(waiters).map(|(role, listing)| Row {
+            lock: &lock.name,
+            role,
+            listing,
+        }));
+        for note in lock
             .holders
             .iter()
-            .map(|it| (it.slot.map_or("holding".into(), |slot| format!("slot {slot}")), it));
-        let waiters =
-            lock.waiters.iter().enumerate().map(|(ahead, it)| (format!("waiting {}", ahead + 1), it));
-        rows.extend(holders.chain(waiters).map(|(role, listing)| Row { lock: &lock.name, role, listing }));
-        for note in lock.holders.iter().filter_map(|holder| hints::unknown(holder, settings)) {
+            .filter_map(|holder| hints::unknown(holder, settings))
+        {
             if !notes.contains(&note) {
                 notes.push(note);
             }
         }
     }
     let shows_room = rows.iter().any(|row| row.listing.memory_bytes.is_some());
-    let mut heading = ["LOCK", "STATE", "FOR", "ID", "PID", "FOLDER", "COMMAND"].map(String::from).to_vec();
+    let mut heading = ["LOCK", "STATE", "FOR", "ID", "PID", "FOLDER", "COMMAND"]
+        .map(String::from)
+        .to_vec();
     heading.splice(5..5, shows_room.then(|| "ROOM".into()));
-    let lines = nested(&rows).into_iter().map(|(depth, row)| cells(row, depth, shows_room));
+    let lines = nested(&rows)
+        .into_iter()
+        .map(|(depth, row)| cells(row, depth, shows_room));
     output::table([heading].into_iter().chain(lines))
-        + &notes.iter().map(|note| format!("\n{}\n", output::plain(note))).collect::<String>()
+        + &notes
+            .iter()
+            .map(|note| format!("\n{}\n", output::plain(note)))
+            .collect::<String>()
 }
 
 /// The rows with their depths, with each nested call right below the first row of the run around it.
@@ -142,15 +184,28 @@ fn nested<'a>(rows: &'a [Row<'a>]) -> Vec<(usize, &'a Row<'a>)> {
     let shown: HashSet<Id> = rows.iter().filter_map(|row| row.listing.id).collect();
     let mut below: HashMap<Option<Id>, Vec<&Row>> = HashMap::new();
     rows.iter().for_each(|row| {
-        below.entry(row.listing.inside.filter(|outer| shown.contains(outer))).or_default().push(row)
+        below
+            .entry(row.listing.inside.filter(|outer| shown.contains(outer)))
+            .or_default()
+            .push(row)
     });
-    let mut pending: Vec<(usize, &Row)> =
-        below.remove(&None).into_iter().flatten().rev().map(|row| (0, row)).collect();
+    let mut pending: Vec<(usize, &Row)> = below
+        .remove(&None)
+        .into_iter()
+        .flatten()
+        .rev()
+        .map(|row| (0, row))
+        .collect();
     let mut ordered = Vec::new();
     while let Some((depth, row)) = pending.pop() {
         ordered.push((depth, row));
         pending.extend(
-            below.remove(&row.listing.id).into_iter().flatten().rev().map(|inner| (depth + 1, inner)),
+            below
+                .remove(&row.listing.id)
+                .into_iter()
+                .flatten()
+                .rev()
+                .map(|inner| (depth + 1, inner)),
         );
     }
     // Only forged records can be inside each other, and they are shown all the same.
@@ -158,11 +213,25 @@ fn nested<'a>(rows: &'a [Row<'a>]) -> Vec<(usize, &'a Row<'a>)> {
     ordered
 }
 
-fn cells(Row { lock, role, listing }: &Row, depth: usize, shows_room: bool) -> Vec<String> {
-    let turn = listing.expected_start.map(|start| format!("in {}", units::time_until(start)));
-    let state = messages::condition(listing).or(turn).map_or(role.clone(), |more| format!("{role}, {more}"));
+fn cells(
+    Row {
+        lock,
+        role,
+        listing,
+    }: &Row,
+    depth: usize,
+    shows_room: bool,
+) -> Vec<String> {
+    let turn = listing
+        .expected_start
+        .map(|start| format!("in {}", units::time_until(start)));
+    let state = messages::condition(listing)
+        .or(turn)
+        .map_or(role.clone(), |more| format!("{role}, {more}"));
     let what = match (&listing.holder, listing.expires) {
-        (Some(holder), Some(expires)) => format!("lease of {holder}, {} left", units::time_until(expires)),
+        (Some(holder), Some(expires)) => {
+            format!("lease of {holder}, {} left", units::time_until(expires))
+        }
         (Some(holder), None) => format!("lease of {holder}"),
         (None, _) => messages::running_command(&listing.command),
     };
@@ -176,9 +245,20 @@ fn cells(Row { lock, role, listing }: &Row, depth: usize, shows_room: bool) -> V
         .as_deref()
         .map(messages::folder)
         .or(listing.host.as_ref().map(|host| format!("(on {host})")));
-    let cells = [listing.since.map(units::time_since), listing.id.map(|id| id.to_string()), pid];
-    let cells = cells.into_iter().chain(shows_room.then(|| messages::need(listing))).chain([place]);
-    let lock = if depth == 0 { lock.to_string() } else { format!("{}> {lock}", "  ".repeat(depth - 1)) };
+    let cells = [
+        listing.since.map(units::time_since),
+        listing.id.map(|id| id.to_string()),
+        pid,
+    ];
+    let cells = cells
+        .into_iter()
+        .chain(shows_room.then(|| messages::need(listing)))
+        .chain([place]);
+    let lock = if depth == 0 {
+        lock.to_string()
+    } else {
+        format!("{}> {lock}", "  ".repeat(depth - 1))
+    };
     [lock, state]
         .into_iter()
         .chain(cells.map(|cell| cell.unwrap_or_else(|| "-".into())))

@@ -13,13 +13,22 @@ use crate::record::text;
 use crate::run::{self, Exit, Program};
 use crate::sys::{Stat, files};
 
-const RIGHT_FORM: &str = "give a command after `--`, as in `runlock -- pytest -x`, or see `runlock --help`";
+const RIGHT_FORM: &str =
+    "give a command after `--`, as in `runlock -- pytest -x`, or see `runlock --help`";
 
 /// `runlock -- COMMAND` needs no parser, and building one would be a tenth of its cost.
 fn bare_run(words: &[OsString]) -> Option<CallArgs> {
-    let [_, dashes, command @ ..] = words else { return None };
-    let command = CommandArgs { words: command.to_vec(), ..CommandArgs::default() };
-    (dashes == "--" && !command.words.is_empty()).then(|| CallArgs { command, ..CallArgs::default() })
+    let [_, dashes, command @ ..] = words else {
+        return None;
+    };
+    let command = CommandArgs {
+        words: command.to_vec(),
+        ..CommandArgs::default()
+    };
+    (dashes == "--" && !command.words.is_empty()).then(|| CallArgs {
+        command,
+        ..CallArgs::default()
+    })
 }
 
 /// If there is nothing more to do, this says why and returns how to exit.
@@ -28,19 +37,34 @@ pub fn parse(words: &[OsString]) -> Result<(Option<Action>, CallArgs), Exit> {
         return Ok((None, call));
     }
     let problem = match Arguments::try_parse_from(words) {
-        Ok(Arguments { action: None, call }) if call.command.words.is_empty() => RIGHT_FORM.to_owned(),
+        Ok(Arguments { action: None, call }) if call.command.words.is_empty() => {
+            RIGHT_FORM.to_owned()
+        }
         Ok(Arguments { action: None, call }) => return Ok((None, call)),
-        Ok(Arguments { action: Some(mut action), mut call }) => {
+        Ok(Arguments {
+            action: Some(mut action),
+            mut call,
+        }) => {
             let (before, after) = (std::mem::take(&mut call.common), action.take_call());
             if call == CallArgs::default() {
-                return Ok((Some(action), CallArgs { common: before.followed_by(after.common), ..after }));
+                return Ok((
+                    Some(action),
+                    CallArgs {
+                        common: before.followed_by(after.common),
+                        ..after
+                    },
+                ));
             }
             "a subcommand's options go after its name; to run a command of that name, put `--` before it"
                 .into()
         }
         Err(error) if !error.use_stderr() => {
             let printed = output::answer(&help(&error.to_string())).inspect_err(output::error);
-            return Err(if printed.is_ok() { Exit::SUCCESS } else { Exit::FAILURE });
+            return Err(if printed.is_ok() {
+                Exit::SUCCESS
+            } else {
+                Exit::FAILURE
+            });
         }
         Err(error) => explain(&error, words),
     };
@@ -60,10 +84,25 @@ fn help(rendered: &str) -> String {
     if !subcommands.starts_with("Subcommands:") {
         return rendered.to_owned();
     }
-    let section = |heading: &str, text: &str| format!("{heading}:\n  {}", text.replace('\n', "\n  "));
+    let section =
+        |heading: &str, text: &str| format!("{heading}:\n  {}", text.replace('\n', "\n  "));
     let (examples, groups) = (section("Examples", EXAMPLES), groups.join("\n\n"));
-    let (variables, exit_codes) = (section("Environment", VARIABLES), section("Exit status", EXIT_CODES));
-    [*about, &examples, usage, most_used, subcommands, &groups, &variables, &exit_codes].join("\n\n") + "\n"
+    let (variables, exit_codes) = (
+        section("Environment", VARIABLES),
+        section("Exit status", EXIT_CODES),
+    );
+    [
+        *about,
+        &examples,
+        usage,
+        most_used,
+        subcommands,
+        &groups,
+        &variables,
+        &exit_codes,
+    ]
+    .join("\n\n")
+        + "\n"
 }
 
 fn explain(error: &clap::Error, words: &[OsString]) -> String {
@@ -72,8 +111,10 @@ fn explain(error: &clap::Error, words: &[OsString]) -> String {
         .find_map(|kind| error.get(kind));
     let is_subcommand = |word: &String| Action::has_subcommand(word);
     let words: Vec<String> = words.iter().skip(1).map(text::decode).collect();
-    if let (ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument, Some(ContextValue::String(stray))) =
-        (error.kind(), stray)
+    if let (
+        ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument,
+        Some(ContextValue::String(stray)),
+    ) = (error.kind(), stray)
         && !stray.starts_with('-')
         && let Some(start) = words.iter().position(|word| word == stray)
         && !words[..start].iter().any(is_subcommand)
@@ -82,9 +123,21 @@ fn explain(error: &clap::Error, words: &[OsString]) -> String {
     }
     // Clap's first paragraph is the complaint. Of its tips, only a similar name is of use here.
     let rendered = error.to_string();
-    let complaint = rendered.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-    let tip = error.get(ContextKind::SuggestedArg).map(|similar| format!("; did you mean {similar}?"));
-    complaint.split("\n  ").collect::<Vec<_>>().join(" ").trim_end().to_owned() + &tip.unwrap_or_default()
+    let complaint = rendered
+        .split("\n\n")
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches("error: ");
+    let tip = error
+        .get(ContextKind::SuggestedArg)
+        .map(|similar| format!("; did you mean {similar}?"));
+    complaint
+        .split("\n  ")
+        .collect::<Vec<_>>()
+        .join(" ")
+        .trim_end()
+        .to_owned()
+        + &tip.unwrap_or_default()
 }
 
 /// The right form of a command line that lacks its `--`, or that has flock(1)'s form.
@@ -103,9 +156,13 @@ fn with_dashes(options: &[String], rest: &[String]) -> String {
             format!("to lock a file as flock(1) does, write: {right}")
         }
         _ => {
-            let or_else =
-                similar_subcommand(&rest[0]).map(|name| format!(" (or did you mean `runlock {name}`?)"));
-            format!("put `--` before the command: {}{}", line(&["--"], rest), or_else.unwrap_or_default())
+            let or_else = similar_subcommand(&rest[0])
+                .map(|name| format!(" (or did you mean `runlock {name}`?)"));
+            format!(
+                "put `--` before the command: {}{}",
+                line(&["--"], rest),
+                or_else.unwrap_or_default()
+            )
         }
     }
 }
@@ -127,7 +184,9 @@ fn similar_subcommand(word: &str) -> Option<String> {
         .err()?
         .get(ContextKind::SuggestedSubcommand)?
     {
-        ContextValue::Strings(names) if Program::find(&[word.into()]).is_err() => names.last().cloned(),
+        ContextValue::Strings(names) if Program::find(&[word.into()]).is_err() => {
+            names.last().cloned()
+        }
         _ => None,
     }
 }
@@ -138,15 +197,20 @@ fn report_path(words: &[OsString]) -> Option<&Path> {
     let mut parser = Arguments::command();
     parser.build();
     let takes_value = |word: &str| {
-        parser.get_arguments().filter(|option| option.get_action().takes_values()).any(|option| {
-            match word.strip_prefix("--") {
+        parser
+            .get_arguments()
+            .filter(|option| option.get_action().takes_values())
+            .any(|option| match word.strip_prefix("--") {
                 Some(long) => {
                     option.get_long() == Some(long)
-                        || option.get_all_aliases().is_some_and(|it| it.contains(&long))
+                        || option
+                            .get_all_aliases()
+                            .is_some_and(|it| it.contains(&long))
                 }
-                None => option.get_short().is_some_and(|short| word.ends_with(short)),
-            }
-        })
+                None => option
+                    .get_short()
+                    .is_some_and(|short| word.ends_with(short)),
+            })
     };
     let (mut words, mut found) = (words.iter().skip(1), None);
     while let Some(word) = words
@@ -154,9 +218,15 @@ fn report_path(words: &[OsString]) -> Option<&Path> {
         .and_then(|word| word.to_str())
         .filter(|&it| it != "--" && (it.starts_with('-') || it == "hold"))
     {
-        let value = if word != "hold" && takes_value(word) { words.next() } else { None };
+        let value = if word != "hold" && takes_value(word) {
+            words.next()
+        } else {
+            None
+        };
         if word == "--report" {
-            found = value.filter(|path| !path.as_encoded_bytes().starts_with(b"-")).map(Path::new);
+            found = value
+                .filter(|path| !path.as_encoded_bytes().starts_with(b"-"))
+                .map(Path::new);
         }
         found = word.strip_prefix("--report=").map(Path::new).or(found);
     }
@@ -169,8 +239,16 @@ mod tests {
 
     #[test]
     fn the_shortcut_for_a_bare_run_equals_the_parser() {
-        for command in [&["pytest"][..], &["status", "--json"], &["--", "-n", "", "--help"]] {
-            let words: Vec<OsString> = ["runlock", "--"].iter().chain(command).map(OsString::from).collect();
+        for command in [
+            &["pytest"][..],
+            &["status", "--json"],
+            &["--", "-n", "", "--help"],
+        ] {
+            let words: Vec<OsString> = ["runlock", "--"]
+                .iter()
+                .chain(command)
+                .map(OsString::from)
+                .collect();
             let parsed = Arguments::try_parse_from(&words).unwrap();
             assert!(parsed.action.is_none());
             assert_eq!(bare_run(&words), Some(parsed.call));

@@ -24,10 +24,16 @@ pub struct Span(pub Option<Duration>);
 
 pub type Choices<T> = &'static [(&'static str, T)];
 
-pub const SCOPES: Choices<Scope> =
-    &[("project", Scope::Project), ("clone", Scope::Clone), ("worktree", Scope::Worktree)];
-pub const LEFTOVERS: Choices<Leftovers> =
-    &[("stop", Leftovers::Stop), ("keep", Leftovers::Keep), ("all", Leftovers::All)];
+pub const SCOPES: Choices<Scope> = &[
+    ("project", Scope::Project),
+    ("clone", Scope::Clone),
+    ("worktree", Scope::Worktree),
+];
+pub const LEFTOVERS: Choices<Leftovers> = &[
+    ("stop", Leftovers::Stop),
+    ("keep", Leftovers::Keep),
+    ("all", Leftovers::All),
+];
 
 pub const PRIORITIES: Choices<Priority> = &[
     ("high", Priority::High),
@@ -58,18 +64,28 @@ impl<T: Copy + Send + Sync> TypedValueParser for Choice<T> {
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        Some(Box::new(self.0.iter().map(|(name, _)| PossibleValue::new(name))))
+        Some(Box::new(
+            self.0.iter().map(|(name, _)| PossibleValue::new(name)),
+        ))
     }
 }
 
 /// A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
-    let is_bare = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let is_bare = text
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b'.');
     let parsed = if is_bare {
-        text.parse().ok().map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+        text.parse()
+            .ok()
+            .map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
     } else {
-        sum_of_parts(&if text.starts_with('.') { format!("0{text}") } else { text })
+        sum_of_parts(&if text.starts_with('.') {
+            format!("0{text}")
+        } else {
+            text
+        })
     };
     match parsed {
         Some(duration) if duration <= LONGEST => Ok(duration),
@@ -83,16 +99,28 @@ fn sum_of_parts(text: &str) -> Option<Duration> {
     let (mut rest, mut sum) = (text, Duration::ZERO);
     while !rest.is_empty() {
         let unit = rest.find(char::is_alphabetic)?;
-        let (part, after) = rest
-            .split_at(rest[unit..].find(|c: char| c.is_ascii_digit()).map_or(rest.len(), |end| unit + end));
-        (rest, sum) = (after, sum.saturating_add(humantime::parse_duration(part).ok()?));
+        let (part, after) = rest.split_at(
+            rest[unit..]
+                .find(|c: char| c.is_ascii_digit())
+                .map_or(rest.len(), |end| unit + end),
+        );
+        (rest, sum) = (
+            after,
+            sum.saturating_add(humantime::parse_duration(part).ok()?),
+        );
     }
     Some(sum)
 }
 
 fn unless_unlimited(text: &str, parse: Parse<Duration>) -> Result<Span, String> {
-    let is_unlimited = ["forever", "none"].iter().any(|word| text.trim().eq_ignore_ascii_case(word));
-    if is_unlimited { Ok(Span(None)) } else { parse(text).map(Some).map(Span) }
+    let is_unlimited = ["forever", "none"]
+        .iter()
+        .any(|word| text.trim().eq_ignore_ascii_case(word));
+    if is_unlimited {
+        Ok(Span(None))
+    } else {
+        parse(text).map(Some).map(Span)
+    }
 }
 
 pub fn wait(text: &str) -> Result<Span, String> {
@@ -104,48 +132,79 @@ pub fn limit(text: &str) -> Result<Span, String> {
 }
 
 pub fn switch(text: &str) -> Result<bool, String> {
-    chosen(&[("true", true), ("false", false), ("1", true), ("0", false)], text)
+    chosen(
+        &[("true", true), ("false", false), ("1", true), ("0", false)],
+        text,
+    )
 }
 
 /// Every unit is a power of 1,024. A bare number is refused, because people mean different things by it.
 pub fn size(text: &str) -> Result<u64, String> {
     let has_unit = text.trim().ends_with(char::is_alphabetic);
-    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    let bytes = parse_size::Config::new()
+        .with_binary()
+        .parse_size(text.trim())
+        .ok();
     bytes
         .filter(|bytes| has_unit && (1..=MOST_MEMORY).contains(bytes))
         .ok_or_else(|| "write a size with a unit, such as 512M or 1.5G, up to 1024T".into())
 }
 
 pub fn millicpus(text: &str) -> Result<u64, String> {
-    let cores = text.trim().parse::<f64>().ok().filter(|cores| (0.0..=MOST_CORES).contains(cores));
+    let cores = text
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|cores| (0.0..=MOST_CORES).contains(cores));
     cores
         .map(|cores| (cores * 1000.0).round() as u64)
         .ok_or_else(|| "write a number of cores, such as 2 or 0.5, up to 65,536".into())
 }
 
 pub fn count(text: &str) -> Result<usize, String> {
-    text.trim().parse().map_err(|_| "write a whole number, such as 10".into())
+    text.trim()
+        .parse()
+        .map_err(|_| "write a whole number, such as 10".into())
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    duration(text).and_then(|it| if it.is_zero() { Err("it must be longer than 0".into()) } else { Ok(it) })
+    duration(text).and_then(|it| {
+        if it.is_zero() {
+            Err("it must be longer than 0".into())
+        } else {
+            Ok(it)
+        }
+    })
 }
 
 pub fn slots(text: &str) -> Result<Slot, String> {
-    let count = text.trim().parse().ok().filter(|count| (1..=MAX_SLOTS).contains(count));
+    let count = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|count| (1..=MAX_SLOTS).contains(count));
     count.ok_or_else(|| "there can be 1 to 1,024 slots".into())
 }
 
 pub fn pid(text: &str) -> Result<i32, String> {
-    text.trim().parse().ok().filter(|&pid| pid > 0).ok_or_else(|| "a pid is a number above 0".into())
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&pid| pid > 0)
+        .ok_or_else(|| "a pid is a number above 0".into())
 }
 
 pub fn exit_code(text: &str) -> Result<u8, String> {
-    text.trim().parse().map_err(|_| "an exit code is a number from 0 to 255".into())
+    text.trim()
+        .parse()
+        .map_err(|_| "an exit code is a number from 0 to 255".into())
 }
 
 pub fn id(text: &str) -> Result<Id, String> {
-    text.trim().to_ascii_lowercase().parse().map_err(|error| format!("{error}"))
+    text.trim()
+        .to_ascii_lowercase()
+        .parse()
+        .map_err(|error| format!("{error}"))
 }
 
 #[cfg(test)]
@@ -172,18 +231,28 @@ mod tests {
             ("0", 0),
         ];
         for (text, milliseconds) in typed {
-            assert_eq!(duration(text), Ok(Duration::from_millis(milliseconds)), "{text:?}");
+            assert_eq!(
+                duration(text),
+                Ok(Duration::from_millis(milliseconds)),
+                "{text:?}"
+            );
         }
     }
 
     #[test]
     fn sizes_read_as_people_type_them() {
-        for (text, mebibytes) in
-            [("512M", 512), ("1.5 GB", 1536), ("2gib", 2048), (" 1024k\r", 1), ("1T", 1 << 20)]
-        {
+        for (text, mebibytes) in [
+            ("512M", 512),
+            ("1.5 GB", 1536),
+            ("2gib", 2048),
+            (" 1024k\r", 1),
+            ("1T", 1 << 20),
+        ] {
             assert_eq!(size(text), Ok(mebibytes << 20), "{text:?}");
         }
-        for text in ["512", "", "G", "-1G", "0M", "lots", "1e30G", "9999999P", "1.2.3G"] {
+        for text in [
+            "512", "", "G", "-1G", "0M", "lots", "1e30G", "9999999P", "1.2.3G",
+        ] {
             assert!(size(text).is_err(), "{text:?}");
         }
     }
@@ -193,7 +262,9 @@ mod tests {
         for mut random in cases() {
             let text = String::from_utf8_lossy(&mutated(&mut random, b"1023.5 TiB")).into_owned();
             assert!(
-                size(&text).ok().is_none_or(|bytes| bytes <= 1 << 50 && text.trim().parse::<f64>().is_err()),
+                size(&text)
+                    .ok()
+                    .is_none_or(|bytes| bytes <= 1 << 50 && text.trim().parse::<f64>().is_err()),
                 "{text:?}"
             );
         }
@@ -224,7 +295,8 @@ mod tests {
     #[test]
     fn a_duration_is_the_sum_of_its_parts() {
         for mut random in cases() {
-            let (hours, minutes, seconds) = (random.u64(..1000), random.u64(..1000), random.u64(..1000));
+            let (hours, minutes, seconds) =
+                (random.u64(..1000), random.u64(..1000), random.u64(..1000));
             let gap = random.choice(["", " "]).unwrap();
             let text = format!("{hours}{gap}H{gap}{minutes}{gap}min{gap}{seconds}s");
             assert_eq!(
@@ -238,9 +310,18 @@ mod tests {
     #[test]
     fn a_fuzzed_duration_can_be_added_to_the_clock() {
         for mut random in cases() {
-            let seed =
-                random.choice(["1h30m", ".007", "18446744073709551615s 999999999ns", "1.5 days"]).unwrap();
-            if let Ok(found) = duration(&String::from_utf8_lossy(&mutated(&mut random, seed.as_bytes()))) {
+            let seed = random
+                .choice([
+                    "1h30m",
+                    ".007",
+                    "18446744073709551615s 999999999ns",
+                    "1.5 days",
+                ])
+                .unwrap();
+            if let Ok(found) = duration(&String::from_utf8_lossy(&mutated(
+                &mut random,
+                seed.as_bytes(),
+            ))) {
                 assert!(std::time::Instant::now().checked_add(found).is_some());
             }
         }

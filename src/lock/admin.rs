@@ -49,7 +49,10 @@ impl Subject {
         // The queue first, since that is the way it moves.
         let queue = Queue::list(&self.store)?;
         let entry = queue.entries.iter().find(|entry| entry.id == self.id);
-        let waiter = entry.map(|&entry| queue.examine(&self.store, entry)).transpose()?.flatten();
+        let waiter = entry
+            .map(|&entry| queue.examine(&self.store, entry))
+            .transpose()?
+            .flatten();
         let holder = Holders::look(&self.store, None)?.get(self.id).cloned();
         Ok(holder.or(waiter.filter(|waiter| !waiter.verdict.is_over())))
     }
@@ -59,12 +62,23 @@ impl Subject {
 pub fn break_unknown(options: &Options, id: Id) -> Result<()> {
     let judge = options.judge()?;
     let store = Store::open(&options.location, &judge)?;
-    let holder = store.as_ref().map(|store| store.examine(id)).transpose()?.flatten();
+    let holder = store
+        .as_ref()
+        .map(|store| store.examine(id))
+        .transpose()?
+        .flatten();
     let mut lock_files: Vec<PathBuf> = options.target.absolute_lock_file()?.into_iter().collect();
     if let Some(holder) = &holder {
         refuse_if_alive(holder)?;
         if holder.is_mine() {
-            lock_files.extend(holder.terms().keys.iter().filter_map(lock_file_of).map(PathBuf::from));
+            lock_files.extend(
+                holder
+                    .terms()
+                    .keys
+                    .iter()
+                    .filter_map(lock_file_of)
+                    .map(PathBuf::from),
+            );
         }
     }
     // The record goes last, so that a `break` that fails halfway can be repeated.
@@ -72,7 +86,11 @@ pub fn break_unknown(options: &Options, id: Id) -> Result<()> {
     if let Some(store) = &store {
         let queue = Queue::list(store)?;
         for &entry in queue.entries.iter().filter(|entry| entry.id == id) {
-            queue.examine(store, entry)?.as_ref().map(refuse_if_alive).transpose()?;
+            queue
+                .examine(store, entry)?
+                .as_ref()
+                .map(refuse_if_alive)
+                .transpose()?;
             entry.remove(store)?;
             is_found = true;
         }

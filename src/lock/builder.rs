@@ -25,39 +25,67 @@ pub struct Lock {
 impl Lock {
     /// The lock of the git project around the current folder; outside one, the lock named `default`.
     pub fn project() -> Self {
-        Self { target: Target::default(), dir: None, limit: Limit::Exclusive, wait: None }
+        Self {
+            target: Target::default(),
+            dir: None,
+            limit: Limit::Exclusive,
+            wait: None,
+        }
     }
 
     /// A named lock. Letter case and outer spaces do not matter.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { target: Target { names: vec![name.into().into()], ..Target::default() }, ..Self::project() }
+        Self {
+            target: Target {
+                names: vec![name.into().into()],
+                ..Target::default()
+            },
+            ..Self::project()
+        }
     }
 
     /// Keeps locks in `dir`. Callers exclude each other only if they use the same folder.
     pub fn dir(self, dir: impl Into<PathBuf>) -> Self {
-        Self { dir: Some(dir.into()), ..self }
+        Self {
+            dir: Some(dir.into()),
+            ..self
+        }
     }
 
     /// Gives up after `limit`, with an error that [is busy](Error::is_busy). The default is to wait for ever.
     pub fn wait(self, limit: Duration) -> Self {
-        Self { wait: Some(limit), ..self }
+        Self {
+            wait: Some(limit),
+            ..self
+        }
     }
 
     /// Lets other shared holders in at the same time. Replaces [`slots`](Self::slots).
     pub fn shared(self) -> Self {
-        Self { limit: Limit::Shared, ..self }
+        Self {
+            limit: Limit::Shared,
+            ..self
+        }
     }
 
     /// Lets up to `count` holders in, each with a [slot](Guard::slot). Replaces [`shared`](Self::shared).
     pub fn slots(self, count: u16) -> Self {
-        Self { limit: Limit::Slots(count), ..self }
+        Self {
+            limit: Limit::Slots(count),
+            ..self
+        }
     }
 
     /// Waits its turn, and holds the lock until the guard is dropped or this process ends.
     pub fn acquire(&self) -> Result<Guard, Error> {
-        let dir = self.dir.clone().or_else(|| environment::variable(DIR_VARIABLE).map(PathBuf::from));
-        let (location, backend) =
-            (Location::new(dir.as_deref())?, environment::backend()?.unwrap_or(AUTO_BACKEND));
+        let dir = self
+            .dir
+            .clone()
+            .or_else(|| environment::variable(DIR_VARIABLE).map(PathBuf::from));
+        let (location, backend) = (
+            Location::new(dir.as_deref())?,
+            environment::backend()?.unwrap_or(AUTO_BACKEND),
+        );
         let options = Options {
             limit: self.limit,
             wait: self.wait,
@@ -67,7 +95,11 @@ impl Lock {
         let request = Request::new(
             &options,
             &Workplace::default(),
-            Intent { command: &command, is_library: true, ..Intent::default() },
+            Intent {
+                command: &command,
+                is_library: true,
+                ..Intent::default()
+            },
         )?;
         let mut wait = Wait::begin(&request)?;
         loop {

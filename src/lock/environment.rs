@@ -9,10 +9,16 @@ use crate::sys::machine;
 
 pub const DIR_VARIABLE: &str = "RUNLOCK_DIR";
 pub const BACKEND_VARIABLE: &str = "RUNLOCK_BACKEND";
-pub const AUTO_BACKEND: BackendKind =
-    if machine::PREFERS_FLOCK { BackendKind::Flock } else { BackendKind::Mkdir };
-pub const BACKENDS: &[(&str, BackendKind)] =
-    &[("auto", AUTO_BACKEND), ("flock", BackendKind::Flock), ("mkdir", BackendKind::Mkdir)];
+pub const AUTO_BACKEND: BackendKind = if machine::PREFERS_FLOCK {
+    BackendKind::Flock
+} else {
+    BackendKind::Mkdir
+};
+pub const BACKENDS: &[(&str, BackendKind)] = &[
+    ("auto", AUTO_BACKEND),
+    ("flock", BackendKind::Flock),
+    ("mkdir", BackendKind::Mkdir),
+];
 
 /// A variable that is blank counts as unset.
 pub fn variable(name: &str) -> Option<OsString> {
@@ -23,8 +29,12 @@ pub fn parsed_variable<T>(
     name: &'static str,
     parse: impl FnOnce(&str) -> std::result::Result<T, String>,
 ) -> Result<Option<T>> {
-    let Some(value) = variable(name).map(text::decode) else { return Ok(None) };
-    parse(&value).map(Some).map_err(|why| Cause::Variable { name, value, why }.into())
+    let Some(value) = variable(name).map(text::decode) else {
+        return Ok(None);
+    };
+    parse(&value)
+        .map(Some)
+        .map_err(|why| Cause::Variable { name, value, why }.into())
 }
 
 pub fn backend() -> Result<Option<BackendKind>> {
@@ -33,7 +43,11 @@ pub fn backend() -> Result<Option<BackendKind>> {
 
 /// No shell expands the `~` in `--dir=~/locks`, or in a CI variable.
 pub fn expand_home(path: &Path) -> PathBuf {
-    match path.strip_prefix("~").ok().and_then(|below| Some((std::env::home_dir()?, below))) {
+    match path
+        .strip_prefix("~")
+        .ok()
+        .and_then(|below| Some((std::env::home_dir()?, below)))
+    {
         Some((home, below)) => home.join(below),
         None => path.to_owned(),
     }

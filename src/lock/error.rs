@@ -53,9 +53,17 @@ pub enum Cause {
     #[error("{0}")]
     Invalid(String),
     #[error("invalid value '{value}' for {name}: {why}")]
-    Variable { name: &'static str, value: String, why: String },
+    Variable {
+        name: &'static str,
+        value: String,
+        why: String,
+    },
     #[error("{}, line {line}: {problem}", .path.display())]
-    Settings { path: PathBuf, line: usize, problem: String },
+    Settings {
+        path: PathBuf,
+        line: usize,
+        problem: String,
+    },
     #[error(transparent)]
     System(SysError),
     #[error("{0}; repair that, as every caller must use this lock folder")]
@@ -66,9 +74,17 @@ pub enum Cause {
         if *.is_missing { "make the folder by running `runlock -- true` once outside the sandbox, and " } else { "" },
         .folder.display()
     )]
-    ReadOnlyFolder { error: SysError, folder: PathBuf, is_missing: bool },
+    ReadOnlyFolder {
+        error: SysError,
+        folder: PathBuf,
+        is_missing: bool,
+    },
     #[error("{} {problem}, so locks there cannot be trusted; {remedy}", .path.display())]
-    Untrusted { path: PathBuf, problem: &'static str, remedy: &'static str },
+    Untrusted {
+        path: PathBuf,
+        problem: &'static str,
+        remedy: &'static str,
+    },
     #[error(
         "cannot tell which project this is: {0}; repair that, or have every caller name a lock with --name"
     )]
@@ -77,7 +93,9 @@ pub enum Cause {
     FolderRemoved,
     #[error("the pid written to {} did not read back: {why}", .path.display())]
     ReadBack { path: PathBuf, why: String },
-    #[error("{error}; the lock folder belongs to user {owner}, who can remove it or open it to others")]
+    #[error(
+        "{error}; the lock folder belongs to user {owner}, who can remove it or open it to others"
+    )]
     OthersFolder { error: SysError, owner: u32 },
     #[error("{0}; whatever the command has left running is not looked for")]
     Unlisted(SysError),
@@ -98,7 +116,11 @@ pub enum Cause {
         Some(lapse) => format!(": {lapse}"),
         None => "; take one with `runlock acquire`".into(),
     })]
-    NoLease { holder: String, lock: Option<String>, lapse: Option<Lapse> },
+    NoLease {
+        holder: String,
+        lock: Option<String>,
+        lapse: Option<Lapse>,
+    },
     #[error(
         "the lease of {holder} on {lock} has lapsed, and the lock is in use; renew it when that run has ended"
     )]
@@ -114,7 +136,9 @@ pub enum Cause {
     InsideFlock { file: PathBuf, pid: i32 },
     #[error("no holder or waiter has the id {0}; `runlock status` lists them")]
     NoSuchId(Id),
-    #[error("{0} is alive, and `break` clears only a holder whose state is unknown; use `runlock stop {0}`")]
+    #[error(
+        "{0} is alive, and `break` clears only a holder whose state is unknown; use `runlock stop {0}`"
+    )]
     NotBreakable(Id),
     #[error("cannot stop {id}: {why}")]
     NotStoppable { id: Id, why: String },
@@ -132,6 +156,9 @@ impl Cause {
             (_, pid, Some(host)) => format!("pid {} on {host}", pid.unwrap_or_default()),
             (_, pid, None) => format!("pid {}", pid.unwrap_or_default()),
         };
-        Self::Deadlock { lock, holders: blockers.map(name).collect::<Vec<_>>().join(" and ") }
+        Self::Deadlock {
+            lock,
+            holders: blockers.map(name).collect::<Vec<_>>().join(" and "),
+        }
     }
 }

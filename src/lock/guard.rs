@@ -47,7 +47,11 @@ fn close_and_give_back(holding: Holding) -> Result<(), Error> {
 impl Drop for Guard {
     fn drop(&mut self) {
         // A forked child has a copy of the guard, but does not hold the lock.
-        if let Some(holding) = self.0.take().filter(|holding| holding.header().process.pid == Pid::this()) {
+        if let Some(holding) = self
+            .0
+            .take()
+            .filter(|holding| holding.header().process.pid == Pid::this())
+        {
             let _ = close_and_give_back(holding);
         }
     }
@@ -56,6 +60,9 @@ impl Drop for Guard {
 impl std::fmt::Debug for Guard {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let id = self.0.as_ref().map(|holding| holding.header().id);
-        out.debug_struct("Guard").field("id", &id).field("slot", &self.slot()).finish_non_exhaustive()
+        out.debug_struct("Guard")
+            .field("id", &id)
+            .field("slot", &self.slot())
+            .finish_non_exhaustive()
     }
 }

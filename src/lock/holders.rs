@@ -42,15 +42,29 @@ impl Holders {
             for &id in &others {
                 found.extend(store.examine(id)?);
             }
-            let over: Vec<Judged> = found.iter().filter(|entry| entry.verdict.is_over()).cloned().collect();
-            let is_known =
-                |entry: &Judged| known_over.get(&entry.id).is_some_and(|old| old.record == entry.record);
+            let over: Vec<Judged> = found
+                .iter()
+                .filter(|entry| entry.verdict.is_over())
+                .cloned()
+                .collect();
+            let is_known = |entry: &Judged| {
+                known_over
+                    .get(&entry.id)
+                    .is_some_and(|old| old.record == entry.record)
+            };
             if over.is_empty() || (over.iter().all(is_known) && found.len() == others.len()) {
                 let running = found.iter().filter(|entry| !entry.verdict.is_over());
-                let in_use: BTreeSet<Id> = running.flat_map(|entry| entry.terms().outer.clone()).collect();
-                let is_holding = |entry: &Judged| !entry.verdict.is_over() || in_use.contains(&entry.id);
+                let in_use: BTreeSet<Id> = running
+                    .flat_map(|entry| entry.terms().outer.clone())
+                    .collect();
+                let is_holding =
+                    |entry: &Judged| !entry.verdict.is_over() || in_use.contains(&entry.id);
                 let (holding, over) = found.into_iter().partition(is_holding);
-                return Ok(Self { holding, over, lists_me: !mine.is_empty() });
+                return Ok(Self {
+                    holding,
+                    over,
+                    lists_me: !mine.is_empty(),
+                });
             }
             known_over = over.into_iter().map(|entry| (entry.id, entry)).collect();
         }
@@ -70,11 +84,15 @@ impl Holders {
 
     /// A call that still runs inside this run or lease.
     pub fn running_inside(&self, outer: Id) -> Option<&Judged> {
-        self.holding.iter().find(|entry| !entry.verdict.is_over() && entry.terms().outer.contains(&outer))
+        self.holding
+            .iter()
+            .find(|entry| !entry.verdict.is_over() && entry.terms().outer.contains(&outer))
     }
 
     pub fn lapsed(&self) -> impl Iterator<Item = &Judged> {
-        self.over.iter().filter(|entry| matches!(entry.verdict, Verdict::Lapsed(_)))
+        self.over
+            .iter()
+            .filter(|entry| matches!(entry.verdict, Verdict::Lapsed(_)))
     }
 
     pub fn contenders(&self) -> Vec<Contender<'_>> {
@@ -84,7 +102,13 @@ impl Holders {
 
 pub fn contender(entry: &Judged) -> Contender<'_> {
     match &entry.record {
-        Ok(record) => Contender { is_renewable: entry.is_my_lease(), ..Contender::of(&record.header) },
-        Err(damage) => Contender { is_damaged: true, ..Contender::new(entry.id, &damage.terms) },
+        Ok(record) => Contender {
+            is_renewable: entry.is_my_lease(),
+            ..Contender::of(&record.header)
+        },
+        Err(damage) => Contender {
+            is_damaged: true,
+            ..Contender::new(entry.id, &damage.terms)
+        },
     }
 }

@@ -35,26 +35,38 @@ impl Holding {
     }
 
     pub(super) fn claimant(&self) -> Claimant<'_> {
-        Claimant { store: &self.store, header: &self.header }
+        Claimant {
+            store: &self.store,
+            header: &self.header,
+        }
     }
 
     /// Confirms the claim by recording what holds it, and reads that back.
     pub fn grant(&self, grant: Grant) -> Result<()> {
         let line = self.append(&[Event::Since(clock::unix_time()), Event::Granted(grant)])?;
-        let found = self.store.held.read(self.id().to_string(), MAX_RECORD_BYTES)?;
+        let found = self
+            .store
+            .held
+            .read(self.id().to_string(), MAX_RECORD_BYTES)?;
         if !found.is_some_and(|found| found.bytes.ends_with(&line)) {
             let path = self.store.record_path(self.id());
-            return Err(Cause::ReadBack { path, why: "it has changed".into() }.into());
+            return Err(Cause::ReadBack {
+                path,
+                why: "it has changed".into(),
+            }
+            .into());
         }
         Ok(())
     }
 
     fn append(&self, events: &[Event]) -> sys::Result<Vec<u8>> {
         let line: Vec<u8> = events.iter().flat_map(Event::to_line).collect();
-        for mut file in
-            [&self.record].into_iter().chain(self.locks.iter().filter_map(BackendLock::record_copy))
+        for mut file in [&self.record]
+            .into_iter()
+            .chain(self.locks.iter().filter_map(BackendLock::record_copy))
         {
-            file.write_all(&line).at("write", self.store.record_path(self.id()))?;
+            file.write_all(&line)
+                .at("write", self.store.record_path(self.id()))?;
         }
         Ok(line)
     }
@@ -72,19 +84,29 @@ impl Holding {
     }
 
     fn lost_record(&self) -> Error {
-        Cause::Lost(format!("its record {} was removed", self.store.record_path(self.id()).display())).into()
+        Cause::Lost(format!(
+            "its record {} was removed",
+            self.store.record_path(self.id()).display()
+        ))
+        .into()
     }
 
     /// Keeps the files fresh against cleaners of `/tmp`. Fails if the record has gone.
     pub fn refresh(&self) -> Result<()> {
         sys::touch(&self.record);
         self.locks.iter().for_each(BackendLock::refresh);
-        if self.is_on_record().unwrap_or(true) { Ok(()) } else { Err(self.lost_record()) }
+        if self.is_on_record().unwrap_or(true) {
+            Ok(())
+        } else {
+            Err(self.lost_record())
+        }
     }
 
     /// For a keeper that outlives its wrapper. Scripts that read the lock's pid must find a living one.
     pub fn adopt(&mut self) {
-        self.locks.iter_mut().for_each(|lock| lock.adopt(Pid::this()));
+        self.locks
+            .iter_mut()
+            .for_each(|lock| lock.adopt(Pid::this()));
     }
 
     pub fn take_stop_request(&self) -> bool {
@@ -102,9 +124,15 @@ impl Holding {
         let mut queue = Queue::list(&self.store)?;
         queue.read_all(&self.store)?;
         let contenders: Vec<_> = holders.holding.iter().map(contender).collect();
-        let waits_for_me =
-            |waiter: &_| admission::blockers(*waiter, &contenders, self.budget).contains(&self.id());
-        for waiter in queue.contenders().into_iter().filter(waits_for_me).map(|it| it.id).collect::<Vec<_>>()
+        let waits_for_me = |waiter: &_| {
+            admission::blockers(*waiter, &contenders, self.budget).contains(&self.id())
+        };
+        for waiter in queue
+            .contenders()
+            .into_iter()
+            .filter(waits_for_me)
+            .map(|it| it.id)
+            .collect::<Vec<_>>()
         {
             if queue.confirm(&self.store, waiter)?.is_some() {
                 return Ok(true);
@@ -126,7 +154,9 @@ impl Holding {
     pub fn nested_call(&self) -> sys::Result<Option<WakeFifo>> {
         loop {
             let holders = retry(|| Holders::look(&*self.store, Some(self.id())))?;
-            let Some(call) = holders.running_inside(self.id()) else { return Ok(None) };
+            let Some(call) = holders.running_inside(self.id()) else {
+                return Ok(None);
+            };
             let fifo = self.store.folder.listen(call.id);
             if retry(|| self.store.held.stat_of(call.id.to_string()))?.is_some() {
                 return Ok(Some(fifo));
@@ -144,8 +174,10 @@ impl Holding {
     /// Returns what went wrong, none of which changes a command's status.
     pub fn give_back(mut self) -> Vec<Error> {
         let locks = std::mem::take(&mut self.locks);
-        let mut trouble: Vec<Error> =
-            locks.into_iter().filter_map(|lock| lock.release(&self.claimant()).err()).collect();
+        let mut trouble: Vec<Error> = locks
+            .into_iter()
+            .filter_map(|lock| lock.release(&self.claimant()).err())
+            .collect();
         if let Some(session) = self.session.take() {
             session.close();
         }
@@ -159,7 +191,9 @@ impl Holding {
 
     /// Clears what earlier runs have left in the folder. Most of it is done only every few minutes.
     pub fn tidy(&self) {
-        let Ok(marks) = self.store.folder.marks() else { return };
+        let Ok(marks) = self.store.folder.marks() else {
+            return;
+        };
         spent::remove(&marks);
         private_tmp::remove_unused(&marks, &self.header.domain);
         if tidy::take_turn(&marks).unwrap_or(false) {

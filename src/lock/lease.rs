@@ -34,7 +34,9 @@ pub fn refuse_unfit(options: &Options) -> Result<()> {
             "a lease has no meaning on a server, whose locks end with their session; drop --server",
         ))
     } else if options.target.lock_file.is_some() {
-        Err(Error::invalid("--lock-file has no leases, as other tools' locks end with a process; use --name"))
+        Err(Error::invalid(
+            "--lock-file has no leases, as other tools' locks end with a process; use --name",
+        ))
     } else {
         Ok(())
     }
@@ -60,25 +62,51 @@ pub fn grant(claim: &Claim, ttl: Duration, tied_to: Option<Process>) -> Result<G
 pub fn keep(claim: Claim) {
     let holding = claim.hand_over();
     let Header { user, terms, .. } = holding.header();
-    holding.store.folder.forget_losses(*user, terms.holder.as_deref().unwrap_or_default(), Some(&terms.keys));
+    holding.store.folder.forget_losses(
+        *user,
+        terms.holder.as_deref().unwrap_or_default(),
+        Some(&terms.keys),
+    );
     holding.tidy();
 }
 
 /// What became of a holder's lease on `keys`, or on any lock, if it is no longer in force.
-pub(super) fn lapse(store: &Store, holders: &Holders, holder: &str, keys: Option<&Keys>) -> Option<Lapse> {
+pub(super) fn lapse(
+    store: &Store,
+    holders: &Holders,
+    holder: &str,
+    keys: Option<&Keys>,
+) -> Option<Lapse> {
     let is_on_lock = |theirs: &Keys| keys.is_none_or(|keys| keys.overlap(theirs));
     let is_it = |entry: &&Judged| {
         entry.is_my_lease() && entry.terms().is_lease_of(holder) && is_on_lock(&entry.terms().keys)
     };
-    let lapse =
-        |keys: &Keys, ago_s, was_taken| Lapse { holder: holder.into(), lock: keys.label(), ago_s, was_taken };
-    if let Some(lease @ Judged { verdict: Verdict::Lapsed(ago_s), .. }) = holders.lapsed().find(is_it) {
+    let lapse = |keys: &Keys, ago_s, was_taken| Lapse {
+        holder: holder.into(),
+        lock: keys.label(),
+        ago_s,
+        was_taken,
+    };
+    if let Some(
+        lease @ Judged {
+            verdict: Verdict::Lapsed(ago_s),
+            ..
+        },
+    ) = holders.lapsed().find(is_it)
+    {
         return Some(lapse(&lease.terms().keys, *ago_s, false));
     }
-    let loss = store.folder.losses(user::real(), holder).into_iter().find(|loss| is_on_lock(&loss.keys))?;
+    let loss = store
+        .folder
+        .losses(user::real(), holder)
+        .into_iter()
+        .find(|loss| is_on_lock(&loss.keys))?;
     // An older release may have given the holder a new lease, without removing the note.
-    let is_replaced =
-        holders.holding.iter().filter(is_it).any(|lease| lease.terms().keys.overlap(&loss.keys));
+    let is_replaced = holders
+        .holding
+        .iter()
+        .filter(is_it)
+        .any(|lease| lease.terms().keys.overlap(&loss.keys));
     (!is_replaced).then(|| lapse(&loss.keys, clock::unix_time() - loss.lapsed_at, true))
 }
 
@@ -94,30 +122,61 @@ impl Leases {
     fn of(options: &Options, holder: &str) -> Result<Option<Self>> {
         refuse_unfit(options)?;
         let keys = options.keys_if_named()?;
-        let Some(store) = options.open_store()? else { return Ok(None) };
+        let Some(store) = options.open_store()? else {
+            return Ok(None);
+        };
         let holders = Holders::look(&store, None)?;
-        let is_on_lock = |entry: &&Judged| keys.as_ref().is_none_or(|keys| keys.overlap(&entry.terms().keys));
-        let on_lock = || holders.holding.iter().chain(&holders.over).filter(is_on_lock);
-        let found: Vec<Judged> =
-            on_lock().filter(|it| it.is_my_lease() && it.terms().is_lease_of(holder)).cloned().collect();
+        let is_on_lock = |entry: &&Judged| {
+            keys.as_ref()
+                .is_none_or(|keys| keys.overlap(&entry.terms().keys))
+        };
+        let on_lock = || {
+            holders
+                .holding
+                .iter()
+                .chain(&holders.over)
+                .filter(is_on_lock)
+        };
+        let found: Vec<Judged> = on_lock()
+            .filter(|it| it.is_my_lease() && it.terms().is_lease_of(holder))
+            .cloned()
+            .collect();
         // "No lease" would be a guess while a record that may be the lease cannot be read.
         for entry in on_lock().filter(|entry| found.is_empty() && entry.record.is_err()) {
             if let Verdict::Unknown(why) = &entry.verdict {
-                return Err(
-                    Cause::MaybeLease { id: entry.id, holder: holder.into(), why: why.clone() }.into()
-                );
+                return Err(Cause::MaybeLease {
+                    id: entry.id,
+                    holder: holder.into(),
+                    why: why.clone(),
+                }
+                .into());
             }
         }
-        Ok(Some(Self { store, holders, keys, found }))
+        Ok(Some(Self {
+            store,
+            holders,
+            keys,
+            found,
+        }))
     }
 }
 
 /// Moves the expiry of the holder's leases. Fails if it has none, or if one has been taken.
 pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
     let lock = options.keys_if_named()?.as_ref().map(Keys::label);
-    let no_lease = |lapse| Error::from(Cause::NoLease { holder: holder.into(), lock: lock.clone(), lapse });
-    let Leases { store, holders, keys, found } =
-        Leases::of(options, holder)?.ok_or_else(|| no_lease(None))?;
+    let no_lease = |lapse| {
+        Error::from(Cause::NoLease {
+            holder: holder.into(),
+            lock: lock.clone(),
+            lapse,
+        })
+    };
+    let Leases {
+        store,
+        holders,
+        keys,
+        found,
+    } = Leases::of(options, holder)?.ok_or_else(|| no_lease(None))?;
     if found.is_empty() {
         return Err(no_lease(lapse(&store, &holders, holder, keys.as_ref())));
     }
@@ -136,7 +195,10 @@ pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
         match store.held.read(lease.id.to_string(), MAX_RECORD_BYTES)? {
             Some(record) => sys::keep_until(&record.file, ttl),
             None => {
-                outcome = store.forget_lease_state(lease.id).map_err(Error::from).and(Err(no_lease(None)))
+                outcome = store
+                    .forget_lease_state(lease.id)
+                    .map_err(Error::from)
+                    .and(Err(no_lease(None)))
             }
         }
     }
@@ -153,15 +215,22 @@ fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result
     let (contenders, mut outcome) = (holders.contenders(), Ok(()));
     for lease in late {
         let is_rival = |it: &&super::admission::Contender| {
-            it.id != lease.id && !it.is_inside(lease.id) && it.terms.keys.overlap(&lease.terms().keys)
+            it.id != lease.id
+                && !it.is_inside(lease.id)
+                && it.terms.keys.overlap(&lease.terms().keys)
         };
         let others: Vec<_> = contenders.iter().filter(is_rival).copied().collect();
-        if let Some(old) =
-            lease.lease.as_ref().filter(|_| !is_admitted(contender(lease), &others, Room::UNLIMITED))
+        if let Some(old) = lease
+            .lease
+            .as_ref()
+            .filter(|_| !is_admitted(contender(lease), &others, Room::UNLIMITED))
         {
             store.set_lease_state(lease.id, old)?;
-            outcome =
-                Err(Cause::LapsedAndInUse { holder: holder.into(), lock: lease.terms().keys.label() }.into());
+            outcome = Err(Cause::LapsedAndInUse {
+                holder: holder.into(),
+                lock: lease.terms().keys.label(),
+            }
+            .into());
         }
     }
     outcome
@@ -169,24 +238,43 @@ fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result
 
 /// Ends the holder's leases, and returns them. One with a run inside lasts until that run ends.
 pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
-    let Some(Leases { store, keys, found, .. }) = Leases::of(options, holder)? else { return Ok(Vec::new()) };
+    let Some(Leases {
+        store, keys, found, ..
+    }) = Leases::of(options, holder)?
+    else {
+        return Ok(Vec::new());
+    };
     end(&store, &found)?;
-    store.folder.forget_losses(user::real(), holder, keys.as_ref());
+    store
+        .folder
+        .forget_losses(user::real(), holder, keys.as_ref());
     Ok(found)
 }
 
 pub(super) fn end(store: &Store, leases: &[Judged]) -> Result<()> {
-    let marks: Vec<_> =
-        leases.iter().map(|it| store.set_lease_state(it.id, &LeaseState::Released).map(drop)).collect();
+    let marks: Vec<_> = leases
+        .iter()
+        .map(|it| {
+            store
+                .set_lease_state(it.id, &LeaseState::Released)
+                .map(drop)
+        })
+        .collect();
     let holders = Holders::look(store, None)?;
-    let running = holders.holding.iter().filter(|entry| !entry.verdict.is_over());
+    let running = holders
+        .holding
+        .iter()
+        .filter(|entry| !entry.verdict.is_over());
     let in_use: BTreeSet<&Id> = running.flat_map(|entry| &entry.terms().outer).collect();
     for (lease, mark) in leases.iter().zip(marks) {
         // One that is not in use goes even without the mark, so that a full disk does not keep a lease alive.
         if in_use.contains(&lease.id) {
             mark
         } else {
-            store.clear(&Judged { verdict: Verdict::Gone, ..lease.clone() })
+            store.clear(&Judged {
+                verdict: Verdict::Gone,
+                ..lease.clone()
+            })
         }?;
     }
     Ok(())

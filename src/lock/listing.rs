@@ -69,14 +69,24 @@ pub struct Listing {
 
 impl Listing {
     pub fn of(entry: &Judged) -> Self {
-        let mut listing = Self { id: Some(entry.id), user: entry.file_owner, ..Self::default() };
+        let mut listing = Self {
+            id: Some(entry.id),
+            user: entry.file_owner,
+            ..Self::default()
+        };
         match &entry.verdict {
-            Verdict::Alive { is_suspended: true, .. } => listing.state = State::Suspended,
-            Verdict::Unknown(why) => (listing.state, listing.reason) = (State::Unknown, Some(why.clone())),
+            Verdict::Alive {
+                is_suspended: true, ..
+            } => listing.state = State::Suspended,
+            Verdict::Unknown(why) => {
+                (listing.state, listing.reason) = (State::Unknown, Some(why.clone()))
+            }
             Verdict::Abandoned(leftovers) => listing.leftovers = leftovers.clone(),
             _ => {}
         }
-        let Ok(record) = &entry.record else { return listing };
+        let Ok(record) = &entry.record else {
+            return listing;
+        };
         let header = &record.header;
         let process = match record.grant {
             Some(Grant::Lease { tied_to, .. }) => tied_to,
@@ -113,10 +123,16 @@ impl Listing {
     /// A holder that has no record here, such as flock(1) or a script.
     pub fn of_other_tool(pid: Option<Pid>) -> Self {
         let info = pid.and_then(|pid| ProcessInfo::of(pid).ok().flatten());
-        let is_suspended = info.as_ref().is_some_and(|info| info.life == Life::Suspended);
+        let is_suspended = info
+            .as_ref()
+            .is_some_and(|info| info.life == Life::Suspended);
         Self {
             pid: pid.map(Pid::as_raw),
-            state: if is_suspended { State::Suspended } else { State::Alive },
+            state: if is_suspended {
+                State::Suspended
+            } else {
+                State::Alive
+            },
             command: info.map(|info| info.name).into_iter().collect(),
             ..Self::default()
         }

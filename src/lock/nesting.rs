@@ -26,7 +26,11 @@ pub struct Ancestry {
 impl Ancestry {
     pub fn new(holder: Option<Holder>) -> Self {
         let named_run = variable(RUN_VARIABLE).and_then(|id| id.to_str()?.trim().parse().ok());
-        Self { named_run, holder, ancestors: OnceCell::new() }
+        Self {
+            named_run,
+            holder,
+            ancestors: OnceCell::new(),
+        }
     }
 
     /// The runs and leases around this call, outermost first.
@@ -39,7 +43,9 @@ impl Ancestry {
         }
         runs.sort_by_key(|run| (run.terms().outer.len(), run.id));
         // Those around an open run count even if they are closing: they wait for it.
-        let runs = runs.iter().flat_map(|run| run.terms().outer.iter().copied().chain([run.id]));
+        let runs = runs
+            .iter()
+            .flat_map(|run| run.terms().outer.iter().copied().chain([run.id]));
         let mut outer = Vec::new();
         for id in runs.chain(self.leases(holders)) {
             if !outer.contains(&id) {
@@ -57,14 +63,20 @@ impl Ancestry {
     }
 
     fn leases(&self, holders: &Holders) -> Vec<Id> {
-        let mut leases: Vec<Id> =
-            holders.holding.iter().filter(|it| self.is_step_of(it)).map(|it| it.id).collect();
+        let mut leases: Vec<Id> = holders
+            .holding
+            .iter()
+            .filter(|it| self.is_step_of(it))
+            .map(|it| it.id)
+            .collect();
         leases.sort();
         leases
     }
 
     fn is_in_open_run(&self, entry: &Judged) -> sys::Result<bool> {
-        let Ok(record) = &entry.record else { return Ok(false) };
+        let Ok(record) = &entry.record else {
+            return Ok(false);
+        };
         // Not the wrapper: a shell's other children become its children when the shell execs runlock.
         let roots = match record.grant {
             _ if record.is_closing
@@ -73,7 +85,9 @@ impl Ancestry {
             {
                 return Ok(false);
             }
-            Some(Grant::Run { keeper, command, .. }) => vec![keeper, command],
+            Some(Grant::Run {
+                keeper, command, ..
+            }) => vec![keeper, command],
             Some(Grant::Guard) => vec![record.header.process],
             Some(Grant::Lease { .. }) | None => return Ok(false),
         };

@@ -38,12 +38,18 @@ impl Options {
 
     /// For subcommands that cover every lock unless one is named.
     pub fn keys_if_named(&self) -> Result<Option<Keys>> {
-        let keys = || self.target.keys(&Workplace::default(), self.server.is_some());
+        let keys = || {
+            self.target
+                .keys(&Workplace::default(), self.server.is_some())
+        };
         (!self.target.is_unspecified()).then(keys).transpose()
     }
 
     pub(super) fn judge(&self) -> Result<Judge> {
-        Ok(Judge { backend: self.backend, domain: Domain::current()? })
+        Ok(Judge {
+            backend: self.backend,
+            domain: Domain::current()?,
+        })
     }
 
     /// Creates nothing, and gives `None` if no lock was ever taken there.

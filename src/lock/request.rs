@@ -9,7 +9,8 @@ use super::server::Address;
 use super::store::Location;
 use super::{Error, Options, Result, checked_name};
 use crate::record::{
-    BackendKind, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES, MAX_SLOTS, Room, Signature, text,
+    BackendKind, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES, MAX_SLOTS, Room, Signature,
+    text,
 };
 use crate::sys::{Process, ProcessInfo, clock, user};
 
@@ -84,7 +85,11 @@ impl Request {
         let has_backstop = options.backend == BackendKind::Flock
             && options.location == Location::Default
             && intent.lease_for.is_none();
-        let backstop = if has_backstop { options.target.backstop(workplace)? } else { None };
+        let backstop = if has_backstop {
+            options.target.backstop(workplace)?
+        } else {
+            None
+        };
         Ok(Self {
             header,
             location: options.location.clone(),
@@ -94,7 +99,11 @@ impl Request {
             backstop: backstop
                 .map(|(objects, is_whole)| (objects, is_whole && options.limit.capacity() == 1)),
             wait: options.wait,
-            ticket: options.ticket.as_deref().map(|ticket| checked_name("ticket", ticket)).transpose()?,
+            ticket: options
+                .ticket
+                .as_deref()
+                .map(|ticket| checked_name("ticket", ticket))
+                .transpose()?,
             server: options.server.as_deref().map(Address::parse).transpose()?,
             budget: intent.room.map_or(Room::UNLIMITED, |(_, budget)| budget),
             delay_s: intent.delay_s,
@@ -116,7 +125,8 @@ fn refuse_contradictions(options: &Options) -> Result<()> {
             "--lock-file has no slots, as other tools know of none; use --name".into()
         }
         (Limit::Shared, Some(_)) if options.backend == BackendKind::Mkdir => {
-            "a mkdir lock cannot be shared; use --backend flock, or --name in place of --lock-file".into()
+            "a mkdir lock cannot be shared; use --backend flock, or --name in place of --lock-file"
+                .into()
         }
         _ => return Ok(()),
     };

@@ -23,15 +23,24 @@ fn records(store: &Store) -> Result<(Vec<Judged>, Vec<Judged>)> {
     let mut waiters = Vec::new();
     for &entry in &queue.entries {
         waiters.extend(
-            queue.examine(store, entry)?.filter(|waiter| waiter.record.is_ok() && !waiter.verdict.is_over()),
+            queue
+                .examine(store, entry)?
+                .filter(|waiter| waiter.record.is_ok() && !waiter.verdict.is_over()),
         );
     }
     let holders = Holders::look(store, None)?;
     waiters.retain(|waiter| holders.get(waiter.id).is_none());
     let mut holders = holders.holding;
-    let since = |entry: &Judged| entry.record.as_ref().map_or(0.0, |record| record.header.since);
+    let since = |entry: &Judged| {
+        entry
+            .record
+            .as_ref()
+            .map_or(0.0, |record| record.header.since)
+    };
     holders.sort_by(|a, b| {
-        since(a).total_cmp(&since(b)).then(a.terms().outer.len().cmp(&b.terms().outer.len()))
+        since(a)
+            .total_cmp(&since(b))
+            .then(a.terms().outer.len().cmp(&b.terms().outer.len()))
     });
     Ok((holders, waiters))
 }
@@ -44,36 +53,68 @@ pub fn status(options: &Options) -> Result<Overview> {
 
     // An older release knows a lock only by its alias, and is shown under the same lock all the same.
     let mut by_alias: BTreeMap<&str, &Key> = BTreeMap::new();
-    for keys in holders.iter().chain(&waiters).map(|entry| &entry.terms().keys) {
+    for keys in holders
+        .iter()
+        .chain(&waiters)
+        .map(|entry| &entry.terms().keys)
+    {
         for alias in keys.iter().filter(|key| key.alias) {
             by_alias.extend(
-                keys.iter().find(|key| !key.alias && key.label == alias.label).map(|key| (&*alias.path, key)),
+                keys.iter()
+                    .find(|key| !key.alias && key.label == alias.label)
+                    .map(|key| (&*alias.path, key)),
             );
         }
     }
     let mut locks: BTreeMap<String, LockStatus> = BTreeMap::new();
-    let is_wanted = |key: &&Key| !key.alias && wanted.as_ref().is_none_or(|wanted| wanted.touch(key));
-    for (entry, is_holder) in holders.iter().map(|it| (it, true)).chain(waiters.iter().map(|it| (it, false)))
+    let is_wanted =
+        |key: &&Key| !key.alias && wanted.as_ref().is_none_or(|wanted| wanted.touch(key));
+    for (entry, is_holder) in holders
+        .iter()
+        .map(|it| (it, true))
+        .chain(waiters.iter().map(|it| (it, false)))
     {
-        let backend = entry.record.as_ref().map_or(judge.backend, |record| record.header.backend).name();
-        let listing = store.as_ref().map(|store| store.listing(entry)).unwrap_or_default();
+        let backend = entry
+            .record
+            .as_ref()
+            .map_or(judge.backend, |record| record.header.backend)
+            .name();
+        let listing = store
+            .as_ref()
+            .map(|store| store.listing(entry))
+            .unwrap_or_default();
         for key in entry.terms().keys.iter().filter(is_wanted) {
             let key = by_alias.get(&*key.path).copied().unwrap_or(key);
-            let lock = locks.entry(key.path.clone()).or_insert_with(|| LockStatus::new(key, backend));
-            if is_holder { &mut lock.holders } else { &mut lock.waiters }.push(listing.clone());
+            let lock = locks
+                .entry(key.path.clone())
+                .or_insert_with(|| LockStatus::new(key, backend));
+            if is_holder {
+                &mut lock.holders
+            } else {
+                &mut lock.waiters
+            }
+            .push(listing.clone());
         }
     }
-    if let (Some(file), Some(key)) =
-        (options.target.absolute_lock_file()?, wanted.iter().flat_map(Keys::iter).next())
-        && locks.get(&key.path).is_none_or(|lock| lock.holders.is_empty())
+    if let (Some(file), Some(key)) = (
+        options.target.absolute_lock_file()?,
+        wanted.iter().flat_map(Keys::iter).next(),
+    ) && locks
+        .get(&key.path)
+        .is_none_or(|lock| lock.holders.is_empty())
         && let Some(other_tool) = backend::occupant_of(&file, &judge)?
     {
-        let lock =
-            locks.entry(key.path.clone()).or_insert_with(|| LockStatus::new(key, judge.backend.name()));
+        let lock = locks
+            .entry(key.path.clone())
+            .or_insert_with(|| LockStatus::new(key, judge.backend.name()));
         lock.holders.push(other_tool);
     }
     if let Some(server) = &options.server {
-        let known: Vec<&Keys> = holders.iter().chain(&waiters).map(|entry| &entry.terms().keys).collect();
+        let known: Vec<&Keys> = holders
+            .iter()
+            .chain(&waiters)
+            .map(|entry| &entry.terms().keys)
+            .collect();
         for there in server::status(&Address::parse(server)?, wanted.as_ref(), &known)? {
             if by_alias.contains_key(&*there.key) {
                 continue;
@@ -84,18 +125,36 @@ pub fn status(options: &Options) -> Result<Overview> {
     }
     let mut locks: Vec<LockStatus> = locks.into_values().collect();
     locks.sort_by(|a, b| a.name.cmp(&b.name));
-    let (with_room, in_use) =
-        admission::in_use(&holders.iter().map(super::holders::contender).collect::<Vec<_>>());
-    Ok(Overview { locks, room_in_use: (!with_room.is_empty()).then_some(in_use) })
+    let (with_room, in_use) = admission::in_use(
+        &holders
+            .iter()
+            .map(super::holders::contender)
+            .collect::<Vec<_>>(),
+    );
+    Ok(Overview {
+        locks,
+        room_in_use: (!with_room.is_empty()).then_some(in_use),
+    })
 }
 
 /// The server tells who holds and in what order they wait; a record here tells more about each.
 fn merged(mut there: LockStatus, here: Option<LockStatus>) -> LockStatus {
-    let Some(LockStatus { mut holders, mut waiters, .. }) = here else { return there };
+    let Some(LockStatus {
+        mut holders,
+        mut waiters,
+        ..
+    }) = here
+    else {
+        return there;
+    };
     for remote in there.holders.iter_mut().chain(&mut there.waiters) {
         for list in [&mut holders, &mut waiters] {
             if let Some(index) = list.iter().position(|local| local.id == remote.id) {
-                *remote = Listing { host: remote.host.take(), slot: remote.slot, ..list.remove(index) };
+                *remote = Listing {
+                    host: remote.host.take(),
+                    slot: remote.slot,
+                    ..list.remove(index)
+                };
             }
         }
     }

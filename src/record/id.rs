@@ -52,9 +52,14 @@ impl FromStr for Id {
     type Err = NotAnId;
 
     fn from_str(text: &str) -> Result<Self, NotAnId> {
-        let push =
-            |bits: u64, byte| Some(bits << 5 | ALPHABET.iter().position(|&digit| digit == byte)? as u64);
-        text.bytes().try_fold(0, push).filter(|_| text.len() == LENGTH).map(Self).ok_or(NotAnId)
+        let push = |bits: u64, byte| {
+            Some(bits << 5 | ALPHABET.iter().position(|&digit| digit == byte)? as u64)
+        };
+        text.bytes()
+            .try_fold(0, push)
+            .filter(|_| text.len() == LENGTH)
+            .map(Self)
+            .ok_or(NotAnId)
     }
 }
 

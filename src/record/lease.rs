@@ -53,9 +53,15 @@ mod tests {
     #[test]
     fn a_step_of_the_wall_clock_moves_no_expiry_of_this_boot() {
         let here = Domain::current().unwrap();
-        let stepped = Expiry { unix_time: 0.0, ..Expiry::after(Duration::from_secs(1000), &here).unwrap() };
+        let stepped = Expiry {
+            unix_time: 0.0,
+            ..Expiry::after(Duration::from_secs(1000), &here).unwrap()
+        };
         assert!(stepped.seconds_left(&here).unwrap() > 0.0);
-        let elsewhere = Domain { boot: "another".into(), ..here };
+        let elsewhere = Domain {
+            boot: "another".into(),
+            ..here
+        };
         assert!(stepped.seconds_left(&elsewhere).unwrap() < 0.0);
     }
 }

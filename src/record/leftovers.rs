@@ -14,8 +14,13 @@ pub fn run_mark(run: Id) -> String {
 ///
 /// A run that has closed has seen to its own leftovers, and an older release put no session on record.
 pub(super) fn find(record: &Record) -> sys::Result<Vec<ProcessInfo>> {
-    let (Some(Grant::Run { keeper, command, .. }), Some(session), false) =
-        (&record.grant, record.header.session, record.is_closing)
+    let (
+        Some(Grant::Run {
+            keeper, command, ..
+        }),
+        Some(session),
+        false,
+    ) = (&record.grant, record.header.session, record.is_closing)
     else {
         return Ok(Vec::new());
     };
@@ -26,7 +31,8 @@ pub(super) fn find(record: &Record) -> sys::Result<Vec<ProcessInfo>> {
     }
     // A script that is left over may itself be the next caller.
     let callers = process::ancestors()?;
-    let is_caller = |it: &ProcessInfo| it.process.pid == Pid::this() || callers.contains(&it.process);
+    let is_caller =
+        |it: &ProcessInfo| it.process.pid == Pid::this() || callers.contains(&it.process);
     members.retain(|it| !is_caller(it));
     let mut found = process::with_descendants(members)?;
     found.retain(|it| !it.is_keeper && it.life != Life::Ended);

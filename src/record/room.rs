@@ -10,7 +10,10 @@ pub struct Room {
 }
 
 impl Room {
-    pub const UNLIMITED: Self = Self { memory_bytes: u64::MAX, millicpus: u64::MAX };
+    pub const UNLIMITED: Self = Self {
+        memory_bytes: u64::MAX,
+        millicpus: u64::MAX,
+    };
 
     pub fn plus(self, other: Self) -> Self {
         Self {

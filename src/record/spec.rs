@@ -32,7 +32,11 @@ pub struct Keys(Vec<Key>);
 impl Keys {
     /// Stands in for keys that cannot be read.
     pub fn everything() -> Self {
-        Self(vec![Key { path: String::new(), label: "(every lock)".into(), alias: false }])
+        Self(vec![Key {
+            path: String::new(),
+            label: "(every lock)".into(),
+            alias: false,
+        }])
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, Key> {
@@ -41,13 +45,19 @@ impl Keys {
 
     /// The keys here that cover `key` or that it covers.
     pub fn overlapping<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Key> {
-        let (before, after) = self.0.split_at(self.0.partition_point(|own| own.path < key.path));
+        let (before, after) = self
+            .0
+            .split_at(self.0.partition_point(|own| own.path < key.path));
         let wider = before.last().filter(|own| own.covers(key));
-        wider.into_iter().chain(after.iter().take_while(|own| key.covers(own)))
+        wider
+            .into_iter()
+            .chain(after.iter().take_while(|own| key.covers(own)))
     }
 
     pub fn cover(&self, key: &Key) -> bool {
-        self.overlapping(key).next().is_some_and(|own| own.covers(key))
+        self.overlapping(key)
+            .next()
+            .is_some_and(|own| own.covers(key))
     }
 
     pub fn touch(&self, key: &Key) -> bool {
@@ -114,10 +124,17 @@ pub struct LockSpec {
 
 impl LockSpec {
     pub fn exclusive(keys: Keys) -> Self {
-        Self { keys, limit: Limit::Exclusive, outer: Vec::new(), holder: None }
+        Self {
+            keys,
+            limit: Limit::Exclusive,
+            outer: Vec::new(),
+            holder: None,
+        }
     }
 
     pub fn is_lease_of(&self, holder: &str) -> bool {
-        self.holder.as_deref().is_some_and(|own| text::fold(own) == text::fold(holder))
+        self.holder
+            .as_deref()
+            .is_some_and(|own| text::fold(own) == text::fold(holder))
     }
 }

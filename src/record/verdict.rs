@@ -3,8 +3,12 @@
 use std::fs::File;
 use std::path::Path;
 
-use super::{BackendKind, Damage, Grant, Id, LeaseState, LockSpec, MAX_RECORD_BYTES, Record, leftovers};
-use crate::sys::{self, Contents, Dir, Domain, Life, Process, ProcessInfo, Stat, clock, flock, user};
+use super::{
+    BackendKind, Damage, Grant, Id, LeaseState, LockSpec, MAX_RECORD_BYTES, Record, leftovers,
+};
+use crate::sys::{
+    self, Contents, Dir, Domain, Life, Process, ProcessInfo, Stat, clock, flock, user,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
@@ -22,14 +26,21 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    const OUT_OF_SIGHT: Self = Self::Alive { is_suspended: false, witness: None };
+    const OUT_OF_SIGHT: Self = Self::Alive {
+        is_suspended: false,
+        witness: None,
+    };
 
     pub fn is_over(&self) -> bool {
         matches!(self, Self::Gone | Self::Lapsed(_))
     }
 
     pub fn witness(&self) -> Option<Process> {
-        if let Self::Alive { witness, .. } = self { *witness } else { None }
+        if let Self::Alive { witness, .. } = self {
+            *witness
+        } else {
+            None
+        }
     }
 }
 
@@ -74,7 +85,10 @@ impl Judged {
     /// A claim whose maker is finding out whether it stands, or a killed run whose leftovers are about to be ended.
     pub fn is_transient(&self) -> bool {
         match self.verdict {
-            Verdict::Alive { is_suspended: false, .. } => self.grant().is_none(),
+            Verdict::Alive {
+                is_suspended: false,
+                ..
+            } => self.grant().is_none(),
             Verdict::Abandoned(_) => self.is_mine(),
             _ => false,
         }
@@ -99,14 +113,19 @@ impl Judge {
     ) -> sys::Result<Option<Judged>> {
         let damaged = |damage: Damage, stat: Option<Stat>, is_runlocks: bool| {
             // A power cut can leave a name without its contents.
-            let is_debris =
-                is_runlocks && !damage.is_newer && stat.is_some_and(|stat| predates_boot(&stat, folder));
+            let is_debris = is_runlocks
+                && !damage.is_newer
+                && stat.is_some_and(|stat| predates_boot(&stat, folder));
             let why = format!(
                 "its record {} cannot be read: {}",
                 folder.path().join(name).display(),
                 damage.reason
             );
-            let verdict = if is_debris { Verdict::Gone } else { Verdict::Unknown(why) };
+            let verdict = if is_debris {
+                Verdict::Gone
+            } else {
+                Verdict::Unknown(why)
+            };
             Ok(Some(Judged {
                 id,
                 record: Err(damage),
@@ -127,7 +146,13 @@ impl Judge {
         };
         let record = match Record::parse(&bytes) {
             Ok(record) if record.header.id == id => record,
-            Ok(_) => return damaged(Damage::total("it names another id".into()), Some(stat), true),
+            Ok(_) => {
+                return damaged(
+                    Damage::total("it names another id".into()),
+                    Some(stat),
+                    true,
+                );
+            }
             Err(damage) => return damaged(damage, Some(stat), Record::could_be(&bytes)),
         };
         let (theirs, mine) = (&record.header.domain, &self.domain);
@@ -136,7 +161,8 @@ impl Judge {
         let has_same_kernel = has_same_boot || (record.header.local && folder.is_local());
         let is_in_my_domain = (has_same_boot
             || (has_same_kernel && (theirs.boot.is_empty() || mine.boot.is_empty())))
-            && (theirs.pid_namespace, theirs.time_namespace) == (mine.pid_namespace, mine.time_namespace);
+            && (theirs.pid_namespace, theirs.time_namespace)
+                == (mine.pid_namespace, mine.time_namespace);
         let is_of_earlier_boot = || !has_same_boot && predates_boot(&stat, folder);
 
         let mut lease = None;
@@ -144,13 +170,17 @@ impl Judge {
             Some(Grant::Lease { .. }) if is_of_earlier_boot() => Verdict::Gone,
             Some(Grant::Lease { expiry, tied_to }) => match later_state()? {
                 Ok(later) => {
-                    let state = lease.insert(later.unwrap_or_else(|| LeaseState::Until(expiry.clone())));
+                    let state =
+                        lease.insert(later.unwrap_or_else(|| LeaseState::Until(expiry.clone())));
                     self.on_lease(state, tied_to.filter(|_| is_in_my_domain))?
                 }
                 Err(why) => Verdict::Unknown(why),
             },
             _ if is_in_my_domain => on_processes(&record)?,
-            _ => match has_same_kernel.then(|| self.ask_kernel(&record, &file)).flatten() {
+            _ => match has_same_kernel
+                .then(|| self.ask_kernel(&record, &file))
+                .flatten()
+            {
                 Some(verdict) => verdict,
                 None if is_of_earlier_boot() => Verdict::Gone,
                 None if has_same_boot => {
@@ -175,15 +205,22 @@ impl Judge {
     }
 
     fn on_lease(&self, state: &LeaseState, tied_to: Option<Process>) -> sys::Result<Verdict> {
-        let LeaseState::Until(expiry) = state else { return Ok(Verdict::Gone) };
+        let LeaseState::Until(expiry) = state else {
+            return Ok(Verdict::Gone);
+        };
         let left = expiry.seconds_left(&self.domain)?;
-        Ok(if tied_to.map(Process::life).transpose()? == Some(Life::Ended) {
-            Verdict::Gone
-        } else if left <= 0.0 {
-            Verdict::Lapsed(-left)
-        } else {
-            Verdict::Alive { is_suspended: false, witness: tied_to }
-        })
+        Ok(
+            if tied_to.map(Process::life).transpose()? == Some(Life::Ended) {
+                Verdict::Gone
+            } else if left <= 0.0 {
+                Verdict::Lapsed(-left)
+            } else {
+                Verdict::Alive {
+                    is_suspended: false,
+                    witness: tied_to,
+                }
+            },
+        )
     }
 
     /// On the flock backend a holder locks its own record, so the kernel can speak for it.
@@ -202,7 +239,10 @@ impl Judge {
 fn on_processes(record: &Record) -> sys::Result<Verdict> {
     for process in &record.stuck {
         if process.life()? != Life::Ended {
-            return Ok(Verdict::Unknown(format!("its process {} could not be killed", process.pid)));
+            return Ok(Verdict::Unknown(format!(
+                "its process {} could not be killed",
+                process.pid
+            )));
         }
     }
     for process in record.processes() {
@@ -210,7 +250,10 @@ fn on_processes(record: &Record) -> sys::Result<Verdict> {
         if life != Life::Ended {
             let is_suspended = life == Life::Suspended
                 || matches!(record.grant, Some(Grant::Run { command, .. }) if command.life()? == Life::Suspended);
-            return Ok(Verdict::Alive { is_suspended, witness: Some(process) });
+            return Ok(Verdict::Alive {
+                is_suspended,
+                witness: Some(process),
+            });
         }
     }
     // Where processes cannot be listed, nobody can see the leftovers, and waiting would not change that.

@@ -21,10 +21,11 @@ impl<'a> CancelWatch<'a> {
     pub fn new(signals: &'a SignalPipe, tied_to: Option<Process>, serves_parent: bool) -> Self {
         let parent = Pid::parent();
         // Shells start a background job with SIGINT ignored, or in a process group of its own.
-        let is_foreground =
-            ![Signal::HUP, Signal::INT].iter().any(|&signal| signals.inherited().ignores(signal))
-                && parent.as_raw() > 0
-                && process::is_in_my_group(parent);
+        let is_foreground = ![Signal::HUP, Signal::INT]
+            .iter()
+            .any(|&signal| signals.inherited().ignores(signal))
+            && parent.as_raw() > 0
+            && process::is_in_my_group(parent);
         Self {
             signals,
             parent: (is_foreground || serves_parent).then_some(parent),
@@ -34,16 +35,26 @@ impl<'a> CancelWatch<'a> {
     }
 
     pub fn alarms(&self) -> Vec<BorrowedFd<'_>> {
-        let tied = self.tied_to.as_ref().and_then(|(_, watch)| watch.as_ref()).map(AsFd::as_fd);
+        let tied = self
+            .tied_to
+            .as_ref()
+            .and_then(|(_, watch)| watch.as_ref())
+            .map(AsFd::as_fd);
         [self.signals.as_fd()].into_iter().chain(tied).collect()
     }
 
     /// A call that never had to wait runs even without a reader or a parent, as the bare command would. A
     /// hold would be of no use to anybody.
     pub fn reason(&self, has_waited: bool) -> Option<CancelReason> {
-        if let Some(signal) = signals::respond(self.signals, &self.signals.take(), Stage::Waiting, None) {
+        if let Some(signal) =
+            signals::respond(self.signals, &self.signals.take(), Stage::Waiting, None)
+        {
             Some(CancelReason::Signal(signal))
-        } else if self.tied_to.as_ref().is_some_and(|(process, _)| process.has_ended()) {
+        } else if self
+            .tied_to
+            .as_ref()
+            .is_some_and(|(process, _)| process.has_ended())
+        {
             Some(CancelReason::TiedProcessEnded)
         } else if !has_waited && !self.serves_parent {
             None
@@ -52,7 +63,9 @@ impl<'a> CancelWatch<'a> {
         {
             Some(CancelReason::ReaderGone)
         } else {
-            self.parent.filter(|&parent| parent != Pid::parent()).map(|_| CancelReason::ParentGone)
+            self.parent
+                .filter(|&parent| parent != Pid::parent())
+                .map(|_| CancelReason::ParentGone)
         }
     }
 }

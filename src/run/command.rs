@@ -27,7 +27,11 @@ pub enum CannotRun {
 
 impl From<Errno> for CannotRun {
     fn from(errno: Errno) -> Self {
-        if errno == Errno::ENOENT { Self::NotFound } else { Self::NotExecutable(errno) }
+        if errno == Errno::ENOENT {
+            Self::NotFound
+        } else {
+            Self::NotExecutable(errno)
+        }
     }
 }
 
@@ -41,11 +45,18 @@ impl Program {
     /// Looks a name up in `PATH`. A path is not checked, because the run ahead may be building it.
     pub fn find(arguments: &[OsString]) -> Result<Self, CannotRun> {
         let name = arguments.first().ok_or(CannotRun::NotFound)?;
-        let file = if name.as_bytes().contains(&b'/') { name.into() } else { search(name)? };
+        let file = if name.as_bytes().contains(&b'/') {
+            name.into()
+        } else {
+            search(name)?
+        };
         let c_string = |text: &OsStr| CString::new(text.as_bytes()).map_err(|_| Errno::EINVAL);
         Ok(Self {
             file: c_string(file.as_os_str())?,
-            arguments: arguments.iter().map(|argument| c_string(argument)).collect::<Result<_, _>>()?,
+            arguments: arguments
+                .iter()
+                .map(|argument| c_string(argument))
+                .collect::<Result<_, _>>()?,
         })
     }
 
@@ -57,17 +68,41 @@ impl Program {
         signals: Inherited,
     ) -> Launch<'_> {
         let mut variables = vec![(RUN_VARIABLE.to_owned(), run.id.to_string())];
-        variables.extend(run.slot.map(|slot| ("RUNLOCK_SLOT".into(), slot.to_string())));
-        variables.extend(slots.iter().map(|(name, slot)| (slot_variable(name), slot.to_string())));
+        variables.extend(
+            run.slot
+                .map(|slot| ("RUNLOCK_SLOT".into(), slot.to_string())),
+        );
+        variables.extend(
+            slots
+                .iter()
+                .map(|(name, slot)| (slot_variable(name), slot.to_string())),
+        );
         variables.extend(tmp.map(|tmp| ("TMPDIR".into(), tmp.display().to_string())));
-        Launch { file: &self.file, arguments: &self.arguments, variables, signals }
+        Launch {
+            file: &self.file,
+            arguments: &self.arguments,
+            variables,
+            signals,
+        }
     }
 }
 
 /// A shell can read a variable only if its name has nothing but ASCII letters, digits and `_`.
 fn slot_variable(lock: &str) -> String {
-    let letter = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
-    format!("RUNLOCK_SLOT_{}", crate::record::text::fold(lock).chars().map(letter).collect::<String>())
+    let letter = |c: char| {
+        if c.is_ascii_alphanumeric() {
+            c.to_ascii_uppercase()
+        } else {
+            '_'
+        }
+    };
+    format!(
+        "RUNLOCK_SLOT_{}",
+        crate::record::text::fold(lock)
+            .chars()
+            .map(letter)
+            .collect::<String>()
+    )
 }
 
 fn search(name: &OsStr) -> Result<PathBuf, CannotRun> {
@@ -76,7 +111,14 @@ fn search(name: &OsStr) -> Result<PathBuf, CannotRun> {
         // `which` cannot tell a missing file from one that may not be run.
         let candidates = std::env::split_paths(&path).map(|folder| folder.join(name));
         let found: Vec<PathBuf> = candidates.filter(|file| files::is_regular(file)).collect();
-        let absence = if found.is_empty() { Errno::ENOENT } else { Errno::EACCES };
-        found.into_iter().find(|file| files::is_executable(file)).ok_or(absence.into())
+        let absence = if found.is_empty() {
+            Errno::ENOENT
+        } else {
+            Errno::EACCES
+        };
+        found
+            .into_iter()
+            .find(|file| files::is_executable(file))
+            .ok_or(absence.into())
     })
 }

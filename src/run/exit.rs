@@ -20,20 +20,30 @@ impl Exit {
 
     pub fn of(outcome: &Outcome, conflict_code: Option<u8>) -> Self {
         match outcome {
-            Outcome::Ran(Ending { late_signal: Some(signal), .. }) => Self::Signal(*signal),
-            Outcome::Ran(Ending { stopped: Some(StopReason::WrapperKilled), .. }) => {
-                Self::Signal(Signal::KILL)
-            }
-            Outcome::Ran(Ending { stopped: None, status: Some(Status::Exited(code)), .. }) => {
-                Self::Code(*code)
-            }
-            Outcome::Ran(Ending { stopped: None, status: Some(Status::Signaled(signal)), .. }) => {
-                Self::Signal(*signal)
-            }
+            Outcome::Ran(Ending {
+                late_signal: Some(signal),
+                ..
+            }) => Self::Signal(*signal),
+            Outcome::Ran(Ending {
+                stopped: Some(StopReason::WrapperKilled),
+                ..
+            }) => Self::Signal(Signal::KILL),
+            Outcome::Ran(Ending {
+                stopped: None,
+                status: Some(Status::Exited(code)),
+                ..
+            }) => Self::Code(*code),
+            Outcome::Ran(Ending {
+                stopped: None,
+                status: Some(Status::Signaled(signal)),
+                ..
+            }) => Self::Signal(*signal),
             Outcome::Ran(_) => Self::Code(124),
             Outcome::Left(CancelReason::Signal(signal)) => Self::Signal(*signal),
             Outcome::Left(CancelReason::ReaderGone) => Self::Signal(Signal::PIPE),
-            Outcome::Left(_) | Outcome::GaveUp(_) => Self::Code(conflict_code.unwrap_or(BUSY).into()),
+            Outcome::Left(_) | Outcome::GaveUp(_) => {
+                Self::Code(conflict_code.unwrap_or(BUSY).into())
+            }
             Outcome::Failed(_) => Self::FAILURE,
             Outcome::CannotRun(CannotRun::NotExecutable(_)) => Self::Code(126),
             Outcome::CannotRun(CannotRun::NotFound) => Self::Code(127),
@@ -43,7 +53,10 @@ impl Exit {
     /// The status of `hold` itself. Its parent's status is for the history only.
     pub fn of_hold(outcome: &Outcome, conflict_code: Option<u8>) -> Self {
         match outcome {
-            Outcome::Ran(Ending { stopped: None | Some(StopReason::NotReleased), .. }) => Self::SUCCESS,
+            Outcome::Ran(Ending {
+                stopped: None | Some(StopReason::NotReleased),
+                ..
+            }) => Self::SUCCESS,
             other => Self::of(other, conflict_code),
         }
     }

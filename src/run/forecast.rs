@@ -19,25 +19,48 @@ pub struct Forecast {
 fn key(listing: &Listing) -> Option<(u32, String)> {
     Some((
         listing.history_user,
-        listing.signature.as_ref().filter(|_| listing.holder.is_none())?.command.clone(),
+        listing
+            .signature
+            .as_ref()
+            .filter(|_| listing.holder.is_none())?
+            .command
+            .clone(),
     ))
 }
 
 impl Forecast {
     pub fn new(location: &Location) -> Self {
-        Self { location: location.clone(), durations: HashMap::new() }
+        Self {
+            location: location.clone(),
+            durations: HashMap::new(),
+        }
     }
 
     /// Reads each user's history once, for the commands that have not been looked up yet.
     fn learn(&mut self, listings: &[&Listing]) {
-        let missing: BTreeSet<_> =
-            listings.iter().filter_map(|it| key(it)).filter(|it| !self.durations.contains_key(it)).collect();
-        for user in missing.iter().map(|(user, _)| *user).collect::<BTreeSet<u32>>() {
-            let wanted: BTreeSet<&str> =
-                missing.iter().filter(|it| it.0 == user).map(|it| it.1.as_str()).collect();
-            let known = learning::known(&self.location, user, |_, command| wanted.contains(command));
-            let duration =
-                |command: &&str| ((user, command.to_string()), known.get(*command).map(|it| it.median_s));
+        let missing: BTreeSet<_> = listings
+            .iter()
+            .filter_map(|it| key(it))
+            .filter(|it| !self.durations.contains_key(it))
+            .collect();
+        for user in missing
+            .iter()
+            .map(|(user, _)| *user)
+            .collect::<BTreeSet<u32>>()
+        {
+            let wanted: BTreeSet<&str> = missing
+                .iter()
+                .filter(|it| it.0 == user)
+                .map(|it| it.1.as_str())
+                .collect();
+            let known =
+                learning::known(&self.location, user, |_, command| wanted.contains(command));
+            let duration = |command: &&str| {
+                (
+                    (user, command.to_string()),
+                    known.get(*command).map(|it| it.median_s),
+                )
+            };
             self.durations.extend(wanted.iter().map(duration));
         }
     }
@@ -49,30 +72,49 @@ impl Forecast {
 
     /// The start of each waiter in turn, and then of one more with `capacity`. It ends at the first that depends
     /// on a command which is not known.
-    pub fn starts(&mut self, holders: &[&Listing], waiters: &[&Listing], capacity: usize) -> Vec<f64> {
+    pub fn starts(
+        &mut self,
+        holders: &[&Listing],
+        waiters: &[&Listing],
+        capacity: usize,
+    ) -> Vec<f64> {
         self.learn(&[holders, waiters].concat());
         let now = clock::unix_time();
         let mut end_of = |holder: &Listing| {
             let (since, usual) = (holder.since?, self.usual_duration(holder)?);
-            let is_on_course = holder.state == State::Alive && now - since <= usual * OVERDUE_FACTOR + 1.0;
+            let is_on_course =
+                holder.state == State::Alive && now - since <= usual * OVERDUE_FACTOR + 1.0;
             is_on_course.then_some(((since + usual).max(now), holder.capacity))
         };
         // A nested call ends before the run around it.
         let outermost = holders
             .iter()
             .filter(|it| it.inside.is_none() || holders.iter().all(|outer| outer.id != it.inside));
-        let Some(mut running) = outermost.map(|it| end_of(it)).collect::<Option<Vec<(f64, usize)>>>() else {
+        let Some(mut running) = outermost
+            .map(|it| end_of(it))
+            .collect::<Option<Vec<(f64, usize)>>>()
+        else {
             return Vec::new();
         };
         let (mut starts, mut time) = (Vec::new(), now);
-        for waiter in waiters.iter().map(Some).chain([None]).take_while(|_| !holders.is_empty()) {
+        for waiter in waiters
+            .iter()
+            .map(Some)
+            .chain([None])
+            .take_while(|_| !holders.is_empty())
+        {
             let capacity = waiter.map_or(capacity, |waiter| waiter.capacity);
             running.sort_by(|a, b| b.0.total_cmp(&a.0));
-            while running.iter().any(|&(_, theirs)| running.len() >= theirs.min(capacity)) {
+            while running
+                .iter()
+                .any(|&(_, theirs)| running.len() >= theirs.min(capacity))
+            {
                 time = running.pop().map_or(time, |(end, _)| time.max(end));
             }
             starts.push((time * 1000.0).round() / 1000.0);
-            let Some(usual) = waiter.and_then(|waiter| self.usual_duration(waiter)) else { break };
+            let Some(usual) = waiter.and_then(|waiter| self.usual_duration(waiter)) else {
+                break;
+            };
             running.push((time + usual, capacity));
         }
         starts

@@ -33,7 +33,11 @@ pub enum Book {
 impl Book {
     /// The older file comes first.
     fn file_names(self, user: u32) -> [String; 2] {
-        let name = if self == Self::Runs { user.to_string() } else { format!("{user}.leases") };
+        let name = if self == Self::Runs {
+            user.to_string()
+        } else {
+            format!("{user}.leases")
+        };
         [format!("{name}.old"), name]
     }
 }
@@ -54,7 +58,13 @@ pub struct PastRun {
 
 impl PastRun {
     pub(super) fn new(header: &Header, report: Report) -> Self {
-        let Header { terms, command, cwd, since, .. } = header.clone();
+        let Header {
+            terms,
+            command,
+            cwd,
+            since,
+            ..
+        } = header.clone();
         Self {
             command,
             cwd,
@@ -88,30 +98,60 @@ struct Line<'a> {
 }
 
 fn open_folder(location: &Location) -> Result<Option<Dir>> {
-    Ok(location.open()?.map(|folder| folder.part(Part::History)).transpose()?.flatten())
+    Ok(location
+        .open()?
+        .map(|folder| folder.part(Part::History))
+        .transpose()?
+        .flatten())
 }
 
 pub(super) fn append(location: &Location, book: Book, header: &Header, run: PastRun) -> Result<()> {
-    let Report { outcome, exit_code, ran_s, cpu_s, peak_memory_bytes, .. } = run.report;
-    let measures = header.signature.as_ref().filter(|_| outcome == Kind::Exited).and_then(|signature| {
-        let (project, command) = (&signature.project, &signature.command);
-        Some(Measures {
-            project,
-            command,
-            passed: exit_code == 0,
-            ran_s,
-            cpu_s: cpu_s?,
-            peak_memory_bytes: peak_memory_bytes?,
-        })
-    });
-    let keys = header.terms.keys.iter().map(|key| key.path.clone()).collect();
+    let Report {
+        outcome,
+        exit_code,
+        ran_s,
+        cpu_s,
+        peak_memory_bytes,
+        ..
+    } = run.report;
+    let measures = header
+        .signature
+        .as_ref()
+        .filter(|_| outcome == Kind::Exited)
+        .and_then(|signature| {
+            let (project, command) = (&signature.project, &signature.command);
+            Some(Measures {
+                project,
+                command,
+                passed: exit_code == 0,
+                ran_s,
+                cpu_s: cpu_s?,
+                peak_memory_bytes: peak_memory_bytes?,
+            })
+        });
+    let keys = header
+        .terms
+        .keys
+        .iter()
+        .map(|key| key.path.clone())
+        .collect();
     // A newline comes first, so that a line that was cut short spoils only itself.
-    let line = [b"\n", &text::json_line(&Line { format: FORMAT, measures, keys, run })[..]].concat();
+    let line = [
+        b"\n",
+        &text::json_line(&Line {
+            format: FORMAT,
+            measures,
+            keys,
+            run,
+        })[..],
+    ]
+    .concat();
 
     let folder = location.open_or_create()?.part_or_create(Part::History)?;
     let [old, name] = book.file_names(user::real());
     let (mut file, before) = open_own(&folder, &name)?;
-    file.write_all(&line).at("write", folder.path().join(&name))?;
+    file.write_all(&line)
+        .at("write", folder.path().join(&name))?;
     let size = before.size + line.len() as u64;
     if size / COUNT_EVERY_BYTES > before.size / COUNT_EVERY_BYTES {
         let mut count = 0;
@@ -129,7 +169,11 @@ fn open_own(folder: &Dir, name: &str) -> sys::Result<(File, Stat)> {
         let file = match unless_missing(folder.open_file(name, Access::Append))? {
             Some(file) => file,
             None => folder.create(name, b"").or_else(|error| {
-                if error.is(Errno::EEXIST) { folder.open_file(name, Access::Append) } else { Err(error) }
+                if error.is(Errno::EEXIST) {
+                    folder.open_file(name, Access::Append)
+                } else {
+                    Err(error)
+                }
             })?,
         };
         Stat::of(&file, folder.path()).map(|stat| (file, stat))
@@ -137,28 +181,40 @@ fn open_own(folder: &Dir, name: &str) -> sys::Result<(File, Stat)> {
     // A backup may have made a second link to the history itself.
     let is_history = || {
         let mut start = [0; 11];
-        folder.open_file(name, Access::Read).is_ok_and(|mut file| file.read_exact(&mut start).is_ok())
+        folder
+            .open_file(name, Access::Read)
+            .is_ok_and(|mut file| file.read_exact(&mut start).is_ok())
             && &start == b"\n{\"format\":"
     };
     match open() {
         Ok((file, stat))
-            if stat.is_regular() && stat.owner == user::effective() && (stat.links == 1 || is_history()) =>
+            if stat.is_regular()
+                && stat.owner == user::effective()
+                && (stat.links == 1 || is_history()) =>
         {
             Ok((file, stat))
         }
         Err(error) if !error.is_unfit_file() => Err(error),
-        _ => folder.rename(name, format!("{name}.set-aside.{}", Id::random())).and_then(|()| open()),
+        _ => folder
+            .rename(name, format!("{name}.set-aside.{}", Id::random()))
+            .and_then(|()| open()),
     }
 }
 
 /// Only one writer at a time may, or the second would replace the full file with the new one.
 fn rotate(folder: &Dir, name: &str, old: &str, full: &Stat) -> sys::Result<()> {
     let marker = format!("{name}.rotating");
-    if folder.stat_of(&marker)?.is_some_and(|stale| stale.age() > ROTATION_PATIENCE && stale.size == 0) {
+    if folder
+        .stat_of(&marker)?
+        .is_some_and(|stale| stale.age() > ROTATION_PATIENCE && stale.size == 0)
+    {
         folder.remove(&marker)?;
     }
     if folder.create(&marker, b"").is_ok() {
-        if folder.stat_of(name).is_ok_and(|now| now.is_some_and(|now| now.identity == full.identity)) {
+        if folder
+            .stat_of(name)
+            .is_ok_and(|now| now.is_some_and(|now| now.identity == full.identity))
+        {
             let _ = folder.rename(name, old);
         }
         folder.remove(&marker)?;
@@ -172,8 +228,14 @@ fn for_each_line(folder: &Dir, name: &str, mut visit: impl FnMut(&[u8])) -> sys:
         other => other?,
     };
     let Some(file) = file else { return Ok(()) };
-    let (mut reader, mut line) = (BufReader::with_capacity(32 * 1024, file.take(MAX_FILE_BYTES)), Vec::new());
-    while reader.read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+    let (mut reader, mut line) = (
+        BufReader::with_capacity(32 * 1024, file.take(MAX_FILE_BYTES)),
+        Vec::new(),
+    );
+    while reader
+        .read_until(b'\n', &mut line)
+        .is_ok_and(|length| length > 0)
+    {
         if line != b"\n" {
             visit(&line);
         }
@@ -184,11 +246,17 @@ fn for_each_line(folder: &Dir, name: &str, mut visit: impl FnMut(&[u8])) -> sys:
 
 /// Visits the measures of a user's runs, oldest first. A history that is damaged or missing has fewer or none.
 pub(super) fn for_each_measured(location: &Location, user: u32, mut visit: impl FnMut(Measures)) {
-    let Ok(Some(folder)) = open_folder(location) else { return };
+    let Ok(Some(folder)) = open_folder(location) else {
+        return;
+    };
     for name in Book::Runs.file_names(user) {
         let _ = for_each_line(&folder, &name, |line| {
-            let parse = |rest| Measures::deserialize(&mut serde_json::Deserializer::from_slice(rest)).ok();
-            line.strip_prefix(MEASURES_OPENING).and_then(parse).into_iter().for_each(&mut visit);
+            let parse =
+                |rest| Measures::deserialize(&mut serde_json::Deserializer::from_slice(rest)).ok();
+            line.strip_prefix(MEASURES_OPENING)
+                .and_then(parse)
+                .into_iter()
+                .for_each(&mut visit);
         });
     }
 }
@@ -196,19 +264,33 @@ pub(super) fn for_each_measured(location: &Location, user: u32, mut visit: impl 
 /// Every user's last rows, or only those on `keys`, oldest first. A line that is damaged or newer is skipped.
 pub fn read(location: &Location, books: &[Book], keys: Option<&Keys>) -> Result<Vec<PastRun>> {
     let is_among = |keys: &Keys, path: &String| {
-        keys.touch(&Key { path: path.clone(), label: String::new(), alias: false })
+        keys.touch(&Key {
+            path: path.clone(),
+            label: String::new(),
+            alias: false,
+        })
     };
-    let is_wanted = |line: &Line| keys.is_none_or(|keys| line.keys.iter().any(|path| is_among(keys, path)));
-    let Some(folder) = open_folder(location)? else { return Ok(Vec::new()) };
+    let is_wanted =
+        |line: &Line| keys.is_none_or(|keys| line.keys.iter().any(|path| is_among(keys, path)));
+    let Some(folder) = open_folder(location)? else {
+        return Ok(Vec::new());
+    };
     let names = folder.names()?;
-    let users: BTreeSet<u32> =
-        names.iter().filter_map(|name| name.to_str()?.split('.').next()?.parse().ok()).collect();
+    let users: BTreeSet<u32> = names
+        .iter()
+        .filter_map(|name| name.to_str()?.split('.').next()?.parse().ok())
+        .collect();
     let mut rows = Vec::new();
-    for (user, book) in users.into_iter().flat_map(|user| books.iter().map(move |book| (user, book))) {
+    for (user, book) in users
+        .into_iter()
+        .flat_map(|user| books.iter().map(move |book| (user, book)))
+    {
         let mut own: Vec<Option<PastRun>> = Vec::new();
         for name in book.file_names(user) {
             for_each_line(&folder, &name, |line| {
-                let line = serde_json::from_slice(line).ok().filter(|line: &Line| line.format == FORMAT);
+                let line = serde_json::from_slice(line)
+                    .ok()
+                    .filter(|line: &Line| line.format == FORMAT);
                 own.extend(line.map(|line| is_wanted(&line).then_some(line.run)));
             })?;
         }
@@ -230,7 +312,10 @@ fn with_lease_endings(rows: Vec<PastRun>) -> Vec<PastRun> {
             .map(|id| *leases.entry(id).or_insert(merged.len()))
         {
             Some(first) if first < merged.len() => {
-                merged[first].report = Report { waited_s: merged[first].report.waited_s, ..row.report }
+                merged[first].report = Report {
+                    waited_s: merged[first].report.waited_s,
+                    ..row.report
+                }
             }
             _ => merged.push(row),
         }

@@ -52,11 +52,14 @@ impl<'a> Journal<'a> {
 
     /// A FIFO's reader is waited for as long as the lock would be.
     pub fn open_report(&mut self, observer: &mut dyn Observer) -> sys::Result<()> {
-        let Some(path) = &self.call.report else { return Ok(()) };
+        let Some(path) = &self.call.report else {
+            return Ok(());
+        };
         let (began, mut has_said) = (Instant::now(), false);
         self.report = loop {
             match ReportFile::open(path) {
-                Err(error) if error.is(Errno::ENXIO) && Stat::at(path).is_ok_and(|it| it.is_fifo()) => {}
+                Err(error)
+                    if error.is(Errno::ENXIO) && Stat::at(path).is_ok_and(|it| it.is_fifo()) => {}
                 other => break Some(other?),
             }
             if began.elapsed() >= self.patience().max(READER_MOMENT / 10) {
@@ -80,27 +83,55 @@ impl<'a> Journal<'a> {
 
     fn report_of(&self, outcome: &Outcome) -> Report {
         let id = self.header.as_ref().map(|header| header.id);
-        let report = Report::of(outcome, Exit::of(outcome, self.call.conflict_code), self.waited, id);
-        Report { lock_lost: report.lock_lost || (report.ran && self.has_lost_lease), ..report }
+        let report = Report::of(
+            outcome,
+            Exit::of(outcome, self.call.conflict_code),
+            self.waited,
+            id,
+        );
+        Report {
+            lock_lost: report.lock_lost || (report.ran && self.has_lost_lease),
+            ..report
+        }
     }
 
     /// Writes a report that says runlock was killed. It is replaced at the end, unless that comes true.
     pub fn expect_kill(&self, ran: bool) -> sys::Result<()> {
-        let Some(file) = self.report.as_ref().filter(|file| file.can_be_rewritten()) else { return Ok(()) };
-        let killed = Outcome::Ran(Ending { stopped: Some(StopReason::WrapperKilled), ..Ending::default() });
-        file.write(&Report { ran, ..self.report_of(&killed) }, self.patience())
+        let Some(file) = self.report.as_ref().filter(|file| file.can_be_rewritten()) else {
+            return Ok(());
+        };
+        let killed = Outcome::Ran(Ending {
+            stopped: Some(StopReason::WrapperKilled),
+            ..Ending::default()
+        });
+        file.write(
+            &Report {
+                ran,
+                ..self.report_of(&killed)
+            },
+            self.patience(),
+        )
     }
 
     pub fn record(&self, outcome: &Outcome, observer: &mut dyn Observer) {
-        let (report, has_failed) = (self.report_of(outcome), matches!(outcome, Outcome::Failed(_)));
-        if let Some(Err(error)) = self.report.as_ref().map(|file| file.write(&report, self.patience()))
+        let (report, has_failed) = (
+            self.report_of(outcome),
+            matches!(outcome, Outcome::Failed(_)),
+        );
+        if let Some(Err(error)) = self
+            .report
+            .as_ref()
+            .map(|file| file.write(&report, self.patience()))
             && !has_failed
         {
             observer.notice(Notice::Trouble(&error.into()));
         }
         // runlock's own failure leaves nothing behind.
         if let Some(header) = self.header.as_ref().filter(|_| !has_failed) {
-            let row = PastRun { waited_for: self.waited_for.clone(), ..PastRun::new(header, report) };
+            let row = PastRun {
+                waited_for: self.waited_for.clone(),
+                ..PastRun::new(header, report)
+            };
             if let Err(error) = history::append(&self.call.lock.location, Book::Runs, header, row) {
                 observer.notice(Notice::NotInHistory(&error));
             }

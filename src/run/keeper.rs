@@ -58,9 +58,21 @@ pub struct KeeperHandle {
 }
 
 impl Plan<'_> {
-    pub fn supervised(&self, command: Process, keeper: Process, started: Instant) -> Supervised<'_> {
+    pub fn supervised(
+        &self,
+        command: Process,
+        keeper: Process,
+        started: Instant,
+    ) -> Supervised<'_> {
         let is_hold = matches!(self.task, Task::Hold(_));
-        Supervised { command, keeper, is_hold, options: self.options, tmp: self.tmp.as_deref(), started }
+        Supervised {
+            command,
+            keeper,
+            is_hold,
+            options: self.options,
+            tmp: self.tmp.as_deref(),
+            started,
+        }
     }
 }
 
@@ -74,7 +86,14 @@ pub fn start(
 ) -> sys::Result<(Holding, KeeperHandle)> {
     let ((to_wrapper, news), (orders, from_wrapper)) = (channel()?, channel()?);
     match fork::split()? {
-        Forked::Parent { child } => Ok((claim.hand_over(), KeeperHandle { pid: child, news, orders })),
+        Forked::Parent { child } => Ok((
+            claim.hand_over(),
+            KeeperHandle {
+                pid: child,
+                news,
+                orders,
+            },
+        )),
         Forked::Child => fork::live_as_child(move || {
             drop((news, orders));
             let mut gated = None;
@@ -87,7 +106,9 @@ pub fn start(
                 journal,
                 observer,
             ) {
-                gated.into_iter().for_each(|gated| fork::kill_and_reap(gated.pid));
+                gated
+                    .into_iter()
+                    .for_each(|gated| fork::kill_and_reap(gated.pid));
                 to_wrapper.send(&KeeperNews::Failed(error.to_string()));
             }
         }),
@@ -132,10 +153,22 @@ fn keep(
     descriptors::check_spare(&signals, SPARE_DESCRIPTORS)?;
 
     // 2. Put both pids on record, and read them back.
-    let command = if let Task::Hold(parent) = plan.task { parent } else { Process::identify(command)? };
+    let command = if let Task::Hold(parent) = plan.task {
+        parent
+    } else {
+        Process::identify(command)?
+    };
     let keeper = ProcessInfo::current()?.process;
-    holding.grant(Grant::Run { keeper, command, tmp: plan.tmp.clone() })?;
-    if holding.session.as_mut().is_some_and(|session| session.is_lost()) {
+    holding.grant(Grant::Run {
+        keeper,
+        command,
+        tmp: plan.tmp.clone(),
+    })?;
+    if holding
+        .session
+        .as_mut()
+        .is_some_and(|session| session.is_lost())
+    {
         return Err(Cause::Server("lost the server just before the start".into()).into());
     }
     plan.tmp.as_deref().map(private_tmp::make).transpose()?;
@@ -154,17 +187,34 @@ fn keep(
 
     // 4. See the run through. If the wrapper is not there to hear of its end, record that too.
     let mut tell = |mut ending: Ending, lingers: bool, observer: &mut dyn Observer| {
-        ending.exec_error =
-            gated.as_ref().filter(|_| ending.status.is_some()).and_then(GatedCommand::exec_error);
+        ending.exec_error = gated
+            .as_ref()
+            .filter(|_| ending.status.is_some())
+            .and_then(GatedCommand::exec_error);
         if !wrapper.send(&KeeperNews::Done { ending, lingers }) {
             let killed = gated.as_ref().map(|_| StopReason::WrapperKilled);
-            journal.record(&Ending { stopped: ending.stopped.or(killed), ..ending }.into_outcome(), observer);
+            journal.record(
+                &Ending {
+                    stopped: ending.stopped.or(killed),
+                    ..ending
+                }
+                .into_outcome(),
+                observer,
+            );
         }
         journal.close_report();
     };
     let run = plan.supervised(command, keeper, Instant::now());
-    let mut supervisor =
-        Supervisor::new(holding, run, Post::Keeper { orders, adopts_orphans }, &signals, observer);
+    let mut supervisor = Supervisor::new(
+        holding,
+        run,
+        Post::Keeper {
+            orders,
+            adopts_orphans,
+        },
+        &signals,
+        observer,
+    );
     let mut has_told = false;
     loop {
         match supervisor.run() {

@@ -37,18 +37,24 @@ pub(super) fn known(
     history::for_each_measured(location, user, |run| {
         if is_wanted(run.project, run.command) {
             let need = Room {
-                memory_bytes: run.peak_memory_bytes.saturating_add(run.peak_memory_bytes / 5),
+                memory_bytes: run
+                    .peak_memory_bytes
+                    .saturating_add(run.peak_memory_bytes / 5),
                 millicpus: (run.cpu_s / run.ran_s.max(1e-3) * 1000.0) as u64 / MILLICPUS_STEP
                     * MILLICPUS_STEP,
             };
-            runs.entry(run.command.to_owned()).or_default().push(PastMeasure {
-                has_passed: run.passed,
-                ran_s: run.ran_s.max(0.0),
-                need,
-            });
+            runs.entry(run.command.to_owned())
+                .or_default()
+                .push(PastMeasure {
+                    has_passed: run.passed,
+                    ran_s: run.ran_s.max(0.0),
+                    need,
+                });
         }
     });
-    runs.into_iter().map(|(command, runs)| (command, summary(runs))).collect()
+    runs.into_iter()
+        .map(|(command, runs)| (command, summary(runs)))
+        .collect()
 }
 
 /// A run that failed may have ended early, so failures count only if there is nothing else.
@@ -58,7 +64,12 @@ fn summary(mut runs: Vec<PastMeasure>) -> Known {
         runs.retain(|run| run.has_passed);
     }
     runs.sort_by(|a, b| a.ran_s.total_cmp(&b.ran_s));
-    let highest = |of: fn(&Room) -> u64| runs.iter().map(|run| of(&run.need)).max().unwrap_or_default();
+    let highest = |of: fn(&Room) -> u64| {
+        runs.iter()
+            .map(|run| of(&run.need))
+            .max()
+            .unwrap_or_default()
+    };
     Known {
         median_s: (runs[(runs.len() - 1) / 2].ran_s + runs[runs.len() / 2].ran_s) / 2.0,
         need: Room {
@@ -74,39 +85,71 @@ pub fn budget(sharing: &Sharing) -> Result<Room> {
         memory_bytes: sharing
             .machine_memory_bytes
             .map_or_else(|| machine::memory_bytes().map(|all| all / 5 * 4), Ok)?,
-        millicpus: sharing.machine_millicpus.unwrap_or_else(|| machine::cores() as u64 * 1000),
+        millicpus: sharing
+            .machine_millicpus
+            .unwrap_or_else(|| machine::cores() as u64 * 1000),
     })
 }
 
 /// The history is read only if the call's options need it.
 pub fn intent<'a>(
-    Call { lock, workplace, sharing, .. }: &Call,
+    Call {
+        lock,
+        workplace,
+        sharing,
+        ..
+    }: &Call,
     command: &'a [OsString],
 ) -> Result<Intent<'a>> {
     let signature = workplace.signature(command);
     let learns_need =
         sharing.waits_for_room && (sharing.memory_bytes.is_none() || sharing.millicpus.is_none());
     let in_project = match learns_need || sharing.priority == Priority::Auto {
-        true => known(&lock.location, user::real(), |project, _| project == signature.project),
+        true => known(&lock.location, user::real(), |project, _| {
+            project == signature.project
+        }),
         false => HashMap::new(),
     };
     let own = in_project.get(&signature.command);
-    let room = sharing.waits_for_room.then(|| budget(sharing)).transpose()?.map(|budget| {
-        let largest = || in_project.values().max_by_key(|it| (it.need.memory_bytes, it.need.millicpus));
-        let half = Room { memory_bytes: budget.memory_bytes / 2, millicpus: budget.millicpus / 2 };
-        let learned = own.or_else(largest).map_or(half, |known| known.need);
-        let memory_bytes = sharing.memory_bytes.unwrap_or(learned.memory_bytes);
-        (Room { memory_bytes, millicpus: sharing.millicpus.unwrap_or(learned.millicpus) }, budget)
-    });
+    let room = sharing
+        .waits_for_room
+        .then(|| budget(sharing))
+        .transpose()?
+        .map(|budget| {
+            let largest = || {
+                in_project
+                    .values()
+                    .max_by_key(|it| (it.need.memory_bytes, it.need.millicpus))
+            };
+            let half = Room {
+                memory_bytes: budget.memory_bytes / 2,
+                millicpus: budget.millicpus / 2,
+            };
+            let learned = own.or_else(largest).map_or(half, |known| known.need);
+            let memory_bytes = sharing.memory_bytes.unwrap_or(learned.memory_bytes);
+            (
+                Room {
+                    memory_bytes,
+                    millicpus: sharing.millicpus.unwrap_or(learned.millicpus),
+                },
+                budget,
+            )
+        });
     let delay_s = match sharing.priority {
         Priority::High => -MAX_PLACE_OFFSET.as_secs_f64(),
         Priority::Normal => 0.0,
         Priority::Low => MAX_PLACE_OFFSET.as_secs_f64(),
-        Priority::Auto => {
-            own.map_or(0.0, |known| (known.median_s * DELAY_FACTOR).min(MAX_PLACE_OFFSET.as_secs_f64()))
-        }
+        Priority::Auto => own.map_or(0.0, |known| {
+            (known.median_s * DELAY_FACTOR).min(MAX_PLACE_OFFSET.as_secs_f64())
+        }),
     };
-    Ok(Intent { command, signature: Some(signature), room, delay_s, ..Intent::default() })
+    Ok(Intent {
+        command,
+        signature: Some(signature),
+        room,
+        delay_s,
+        ..Intent::default()
+    })
 }
 
 #[cfg(test)]
@@ -117,7 +160,10 @@ mod tests {
         let measure = |&(has_passed, size): &(bool, u64)| PastMeasure {
             has_passed,
             ran_s: size as f64,
-            need: Room { memory_bytes: size, millicpus: 0 },
+            need: Room {
+                memory_bytes: size,
+                millicpus: 0,
+            },
         };
         let known = summary(runs.iter().map(measure).collect());
         (known.median_s, known.need.memory_bytes)
@@ -125,9 +171,26 @@ mod tests {
 
     #[test]
     fn only_the_last_five_runs_count_and_failures_only_if_none_of_those_passed() {
-        assert_eq!(learned(&[(true, 99), (true, 1), (true, 5), (false, 50), (true, 2), (true, 4)]), (3.0, 5));
         assert_eq!(
-            learned(&[(true, 99), (false, 1), (false, 5), (false, 50), (false, 2), (false, 4)]),
+            learned(&[
+                (true, 99),
+                (true, 1),
+                (true, 5),
+                (false, 50),
+                (true, 2),
+                (true, 4)
+            ]),
+            (3.0, 5)
+        );
+        assert_eq!(
+            learned(&[
+                (true, 99),
+                (false, 1),
+                (false, 5),
+                (false, 50),
+                (false, 2),
+                (false, 4)
+            ]),
             (4.0, 50)
         );
     }

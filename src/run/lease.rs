@@ -38,14 +38,24 @@ pub fn acquire<'a>(
     let mut journal = Journal::new(call);
     let mut take = || -> Result<(Granted, Claim), Outcome> {
         lease::refuse_unfit(&call.lock)?;
-        let intent = Intent { lease_for: Some(holder), signature: None, ..learning::intent(call, words)? };
+        let intent = Intent {
+            lease_for: Some(holder),
+            signature: None,
+            ..learning::intent(call, words)?
+        };
         let request = Request::new(&call.lock, &call.workplace, intent)?;
         let signals = signals::catch()?;
         let cancel = CancelWatch::new(&signals, call.run.tied_to, false);
         observer.notice(Notice::Asking(&request));
         let mut wait = Wait::begin(&request)?;
-        let claim =
-            turn::await_turn(&mut wait, &cancel, call.refresh_interval, &mut journal, observer)?.claim;
+        let claim = turn::await_turn(
+            &mut wait,
+            &cancel,
+            call.refresh_interval,
+            &mut journal,
+            observer,
+        )?
+        .claim;
         let granted = lease::grant(&claim, ttl, call.run.tied_to)?;
         if let Some(reason) = cancel.reason(false) {
             return Err(Outcome::Left(reason));
@@ -54,10 +64,19 @@ pub fn acquire<'a>(
         Ok((granted, claim))
     };
     match take() {
-        Ok((granted, claim)) => Ok(PendingLease { granted, claim, journal, location: &call.lock.location }),
+        Ok((granted, claim)) => Ok(PendingLease {
+            granted,
+            claim,
+            journal,
+            location: &call.lock.location,
+        }),
         Err(outcome) => {
             let exit = Exit::of(&outcome, call.conflict_code);
-            observer.notice(Notice::Ended { outcome: &outcome, exit, waited: journal.waited });
+            observer.notice(Notice::Ended {
+                outcome: &outcome,
+                exit,
+                waited: journal.waited,
+            });
             Err(exit)
         }
     }
@@ -68,7 +87,10 @@ impl PendingLease<'_> {
         let header = self.claim.holding().header().clone();
         lease::keep(self.claim);
         let report = report(&header, "taken", None, self.journal.waited, 0.0);
-        let row = PastRun { waited_for: self.journal.waited_for, ..PastRun::new(&header, report) };
+        let row = PastRun {
+            waited_for: self.journal.waited_for,
+            ..PastRun::new(&header, report)
+        };
         let _ = history::append(self.location, Book::Leases, &header, row);
     }
 }
@@ -76,14 +98,19 @@ impl PendingLease<'_> {
 /// Returns how many leases the holder had.
 pub fn release(options: &Options, holder: &str) -> lock::Result<usize> {
     let leases = lease::release(options, holder).map_err(|error| options.location.blame(error))?;
-    leases.iter().for_each(|lease| record_end(&options.location, lease, None));
+    leases
+        .iter()
+        .for_each(|lease| record_end(&options.location, lease, None));
     Ok(leases.len())
 }
 
 pub(super) fn record_end(location: &Location, lease: &Judged, stopped: Option<StopReason>) {
     let Ok(record) = &lease.record else { return };
-    let (how, lapsed_s) =
-        if let Verdict::Lapsed(ago_s) = lease.verdict { ("lapsed", ago_s) } else { ("released", 0.0) };
+    let (how, lapsed_s) = if let Verdict::Lapsed(ago_s) = lease.verdict {
+        ("lapsed", ago_s)
+    } else {
+        ("released", 0.0)
+    };
     let report = report(
         &record.header,
         how,
@@ -91,10 +118,21 @@ pub(super) fn record_end(location: &Location, lease: &Judged, stopped: Option<St
         Duration::ZERO,
         clock::unix_time() - lapsed_s - record.header.since,
     );
-    let _ = history::append(location, Book::Leases, &record.header, PastRun::new(&record.header, report));
+    let _ = history::append(
+        location,
+        Book::Leases,
+        &record.header,
+        PastRun::new(&record.header, report),
+    );
 }
 
-fn report(lease: &Header, how: &str, stopped: Option<StopReason>, waited: Duration, held_s: f64) -> Report {
+fn report(
+    lease: &Header,
+    how: &str,
+    stopped: Option<StopReason>,
+    waited: Duration,
+    held_s: f64,
+) -> Report {
     let outcome = Outcome::Ran(Ending {
         status: Some(Status::Exited(0)),
         stopped,
@@ -102,5 +140,8 @@ fn report(lease: &Header, how: &str, stopped: Option<StopReason>, waited: Durati
         ..Ending::default()
     });
     let report = Report::of(&outcome, Exit::of(&outcome, None), waited, Some(lease.id));
-    Report { reason: report.reason.or(Some(how.into())), ..report }
+    Report {
+        reason: report.reason.or(Some(how.into())),
+        ..report
+    }
 }

@@ -43,8 +43,9 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(already_running: Option<Process>) -> Self {
-        let baseline =
-            already_running.and_then(|process| process.info().ok()?).map_or(Duration::ZERO, |info| info.cpu);
+        let baseline = already_running
+            .and_then(|process| process.info().ok()?)
+            .map_or(Duration::ZERO, |info| info.cpu);
         Self {
             baseline,
             last_total: baseline,
@@ -66,9 +67,12 @@ impl Meter {
     pub fn sample(&mut self, processes: Option<&[Descendant]>, cost_of_walk: Duration) {
         let window = std::mem::replace(&mut self.last_sample, Instant::now()).elapsed();
         // With hundreds of processes, the walk is kept to a hundredth of a core.
-        self.interval =
-            (self.interval * 2).min(USUAL_INTERVAL).max((cost_of_walk * 100).min(USUAL_INTERVAL * 2));
-        let Some(processes) = processes else { return self.idle_since = None };
+        self.interval = (self.interval * 2)
+            .min(USUAL_INTERVAL)
+            .max((cost_of_walk * 100).min(USUAL_INTERVAL * 2));
+        let Some(processes) = processes else {
+            return self.idle_since = None;
+        };
         let processes: Vec<&ProcessInfo> = processes.iter().map(|it| &it.info).collect();
 
         let total = fork::usage_of_reaped().0 + processes.iter().map(|it| it.cpu).sum();
@@ -76,8 +80,10 @@ impl Meter {
         if total.abs_diff(self.last_total) >= window.mul_f64(IDLE_SHARE) {
             self.idle_since = None;
         } else if window >= SHORTEST_IDLE_WINDOW {
-            self.idle_since
-                .get_or_insert((self.last_sample - window, clock::unix_time() - window.as_secs_f64()));
+            self.idle_since.get_or_insert((
+                self.last_sample - window,
+                clock::unix_time() - window.as_secs_f64(),
+            ));
         }
         (self.last_total, self.most_cpu) = (total, self.most_cpu.max(total));
 
@@ -91,20 +97,31 @@ impl Meter {
     /// Reads the largest and the stalest first, for as long as the budget lasts.
     fn count_shared_pages(&mut self, processes: &[&ProcessInfo]) {
         let known = std::mem::take(&mut self.readings);
-        self.readings =
-            processes.iter().filter_map(|it| Some((it.process, *known.get(&it.process)?))).collect();
+        self.readings = processes
+            .iter()
+            .filter_map(|it| Some((it.process, *known.get(&it.process)?)))
+            .collect();
         let age_ms = |it: &ProcessInfo| {
-            known.get(&it.process).map_or(u32::MAX.into(), |it| it.at.elapsed().as_millis())
+            known
+                .get(&it.process)
+                .map_or(u32::MAX.into(), |it| it.at.elapsed().as_millis())
         };
         let mut wanted = processes.to_vec();
-        wanted.sort_by_cached_key(|it| std::cmp::Reverse(age_ms(it) * u128::from(it.resident_bytes)));
+        wanted
+            .sort_by_cached_key(|it| std::cmp::Reverse(age_ms(it) * u128::from(it.resident_bytes)));
         for info in wanted {
             let at = Instant::now();
             if self.credit_s <= 0.0 {
                 break;
             } else if let Some(proportional) = info.process.proportional_memory() {
-                self.readings
-                    .insert(info.process, Reading { resident: info.resident_bytes, proportional, at });
+                self.readings.insert(
+                    info.process,
+                    Reading {
+                        resident: info.resident_bytes,
+                        proportional,
+                        at,
+                    },
+                );
             }
             self.credit_s -= at.elapsed().as_secs_f64();
         }
@@ -113,13 +130,20 @@ impl Meter {
     /// What a process has gained since its reading is its own. One with no reading is like others of its name.
     fn memory_of(&self, processes: &[&ProcessInfo]) -> u64 {
         let shared = |it: &ProcessInfo| {
-            self.readings.get(&it.process).map(|it| it.resident.saturating_sub(it.proportional))
+            self.readings
+                .get(&it.process)
+                .map(|it| it.resident.saturating_sub(it.proportional))
         };
-        let by_name: HashMap<&str, u64> =
-            processes.iter().filter_map(|it| Some((it.name.as_str(), shared(it)?))).collect();
+        let by_name: HashMap<&str, u64> = processes
+            .iter()
+            .filter_map(|it| Some((it.name.as_str(), shared(it)?)))
+            .collect();
         let own = |it: &&ProcessInfo| {
-            it.resident_bytes
-                .saturating_sub(shared(it).or(by_name.get(it.name.as_str()).copied()).unwrap_or(0))
+            it.resident_bytes.saturating_sub(
+                shared(it)
+                    .or(by_name.get(it.name.as_str()).copied())
+                    .unwrap_or(0),
+            )
         };
         processes.iter().map(own).sum()
     }
@@ -130,14 +154,19 @@ impl Meter {
     }
 
     pub fn idle_for(&self) -> Duration {
-        self.idle_since.map_or(Duration::ZERO, |(since, _)| self.last_sample - since)
+        self.idle_since
+            .map_or(Duration::ZERO, |(since, _)| self.last_sample - since)
     }
 
     /// The kernel's own count covers what ended between two samples.
     pub fn usage(&self) -> Usage {
         let (reaped_cpu, largest_reaped) = fork::usage_of_reaped();
         Usage {
-            cpu_s: self.most_cpu.max(reaped_cpu).saturating_sub(self.baseline).as_secs_f64(),
+            cpu_s: self
+                .most_cpu
+                .max(reaped_cpu)
+                .saturating_sub(self.baseline)
+                .as_secs_f64(),
             peak_memory_bytes: self.peak_bytes.max(largest_reaped),
         }
     }

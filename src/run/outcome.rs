@@ -47,7 +47,8 @@ pub struct Ending {
 
 impl Ending {
     pub fn into_outcome(self) -> Outcome {
-        self.exec_error.map_or(Outcome::Ran(self), |error| Outcome::CannotRun(error.into()))
+        self.exec_error
+            .map_or(Outcome::Ran(self), |error| Outcome::CannotRun(error.into()))
     }
 }
 

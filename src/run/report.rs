@@ -46,9 +46,13 @@ pub fn in_microseconds(seconds: f64) -> f64 {
 impl Report {
     pub fn of(outcome: &Outcome, exit: Exit, waited: Duration, id: Option<Id>) -> Self {
         let (kind, reason) = match (outcome, exit) {
-            (Outcome::Ran(Ending { stopped: Some(reason), .. }), _) => {
-                (Kind::Stopped, Some(reason.to_string()))
-            }
+            (
+                Outcome::Ran(Ending {
+                    stopped: Some(reason),
+                    ..
+                }),
+                _,
+            ) => (Kind::Stopped, Some(reason.to_string())),
             (Outcome::Ran(_), Exit::Code(_)) => (Kind::Exited, None),
             (Outcome::Ran(_), Exit::Signal(signal)) => (Kind::Signaled, Some(signal.to_string())),
             (Outcome::Left(why @ (CancelReason::Signal(_) | CancelReason::ReaderGone)), _) => {
@@ -57,9 +61,15 @@ impl Report {
             (Outcome::Left(why), _) => (Kind::Busy, Some(why.to_string())),
             (Outcome::GaveUp(status), _) => (Kind::Busy, Some(format!("{} is busy", status.lock))),
             (Outcome::CannotRun(why), _) => (Kind::Error, Some(why.to_string())),
-            (Outcome::Failed(error), _) => (Kind::Error, Some(text::mask_passwords(&error.to_string()))),
+            (Outcome::Failed(error), _) => {
+                (Kind::Error, Some(text::mask_passwords(&error.to_string())))
+            }
         };
-        let ending = if let Outcome::Ran(ending) = outcome { Some(ending) } else { None };
+        let ending = if let Outcome::Ran(ending) = outcome {
+            Some(ending)
+        } else {
+            None
+        };
         let usage = ending.and_then(|ending| ending.usage);
         Self {
             outcome: kind,
@@ -94,7 +104,11 @@ fn descriptor_named(path: &Path) -> Option<RawFd> {
     match path.to_str()? {
         "/dev/stdout" => Some(1),
         "/dev/stderr" => Some(2),
-        path => path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok(),
+        path => path
+            .strip_prefix("/dev/fd/")
+            .or(path.strip_prefix("/proc/self/fd/"))?
+            .parse()
+            .ok(),
     }
 }
 
@@ -103,9 +117,9 @@ impl ReportFile {
     pub fn open(path: &Path) -> sys::Result<Self> {
         let path = files::absolute(&expand_home(path))?;
         let sink = match descriptor_named(&path) {
-            Some(fd) => {
-                descriptors::copy_inherited(fd).map(|_| Sink::Descriptor(fd)).at("write the report", &path)?
-            }
+            Some(fd) => descriptors::copy_inherited(fd)
+                .map(|_| Sink::Descriptor(fd))
+                .at("write the report", &path)?,
             None => {
                 let file = files::open_to_append(&path).at("write the report", &path)?;
                 if Stat::of(&file, &path)?.is_regular() && !path.starts_with("/proc") {

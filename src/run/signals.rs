@@ -72,7 +72,9 @@ pub fn respond(
             (Response::Relay, Some(command)) if !has_reached(command, received) => {
                 send(command, received.signal)
             }
-            (Response::CatchUp, Some(command)) if received.is_from_terminal => send(command, received.signal),
+            (Response::CatchUp, Some(command)) if received.is_from_terminal => {
+                send(command, received.signal)
+            }
             (Response::SuspendWithCommand, Some(command)) => suspend_with(pipe, command, received),
             (Response::Suspend, _) => pipe.suspend(),
             _ => {}
@@ -86,10 +88,18 @@ fn send(command: Process, signal: Signal) {
     let _ = retry(|| command.signal(signal));
 }
 
-fn has_reached(command: Process, Received { signal, is_from_terminal }: Received) -> bool {
+fn has_reached(
+    command: Process,
+    Received {
+        signal,
+        is_from_terminal,
+    }: Received,
+) -> bool {
     // When a terminal hangs up, only the leader of its session is told.
     let is_leader = || ProcessInfo::current().is_ok_and(|me| me.session == Pid::this());
-    is_from_terminal && !(signal == Signal::HUP && is_leader()) && process::is_in_my_group(command.pid)
+    is_from_terminal
+        && !(signal == Signal::HUP && is_leader())
+        && process::is_in_my_group(command.pid)
 }
 
 fn suspend_with(pipe: &SignalPipe, command: Process, received: Received) {

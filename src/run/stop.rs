@@ -25,8 +25,16 @@ pub fn stop(options: &Options, ids: &[Id]) -> Vec<Error> {
         }
     }
     while !stops.is_empty() {
-        stops.retain_mut(|stop| stop.goes_on().map_err(|error| errors.push(error)).unwrap_or(false));
-        poll::pause(if stops.is_empty() { Duration::ZERO } else { POLL_INTERVAL });
+        stops.retain_mut(|stop| {
+            stop.goes_on()
+                .map_err(|error| errors.push(error))
+                .unwrap_or(false)
+        });
+        poll::pause(if stops.is_empty() {
+            Duration::ZERO
+        } else {
+            POLL_INTERVAL
+        });
     }
     errors
 }
@@ -52,14 +60,24 @@ impl Stop {
         } else if record.header.version.is_some() {
             subject.request_stop()?;
         }
-        Ok(Some(Self { id, subject, woken: Vec::new(), escalation: None, last_progress: Instant::now() }))
+        Ok(Some(Self {
+            id,
+            subject,
+            woken: Vec::new(),
+            escalation: None,
+            last_progress: Instant::now(),
+        }))
     }
 
     fn goes_on(&mut self) -> Result<bool> {
-        let Some(found) = self.subject.now()? else { return Ok(false) };
+        let Some(found) = self.subject.now()? else {
+            return Ok(false);
+        };
         let record = stoppable(&found)?;
         let (keeper, command) = match record.grant {
-            Some(Grant::Run { keeper, command, .. }) => (Some(keeper), Some(command)),
+            Some(Grant::Run {
+                keeper, command, ..
+            }) => (Some(keeper), Some(command)),
             _ => (None, None),
         };
         let supervisors: Vec<Process> = keeper.into_iter().chain([record.header.process]).collect();
@@ -67,19 +85,33 @@ impl Stop {
             if !self.woken.contains(&process) {
                 self.woken.push(process);
                 // To version 0.1, this signal is the request itself. A later one finds its request unwoken too.
-                let woken = process.signal(Signal::URG).and_then(|()| process.signal(Signal::CONT));
-                woken.or_else(|error| if record.header.version.is_some() { Ok(()) } else { Err(error) })?;
+                let woken = process
+                    .signal(Signal::URG)
+                    .and_then(|()| process.signal(Signal::CONT));
+                woken.or_else(|error| {
+                    if record.header.version.is_some() {
+                        Ok(())
+                    } else {
+                        Err(error)
+                    }
+                })?;
             }
         }
-        let is_supervised = !found.is_in_my_domain || supervisors.iter().any(|process| !process.has_ended());
+        let is_supervised =
+            !found.is_in_my_domain || supervisors.iter().any(|process| !process.has_ended());
         if let Some(command) = command.filter(|_| !is_supervised) {
             let left = match &found.verdict {
                 Verdict::Abandoned(leftovers) => leftovers.clone(),
                 _ => process::with_descendants(command.info()?.into_iter().collect())?,
             };
-            let escalation =
-                self.escalation.get_or_insert_with(|| Escalation::for_stop(DEFAULT_GRACE, true, false));
-            escalation.send_due(left.iter().filter(|it| !it.is_keeper).map(|it| (it.process, false)));
+            let escalation = self
+                .escalation
+                .get_or_insert_with(|| Escalation::for_stop(DEFAULT_GRACE, true, false));
+            escalation.send_due(
+                left.iter()
+                    .filter(|it| !it.is_keeper)
+                    .map(|it| (it.process, false)),
+            );
         } else if command.is_some() && !record.is_closing && !self.subject.is_stop_unanswered() {
             self.last_progress = Instant::now();
         }
@@ -100,12 +132,18 @@ impl Drop for Stop {
 fn stoppable(entry: &Judged) -> Result<&Record> {
     let why = match (&entry.verdict, &entry.record) {
         (Verdict::Unknown(why), _) => {
-            format!("{why}; if it is gone, clear it with `runlock break {}`", entry.id)
+            format!(
+                "{why}; if it is gone, clear it with `runlock break {}`",
+                entry.id
+            )
         }
         _ if !entry.is_mine() => "it is another user's".into(),
         (_, Err(damage)) => damage.reason.clone(),
         (_, Ok(record)) => match record.grant {
-            Some(Grant::Guard) => format!("pid {} holds it through the library", record.header.process.pid),
+            Some(Grant::Guard) => format!(
+                "pid {} holds it through the library",
+                record.header.process.pid
+            ),
             Some(Grant::Lease { .. }) => return Ok(record),
             _ if record.header.version.is_some() || entry.is_in_my_domain => return Ok(record),
             _ => "version 0.1 runs it in a sandbox or container; stop it from there".into(),

@@ -49,7 +49,13 @@ impl Descendant {
             cpu: Duration::ZERO,
             resident_bytes: 0,
         };
-        Self { info, relays: false, is_member: true, is_attached: true, is_of_a_call: true }
+        Self {
+            info,
+            relays: false,
+            is_member: true,
+            is_attached: true,
+            is_of_a_call: true,
+        }
     }
 }
 
@@ -113,7 +119,9 @@ impl ProcessTree {
         if self.hold_words.is_some() && reach != Reach::Stop {
             self.keep_marked(&mut found);
         }
-        found.retain(|it| !it.info.is_keeper && it.info.life != Life::Ended && self.reaches(reach, it));
+        found.retain(|it| {
+            !it.info.is_keeper && it.info.life != Life::Ended && self.reaches(reach, it)
+        });
         Ok(found)
     }
 
@@ -131,8 +139,9 @@ impl ProcessTree {
     /// The parent of a hold may have other children than the run's. A fork shows the environment that its parent
     /// was started with, and so no mark, but it is the run's once that parent has died.
     fn keep_marked(&self, found: &mut Vec<Descendant>) {
-        let is_fork =
-            |process: Process| self.command.has_ended() && Some(process.arguments()) == self.hold_words;
+        let is_fork = |process: Process| {
+            self.command.has_ended() && Some(process.arguments()) == self.hold_words
+        };
         let mut marked = HashSet::new();
         found.retain(|Descendant { info, .. }| {
             info.process != self.command
@@ -161,7 +170,11 @@ impl ProcessTree {
         self.is_frozen |= self.command.has_ended();
         let found = self.classify(found);
         self.seen = found.iter().map(|it| it.info.process).collect();
-        self.attached = found.iter().filter(|it| it.is_attached).map(|it| it.info.process).collect();
+        self.attached = found
+            .iter()
+            .filter(|it| it.is_attached)
+            .map(|it| it.info.process)
+            .collect();
         Ok(found)
     }
 
@@ -169,8 +182,10 @@ impl ProcessTree {
         if self.adopts_orphans {
             return Ok(vec![ProcessInfo::current()?]);
         }
-        let known =
-            [&self.command].into_iter().chain(&self.seen).filter_map(|process| process.info().transpose());
+        let known = [&self.command]
+            .into_iter()
+            .chain(&self.seen)
+            .filter_map(|process| process.info().transpose());
         let mut roots = known.collect::<sys::Result<Vec<_>>>()?;
         if is_thorough {
             roots.extend(process::marked(&self.mark, self.since)?);
@@ -181,21 +196,31 @@ impl ProcessTree {
     fn classify(&self, found: Vec<ProcessInfo>) -> Vec<Descendant> {
         // A nested keeper's first child is its command, and the others are orphans. A command that is still at its
         // gate has the keeper's name, and its wrapper has only itself to signal.
-        let keepers: HashMap<Pid, Pid> =
-            found.iter().filter(|it| it.is_keeper).map(|it| (it.process.pid, it.parent)).collect();
+        let keepers: HashMap<Pid, Pid> = found
+            .iter()
+            .filter(|it| it.is_keeper)
+            .map(|it| (it.process.pid, it.parent))
+            .collect();
         let mut commands: HashMap<Pid, Pid> = HashMap::new();
-        for child in found.iter().filter(|it| !it.is_keeper && keepers.contains_key(&it.parent)) {
+        for child in found
+            .iter()
+            .filter(|it| !it.is_keeper && keepers.contains_key(&it.parent))
+        {
             commands.entry(child.parent).or_insert(child.process.pid);
         }
         let wrappers: HashSet<Pid> = commands.keys().map(|keeper| keepers[keeper]).collect();
-        let mut sessions: HashSet<Pid> =
-            found.iter().filter(|it| wrappers.contains(&it.process.pid)).map(|it| it.session).collect();
+        let mut sessions: HashSet<Pid> = found
+            .iter()
+            .filter(|it| wrappers.contains(&it.process.pid))
+            .map(|it| it.session)
+            .collect();
         sessions.extend(commands.values().chain([&self.command.pid]));
 
         let mut living_parents = HashSet::new();
         let classify = |info: ProcessInfo| {
             let (pid, is_member) = (info.process.pid, info.session == self.session);
-            let is_orphan = keepers.contains_key(&info.parent) && commands.get(&info.parent) != Some(&pid);
+            let is_orphan =
+                keepers.contains_key(&info.parent) && commands.get(&info.parent) != Some(&pid);
             let is_attached = info.process == self.command
                 || (self.is_frozen && self.attached.contains(&info.process))
                 || (living_parents.contains(&info.parent) && !is_orphan);

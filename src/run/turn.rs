@@ -32,18 +32,28 @@ pub fn await_turn(
         }
         match progress? {
             Progress::Claimed(claim) => {
-                observer
-                    .notice(Notice::Acquired { waited: journal.waited, slot: claim.holding().header().slot });
-                return Ok(Turn { claim: *claim, has_waited });
+                observer.notice(Notice::Acquired {
+                    waited: journal.waited,
+                    slot: claim.holding().header().slot,
+                });
+                return Ok(Turn {
+                    claim: *claim,
+                    has_waited,
+                });
             }
             Progress::Waiting { status, is_news } => {
                 has_waited = true;
                 if is_news {
                     refresh_at = refresh_interval.map(|interval| Instant::now() + interval);
                 }
-                observer.notice(Notice::Waiting { status: &status, is_news });
+                observer.notice(Notice::Waiting {
+                    status: &status,
+                    is_news,
+                });
             }
-            Progress::EndingLeftovers(leftovers) => observer.notice(Notice::EarlierLeftovers(&leftovers)),
+            Progress::EndingLeftovers(leftovers) => {
+                observer.notice(Notice::EarlierLeftovers(&leftovers))
+            }
             Progress::Stopped => return Err(Outcome::Left(CancelReason::Requested)),
             Progress::Pending => {}
         }

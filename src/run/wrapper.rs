@@ -27,11 +27,18 @@ const MAX_LINE_BYTES: usize = 64;
 pub fn run(call: &Call, work: &Work, observer: &mut dyn Observer) -> Exit {
     let mut journal = Journal::new(call);
     let mut ending_keeper = None;
-    let outcome =
-        wrap(call, work, &mut journal, observer, &mut ending_keeper).unwrap_or_else(|outcome| outcome);
-    let exit =
-        if matches!(work, Work::Hold) { Exit::of_hold } else { Exit::of }(&outcome, call.conflict_code);
-    observer.notice(Notice::Ended { outcome: &outcome, exit, waited: journal.waited });
+    let outcome = wrap(call, work, &mut journal, observer, &mut ending_keeper)
+        .unwrap_or_else(|outcome| outcome);
+    let exit = if matches!(work, Work::Hold) {
+        Exit::of_hold
+    } else {
+        Exit::of
+    }(&outcome, call.conflict_code);
+    observer.notice(Notice::Ended {
+        outcome: &outcome,
+        exit,
+        waited: journal.waited,
+    });
     journal.record(&outcome, observer);
     // This comes last, so that the keeper exits while the run is being recorded.
     ending_keeper.into_iter().for_each(fork::wait_for);
@@ -55,11 +62,21 @@ fn wrap(
         Work::Command(words) => (words.to_vec(), None),
         Work::Hold => parent().map(|parent| (parent.arguments(), Some(parent)))?,
     };
-    let request =
-        Request::new(&call.lock, &call.workplace, Intent { parent, ..learning::intent(call, &words)? })?;
+    let request = Request::new(
+        &call.lock,
+        &call.workplace,
+        Intent {
+            parent,
+            ..learning::intent(call, &words)?
+        },
+    )?;
     journal.header = Some(request.header.clone());
-    let find_task =
-        || parent.map_or_else(|| Program::find(&words).map(Task::Start), |parent| Ok(Task::Hold(parent)));
+    let find_task = || {
+        parent.map_or_else(
+            || Program::find(&words).map(Task::Start),
+            |parent| Ok(Task::Hold(parent)),
+        )
+    };
     let mut task = find_task().map_err(Outcome::CannotRun)?;
 
     // 2. Wait for the lock. Until the keeper exists, dropping the claim gives the lock back.
@@ -76,8 +93,17 @@ fn wrap(
     }
 
     // 3. Hand the lock to a keeper, which puts the command on record and starts it.
-    let tmp = call.run.has_private_tmp.then(private_tmp::choose).transpose()?;
-    let plan = Plan { task, options: &call.run, tmp, slots: turn.claim.slots.clone() };
+    let tmp = call
+        .run
+        .has_private_tmp
+        .then(private_tmp::choose)
+        .transpose()?;
+    let plan = Plan {
+        task,
+        options: &call.run,
+        tmp,
+        slots: turn.claim.slots.clone(),
+    };
     let modes = Modes::save();
     let (holding, mut keeper) = keeper::start(turn.claim, &plan, &signals, journal, observer)?;
     let (keeper_process, command) = match await_start(&mut keeper) {
@@ -97,10 +123,19 @@ fn wrap(
     // 4. Pass signals on until the keeper has given the lock back.
     let (last_news, late_signal) = attend(&mut keeper, command, &signals, parent.is_some());
     let ending = match last_news {
-        Some(KeeperNews::Done { ending, lingers: true }) => ending,
-        Some(KeeperNews::Done { ending, lingers: false }) => {
+        Some(KeeperNews::Done {
+            ending,
+            lingers: true,
+        }) => ending,
+        Some(KeeperNews::Done {
+            ending,
+            lingers: false,
+        }) => {
             *ending_keeper = Some(keeper.pid);
-            holding.session.into_iter().for_each(|session| session.reap());
+            holding
+                .session
+                .into_iter()
+                .for_each(|session| session.reap());
             ending
         }
         Some(KeeperNews::Failed(why)) => {
@@ -120,7 +155,11 @@ fn wrap(
     if ending.stopped.is_some() || matches!(ending.status, Some(Status::Signaled(_))) {
         modes.iter().for_each(Modes::restore);
     }
-    Ok(Ending { late_signal: late_signal.or(ending.late_signal), ..ending }.into_outcome())
+    Ok(Ending {
+        late_signal: late_signal.or(ending.late_signal),
+        ..ending
+    }
+    .into_outcome())
 }
 
 /// The process that a hold is for. One that has only adopted this orphan, such as pid 1, must never be taken for it:
@@ -130,7 +169,11 @@ fn parent() -> Result<Process, Error> {
     let has_started_me = |parent: &ProcessInfo| {
         parent.session == me.session || me.session == me.process.pid || parent.is_keeper
     };
-    let parent = if pid.as_raw() > 0 { ProcessInfo::of(pid)? } else { None };
+    let parent = if pid.as_raw() > 0 {
+        ProcessInfo::of(pid)?
+    } else {
+        None
+    };
     parent.filter(has_started_me).map(|parent| parent.process).ok_or_else(|| {
         Error::invalid("the process that started `runlock hold` has ended, or is outside its pid namespace")
     })
@@ -164,7 +207,11 @@ fn attend(
     signals: &SignalPipe,
     is_hold: bool,
 ) -> (Option<KeeperNews>, Option<Signal>) {
-    let mut stage = if is_hold { Stage::Holding } else { Stage::Running };
+    let mut stage = if is_hold {
+        Stage::Holding
+    } else {
+        Stage::Running
+    };
     let (mut late_signal, mut line) = (None, is_hold.then(Vec::new));
     loop {
         let input = stdin();
@@ -172,10 +219,21 @@ fn attend(
             .into_iter()
             .chain(line.as_ref().map(|_| input.as_fd()))
             .collect();
-        let is_ready =
-            poll::readable(&alarms, if keeper.news.has_buffered() { Duration::ZERO } else { Duration::MAX });
+        let is_ready = poll::readable(
+            &alarms,
+            if keeper.news.has_buffered() {
+                Duration::ZERO
+            } else {
+                Duration::MAX
+            },
+        );
         // Signals come first, so that one which the command got too is never taken for a late one.
-        late_signal = late_signal.or(signals::respond(signals, &signals.take(), stage, Some(command)));
+        late_signal = late_signal.or(signals::respond(
+            signals,
+            &signals.take(),
+            stage,
+            Some(command),
+        ));
         if is_ready[0] || keeper.news.has_buffered() {
             match keeper.news.receive() {
                 Some(KeeperNews::CommandEnded) if is_hold => {}
@@ -197,6 +255,8 @@ fn read_order(line: &mut Vec<u8>) -> Option<HoldOrder> {
             line.push(byte);
             None
         }
-        _ => Some(HoldOrder::Release(String::from_utf8_lossy(line).trim().parse().unwrap_or(0))),
+        _ => Some(HoldOrder::Release(
+            String::from_utf8_lossy(line).trim().parse().unwrap_or(0),
+        )),
     }
 }

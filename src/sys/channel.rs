@@ -17,7 +17,10 @@ pub struct Receiver<T>(BufReader<PipeReader>, PhantomData<T>);
 
 pub fn channel<T>() -> Result<(Sender<T>, Receiver<T>)> {
     let (reader, writer) = std::io::pipe().doing("open a pipe between runlock's processes")?;
-    Ok((Sender(writer, PhantomData), Receiver(BufReader::with_capacity(512, reader), PhantomData)))
+    Ok((
+        Sender(writer, PhantomData),
+        Receiver(BufReader::with_capacity(512, reader), PhantomData),
+    ))
 }
 
 impl<T: Serialize> Sender<T> {

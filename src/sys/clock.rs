@@ -22,5 +22,7 @@ pub fn since_boot() -> Result<Duration> {
 }
 
 pub fn booted_at() -> Result<SystemTime> {
-    Ok(now().checked_sub(since_boot()?).unwrap_or(SystemTime::UNIX_EPOCH))
+    Ok(now()
+        .checked_sub(since_boot()?)
+        .unwrap_or(SystemTime::UNIX_EPOCH))
 }

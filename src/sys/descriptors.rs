@@ -25,7 +25,10 @@ pub fn plug_closed_streams() -> Result<()> {
     for fd in 0..3 {
         match control(fd, libc::F_GETFD) {
             Err(Errno::EBADF) => {
-                _ = open_null().ok().filter(|null| null.as_raw_fd() < 3).map(IntoRawFd::into_raw_fd)
+                _ = open_null()
+                    .ok()
+                    .filter(|null| null.as_raw_fd() < 3)
+                    .map(IntoRawFd::into_raw_fd)
             }
             other => _ = other.doing("tell whether the standard streams are open")?,
         }
@@ -44,8 +47,9 @@ pub fn copy_inherited(fd: RawFd) -> std::io::Result<File> {
 pub fn check_spare(newest: impl AsFd, count: usize) -> Result<()> {
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
     if newest.as_fd().as_raw_fd() as u64 + 8 * count as u64 > limit {
-        let copies: std::io::Result<Vec<_>> =
-            (0..count).map(|_| newest.as_fd().try_clone_to_owned()).collect();
+        let copies: std::io::Result<Vec<_>> = (0..count)
+            .map(|_| newest.as_fd().try_clone_to_owned())
+            .collect();
         copies.doing("keep enough descriptors to stop the run")?;
     }
     Ok(())
@@ -60,10 +64,18 @@ pub fn release_input_and_output() {
 
 /// Lets go of all the caller's pipes, files and folder, so that nobody waits for this process to end.
 pub fn detach_from_caller() {
-    let entries = std::fs::read_dir(Host::OPEN_DESCRIPTORS).into_iter().flatten().flatten();
-    let listed: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let entries = std::fs::read_dir(Host::OPEN_DESCRIPTORS)
+        .into_iter()
+        .flatten()
+        .flatten();
+    let listed: Vec<RawFd> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     // runlock's own descriptors are all close-on-exec, and no inherited one can be.
-    for fd in listed.into_iter().filter(|&fd| fd > 2 && control(fd, libc::F_GETFD) == Ok(0)) {
+    for fd in listed
+        .into_iter()
+        .filter(|&fd| fd > 2 && control(fd, libc::F_GETFD) == Ok(0))
+    {
         let _ = unistd::close(fd);
     }
     release_input_and_output();

@@ -20,7 +20,9 @@ use super::{Context, Result, Stat, SysError, files, remove, unless_missing, user
 
 /// The folder around a file decides who can reach it.
 const FILE_MODE: u32 = 0o644;
-const AS_FOLDER: OFlag = OFlag::O_RDONLY.union(OFlag::O_DIRECTORY).union(OFlag::O_CLOEXEC);
+const AS_FOLDER: OFlag = OFlag::O_RDONLY
+    .union(OFlag::O_DIRECTORY)
+    .union(OFlag::O_CLOEXEC);
 const NO_FOLLOW: rustix::fs::AtFlags = rustix::fs::AtFlags::SYMLINK_NOFOLLOW;
 
 #[derive(Clone, Copy)]
@@ -51,16 +53,27 @@ impl Dir {
     }
 
     pub fn open_unless_link(path: &Path) -> Result<Self> {
-        Self::adopt(fcntl::open(path, AS_FOLDER | OFlag::O_NOFOLLOW, Mode::empty()), path.to_owned())
+        Self::adopt(
+            fcntl::open(path, AS_FOLDER | OFlag::O_NOFOLLOW, Mode::empty()),
+            path.to_owned(),
+        )
     }
 
     pub fn folder(&self, name: impl AsRef<Path>) -> Result<Self> {
-        let opened = fcntl::openat(&self.file, name.as_ref(), AS_FOLDER | OFlag::O_NOFOLLOW, Mode::empty());
+        let opened = fcntl::openat(
+            &self.file,
+            name.as_ref(),
+            AS_FOLDER | OFlag::O_NOFOLLOW,
+            Mode::empty(),
+        );
         Self::adopt(opened, self.path.join(name))
     }
 
     fn adopt(opened: nix::Result<OwnedFd>, path: PathBuf) -> Result<Self> {
-        Ok(Self { file: opened.at("open the folder", &path)?.into(), path })
+        Ok(Self {
+            file: opened.at("open the folder", &path)?.into(),
+            path,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -92,8 +105,12 @@ impl Dir {
 
     pub fn names(&self) -> Result<Vec<OsString>> {
         // A folder that was removed while open is empty.
-        let names = unless_missing(remove::list(&self.file).at("list", &self.path))?.unwrap_or_default();
-        Ok(names.into_iter().map(|name| OsString::from_vec(name.into_bytes())).collect())
+        let names =
+            unless_missing(remove::list(&self.file).at("list", &self.path))?.unwrap_or_default();
+        Ok(names
+            .into_iter()
+            .map(|name| OsString::from_vec(name.into_bytes()))
+            .collect())
     }
 
     pub fn open_file(&self, name: impl AsRef<Path>, access: Access) -> Result<File> {
@@ -109,10 +126,15 @@ impl Dir {
 
     /// Opens without blocking, in case a FIFO lies in wait.
     fn open_with(&self, name: impl AsRef<Path>, flags: OFlag) -> Result<File> {
-        let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        let flags =
+            flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         let opened = fcntl::openat(&self.file, name.as_ref(), flags, mode(FILE_MODE));
         self.told(
-            if flags.contains(OFlag::O_CREAT) { "create" } else { "open" },
+            if flags.contains(OFlag::O_CREAT) {
+                "create"
+            } else {
+                "open"
+            },
             name,
             opened.map(File::from),
         )
@@ -120,7 +142,9 @@ impl Dir {
 
     /// Reads a regular file of at most `limit` bytes.
     pub fn read(&self, name: impl AsRef<Path>, limit: u64) -> Result<Option<Contents>> {
-        let Some(file) = unless_missing(self.open_file(&name, Access::Read))? else { return Ok(None) };
+        let Some(file) = unless_missing(self.open_file(&name, Access::Read))? else {
+            return Ok(None);
+        };
         let (bytes, stat) = self.told("read", &name, files::read_open(&file, limit))?;
         Ok(Some(Contents { bytes, stat, file }))
     }
@@ -131,7 +155,8 @@ impl Dir {
         let mut file = self.open_with(&name, flags)?;
         // Some file systems have no modes, and then nobody is kept out.
         let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
-        self.told("write", &name, file.write_all(bytes)).inspect_err(|_| drop(self.remove(&name)))?;
+        self.told("write", &name, file.write_all(bytes))
+            .inspect_err(|_| drop(self.remove(&name)))?;
         Ok(file)
     }
 
@@ -173,12 +198,23 @@ impl Dir {
     /// Makes the folder `name`, as open to other users as this one is. It is never sticky, so that anyone
     /// who can use it can also clear what a dead process left there.
     pub fn make_folder(&self, name: impl AsRef<Path>) -> Result<()> {
-        self.told("create the folder", &name, stat::mkdirat(&self.file, name.as_ref(), mode(0o700)))?;
+        self.told(
+            "create the folder",
+            &name,
+            stat::mkdirat(&self.file, name.as_ref(), mode(0o700)),
+        )?;
         let open_up = || {
             // An odd umask takes rights away from the owner too.
-            if self.stat_of(&name)?.is_some_and(|made| made.mode & 0o700 != 0o700) {
-                let _ =
-                    stat::fchmodat(&self.file, name.as_ref(), mode(0o700), FchmodatFlags::NoFollowSymlink);
+            if self
+                .stat_of(&name)?
+                .is_some_and(|made| made.mode & 0o700 != 0o700)
+            {
+                let _ = stat::fchmodat(
+                    &self.file,
+                    name.as_ref(),
+                    mode(0o700),
+                    FchmodatFlags::NoFollowSymlink,
+                );
             }
             let parent = self.stat()?;
             if parent.is_open_to_others() || parent.owner != user::effective() {
@@ -192,10 +228,14 @@ impl Dir {
 
     /// Takes on the owner, group and mode of `model`, as far as this user and this file system allow.
     pub fn imitate(&self, model: &Stat) {
-        let _ = fchown(&self.file, (user::effective() == 0).then_some(model.owner), Some(model.group));
-        let _ = self
-            .file
-            .set_permissions(Permissions::from_mode(model.mode & 0o777 | 0o700 | Host::INHERIT_GROUP));
+        let _ = fchown(
+            &self.file,
+            (user::effective() == 0).then_some(model.owner),
+            Some(model.group),
+        );
+        let _ = self.file.set_permissions(Permissions::from_mode(
+            model.mode & 0o777 | 0o700 | Host::INHERIT_GROUP,
+        ));
     }
 
     pub fn link(&self, name: &str, into: &Dir, new_name: &str) -> Result<()> {
@@ -210,8 +250,17 @@ impl Dir {
         self.move_into(from, self, to)
     }
 
-    pub fn move_into(&self, from: impl AsRef<Path>, into: &Dir, to: impl AsRef<Path>) -> Result<()> {
-        self.told("rename", &from, fcntl::renameat(&self.file, from.as_ref(), &into.file, to.as_ref()))
+    pub fn move_into(
+        &self,
+        from: impl AsRef<Path>,
+        into: &Dir,
+        to: impl AsRef<Path>,
+    ) -> Result<()> {
+        self.told(
+            "rename",
+            &from,
+            fcntl::renameat(&self.file, from.as_ref(), &into.file, to.as_ref()),
+        )
     }
 
     pub fn rename_no_replace(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
@@ -236,11 +285,15 @@ impl Dir {
 
     /// For a name that somebody else has made, which may be an empty folder.
     pub fn remove_any(&self, name: impl AsRef<Path>) -> Result<bool> {
-        self.remove(&name).or_else(|error| self.remove_folder(&name).map_err(|_| error))
+        self.remove(&name)
+            .or_else(|error| self.remove_folder(&name).map_err(|_| error))
     }
 
     fn unlink(&self, name: &Path, flags: UnlinkatFlags) -> Result<bool> {
-        Ok(unless_missing(self.told("remove", name, unistd::unlinkat(&self.file, name, flags)))?.is_some())
+        Ok(
+            unless_missing(self.told("remove", name, unistd::unlinkat(&self.file, name, flags)))?
+                .is_some(),
+        )
     }
 
     pub fn touch(&self, name: impl AsRef<Path>) -> Result<()> {

@@ -5,7 +5,11 @@
 use std::ffi::{c_char, c_int};
 
 // With the unwinder linked in, the loader has one library less to map, at every start.
-#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+#[cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static")
+))]
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
 unsafe extern "C" {}
 

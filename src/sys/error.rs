@@ -18,11 +18,19 @@ pub struct SysError {
 
 impl SysError {
     pub fn new(doing: &'static str, path: impl Into<PathBuf>, cause: impl Into<io::Error>) -> Self {
-        Self { doing, path: Some(path.into()), cause: cause.into() }
+        Self {
+            doing,
+            path: Some(path.into()),
+            cause: cause.into(),
+        }
     }
 
     pub fn pathless(doing: &'static str, cause: impl Into<io::Error>) -> Self {
-        Self { doing, path: None, cause: cause.into() }
+        Self {
+            doing,
+            path: None,
+            cause: cause.into(),
+        }
     }
 
     pub fn is(&self, errno: Errno) -> bool {
@@ -30,7 +38,9 @@ impl SysError {
     }
 
     pub fn is_below(&self, folder: &Path) -> bool {
-        self.path.as_ref().is_some_and(|path| path.starts_with(folder))
+        self.path
+            .as_ref()
+            .is_some_and(|path| path.starts_with(folder))
     }
 
     pub fn is_denied(&self) -> bool {
@@ -41,7 +51,9 @@ impl SysError {
     pub fn is_unfit_file(&self) -> bool {
         self.is_denied()
             || self.cause.kind() == io::ErrorKind::InvalidData
-            || [Errno::ELOOP, Errno::EISDIR, Errno::ENXIO].into_iter().any(|errno| self.is(errno))
+            || [Errno::ELOOP, Errno::EISDIR, Errno::ENXIO]
+                .into_iter()
+                .any(|errno| self.is(errno))
     }
 
     /// Whether a sandbox, a mount or a mode keeps this user from writing there.
@@ -54,17 +66,29 @@ impl SysError {
     }
 
     fn remedy(&self) -> &'static str {
-        if self.is(Errno::EMFILE) { " (raise `ulimit -n`)" } else { "" }
+        if self.is(Errno::EMFILE) {
+            " (raise `ulimit -n`)"
+        } else {
+            ""
+        }
     }
 
     fn place(&self) -> String {
-        self.path.as_ref().map(|path| format!(" {}", path.display())).unwrap_or_default()
+        self.path
+            .as_ref()
+            .map(|path| format!(" {}", path.display()))
+            .unwrap_or_default()
     }
 }
 
 /// The system's words for an error, without std's "(os error N)".
 pub fn reason(error: &dyn std::error::Error) -> String {
-    error.to_string().split(" (os error").next().unwrap_or_default().to_owned()
+    error
+        .to_string()
+        .split(" (os error")
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 pub trait Context<T> {
@@ -92,7 +116,9 @@ pub fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
 
 /// Tries a few times, for a call that is made when giving up is costly. The caller must still decide what a
 /// lasting error means.
-pub fn retry<T, E>(mut call: impl FnMut() -> std::result::Result<T, E>) -> std::result::Result<T, E> {
+pub fn retry<T, E>(
+    mut call: impl FnMut() -> std::result::Result<T, E>,
+) -> std::result::Result<T, E> {
     for pause in [0, 1, 10] {
         if let Ok(value) = call() {
             return Ok(value);

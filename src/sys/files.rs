@@ -45,7 +45,9 @@ pub fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
     let Some(file) = unless_missing(options(0).read(true).open(path).at("read", path))? else {
         return Ok(None);
     };
-    read_open(&file, limit).map(|(bytes, _)| Some(bytes)).at("read", path)
+    read_open(&file, limit)
+        .map(|(bytes, _)| Some(bytes))
+        .at("read", path)
 }
 
 pub(super) fn read_open(mut file: &File, limit: u64) -> io::Result<(Vec<u8>, Stat)> {
@@ -60,9 +62,13 @@ pub(super) fn read_open(mut file: &File, limit: u64) -> io::Result<(Vec<u8>, Sta
     }
     // One call is enough for a file that has the size which it had a moment ago.
     let mut bytes = vec![0; stat.size as usize + 1];
-    let length = file
-        .read(&mut bytes)
-        .or_else(|error| if error.kind() == ErrorKind::Interrupted { Ok(0) } else { Err(error) })?;
+    let length = file.read(&mut bytes).or_else(|error| {
+        if error.kind() == ErrorKind::Interrupted {
+            Ok(0)
+        } else {
+            Err(error)
+        }
+    })?;
     bytes.truncate(length);
     if length as u64 != stat.size {
         file.take(limit).read_to_end(&mut bytes)?;
@@ -80,7 +86,10 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
 
 /// Makes a private folder and any that are missing above it.
 pub fn create_private_folders(path: &Path) -> Result<()> {
-    let missing: Vec<&Path> = path.ancestors().take_while(|folder| !is_folder(folder)).collect();
+    let missing: Vec<&Path> = path
+        .ancestors()
+        .take_while(|folder| !is_folder(folder))
+        .collect();
     for folder in missing.into_iter().rev() {
         match create_private_folder(folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
@@ -91,12 +100,22 @@ pub fn create_private_folders(path: &Path) -> Result<()> {
 }
 
 pub fn open_to_lock(path: &Path, is_writable: bool) -> Result<File> {
-    options(0).read(true).write(is_writable).open(path).at("open the lock file", path)
+    options(0)
+        .read(true)
+        .write(is_writable)
+        .open(path)
+        .at("open the lock file", path)
 }
 
 pub fn create_to_lock(path: &Path, is_writable: bool) -> Result<File> {
     // On macOS, the loser of a race to create a file can be told that it is missing.
-    retry(|| options(libc::O_CREAT).read(true).write(is_writable).open(path)).at("create the lock file", path)
+    retry(|| {
+        options(libc::O_CREAT)
+            .read(true)
+            .write(is_writable)
+            .open(path)
+    })
+    .at("create the lock file", path)
 }
 
 /// Opens a file, a FIFO or a device to write at its end. A write to it never blocks.
@@ -107,9 +126,16 @@ pub fn open_to_append(path: &Path) -> io::Result<File> {
 /// Replaces the text of a file in place, for a caller that has it open already. It is padded with spaces until
 /// it has been cut to size, so that JSON stays valid throughout.
 pub fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
-    let file = options(0).write(true).create(true).truncate(false).open(path)?;
+    let file = options(0)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)?;
     let length = text.len();
-    text.resize(length.max(file.metadata()?.len().min(1 << 16) as usize), b' ');
+    text.resize(
+        length.max(file.metadata()?.len().min(1 << 16) as usize),
+        b' ',
+    );
     file.write_all_at(&text, 0)?;
     file.set_len(length as u64)
 }

@@ -55,7 +55,10 @@ unsafe fn fork() -> nix::Result<Forked> {
 
 /// Makes two processes of this one.
 pub fn split() -> Result<Forked> {
-    assert!(startup::is_runlock() && !IS_FORBIDDEN.load(SeqCst), "this process may have threads");
+    assert!(
+        startup::is_runlock() && !IS_FORBIDDEN.load(SeqCst),
+        "this process may have threads"
+    );
     // SAFETY: The binary starts with one thread, and calls `forbid` before it starts another or looks up a host.
     unsafe { fork() }.doing("start a process")
 }
@@ -83,7 +86,9 @@ pub fn adopt_orphans() -> bool {
 /// Takes a child out of the caller's session, and out of sight of whoever kills by command line or variable.
 pub fn step_aside() -> Result<()> {
     startup::wipe();
-    unistd::setsid().map(drop).doing("leave the caller's session")
+    unistd::setsid()
+        .map(drop)
+        .doing("leave the caller's session")
 }
 
 pub enum Reaped {
@@ -125,6 +130,9 @@ pub fn kill_and_reap(child: Pid) {
 pub fn usage_of_reaped() -> (Duration, u64) {
     getrusage(UsageWho::RUSAGE_CHILDREN).map_or((Duration::ZERO, 0), |usage| {
         let time = (usage.user_time() + usage.system_time()).num_microseconds();
-        (Duration::from_micros(time as u64), usage.max_rss() as u64 * Host::MAX_RSS_UNIT)
+        (
+            Duration::from_micros(time as u64),
+            usage.max_rss() as u64 * Host::MAX_RSS_UNIT,
+        )
     })
 }

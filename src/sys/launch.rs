@@ -40,10 +40,17 @@ impl Launch<'_> {
         let ((shut, gate), (errors, mut complaint)) = (pipe()?, pipe()?);
         let parent = Pid::this();
         match fork::split()? {
-            Forked::Parent { child } => Ok(GatedCommand { pid: child, gate, errors }),
+            Forked::Parent { child } => Ok(GatedCommand {
+                pid: child,
+                gate,
+                errors,
+            }),
             Forked::Child => fork::live_as_child(move || {
                 drop(gate);
-                let errno = self.pass_gate(&shut, parent).err().unwrap_or_else(|| self.exec());
+                let errno = self
+                    .pass_gate(&shut, parent)
+                    .err()
+                    .unwrap_or_else(|| self.exec());
                 let _ = retry(|| complaint.write_all(&[errno as u8]));
             }),
         }
@@ -67,7 +74,13 @@ impl Launch<'_> {
         let Err(errno) = execv(self.file, self.arguments);
         if errno == Errno::ENOEXEC && self.is_script() {
             let rest = self.arguments.iter().skip(1).map(CString::as_c_str);
-            let _ = execv(SHELL, &[SHELL, self.file].into_iter().chain(rest).collect::<Vec<_>>());
+            let _ = execv(
+                SHELL,
+                &[SHELL, self.file]
+                    .into_iter()
+                    .chain(rest)
+                    .collect::<Vec<_>>(),
+            );
         }
         errno
     }
@@ -75,9 +88,13 @@ impl Launch<'_> {
     /// A shell runs a file without a `#!` line itself, unless the first line holds a NUL, as a binary's does.
     fn is_script(&self) -> bool {
         let mut start = [b'\n'; 80];
-        let read =
-            File::open(OsStr::from_bytes(self.file.to_bytes())).and_then(|mut file| file.read(&mut start));
-        read.is_ok() && !start.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0)
+        let read = File::open(OsStr::from_bytes(self.file.to_bytes()))
+            .and_then(|mut file| file.read(&mut start));
+        read.is_ok()
+            && !start
+                .iter()
+                .take_while(|&&byte| byte != b'\n')
+                .any(|&byte| byte == 0)
     }
 }
 
@@ -89,6 +106,7 @@ impl GatedCommand {
     /// Why the command never began. This blocks until the child has ended or called exec.
     pub fn exec_error(&self) -> Option<ExecError> {
         let mut errno = [0];
-        (retry(|| (&self.errors).read(&mut errno)).ok() == Some(1)).then(|| ExecError(errno[0].into()))
+        (retry(|| (&self.errors).read(&mut errno)).ok() == Some(1))
+            .then(|| ExecError(errno[0].into()))
     }
 }

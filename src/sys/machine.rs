@@ -20,5 +20,8 @@ pub fn memory_bytes() -> Result<u64> {
 
 #[cfg(feature = "postgres")]
 pub fn host_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+    nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }

@@ -54,18 +54,30 @@ pub async fn connect_tcp(host: &str, port: u16) -> io::Result<Socket> {
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
     let ports = Some((stream.local_addr()?.port(), stream.peer_addr()?.port()));
-    Ok(Socket { alarm: stream.as_fd().try_clone_to_owned()?, ports, stream: Box::new(stream) })
+    Ok(Socket {
+        alarm: stream.as_fd().try_clone_to_owned()?,
+        ports,
+        stream: Box::new(stream),
+    })
 }
 
 pub async fn connect_unix(path: &Path) -> io::Result<Socket> {
     let stream = UnixStream::connect(path).await?;
-    Ok(Socket { alarm: stream.as_fd().try_clone_to_owned()?, ports: None, stream: Box::new(stream) })
+    Ok(Socket {
+        alarm: stream.as_fd().try_clone_to_owned()?,
+        ports: None,
+        stream: Box::new(stream),
+    })
 }
 
 /// The name of this process's user, which libpq takes for the role if none is given.
 pub fn user_name() -> Option<String> {
     use_built_in_lookups();
-    Some(nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??.name)
+    Some(
+        nix::unistd::User::from_uid(nix::unistd::geteuid())
+            .ok()??
+            .name,
+    )
 }
 
 /// A static glibc would load the machine's own look-up modules, which are built for another glibc.

@@ -15,7 +15,10 @@ fn timeout(limit: Duration) -> PollTimeout {
 
 /// Sleeps until a descriptor has data or is closed, and says which. A signal or `limit` ends it with none.
 pub fn readable(descriptors: &[BorrowedFd], limit: Duration) -> Vec<bool> {
-    let mut polled: Vec<_> = descriptors.iter().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    let mut polled: Vec<_> = descriptors
+        .iter()
+        .map(|&fd| PollFd::new(fd, PollFlags::POLLIN))
+        .collect();
     if poll(&mut polled, timeout(limit)).is_err_and(|errno| errno != Errno::EINTR) {
         std::thread::sleep(limit.min(Duration::from_millis(10)));
     }
@@ -24,12 +27,17 @@ pub fn readable(descriptors: &[BorrowedFd], limit: Duration) -> Vec<bool> {
 
 /// Fails if a sandbox denies the call, because then no descriptor would ever turn readable.
 pub fn check_allowed() -> super::Result<()> {
-    super::retry(|| poll(&mut [], PollTimeout::ZERO)).map(drop).doing("wait for events with poll(2)")
+    super::retry(|| poll(&mut [], PollTimeout::ZERO))
+        .map(drop)
+        .doing("wait for events with poll(2)")
 }
 
 /// Whether nothing could be written for all of `limit`, as to a full pipe that nobody drains.
 pub fn is_clogged(descriptor: BorrowedFd, limit: Duration) -> bool {
-    poll(&mut [PollFd::new(descriptor, PollFlags::POLLOUT)], timeout(limit)) == Ok(0)
+    poll(
+        &mut [PollFd::new(descriptor, PollFlags::POLLOUT)],
+        timeout(limit),
+    ) == Ok(0)
 }
 
 /// Whether the other end of a pipe, socket or terminal is closed.
@@ -37,7 +45,9 @@ pub fn has_lost_its_reader(descriptor: BorrowedFd) -> bool {
     let mut polled = [PollFd::new(descriptor, PollFlags::POLLOUT)];
     let closed = PollFlags::POLLERR | PollFlags::POLLHUP;
     poll(&mut polled, PollTimeout::ZERO).is_ok()
-        && polled[0].revents().is_some_and(|seen| seen.intersects(closed))
+        && polled[0]
+            .revents()
+            .is_some_and(|seen| seen.intersects(closed))
 }
 
 pub fn pause(time: Duration) {

@@ -27,7 +27,13 @@ impl ProcessInfo {
 
     /// Gives `None` if there is no such process, or if the system hides it.
     pub fn of(pid: Pid) -> Result<Option<Self>> {
-        Host::process(pid).or_else(|error| if error.is_denied() { Ok(None) } else { Err(error) })
+        Host::process(pid).or_else(|error| {
+            if error.is_denied() {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        })
     }
 }
 
@@ -53,7 +59,10 @@ impl Process {
 
     /// A process that must be visible, such as a child.
     pub fn identify(pid: Pid) -> Result<Self> {
-        Host::process(pid)?.map(|info| info.process).ok_or(Errno::ESRCH).doing("read a process's start time")
+        Host::process(pid)?
+            .map(|info| info.process)
+            .ok_or(Errno::ESRCH)
+            .doing("read a process's start time")
     }
 
     pub fn info(self) -> Result<Option<ProcessInfo>> {
@@ -82,7 +91,14 @@ impl Process {
             None if exists(self.pid) => Err(Errno::EPERM),
             _ => Ok(()),
         };
-        sent.or_else(|errno| if errno == Errno::ESRCH { Ok(()) } else { Err(errno) }).doing("send a signal")
+        sent.or_else(|errno| {
+            if errno == Errno::ESRCH {
+                Ok(())
+            } else {
+                Err(errno)
+            }
+        })
+        .doing("send a signal")
     }
 
     /// Signals the process group that this process leads.
@@ -108,7 +124,8 @@ impl Process {
 
     /// Whether the process was started with `setting`, a `NAME=VALUE`, in its environment.
     pub fn has_variable(self, setting: &str) -> bool {
-        Host::environment(self.pid).is_some_and(|variables| variables.iter().any(|it| it == setting))
+        Host::environment(self.pid)
+            .is_some_and(|variables| variables.iter().any(|it| it == setting))
     }
 
     /// Its memory, with each shared page divided among those who share it. This takes far longer than `info`.
@@ -158,15 +175,19 @@ pub fn ancestors() -> Result<Vec<Process>> {
 }
 
 fn all() -> Result<Vec<ProcessInfo>> {
-    Host::pids()?.into_iter().filter_map(|pid| ProcessInfo::of(pid).transpose()).collect()
+    Host::pids()?
+        .into_iter()
+        .filter_map(|pid| ProcessInfo::of(pid).transpose())
+        .collect()
 }
 
 /// The living processes that have `setting` in their environment, and started no earlier than `since`.
 /// This looks at every process on the machine.
 pub fn marked(setting: &str, since: u64) -> Result<Vec<ProcessInfo>> {
     let mut found = all()?;
-    found
-        .retain(|it| it.life != Life::Ended && it.process.start >= since && it.process.has_variable(setting));
+    found.retain(|it| {
+        it.life != Life::Ended && it.process.start >= since && it.process.has_variable(setting)
+    });
     Ok(found)
 }
 
@@ -183,7 +204,9 @@ pub fn with_descendants(mut found: Vec<ProcessInfo>) -> Result<Vec<ProcessInfo>>
             (None, Some(by_parent)) => by_parent.remove(&pid).unwrap_or_default(),
             (None, None) => {
                 let by_parent = by_parent.insert(HashMap::new());
-                all()?.iter().for_each(|it| by_parent.entry(it.parent).or_default().push(it.process.pid));
+                all()?
+                    .iter()
+                    .for_each(|it| by_parent.entry(it.parent).or_default().push(it.process.pid));
                 continue;
             }
         };

@@ -31,7 +31,11 @@ pub fn empty_tree(path: &Path) -> Result<()> {
         let name = CString::new(path.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
         let top = enter(CWD, &name)?;
         let names = list(&top)?;
-        if !names.is_empty() && must_be_emptied(CWD, &name)? { empty_from(top, names) } else { Ok(()) }
+        if !names.is_empty() && must_be_emptied(CWD, &name)? {
+            empty_from(top, names)
+        } else {
+            Ok(())
+        }
     };
     let explain = |errno| match errno {
         Errno::BUSY => std::io::Error::other("something is mounted there, which is left alone"),
@@ -45,9 +49,15 @@ fn empty_from(mut folder: OwnedFd, mut names: Vec<CString>) -> Outcome<()> {
     loop {
         let step = if let Some(name) = names.pop() {
             remove_or_enter(&folder, &name).and_then(|entered| {
-                let Some((inner, inner_names)) = entered else { return Ok(()) };
+                let Some((inner, inner_names)) = entered else {
+                    return Ok(());
+                };
                 let parent = identity(&folder)?;
-                above.push(Level { name, parent, siblings_left: std::mem::replace(&mut names, inner_names) });
+                above.push(Level {
+                    name,
+                    parent,
+                    siblings_left: std::mem::replace(&mut names, inner_names),
+                });
                 folder = inner;
                 Ok(())
             })
@@ -62,7 +72,11 @@ fn empty_from(mut folder: OwnedFd, mut names: Vec<CString>) -> Outcome<()> {
         } else {
             return outcome;
         };
-        outcome = outcome.and(if step == Err(Errno::NOENT) { Ok(()) } else { step });
+        outcome = outcome.and(if step == Err(Errno::NOENT) {
+            Ok(())
+        } else {
+            step
+        });
     }
 }
 
@@ -92,13 +106,23 @@ fn must_be_emptied(folder: impl std::os::fd::AsFd, name: &CStr) -> Outcome<bool>
 fn enter(folder: impl std::os::fd::AsFd, name: &CStr) -> Outcome<OwnedFd> {
     let found = Stat::from(fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
     if found.is_folder() && found.mode & 0o700 != 0o700 {
-        let _ = fchmodat(&folder, name, nix::sys::stat::Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink);
+        let _ = fchmodat(
+            &folder,
+            name,
+            nix::sys::stat::Mode::S_IRWXU,
+            FchmodatFlags::NoFollowSymlink,
+        );
     }
     open(folder, name)
 }
 
 fn open(folder: impl std::os::fd::AsFd, name: &CStr) -> Outcome<OwnedFd> {
-    fs::openat(folder, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+    fs::openat(
+        folder,
+        name,
+        OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
 }
 
 fn identity(folder: &OwnedFd) -> Outcome<(u64, u64)> {
@@ -108,5 +132,11 @@ fn identity(folder: &OwnedFd) -> Outcome<(u64, u64)> {
 /// The names in a folder. It does not use libc, whose listing takes more system calls and a buffer of 32 KiB.
 pub(super) fn list(folder: impl std::os::fd::AsFd) -> Outcome<Vec<CString>> {
     let names = fs::Dir::new(open(folder, c".")?)?.map(|entry| Ok(entry?.file_name().to_owned()));
-    names.filter(|name| !name.as_deref().is_ok_and(|name| name == c"." || name == c"..")).collect()
+    names
+        .filter(|name| {
+            !name
+                .as_deref()
+                .is_ok_and(|name| name == c"." || name == c"..")
+        })
+        .collect()
 }

@@ -16,8 +16,14 @@ use super::os::{Host, Os};
 use super::{Context, Result, Signal, fork, retry};
 
 /// The processor raises these at an instruction, so they are runlock's own crash unless a process sent them.
-const CRASHES: [c_int; 6] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
+const CRASHES: [c_int; 6] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
 /// A failed write raises these. The write also returns an error, which is handled there.
 const FAILED_WRITES: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
 
@@ -34,12 +40,17 @@ fn bit(signal: Signal) -> u64 {
 
 /// Every signal that can be caught, and that ends a process by default.
 pub fn fatal_signals() -> impl Iterator<Item = Signal> {
-    (1..=Host::last_signal()).map(Signal).filter(|&signal| is_fatal(signal))
+    (1..=Host::last_signal())
+        .map(Signal)
+        .filter(|&signal| is_fatal(signal))
 }
 
 pub fn is_fatal(Signal(number): Signal) -> bool {
     use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
-    ![SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGCHLD, SIGURG, SIGWINCH].contains(&number)
+    ![
+        SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGCHLD, SIGURG, SIGWINCH,
+    ]
+    .contains(&number)
         && !Host::MORE_HARMLESS_SIGNALS.contains(&number)
 }
 
@@ -50,11 +61,18 @@ extern "C" fn note(number: c_int, info: &libc::siginfo_t, _: *mut c_void) {
         set_action(Signal(number), SIG_DFL);
         let _ = Host::kill(me, Signal(number));
     } else if !(FAILED_WRITES.contains(&number) && sender.is_none_or(|sender| sender == me)) {
-        if sender.is_some() { &SENT_BY_PROCESS } else { &SENT_BY_KERNEL }
-            .fetch_or(bit(Signal(number)), SeqCst);
+        if sender.is_some() {
+            &SENT_BY_PROCESS
+        } else {
+            &SENT_BY_KERNEL
+        }
+        .fetch_or(bit(Signal(number)), SeqCst);
         if !IS_WOKEN.load(SeqCst) {
             // SAFETY: The buffer holds one byte, and write(2) is allowed in a handler.
-            IS_WOKEN.store(unsafe { libc::write(WAKER.load(SeqCst), [0u8].as_ptr().cast(), 1) } == 1, SeqCst);
+            IS_WOKEN.store(
+                unsafe { libc::write(WAKER.load(SeqCst), [0u8].as_ptr().cast(), 1) } == 1,
+                SeqCst,
+            );
         }
     }
     Errno::set_raw(errno);
@@ -90,7 +108,10 @@ impl Inherited {
 
     /// Comes just before exec, which resets every handler.
     pub(super) fn restore(&self) {
-        for signal in [Signal::CHLD, Signal::URG].into_iter().filter(|&signal| self.ignores(signal)) {
+        for signal in [Signal::CHLD, Signal::URG]
+            .into_iter()
+            .filter(|&signal| self.ignores(signal))
+        {
             set_action(signal, SIG_IGN);
         }
         let _ = self.mask.thread_set_mask();
@@ -114,7 +135,9 @@ pub struct SignalPipe {
 impl SignalPipe {
     /// Catches `signals`, even those that the caller blocked. One that the caller ignored stays ignored.
     pub fn catch(signals: impl Iterator<Item = Signal>) -> Result<Self> {
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).doing("block signals")?;
+        let mask = SigSet::all()
+            .thread_swap_mask(SigmaskHow::SIG_BLOCK)
+            .doing("block signals")?;
         let mut pipe = Self::open(Inherited { mask, ignored: 0 })?;
         for signal in signals {
             if set_action(signal, handler()) {
@@ -125,8 +148,12 @@ impl SignalPipe {
                 }
             }
         }
-        let _ = SigSet::from_iter([SIGTTIN, SIGTTOU].into_iter().filter(|&it| mask.contains(it)))
-            .thread_set_mask();
+        let _ = SigSet::from_iter(
+            [SIGTTIN, SIGTTOU]
+                .into_iter()
+                .filter(|&it| mask.contains(it)),
+        )
+        .thread_set_mask();
         Ok(pipe)
     }
 
@@ -142,7 +169,11 @@ impl SignalPipe {
         IS_WOKEN.store(false, SeqCst);
         WAKER.store(waker.as_raw_fd(), SeqCst);
         LISTENER.store(Pid::this().as_raw(), SeqCst);
-        Ok(Self { inherited, woken, _waker: waker })
+        Ok(Self {
+            inherited,
+            woken,
+            _waker: waker,
+        })
     }
 
     pub fn inherited(&self) -> Inherited {
@@ -156,7 +187,10 @@ impl SignalPipe {
         let mut received = Vec::new();
         for (noted, is_from_kernel) in [(&SENT_BY_KERNEL, true), (&SENT_BY_PROCESS, false)] {
             let bits = noted.swap(0, SeqCst);
-            for signal in (1..=64).map(Signal).filter(|&signal| bits & bit(signal) != 0) {
+            for signal in (1..=64)
+                .map(Signal)
+                .filter(|&signal| bits & bit(signal) != 0)
+            {
                 received.push(Received {
                     signal,
                     is_from_terminal: Host::is_from_terminal(signal, is_from_kernel),

@@ -37,7 +37,10 @@ fn for_each_string(mut visit: impl FnMut(bool, &mut [u8])) {
             while !(*next).is_null() {
                 visit(
                     is_argument,
-                    std::slice::from_raw_parts_mut((*next).cast(), CStr::from_ptr(*next).count_bytes()),
+                    std::slice::from_raw_parts_mut(
+                        (*next).cast(),
+                        CStr::from_ptr(*next).count_bytes(),
+                    ),
                 );
                 next = next.add(1);
             }

@@ -9,8 +9,14 @@ use rustix::fs::{self, FileType, Timespec, Timestamps};
 
 use super::{Context, Result, clock};
 
-const NOW: Timespec = Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
-pub(super) const BOTH_TIMES_NOW: Timestamps = Timestamps { last_access: NOW, last_modification: NOW };
+const NOW: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: fs::UTIME_NOW,
+};
+pub(super) const BOTH_TIMES_NOW: Timestamps = Timestamps {
+    last_access: NOW,
+    last_modification: NOW,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stat {
@@ -62,14 +68,19 @@ impl Stat {
 
     /// A time in the future counts too, so that a step of the clock keeps nothing young for long.
     pub fn age(&self) -> Duration {
-        clock::now().duration_since(self.modified).unwrap_or_else(|ahead| ahead.duration())
+        clock::now()
+            .duration_since(self.modified)
+            .unwrap_or_else(|ahead| ahead.duration())
     }
 }
 
 impl From<fs::Stat> for Stat {
     #[allow(clippy::unnecessary_cast, reason = "the widths differ between systems")]
     fn from(raw: fs::Stat) -> Self {
-        let since_epoch = Duration::new((raw.st_mtime as i64).max(0) as u64, raw.st_mtime_nsec as u32);
+        let since_epoch = Duration::new(
+            (raw.st_mtime as i64).max(0) as u64,
+            raw.st_mtime_nsec as u32,
+        );
         Self {
             identity: (raw.st_dev as u64, raw.st_ino as u64),
             owner: raw.st_uid,
@@ -90,7 +101,19 @@ pub fn touch(file: &File) {
 
 /// Shields a file that no process looks after. Cleaners of `/tmp` spare what has a recent access time.
 pub fn keep_until(file: &File, from_now: Duration) {
-    let until = Timespec { tv_sec: (clock::unix_time() as u64 + from_now.as_secs() + 1) as i64, tv_nsec: 0 };
-    let unchanged = Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT };
-    let _ = fs::futimens(file, &Timestamps { last_access: until, last_modification: unchanged });
+    let until = Timespec {
+        tv_sec: (clock::unix_time() as u64 + from_now.as_secs() + 1) as i64,
+        tv_nsec: 0,
+    };
+    let unchanged = Timespec {
+        tv_sec: 0,
+        tv_nsec: fs::UTIME_OMIT,
+    };
+    let _ = fs::futimens(
+        file,
+        &Timestamps {
+            last_access: until,
+            last_modification: unchanged,
+        },
+    );
 }

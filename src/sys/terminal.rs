@@ -14,9 +14,13 @@ pub struct Size {
 
 /// The size is 80 by 24 if the terminal does not say.
 pub fn size(terminal: impl AsFd) -> Size {
-    let (columns, rows) = termios::tcgetwinsize(terminal).map_or((0, 0), |size| (size.ws_col, size.ws_row));
+    let (columns, rows) =
+        termios::tcgetwinsize(terminal).map_or((0, 0), |size| (size.ws_col, size.ws_row));
     let or = |told: u16, usual| if told == 0 { usual } else { usize::from(told) };
-    Size { columns: or(columns, 80), rows: or(rows, 24) }
+    Size {
+        columns: or(columns, 80),
+        rows: or(rows, 24),
+    }
 }
 
 /// Whether another job has the terminal, and would be disturbed by a change to it.
@@ -29,7 +33,9 @@ pub struct Modes(Termios);
 
 /// The controlling terminal, if this job has it.
 fn own_terminal() -> Option<File> {
-    File::open("/dev/tty").ok().filter(|terminal| !is_in_background(terminal))
+    File::open("/dev/tty")
+        .ok()
+        .filter(|terminal| !is_in_background(terminal))
 }
 
 impl Modes {

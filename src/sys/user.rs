@@ -29,5 +29,6 @@ pub fn real() -> u32 {
 
 /// Whether this user may act for the owner of a file: it is that user, or it is root over that user.
 pub fn has_say_over(owner: u32) -> bool {
-    owner == effective() || (effective() == 0 && (owner != UNMAPPED || Host::user_behind_root().is_none()))
+    owner == effective()
+        || (effective() == 0 && (owner != UNMAPPED || Host::user_behind_root().is_none()))
 }

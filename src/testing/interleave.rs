@@ -56,32 +56,52 @@ impl<M: Model> Programs<'_, M> {
     fn point_after(&mut self, actor: usize, replies: Vec<M::Reply>) -> Option<usize> {
         let steps = Steps::<M>(RefCell::new(replies.clone().into_iter()));
         let unwound = catch_unwind(AssertUnwindSafe(|| self.model.act(actor, &steps))).err()?;
-        let call: M::Call = *unwound.downcast().unwrap_or_else(|real_panic| resume_unwind(real_panic));
+        let call: M::Call = *unwound
+            .downcast()
+            .unwrap_or_else(|real_panic| resume_unwind(real_panic));
         let mut index = self.points.len();
         if self.model.is_fresh_start(&call) {
-            index = *self.fresh_starts.entry((actor, call.clone())).or_insert(index);
+            index = *self
+                .fresh_starts
+                .entry((actor, call.clone()))
+                .or_insert(index);
         }
         if index == self.points.len() {
-            self.points.push(Point { replies, call, next: HashMap::new() });
+            self.points.push(Point {
+                replies,
+                call,
+                next: HashMap::new(),
+            });
         }
         Some(index)
     }
 
     fn step(&mut self, world: &mut M::World, actor: usize, from: usize) -> Option<usize> {
         let reply = self.model.apply(world, actor, &self.points[from].call);
-        self.points[from].next.get(&reply).copied().unwrap_or_else(|| {
-            let next = self
-                .point_after(actor, [&self.points[from].replies[..], std::slice::from_ref(&reply)].concat());
-            self.points[from].next.insert(reply, next);
-            next
-        })
+        self.points[from]
+            .next
+            .get(&reply)
+            .copied()
+            .unwrap_or_else(|| {
+                let next = self.point_after(
+                    actor,
+                    [&self.points[from].replies[..], std::slice::from_ref(&reply)].concat(),
+                );
+                self.points[from].next.insert(reply, next);
+                next
+            })
     }
 }
 
 /// The number of states reached, or a world with an overlap.
 pub fn search<M: Model>(model: &M, start: M::World) -> Result<usize, M::World> {
-    let mut programs = Programs { model, points: Vec::new(), fresh_starts: HashMap::new() };
-    let first: [Option<usize>; ACTORS] = std::array::from_fn(|actor| programs.point_after(actor, Vec::new()));
+    let mut programs = Programs {
+        model,
+        points: Vec::new(),
+        fresh_starts: HashMap::new(),
+    };
+    let first: [Option<usize>; ACTORS] =
+        std::array::from_fn(|actor| programs.point_after(actor, Vec::new()));
     let mut seen = HashSet::new();
     let mut pending = VecDeque::from([(start, first)]);
     while let Some((world, at)) = pending.pop_front() {
@@ -89,7 +109,8 @@ pub fn search<M: Model>(model: &M, start: M::World) -> Result<usize, M::World> {
             return Err(world);
         }
         let mut visit = |world: M::World, at: [Option<usize>; ACTORS]| {
-            let at = std::array::from_fn(|actor| at[actor].filter(|_| model.can_act(&world, actor)));
+            let at =
+                std::array::from_fn(|actor| at[actor].filter(|_| model.can_act(&world, actor)));
             // 128-bit digests in place of states keep millions of them in little memory.
             let mut hasher = SipHasher13::new();
             (&world, at).hash(&mut hasher);
@@ -97,8 +118,15 @@ pub fn search<M: Model>(model: &M, start: M::World) -> Result<usize, M::World> {
                 pending.push_back((world, at));
             }
         };
-        model.accidents(&world).into_iter().for_each(|world| visit(world, at));
-        for (actor, from) in at.into_iter().enumerate().filter_map(|(actor, point)| Some((actor, point?))) {
+        model
+            .accidents(&world)
+            .into_iter()
+            .for_each(|world| visit(world, at));
+        for (actor, from) in at
+            .into_iter()
+            .enumerate()
+            .filter_map(|(actor, point)| Some((actor, point?)))
+        {
             let (mut world, mut at) = (world.clone(), at);
             at[actor] = programs.step(&mut world, actor, from);
             visit(world, at);

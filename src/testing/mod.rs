@@ -9,8 +9,8 @@ use crate::sys::{Domain, Pid, Process};
 
 /// One generator per case, each with its own seed. `TEST_CASES` asks for more than CI has time for.
 pub fn cases() -> impl Iterator<Item = Rng> {
-    let count =
-        std::env::var("TEST_CASES").map_or(5000, |count| count.parse().expect("TEST_CASES is a number"));
+    let count = std::env::var("TEST_CASES")
+        .map_or(5000, |count| count.parse().expect("TEST_CASES is a number"));
     (0..count).map(Rng::with_seed)
 }
 
@@ -38,13 +38,22 @@ pub fn mutated(random: &mut Rng, seed: &[u8]) -> Vec<u8> {
 }
 
 pub fn keys(paths: &[&str]) -> Keys {
-    let keys: Vec<Key> =
-        paths.iter().map(|&path| Key { path: path.into(), label: path.into(), alias: false }).collect();
+    let keys: Vec<Key> = paths
+        .iter()
+        .map(|&path| Key {
+            path: path.into(),
+            label: path.into(),
+            alias: false,
+        })
+        .collect();
     keys.try_into().unwrap()
 }
 
 pub fn process(pid: i32) -> Process {
-    Process { pid: Pid::from_raw(pid), start: 1 }
+    Process {
+        pid: Pid::from_raw(pid),
+        start: 1,
+    }
 }
 
 pub fn header(id: Id, terms: LockSpec) -> Header {
@@ -55,7 +64,11 @@ pub fn header(id: Id, terms: LockSpec) -> Header {
         slot: None,
         backend: BackendKind::Flock,
         process: process(1),
-        domain: Domain { boot: "boot".into(), pid_namespace: 1, time_namespace: 1 },
+        domain: Domain {
+            boot: "boot".into(),
+            pid_namespace: 1,
+            time_namespace: 1,
+        },
         user: 0,
         cwd: "/".into(),
         command: vec!["pytest".into()],

@@ -6,7 +6,9 @@ use crate::support::*;
 fn nonsense_exits_125_names_its_cause_and_leaves_nothing() {
     let s = Sandbox::new();
     s.write("file", "");
-    let many_names = (0..1001).map(|n| format!("--name n{n} ")).collect::<String>();
+    let many_names = (0..1001)
+        .map(|n| format!("--name n{n} "))
+        .collect::<String>();
     for (options, cause) in [
         ("--wait soon", "'soon'"),
         ("--wait -1", "'-1'"),
@@ -20,14 +22,23 @@ fn nonsense_exits_125_names_its_cause_and_leaves_nothing() {
         ("--slots 1025", "1 to 1,024"),
         (&many_names, "1001 names"),
         ("-E 256", "0 to 255"),
-        ("--memory 512", "--memory <SIZE>': write a size with a unit, such as 512M"),
+        (
+            "--memory 512",
+            "--memory <SIZE>': write a size with a unit, such as 512M",
+        ),
         ("--memory -1G", "such as 512M"),
-        ("--cpus -1", "--cpus <N>': write a number of cores, such as 2"),
+        (
+            "--cpus -1",
+            "--cpus <N>': write a number of cores, such as 2",
+        ),
         ("--cpus 1e9", "such as 2"),
         ("--priority urgent", "high, normal, low, auto"),
         ("--idle-limit 0", "longer than 0"),
         ("-w '18446744073709551615s 1000000000ns'", "100 years"),
-        (&format!("--path {}", "a/".repeat(60_000)), "the limit is 4096"),
+        (
+            &format!("--path {}", "a/".repeat(60_000)),
+            "the limit is 4096",
+        ),
         ("--pid 0", "above 0"),
         ("--pid 2147483647", "no such process"),
         ("--backend zfs", "auto, flock, mkdir"),
@@ -42,7 +53,10 @@ fn nonsense_exits_125_names_its_cause_and_leaves_nothing() {
         ("--path x", "needs a git repository"),
         ("--dir file/locks", "file/locks: Not a directory"),
         ("--report missing/report", "missing/report: No such file"),
-        ("--server postgres://db --path x", "no meaning across machines"),
+        (
+            "--server postgres://db --path x",
+            "no meaning across machines",
+        ),
     ] {
         s.suite("a", options, "")
             .assert()
@@ -81,11 +95,20 @@ fn a_bad_variable_is_named_and_a_blank_one_is_unset() {
 #[test]
 fn a_forgotten_double_dash_shows_the_right_form() {
     let s = Sandbox::new();
-    s.run("-w 5 pytest -x -k 'a b'").code(FAILURE).stderr(contains("runlock -w 5 -- pytest -x -k 'a b'"));
-    s.run("stauts").code(FAILURE).stderr(contains("runlock status"));
-    s.run("psql postgres://ci:secret@db").code(FAILURE).stderr(contains("secret").not());
+    s.run("-w 5 pytest -x -k 'a b'")
+        .code(FAILURE)
+        .stderr(contains("runlock -w 5 -- pytest -x -k 'a b'"));
+    s.run("stauts")
+        .code(FAILURE)
+        .stderr(contains("runlock status"));
+    s.run("psql postgres://ci:secret@db")
+        .code(FAILURE)
+        .stderr(contains("secret").not());
     for incomplete in ["", "--", "-n", "-n status"] {
-        s.run(incomplete).code(FAILURE).stdout("").stderr(contains("`--`"));
+        s.run(incomplete)
+            .code(FAILURE)
+            .stdout("")
+            .stderr(contains("`--`"));
     }
 }
 
@@ -93,16 +116,29 @@ fn a_forgotten_double_dash_shows_the_right_form() {
 fn a_command_that_cannot_run_is_126_or_127_with_the_way_out() {
     let s = Sandbox::new();
     s.write("bin/data", "");
-    s.shell("printf '#!/bin/sh\\r\\n' > crlf; chmod +x crlf").assert().success();
-    s.run("-- bin/data").code(126).stderr(contains("Permission denied"));
+    s.shell("printf '#!/bin/sh\\r\\n' > crlf; chmod +x crlf")
+        .assert()
+        .success();
+    s.run("-- bin/data")
+        .code(126)
+        .stderr(contains("Permission denied"));
     s.run("-- ./missing").code(127);
     s.run("-- ./crlf").code(127).stderr(contains("CRLF"));
     // These fail before they would queue.
     let _holder = s.holder("a", "", "");
-    s.runlock("-- data").env("PATH", s.path("bin")).assert().code(126);
-    s.run("-- no-such-program").code(127).stderr(contains("no-such-program: command not found"));
-    s.run("-- FOO=1 pytest").code(127).stderr(contains("-- env FOO=1"));
-    s.run("-- 'a && b'").code(127).stderr(contains("sh -c 'a && b'"));
+    s.runlock("-- data")
+        .env("PATH", s.path("bin"))
+        .assert()
+        .code(126);
+    s.run("-- no-such-program")
+        .code(127)
+        .stderr(contains("no-such-program: command not found"));
+    s.run("-- FOO=1 pytest")
+        .code(127)
+        .stderr(contains("-- env FOO=1"));
+    s.run("-- 'a && b'")
+        .code(127)
+        .stderr(contains("sh -c 'a && b'"));
 }
 
 #[test]
@@ -111,16 +147,29 @@ fn verbose_tells_each_step_on_stderr() {
         .and(contains("took default"))
         .and(contains("started true"))
         .and(contains("exit code 0"));
-    Sandbox::new().run("-v -- true").success().stdout("").stderr(steps);
+    Sandbox::new()
+        .run("-v -- true")
+        .success()
+        .stdout("")
+        .stderr(steps);
 }
 
 #[test]
 fn help_starts_with_examples_and_the_few_options_that_most_people_need() {
-    let help = Sandbox::new().run("--help").success().get_output().stdout.clone();
+    let help = Sandbox::new()
+        .run("--help")
+        .success()
+        .get_output()
+        .stdout
+        .clone();
     let lines: Vec<&str> = str::from_utf8(&help).unwrap().lines().collect();
-    let first_options =
-        lines.iter().skip_while(|line| **line != "Options:").take_while(|line| !line.is_empty());
-    let own = first_options.skip(1).filter(|line| !line.contains("--help") && !line.contains("--version"));
+    let first_options = lines
+        .iter()
+        .skip_while(|line| **line != "Options:")
+        .take_while(|line| !line.is_empty());
+    let own = first_options
+        .skip(1)
+        .filter(|line| !line.contains("--help") && !line.contains("--version"));
     assert!(
         lines[2] == "Examples:" && own.count() == 6 && lines.iter().all(|line| line.len() <= 100),
         "{lines:#?}"
@@ -131,7 +180,10 @@ fn help_starts_with_examples_and_the_few_options_that_most_people_need() {
 fn options_count_on_either_side_of_a_subcommand() {
     let s = Sandbox::new();
     s.run("--name a acquire --name b --holder job").success();
-    assert_eq!(["a", "b", "c"].map(|name| s.is_free(&format!("--name {name}"))), [false, false, true]);
+    assert_eq!(
+        ["a", "b", "c"].map(|name| s.is_free(&format!("--name {name}"))),
+        [false, false, true]
+    );
 }
 
 #[test]
@@ -139,14 +191,21 @@ fn the_form_of_flock_is_answered_with_the_lock_file_option() {
     let s = Sandbox::new();
     s.run("-w 5 /tmp/suite.lock pytest -x")
         .code(FAILURE)
-        .stderr(contains("runlock -w 5 --lock-file /tmp/suite.lock -- pytest -x"));
-    s.run("suite.lock -c 'a; b'").code(FAILURE).stderr(contains("--lock-file suite.lock -- sh -c 'a; b'"));
+        .stderr(contains(
+            "runlock -w 5 --lock-file /tmp/suite.lock -- pytest -x",
+        ));
+    s.run("suite.lock -c 'a; b'")
+        .code(FAILURE)
+        .stderr(contains("--lock-file suite.lock -- sh -c 'a; b'"));
 }
 
 #[test]
 fn a_binary_for_another_processor_is_126_and_is_not_read_as_a_script() {
     let s = Sandbox::new();
-    s.write("foreign", b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\xfe\xfe\ntouch ran\n");
+    s.write(
+        "foreign",
+        b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\xfe\xfe\ntouch ran\n",
+    );
     s.shell("chmod +x foreign; runlock -- ./foreign")
         .assert()
         .code(126)
@@ -157,7 +216,8 @@ fn a_binary_for_another_processor_is_126_and_is_not_read_as_a_script() {
 #[test]
 fn every_subcommand_is_in_the_man_page_and_the_completions() {
     let s = Sandbox::new();
-    for name in "status history stop doctor break acquire renew release hold hook completions man".split(' ')
+    for name in "status history stop doctor break acquire renew release hold hook completions man"
+        .split(' ')
     {
         s.run(&format!("{name} --help")).success();
         s.run("man").stdout(contains(format!("\\fB{name}\\fR")));
@@ -166,7 +226,9 @@ fn every_subcommand_is_in_the_man_page_and_the_completions() {
             ("zsh", format!("'{name}:")),
             ("fish", format!("-a \"{name}\"")),
         ] {
-            s.run(&format!("completions {shell}")).success().stdout(contains(entry));
+            s.run(&format!("completions {shell}"))
+                .success()
+                .stdout(contains(entry));
         }
     }
 }
@@ -191,7 +253,10 @@ fn bash_completes_options_and_the_wrapped_command() {
             "eval \"$(runlock completions bash)\"; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
              _runlock_or_command runlock \"${{COMP_WORDS[COMP_CWORD]}}\" \"${{COMP_WORDS[COMP_CWORD-1]}}\"; echo \"${{COMPREPLY[*]}}\""
         );
-        Call::new(&s, "bash").args(["-c", &script]).assert().success()
+        Call::new(&s, "bash")
+            .args(["-c", &script])
+            .assert()
+            .success()
     };
     complete("runlock --priv").stdout("--private-tmp\n");
     let _holder = s.holder("a", "", "");
@@ -207,9 +272,13 @@ fn fish_completes_options_and_the_wrapped_command() {
     }
     let s = Sandbox::new();
     let complete = |line: &str| {
-        let script =
-            format!("runlock completions fish | source; complete -c suite -l slow; complete -C '{line}'");
-        Call::new(&s, "fish").args(["--no-config", "-c", &script]).assert().success()
+        let script = format!(
+            "runlock completions fish | source; complete -c suite -l slow; complete -C '{line}'"
+        );
+        Call::new(&s, "fish")
+            .args(["--no-config", "-c", &script])
+            .assert()
+            .success()
     };
     complete("runlock --priv").stdout(contains("--private-tmp"));
     s.shell("touch suite; chmod +x suite").assert().success();
@@ -222,7 +291,8 @@ fn zsh_completes_options_and_the_wrapped_command() {
         return;
     }
     let s = Sandbox::new();
-    let mut zsh = terminal::Terminal::new(Call::new(&s, "zsh").args(["-f"]).env("TERM", "vt100"), 200);
+    let mut zsh =
+        terminal::Terminal::new(Call::new(&s, "zsh").args(["-f"]).env("TERM", "vt100"), 200);
     zsh.press("autoload compinit; compinit -uD; source <(runlock completions zsh); _suite() { compadd -- --slow }; ");
     zsh.press("compdef _suite suite; runlock() { print -r \"<$*>\" }; print $((6*7))\n");
     zsh.read_until("42");

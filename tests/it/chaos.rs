@@ -22,7 +22,10 @@ struct Caller<'a> {
 
 impl Caller<'_> {
     fn options(&mut self, lock: &str) -> String {
-        format!("-q --grace 0.2 --name {lock} --backend {}", self.random.choice(["flock", "mkdir"]).unwrap())
+        format!(
+            "-q --grace 0.2 --name {lock} --backend {}",
+            self.random.choice(["flock", "mkdir"]).unwrap()
+        )
     }
 
     /// Says whether the call was left in peace. If so, it must have succeeded.
@@ -34,16 +37,28 @@ impl Caller<'_> {
             // Not a wait for anything: this picks the moment of the blow.
             std::thread::sleep(Duration::from_micros(self.random.u64(..25_000)));
             let wrapper = running.pid();
-            let keeper = std::fs::read_to_string(format!("/proc/{wrapper}/task/{wrapper}/children")).ok();
+            let keeper =
+                std::fs::read_to_string(format!("/proc/{wrapper}/task/{wrapper}/children")).ok();
             // For a script with a hold, this is the hold.
-            let keeper = keeper.and_then(|pids| pids.split(' ').next()?.parse().ok()).map(Pid::from_raw);
+            let keeper = keeper
+                .and_then(|pids| pids.split(' ').next()?.parse().ok())
+                .map(Pid::from_raw);
             let group = Pid::from_raw(-wrapper.as_raw());
             let victims = self
                 .random
-                .choice([[Some(wrapper), None], [Some(group), None], [keeper, None], [keeper, Some(wrapper)]])
+                .choice([
+                    [Some(wrapper), None],
+                    [Some(group), None],
+                    [keeper, None],
+                    [keeper, Some(wrapper)],
+                ])
                 .unwrap();
-            let strike =
-                |signal: Signal| victims.iter().flatten().for_each(|&victim| _ = kill(victim, signal));
+            let strike = |signal: Signal| {
+                victims
+                    .iter()
+                    .flatten()
+                    .for_each(|&victim| _ = kill(victim, signal))
+            };
             let signal = self.random.choice([SIGKILL, SIGTERM, SIGSTOP]).unwrap();
             strike(signal);
             if signal == SIGSTOP {
@@ -66,12 +81,22 @@ impl Caller<'_> {
             _ => (String::new(), format!("alone={lock}")),
         };
         let mut options = format!("{} {mode}", self.options(lock));
-        let mut steps =
-            format!("{witness} work={} {}", self.random.u8(..4), self.random.choice(["", "catch"]).unwrap());
+        let mut steps = format!(
+            "{witness} work={} {}",
+            self.random.u8(..4),
+            self.random.choice(["", "catch"]).unwrap()
+        );
         let released = self.released.filter(|_| self.random.u8(..5) == 0);
         if released.is_none() {
-            options +=
-                self.random.choice(["", " --priority high", " --priority low", " --priority auto"]).unwrap();
+            options += self
+                .random
+                .choice([
+                    "",
+                    " --priority high",
+                    " --priority low",
+                    " --priority auto",
+                ])
+                .unwrap();
             let rooms = [
                 ("", ""),
                 (" --memory 1G --cpus 0", " beside=room among=2"),
@@ -85,12 +110,15 @@ impl Caller<'_> {
             command = format!("runlock {} {mode} -- {command}", self.options(lock));
         }
         let call = match released {
-            Some(binary) => {
-                Call::new(self.s, binary).args(shlex::split(&format!("{options} -- {command}")).unwrap())
-            }
+            Some(binary) => Call::new(self.s, binary)
+                .args(shlex::split(&format!("{options} -- {command}")).unwrap()),
             None if self.random.u8(..5) == 0 && !mode.contains("slots") => {
                 let name = format!("{}-{}", self.name, self.disturbances);
-                self.s.holding(&name, &options, &format!("{command} && echo >&3 && wait $hold"))
+                self.s.holding(
+                    &name,
+                    &options,
+                    &format!("{command} && echo >&3 && wait $hold"),
+                )
             }
             None => self.s.runlock(&format!("{options} -- {command}")),
         };
@@ -101,26 +129,43 @@ impl Caller<'_> {
     /// lock folder of their own.
     fn run_with_worker(&mut self) {
         let options = self.options("c") + " --grace 0 --dir workers";
-        self.see_through(self.s.suite(&self.name, &options, "alone=c stray=plain work=5"));
+        self.see_through(
+            self.s
+                .suite(&self.name, &options, "alone=c stray=plain work=5"),
+        );
     }
 
     fn lease(&mut self, lock: &str) {
         let options = format!("{} --holder {}", self.options(lock), self.name);
-        if self.see_through(self.s.runlock(&format!("acquire {}", options.replace("--grace 0.2", "")))) {
+        if self.see_through(
+            self.s
+                .runlock(&format!("acquire {}", options.replace("--grace 0.2", ""))),
+        ) {
             let witness = File::create(self.s.path(format!("witness.{lock}"))).unwrap();
             witness.try_lock().expect("nobody runs beside a lease");
-            self.see_through(self.s.suite(&self.name, &options, &format!("alone={lock}-leased work=1")));
+            self.see_through(self.s.suite(
+                &self.name,
+                &options,
+                &format!("alone={lock}-leased work=1"),
+            ));
             witness.unlock().unwrap();
         }
-        self.s.run(&format!("release --holder {}", self.name)).success();
+        self.s
+            .run(&format!("release --holder {}", self.name))
+            .success();
     }
 }
 
 #[test]
 fn nothing_overlaps_and_everything_recovers() {
-    let (runs, seed) =
-        (setting("TEST_CHAOS_RUNS", if is_thorough() { 3000 } else { 300 }), setting("TEST_CHAOS_SEED", 1));
-    let (s, released) = (Sandbox::new(), if cfg!(darwin_shim) { None } else { released() });
+    let (runs, seed) = (
+        setting("TEST_CHAOS_RUNS", if is_thorough() { 3000 } else { 300 }),
+        setting("TEST_CHAOS_SEED", 1),
+    );
+    let (s, released) = (
+        Sandbox::new(),
+        if cfg!(darwin_shim) { None } else { released() },
+    );
     let act = |number: u64| {
         let mut caller = Caller {
             s: &s,
@@ -140,11 +185,23 @@ fn nothing_overlaps_and_everything_recovers() {
         caller.disturbances
     };
     let disturbances: u64 = std::thread::scope(|scope| {
-        let callers: Vec<_> = (0..CALLERS).map(|number| scope.spawn(move || act(number))).collect();
-        callers.into_iter().map(|caller| caller.join().unwrap()).sum()
+        let callers: Vec<_> = (0..CALLERS)
+            .map(|number| scope.spawn(move || act(number)))
+            .collect();
+        callers
+            .into_iter()
+            .map(|caller| caller.join().unwrap())
+            .sum()
     });
-    s.suite("last", "--name a --name b", "alone=a alone=b").assert().success();
-    s.suite("last", "--name c --dir workers", "alone=c").assert().success();
+    s.suite("last", "--name a --name b", "alone=a alone=b")
+        .assert()
+        .success();
+    s.suite("last", "--name c --dir workers", "alone=c")
+        .assert()
+        .success();
     assert!(s.order().len() as u64 > runs / 2);
-    tell(&format!("seed {seed}: {runs} calls, {disturbances} disturbed, {} suites started", s.order().len()));
+    tell(&format!(
+        "seed {seed}: {runs} calls, {disturbances} disturbed, {} suites started",
+        s.order().len()
+    ));
 }

@@ -6,7 +6,11 @@ use crate::support::*;
 
 fn pages() -> Vec<(PathBuf, String)> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let manual = top.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let manual = top
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     manual
         .chain([top.join("README.md")])
         .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
@@ -16,7 +20,10 @@ fn pages() -> Vec<(PathBuf, String)> {
 fn blocks(language: &str) -> Vec<String> {
     let fence = format!("```{language}\n");
     let in_page = |(_, text): (PathBuf, String)| -> Vec<String> {
-        text.split(&fence).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+        text.split(&fence)
+            .skip(1)
+            .map(|rest| rest.split("```").next().unwrap().to_owned())
+            .collect()
     };
     let found: Vec<String> = pages().into_iter().flat_map(in_page).collect();
     assert!(!found.is_empty(), "no block of {language}");
@@ -26,17 +33,29 @@ fn blocks(language: &str) -> Vec<String> {
 /// Each `sh` block and each line at a prompt, if it calls runlock. Those that build it are left out.
 fn scripts() -> Vec<String> {
     let typed = |block: String| -> Vec<String> {
-        block.lines().filter_map(|line| Some(line.split_once("$ ")?.1.into())).collect()
+        block
+            .lines()
+            .filter_map(|line| Some(line.split_once("$ ")?.1.into()))
+            .collect()
     };
-    let scripts = blocks("sh").into_iter().chain(blocks("console").into_iter().flat_map(typed));
-    scripts.filter(|script| script.contains("runlock ") && !script.starts_with("cargo ")).collect()
+    let scripts = blocks("sh")
+        .into_iter()
+        .chain(blocks("console").into_iter().flat_map(typed));
+    scripts
+        .filter(|script| script.contains("runlock ") && !script.starts_with("cargo "))
+        .collect()
 }
 
 /// A project in which runlock is real, and the suites do nothing.
 fn project() -> Sandbox {
     let s = Sandbox::new();
     s.repository(".", Some("git@example.com:team/myapp.git"));
-    for (program, script) in [("pytest", ":"), ("tox", ":"), ("npm", ":"), ("git", "shift 2; \"$@\"")] {
+    for (program, script) in [
+        ("pytest", ":"),
+        ("tox", ":"),
+        ("npm", ":"),
+        ("git", "shift 2; \"$@\""),
+    ] {
         s.write(&format!("bin/{program}"), format!("#!/bin/sh\n{script}\n"));
     }
     s.shell("chmod +x bin/*").assert().success();
@@ -52,7 +71,10 @@ fn assert_works(s: &Sandbox, script: &str) {
 
 #[test]
 fn every_command_works() {
-    for script in scripts().iter().filter(|script| !script.contains("postgres://")) {
+    for script in scripts()
+        .iter()
+        .filter(|script| !script.contains("postgres://"))
+    {
         let s = project();
         match script.split_once("runlock stop ") {
             Some((before, _)) => {
@@ -70,25 +92,38 @@ fn every_command_works() {
 #[cfg(feature = "postgres")]
 #[test]
 fn every_command_for_a_server_works() {
-    if lacks("PostgreSQL's initdb", postgres::Postgres::programs().is_some()) {
+    if lacks(
+        "PostgreSQL's initdb",
+        postgres::Postgres::programs().is_some(),
+    ) {
         return;
     }
     let server = postgres::Postgres::new(&[], "");
-    let scripts: Vec<String> =
-        scripts().into_iter().filter(|script| script.contains("postgres://")).collect();
+    let scripts: Vec<String> = scripts()
+        .into_iter()
+        .filter(|script| script.contains("postgres://"))
+        .collect();
     assert!(!scripts.is_empty());
     for script in scripts {
-        let url = script.split([' ', '=', '\n']).find(|word| word.starts_with("postgres://")).unwrap();
+        let url = script
+            .split([' ', '=', '\n'])
+            .find(|word| word.starts_with("postgres://"))
+            .unwrap();
         assert_works(&project(), &script.replace(url, &server.url()));
     }
 }
 
 #[test]
 fn every_settings_file_is_accepted() {
-    for settings in blocks("toml").iter().filter(|block| !block.starts_with('[')) {
+    for settings in blocks("toml")
+        .iter()
+        .filter(|block| !block.starts_with('['))
+    {
         let s = project();
         s.write(".runlock.toml", settings);
-        s.run("doctor").success().stdout(contains(".runlock.toml, line"));
+        s.run("doctor")
+            .success()
+            .stdout(contains(".runlock.toml, line"));
     }
 }
 
@@ -105,10 +140,19 @@ fn every_makefile_works() {
 #[test]
 fn all_json_parses_and_each_hook_in_it_refuses_a_bare_suite() {
     let mut hooks = 0;
-    for text in blocks("json").iter().map(|block| json(block.as_bytes()).to_string()) {
-        for command in text.split(r#""command":""#).skip(1).map(|rest| rest.split('"').next().unwrap()) {
+    for text in blocks("json")
+        .iter()
+        .map(|block| json(block.as_bytes()).to_string())
+    {
+        for command in text
+            .split(r#""command":""#)
+            .skip(1)
+            .map(|rest| rest.split('"').next().unwrap())
+        {
             project()
-                .shell(&format!(r#"echo '{{"tool_input": {{"command": "pytest"}}}}' | {command}"#))
+                .shell(&format!(
+                    r#"echo '{{"tool_input": {{"command": "pytest"}}}}' | {command}"#
+                ))
                 .assert()
                 .code(2);
             hooks += 1;
@@ -121,11 +165,19 @@ fn all_json_parses_and_each_hook_in_it_refuses_a_bare_suite() {
 fn the_reference_has_every_option() {
     let (s, reference) = (Sandbox::new(), include_str!("../../docs/reference.md"));
     for subcommand in ["", "status", "history", "acquire"] {
-        let help =
-            String::from_utf8(s.run(&format!("{subcommand} --help")).get_output().stdout.clone()).unwrap();
-        let words = help.split([' ', '\n', ',', '.']).filter(|word| word.starts_with("--"));
-        let missing: Vec<&str> =
-            words.filter(|it| !reference.contains(it) && !["--help", "--version"].contains(it)).collect();
+        let help = String::from_utf8(
+            s.run(&format!("{subcommand} --help"))
+                .get_output()
+                .stdout
+                .clone(),
+        )
+        .unwrap();
+        let words = help
+            .split([' ', '\n', ',', '.'])
+            .filter(|word| word.starts_with("--"));
+        let missing: Vec<&str> = words
+            .filter(|it| !reference.contains(it) && !["--help", "--version"].contains(it))
+            .collect();
         assert!(missing.is_empty(), "{missing:?}");
     }
 }
@@ -133,16 +185,25 @@ fn the_reference_has_every_option() {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     for (page, text) in pages() {
-        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+        for link in text
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap())
+        {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
             let headings = std::fs::read_to_string(&target)
                 .unwrap_or_default()
                 .to_lowercase()
                 .replace('`', "")
                 .replace(' ', "-");
             assert!(
-                target.exists() && (heading.is_empty() || headings.contains(&format!("#-{heading}\n"))),
+                target.exists()
+                    && (heading.is_empty() || headings.contains(&format!("#-{heading}\n"))),
                 "{page:?}: {link}"
             );
         }

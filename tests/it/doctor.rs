@@ -5,7 +5,9 @@ use crate::support::*;
 /// The table's rows, with single spaces.
 fn rows(call: Call) -> Vec<String> {
     let text = String::from_utf8(call.assert().success().get_output().stdout.clone()).unwrap();
-    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    text.lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect()
 }
 
 #[test]
@@ -14,8 +16,11 @@ fn it_shows_each_setting_with_its_source_and_takes_no_lock() {
     s.repository(".", Some("https://me:secret@example.com/Team/App.git"));
     s.write(".runlock.toml", "\npriority = 'auto'\nwait = 9\ngrace = 9");
     let _holder = s.holder("a", "", "");
-    let shown =
-        rows(s.runlock("doctor --grace 3").env("RUNLOCK_WAIT", "5m").env("RUNLOCK_MACHINE_MEMORY", "2g"));
+    let shown = rows(
+        s.runlock("doctor --grace 3")
+            .env("RUNLOCK_WAIT", "5m")
+            .env("RUNLOCK_MACHINE_MEMORY", "2g"),
+    );
     for row in [
         &format!("lock folder {} (RUNLOCK_DIR)", s.path("locks").display()),
         "backend mkdir (RUNLOCK_BACKEND)",
@@ -43,6 +48,10 @@ fn it_exits_125_with_the_cause_if_a_run_could_not_start() {
         ("app", "", "line 1: slots"),
     ] {
         let said = contains("a run cannot start").and(contains(cause));
-        s.runlock(&format!("doctor {options}")).dir(folder).assert().code(FAILURE).stdout(said);
+        s.runlock(&format!("doctor {options}"))
+            .dir(folder)
+            .assert()
+            .code(FAILURE)
+            .stdout(said);
     }
 }

@@ -12,7 +12,9 @@ fn a_stop_or_a_death_by_signal_ends_what_hung_below_the_command_in_any_session()
             s.run(&format!("stop {}", s.run_id("a"))).success();
         } else {
             // To find the run idle, the keeper has had to see its processes.
-            wait_until("it is measured", || s.status()["holders"][0]["idle_s"].as_f64() > Some(0.0));
+            wait_until("it is measured", || {
+                s.status()["holders"][0]["idle_s"].as_f64() > Some(0.0)
+            });
             kill(s.pid("a"), SIGKILL);
         }
         let _ = (holder.finish().failure(), next.finish().success());
@@ -24,7 +26,11 @@ fn a_stop_or_a_death_by_signal_ends_what_hung_below_the_command_in_any_session()
 fn a_stop_spares_a_daemon_and_with_leftovers_keep_any_other_session() {
     for (options, kind) in [("", "orphan"), ("--leftovers keep", "daemon")] {
         let s = Sandbox::new();
-        let mut holder = s.holder("a", &format!("--grace 0.2 {options}"), &format!("stray={kind}"));
+        let mut holder = s.holder(
+            "a",
+            &format!("--grace 0.2 {options}"),
+            &format!("stray={kind}"),
+        );
         s.run(&format!("stop {}", s.run_id("a"))).success();
         holder.finish().code(STOPPED).stderr(contains("daemons of"));
         assert!(is_alive(s.pid("a-stray")), "{kind}");
@@ -34,8 +40,15 @@ fn a_stop_spares_a_daemon_and_with_leftovers_keep_any_other_session() {
 #[test]
 fn an_orphan_that_no_walk_saw_is_a_leftover() {
     let s = Sandbox::new();
-    let script = format!("({} &); until [ -e a.facts ]; do :; done", s.stand_in("a", "hold"));
-    s.runlock("--grace 0.1 -- sh -c").args([script]).assert().success().stderr(contains("left running"));
+    let script = format!(
+        "({} &); until [ -e a.facts ]; do :; done",
+        s.stand_in("a", "hold")
+    );
+    s.runlock("--grace 0.1 -- sh -c")
+        .args([script])
+        .assert()
+        .success()
+        .stderr(contains("left running"));
     assert!(!is_alive(s.pid("a")));
 }
 
@@ -43,8 +56,12 @@ fn an_orphan_that_no_walk_saw_is_a_leftover() {
 #[test]
 fn the_keeper_shows_neither_the_suites_command_line_nor_the_callers_environment() {
     let s = Sandbox::new();
-    let holder = s.suite("a", "", "hold").env("RUNNER_TRACKING_ID", "job-7").until_up("a");
-    let shown = |pid: Pid| s.read(format!("/proc/{pid}/cmdline")) + &s.read(format!("/proc/{pid}/environ"));
+    let holder = s
+        .suite("a", "", "hold")
+        .env("RUNNER_TRACKING_ID", "job-7")
+        .until_up("a");
+    let shown =
+        |pid: Pid| s.read(format!("/proc/{pid}/cmdline")) + &s.read(format!("/proc/{pid}/environ"));
     let is_target = |pid| ["--stand-in", "job-7"].map(|text| shown(pid).contains(text));
     assert_eq!(
         [holder.pid(), s.pid("a"), parent_of(s.pid("a"))].map(is_target),
@@ -58,7 +75,10 @@ fn a_wrapper_whose_keeper_is_killed_ends_the_workers_itself() {
         let mut holder = s.holder("a", "--grace 0.2", "stray=deaf");
         let mut next = s.waiter("b", "", "");
         kill(parent_of(s.pid("a")), SIGKILL);
-        holder.finish().code(STOPPED).stderr(contains("keeper process was killed"));
+        holder
+            .finish()
+            .code(STOPPED)
+            .stderr(contains("keeper process was killed"));
         assert!(!is_alive(s.pid("a-stray")));
         next.finish().success();
     }
@@ -97,7 +117,10 @@ fn a_waiter_whose_folder_has_been_removed_runs_nothing() {
     let mut waiter = s.suite("b", "", "").dir("worktree").until_waiting();
     std::fs::remove_dir(s.path("worktree")).unwrap();
     s.let_go("a");
-    waiter.finish().code(FAILURE).stderr(contains("folder has been removed"));
+    waiter
+        .finish()
+        .code(FAILURE)
+        .stderr(contains("folder has been removed"));
     assert!(!s.has_started("b") && s.is_free(""));
 }
 
@@ -121,12 +144,21 @@ fn with_few_descriptors_a_run_can_be_stopped_or_does_not_start() {
     for s in Sandbox::both() {
         let codes = (8..28).map(|limit| {
             let run = s
-                .shell(&format!("ulimit -n {limit}; exec runlock --time-limit 1ms --grace 1 -- sleep 1000"))
+                .shell(&format!(
+                    "ulimit -n {limit}; exec runlock --time-limit 1ms --grace 1 -- sleep 1000"
+                ))
                 .assert();
             let code = run.get_output().status.code().unwrap();
-            run.stderr(contains(if code == STOPPED { "time limit" } else { "Too many open files" }));
+            run.stderr(contains(if code == STOPPED {
+                "time limit"
+            } else {
+                "Too many open files"
+            }));
             code
         });
-        assert_eq!(codes.collect::<std::collections::BTreeSet<_>>(), [STOPPED, FAILURE].into());
+        assert_eq!(
+            codes.collect::<std::collections::BTreeSet<_>>(),
+            [STOPPED, FAILURE].into()
+        );
     }
 }

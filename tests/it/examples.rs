@@ -10,7 +10,12 @@ const RELEASED: &str = "../tests/it/formats/1/examples";
 fn with_example(name: &str) -> Sandbox {
     let s = Sandbox::new();
     s.shell("cp -R \"$FROM\"/. .")
-        .env("FROM", Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name))
+        .env(
+            "FROM",
+            Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("examples")
+                .join(name),
+        )
         .assert()
         .success();
     s
@@ -18,8 +23,12 @@ fn with_example(name: &str) -> Sandbox {
 
 /// `cargo test` builds the examples, but `cargo test --test it` does not.
 fn built(name: &str) -> Option<PathBuf> {
-    Some(Path::new(env!("CARGO_BIN_EXE_runlock")).with_file_name("examples").join(name))
-        .filter(|path| !lacks("the built examples", path.exists()))
+    Some(
+        Path::new(env!("CARGO_BIN_EXE_runlock"))
+            .with_file_name("examples")
+            .join(name),
+    )
+    .filter(|path| !lacks("the built examples", path.exists()))
 }
 
 #[test]
@@ -28,15 +37,21 @@ fn the_makefiles_targets_nest_and_take_turns() {
         return;
     }
     let s = with_example("make");
-    s.shell("make -s -j4 check").env("TEST", s.stand_in("suite", "work=20")).assert().success();
+    s.shell("make -s -j4 check")
+        .env("TEST", s.stand_in("suite", "work=20"))
+        .assert()
+        .success();
     assert_eq!(s.order().len(), 2);
 }
 
 #[test]
 fn the_ci_job_holds_its_lease_from_the_first_step_to_the_last() {
     for s in ["ci-lease", RELEASED].map(with_example) {
-        let mut job =
-            s.shell("./job.sh").env("TEST", s.stand_in("a", "hold exit=1")).env("JOB_ID", "7").until_up("a");
+        let mut job = s
+            .shell("./job.sh")
+            .env("TEST", s.stand_in("a", "hold exit=1"))
+            .env("JOB_ID", "7")
+            .until_up("a");
         assert_eq!(s.status()["holders"][0]["holder"], "job-7");
         s.let_go("a");
         job.finish().code(1).stdout(contains("migrating"));
@@ -47,8 +62,10 @@ fn the_ci_job_holds_its_lease_from_the_first_step_to_the_last() {
 #[test]
 fn a_cancelled_ci_job_releases_its_lease_and_a_call_below_it_takes_the_projects_lock() {
     let s = with_example("ci-lease");
-    let mut job =
-        s.shell("exec ./job.sh").env("TEST", format!("runlock -- {}", s.stand_in("a", "hold"))).until_up("a");
+    let mut job = s
+        .shell("exec ./job.sh")
+        .env("TEST", format!("runlock -- {}", s.stand_in("a", "hold")))
+        .until_up("a");
     assert!(!s.is_free(""));
     job.signal_group(SIGTERM);
     job.finish().code(143);
@@ -58,7 +75,12 @@ fn a_cancelled_ci_job_releases_its_lease_and_a_call_below_it_takes_the_projects_
 #[test]
 fn the_agents_line_keeps_its_place_and_its_hook_refuses_a_bare_suite() {
     let s = with_example("agents");
-    let line = s.read("AGENTS.md").split('`').nth(1).unwrap().replace("COMMAND", &s.stand_in("b", ""));
+    let line = s
+        .read("AGENTS.md")
+        .split('`')
+        .nth(1)
+        .unwrap()
+        .replace("COMMAND", &s.stand_in("b", ""));
     let _holder = s.holder("a", "", "");
     s.shell(&line.replace("45s", "10ms")).assert().code(BUSY);
     let (mut later, _again) = (s.waiter("c", "", ""), s.shell(&line).until_waiting());
@@ -66,12 +88,15 @@ fn the_agents_line_keeps_its_place_and_its_hook_refuses_a_bare_suite() {
     later.finish().success();
     assert_eq!(s.order(), ["a", "b", "c"]);
 
-    let hook =
-        json(s.read(".claude/settings.json").as_bytes())["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
-            .take();
-    s.shell(&format!(r#"echo '{{"tool_input": {{"command": "pytest"}}}}' | {}"#, hook.as_str().unwrap()))
-        .assert()
-        .code(2);
+    let hook = json(s.read(".claude/settings.json").as_bytes())["hooks"]["PreToolUse"][0]["hooks"]
+        [0]["command"]
+        .take();
+    s.shell(&format!(
+        r#"echo '{{"tool_input": {{"command": "pytest"}}}}' | {}"#,
+        hook.as_str().unwrap()
+    ))
+    .assert()
+    .code(2);
 }
 
 #[test]
@@ -84,7 +109,10 @@ fn npm_test_takes_the_lock_and_ends_with_npm_however_that_is_killed() {
     npm_test().assert().success().stdout(contains("pass 1"));
     for signal in [SIGTERM, SIGKILL] {
         let suite = serde_json::json!(s.stand_in(signal.as_str(), "hold"));
-        s.write("seed.js", format!("require('node:child_process').execSync({suite})"));
+        s.write(
+            "seed.js",
+            format!("require('node:child_process').execSync({suite})"),
+        );
         let npm = npm_test().until_up(signal.as_str());
         let mut next = s.waiter("next", "", "");
         npm.signal(signal);
@@ -96,10 +124,15 @@ fn npm_test_takes_the_lock_and_ends_with_npm_however_that_is_killed() {
 fn the_released_retrying_caller_keeps_its_place() {
     let s = with_example(RELEASED);
     let _holder = s.holder("a", "", "");
-    let mut caller = s.shell(&format!("./retry.sh {}", s.stand_in("b", "exit=3"))).env("TRY", "50ms").start();
+    let mut caller = s
+        .shell(&format!("./retry.sh {}", s.stand_in("b", "exit=3")))
+        .env("TRY", "50ms")
+        .start();
     caller.await_stderr("trying again");
     let later = s.waiter("c", "", "");
-    wait_until("a later try is ahead", || s.status()["waiters"][1]["pid"] == later.pid().as_raw());
+    wait_until("a later try is ahead", || {
+        s.status()["waiters"][1]["pid"] == later.pid().as_raw()
+    });
     s.let_go("a");
     caller.finish().code(3);
 }
@@ -134,9 +167,19 @@ fn the_slotted_suite_uses_its_slots_port_and_database_also_under_tox() {
     let s = with_example("slots");
     let _slot_0 = s.holder("a", "--slots 3", "");
     for suite in ["pytest", "tox"] {
-        let free_port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let run = s.runlock(&format!("--slots 3 -- {suite}")).env("FIRST_PORT", (free_port - 1).to_string());
-        run.with_python().env("VIRTUALENV_NO_SEED", "1").assert().success().stdout(contains("1 passed"));
+        let free_port = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let run = s
+            .runlock(&format!("--slots 3 -- {suite}"))
+            .env("FIRST_PORT", (free_port - 1).to_string());
+        run.with_python()
+            .env("VIRTUALENV_NO_SEED", "1")
+            .assert()
+            .success()
+            .stdout(contains("1 passed"));
         std::fs::remove_file(s.path("test_1.db")).unwrap();
     }
 }
@@ -147,28 +190,41 @@ fn the_released_conftest_still_makes_a_plain_pytest_lock_itself() {
         return;
     }
     let s = with_example(RELEASED);
-    s.write("test_locked.py", include_str!("../../examples/pytest/test_locked.py"));
+    s.write(
+        "test_locked.py",
+        include_str!("../../examples/pytest/test_locked.py"),
+    );
     let _holder = s.holder("a", "", "");
     let mut plain = s.shell("pytest -q").with_python().until_waiting();
     s.let_go("a");
     plain.finish().success().stdout(contains("1 passed"));
-    s.runlock("-- pytest -q").with_python().assert().success().stdout(contains("1 passed"));
+    s.runlock("-- pytest -q")
+        .with_python()
+        .assert()
+        .success()
+        .stdout(contains("1 passed"));
 }
 
 #[test]
 fn the_library_example_gets_a_free_slot() {
-    let (s, Some(example)) = (Sandbox::new(), built("library")) else { return };
+    let (s, Some(example)) = (Sandbox::new(), built("library")) else {
+        return;
+    };
     let _holder = s.holder("a", "--name database --slots 3", "");
-    Call::new(&s, example).assert().success().stdout("using test_db_1\n");
+    Call::new(&s, example)
+        .assert()
+        .success()
+        .stdout("using test_db_1\n");
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn the_benchmark_runs() {
-    let (s, Some(bench)) = (Sandbox::new(), built("bench")) else { return };
+    let (s, Some(bench)) = (Sandbox::new(), built("bench")) else {
+        return;
+    };
     if IS_LINUX && !lacks_program("flock") && !lacks_program("git") {
-        let measures =
-            "uncontended handoff options hook resident drain names paths leases git-config crowd mixed";
+        let measures = "uncontended handoff options hook resident drain names paths leases git-config crowd mixed";
         Call::new(&s, bench)
             .args(["--runlock", RUNLOCK, "--shrink", "200"])
             .args(measures.split(' '))

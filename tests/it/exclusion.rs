@@ -5,7 +5,9 @@ use crate::support::*;
 #[test]
 fn suites_never_overlap_and_leave_nothing_behind() {
     for s in Sandbox::both() {
-        let mut runs: Vec<_> = (0..10).map(|n| s.suite(&format!("s{n}"), "", "work=10").start()).collect();
+        let mut runs: Vec<_> = (0..10)
+            .map(|n| s.suite(&format!("s{n}"), "", "work=10").start())
+            .collect();
         runs.iter_mut().for_each(|run| _ = run.finish().success());
         assert_eq!((s.order().len(), s.remains()), (10, vec![]));
     }
@@ -29,7 +31,10 @@ fn a_waiter_names_the_holder_and_how_long_that_usually_takes() {
     s.suite("a", "--name db", "hold").assert().success();
     std::fs::remove_file(s.path("a.facts")).unwrap();
     let holder = s.holder("a", "--name db", "");
-    let (_first, second) = (s.waiter("b", "--name db", ""), s.waiter("c", "--name db", ""));
+    let (_first, second) = (
+        s.waiter("b", "--name db", ""),
+        s.waiter("c", "--name db", ""),
+    );
     let said = second.stderr();
     assert!(said.starts_with("runlock: waiting for db: held "), "{said}");
     assert!(
@@ -41,7 +46,10 @@ fn a_waiter_names_the_holder_and_how_long_that_usually_takes() {
         )),
         "{said}"
     );
-    assert!(said.contains("\nrunlock: 1 ahead of you; that command usually takes "), "{said}");
+    assert!(
+        said.contains("\nrunlock: 1 ahead of you; that command usually takes "),
+        "{said}"
+    );
 }
 
 #[test]
@@ -50,9 +58,16 @@ fn only_a_folder_in_my_home_is_shortened() {
     s.write("home/app/file", "");
     let _holder = s.suite("a", "", "hold").dir("home/app").until_up("a");
     let whole = s.path("home/app").display().to_string();
-    for (home, shown) in [("home", "~/app"), ("home/app", "~"), ("home/ap", &whole), ("/", &whole)] {
+    for (home, shown) in [
+        ("home", "~/app"),
+        ("home/app", "~"),
+        ("home/ap", &whole),
+        ("/", &whole),
+    ] {
         let refused = s.runlock("-n -- true").env("HOME", s.path(home)).assert();
-        refused.code(BUSY).stderr(contains(format!(" in {shown}: ")));
+        refused
+            .code(BUSY)
+            .stderr(contains(format!(" in {shown}: ")));
     }
 }
 
@@ -60,7 +75,15 @@ fn only_a_folder_in_my_home_is_shortened() {
 fn giving_up_is_75_and_runs_nothing() {
     for s in Sandbox::both() {
         let _holder = s.holder("a", "", "");
-        for options in ["-n", "--nb", "--nonblock", "--nonblocking", "-w0", "--timeout 20ms", "-n -w 0"] {
+        for options in [
+            "-n",
+            "--nb",
+            "--nonblock",
+            "--nonblocking",
+            "-w0",
+            "--timeout 20ms",
+            "-n -w 0",
+        ] {
             s.suite("b", options, "")
                 .assert()
                 .code(BUSY)
@@ -68,9 +91,17 @@ fn giving_up_is_75_and_runs_nothing() {
                 .stderr(contains("gave up on default").and(contains("not run")));
         }
         s.run("-n -E 3 -- true").code(3);
-        s.run("-qn -- true").code(BUSY).stderr(contains("held").not());
-        s.runlock("-- true").env("RUNLOCK_WAIT", " 10MS\r").assert().code(BUSY);
-        s.runlock("-n -- true").env("RUNLOCK_WAIT", "1h").assert().code(BUSY);
+        s.run("-qn -- true")
+            .code(BUSY)
+            .stderr(contains("held").not());
+        s.runlock("-- true")
+            .env("RUNLOCK_WAIT", " 10MS\r")
+            .assert()
+            .code(BUSY);
+        s.runlock("-n -- true")
+            .env("RUNLOCK_WAIT", "1h")
+            .assert()
+            .code(BUSY);
         assert_eq!(s.order(), ["a"]);
     }
 }
@@ -80,14 +111,23 @@ fn of_several_that_will_not_wait_as_many_win_as_there_is_room_for() {
     for s in Sandbox::both() {
         for (round, seats) in [1, 2, 1, 2].into_iter().enumerate() {
             let names: Vec<String> = (0..4).map(|n| format!("r{round}-{n}")).collect();
-            let start = |name: &String| s.suite(name, &format!("-n --slots {seats}"), "hold alone=#").start();
+            let start = |name: &String| {
+                s.suite(name, &format!("-n --slots {seats}"), "hold alone=#")
+                    .start()
+            };
             let mut runs: Vec<Running> = names.iter().map(start).collect();
             wait_until("each runs or gives up", || {
-                runs.iter_mut().zip(&names).all(|(run, name)| run.has_ended() || s.has_started(name))
+                runs.iter_mut()
+                    .zip(&names)
+                    .all(|(run, name)| run.has_ended() || s.has_started(name))
             });
-            assert_eq!(names.iter().filter(|name| s.has_started(name)).count(), seats);
+            assert_eq!(
+                names.iter().filter(|name| s.has_started(name)).count(),
+                seats
+            );
             names.iter().for_each(|name| s.let_go(name));
-            runs.iter_mut().for_each(|run| _ = run.finish().code(predicate::in_iter([0, BUSY])));
+            runs.iter_mut()
+                .for_each(|run| _ = run.finish().code(predicate::in_iter([0, BUSY])));
         }
     }
 }

@@ -4,8 +4,15 @@ use crate::support::*;
 
 /// Returns once the script runs the suite `name` under its hold.
 fn script(s: &Sandbox, name: &str, options: &str, then: &str) -> Running {
-    s.holding(name, options, &format!("echo $hold >{name}.hold; {}; {then}", s.stand_in(name, "hold")))
-        .until_up(name)
+    s.holding(
+        name,
+        options,
+        &format!(
+            "echo $hold >{name}.hold; {}; {then}",
+            s.stand_in(name, "hold")
+        ),
+    )
+    .until_up(name)
 }
 
 fn hold_process(s: &Sandbox, name: &str) -> Pid {
@@ -15,16 +22,36 @@ fn hold_process(s: &Sandbox, name: &str) -> Pid {
 #[test]
 fn it_holds_for_its_parent_until_a_line_whose_number_goes_into_the_history() {
     for s in Sandbox::both() {
-        let mut parent =
-            script(&s, "a", "--slots 1", "env -u RUNLOCK_RUN runlock -n -- true && echo 7 >&3; wait $hold");
+        let mut parent = script(
+            &s,
+            "a",
+            "--slots 1",
+            "env -u RUNLOCK_RUN runlock -n -- true && echo 7 >&3; wait $hold",
+        );
         let held = s.status()["holders"][0].take();
-        assert!(held["pid"] == parent.pid().as_raw() && held["command"][0] == "sh", "{held}");
-        assert_eq!(json(s.read("a.grant").as_bytes()), serde_json::json!({"id": held["id"], "slot": 0}));
+        assert!(
+            held["pid"] == parent.pid().as_raw() && held["command"][0] == "sh",
+            "{held}"
+        );
+        assert_eq!(
+            json(s.read("a.grant").as_bytes()),
+            serde_json::json!({"id": held["id"], "slot": 0})
+        );
         let mut next = s.waiter("b", "", "");
         s.let_go("a");
-        let _ = (parent.finish().success().stderr(""), next.finish().success());
-        let row = s.history().into_iter().find(|row| row["id"] == held["id"]).unwrap();
-        assert!(row["exit_code"] == 7 && row["peak_memory_bytes"].as_u64() > Some(0), "{row}");
+        let _ = (
+            parent.finish().success().stderr(""),
+            next.finish().success(),
+        );
+        let row = s
+            .history()
+            .into_iter()
+            .find(|row| row["id"] == held["id"])
+            .unwrap();
+        assert!(
+            row["exit_code"] == 7 && row["peak_memory_bytes"].as_u64() > Some(0),
+            "{row}"
+        );
     }
 }
 
@@ -32,10 +59,18 @@ fn it_holds_for_its_parent_until_a_line_whose_number_goes_into_the_history() {
 fn it_waits_and_gives_up_as_a_run_does() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
-    s.holding("b", "-n", "echo ran").assert().code(BUSY).stdout("");
+    s.holding("b", "-n", "echo ran")
+        .assert()
+        .code(BUSY)
+        .stdout("");
     s.run("hold --private-tmp").code(FAILURE);
-    let mut waiter =
-        s.holding("c", "", &format!("{}; echo >&3; wait $hold", s.stand_in("c", ""))).until_waiting();
+    let mut waiter = s
+        .holding(
+            "c",
+            "",
+            &format!("{}; echo >&3; wait $hold", s.stand_in("c", "")),
+        )
+        .until_waiting();
     s.let_go("a");
     waiter.finish().success();
 }
@@ -54,13 +89,19 @@ fn what_a_killed_parent_started_is_ended_before_the_lock_passes_on() {
 #[test]
 fn closing_its_input_ends_only_what_was_started_with_the_variable() {
     let s = Sandbox::new();
-    let (marked, other) = (s.stand_in("a", "hold"), s.stand_in("other", "hold alone=other"));
+    let (marked, other) = (
+        s.stand_in("a", "hold"),
+        s.stand_in("other", "hold alone=other"),
+    );
     let body = format!(
         "{marked} 3>&- & env -u RUNLOCK_RUN {other} 3>&- &
          until [ -e a.facts ] && [ -e other.facts ]; do :; done; exec 3>&-; wait $hold"
     );
     s.holding("a", "--grace 0.2", &body).assert().success();
-    assert_eq!(["a", "other"].map(|name| is_alive(s.pid(name))), [false, true]);
+    assert_eq!(
+        ["a", "other"].map(|name| is_alive(s.pid(name))),
+        [false, true]
+    );
 }
 
 #[test]
@@ -83,14 +124,19 @@ fn stop_and_the_limits_stop_the_parent() {
     let mut parent = script(&s, "a", "", "sleep 1000");
     s.run(&format!("stop {}", s.run_id("a"))).success();
     parent.finish().interrupted();
-    s.holding("b", "--time-limit 0.1", "sleep 1000").assert().interrupted().stderr(contains("time limit"));
+    s.holding("b", "--time-limit 0.1", "sleep 1000")
+        .assert()
+        .interrupted()
+        .stderr(contains("time limit"));
 }
 
 #[test]
 fn inside_a_run_it_is_nested_and_inside_a_shared_run_it_is_shared() {
     let s = Sandbox::new();
     for options in ["", "--shared"] {
-        s.run(&format!("{options} -- sh -c 'echo | runlock hold -n'")).success().stdout(contains("\"id\""));
+        s.run(&format!("{options} -- sh -c 'echo | runlock hold -n'"))
+            .success()
+            .stdout(contains("\"id\""));
     }
 }
 
@@ -98,13 +144,20 @@ fn inside_a_run_it_is_nested_and_inside_a_shared_run_it_is_shared() {
 fn an_orphan_holds_nothing_for_the_process_that_has_adopted_it() {
     let s = Sandbox::new();
     let orphan = "while kill -0 $$ 2>/dev/null; do :; done; exec runlock hold";
-    s.shell(&format!("({orphan}) >grant 2>said &")).assert().success();
-    wait_until("it answers", || (s.read("grant") + &s.read("said")).ends_with('\n'));
+    s.shell(&format!("({orphan}) >grant 2>said &"))
+        .assert()
+        .success();
+    wait_until("it answers", || {
+        (s.read("grant") + &s.read("said")).ends_with('\n')
+    });
     assert!(s.read("said").contains("has ended") && s.read("grant").is_empty());
 }
 
 #[test]
 fn it_takes_no_lock_if_nobody_can_read_the_grant() {
     let s = Sandbox::new();
-    s.runlock("hold").stdout(broken_pipe()).start().dies_by(SIGPIPE);
+    s.runlock("hold")
+        .stdout(broken_pipe())
+        .start()
+        .dies_by(SIGPIPE);
 }

@@ -15,7 +15,8 @@ fn hook(s: &Sandbox, input: impl Into<Vec<u8>>) -> Assert {
 }
 
 fn event(s: &Sandbox, command: &str) -> String {
-    json!({"tool_name": "Bash", "cwd": s.path("app/sub"), "tool_input": {"command": command}}).to_string()
+    json!({"tool_name": "Bash", "cwd": s.path("app/sub"), "tool_input": {"command": command}})
+        .to_string()
 }
 
 #[test]
@@ -23,8 +24,12 @@ fn a_suite_without_the_prefix_is_refused_with_the_line_to_run() {
     let s = Sandbox::new();
     hook(&s, event(&s, "cd api && CI=1 uv run pytest -k 'é' | tail"))
         .code(2)
-        .stderr(predicate::str::ends_with("\ncd api && CI=1 runlock -- uv run pytest -k 'é' | tail\n"));
-    hook(&s, event(&s, "runlock -- pytest")).success().stderr("");
+        .stderr(predicate::str::ends_with(
+            "\ncd api && CI=1 runlock -- uv run pytest -k 'é' | tail\n",
+        ));
+    hook(&s, event(&s, "runlock -- pytest"))
+        .success()
+        .stderr("");
     assert!(!s.path("locks").exists());
 }
 

@@ -12,19 +12,31 @@ const NOT_THE_LIBRARYS: [&str; 3] = ["/tests", "/search", "sys/entry"];
 /// Each module's code, without its comments and tests, by a path such as `lock::wait::sleep`.
 fn modules() -> BTreeMap<String, String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let (mut modules, mut pending) = (BTreeMap::new(), LAYERS.map(|layer| source.join(layer)).to_vec());
+    let (mut modules, mut pending) = (
+        BTreeMap::new(),
+        LAYERS.map(|layer| source.join(layer)).to_vec(),
+    );
     while let Some(path) = pending.pop() {
         let name = path.strip_prefix(&source).unwrap().to_str().unwrap();
         if path.is_dir() {
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-        } else if let Some(name) =
-            name.strip_suffix(".rs").filter(|it| !NOT_THE_LIBRARYS.iter().any(|end| it.ends_with(end)))
+        } else if let Some(name) = name
+            .strip_suffix(".rs")
+            .filter(|it| !NOT_THE_LIBRARYS.iter().any(|end| it.ends_with(end)))
         {
             let text = std::fs::read_to_string(&path).unwrap();
-            let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
-            let code =
-                lines.filter(|line| !line.trim_start().starts_with("//")).map(|line| format!("{line}\n"));
-            modules.insert(name.trim_end_matches("/mod").replace('/', "::"), code.collect());
+            let lines = text
+                .split("#[cfg(test)]\nmod tests {")
+                .next()
+                .unwrap()
+                .lines();
+            let code = lines
+                .filter(|line| !line.trim_start().starts_with("//"))
+                .map(|line| format!("{line}\n"));
+            modules.insert(
+                name.trim_end_matches("/mod").replace('/', "::"),
+                code.collect(),
+            );
         }
     }
     modules
@@ -39,14 +51,26 @@ fn imports(module: &str, code: &str) -> Vec<(String, bool)> {
             continue;
         }
         let mut prefixes = vec![String::new()];
-        for piece in code[start + 4..].split(';').next().unwrap().split_inclusive(['{', '}', ',']) {
-            let word = piece.trim_end_matches(['{', '}', ',']).split_whitespace().next().unwrap_or_default();
+        for piece in code[start + 4..]
+            .split(';')
+            .next()
+            .unwrap()
+            .split_inclusive(['{', '}', ','])
+        {
+            let word = piece
+                .trim_end_matches(['{', '}', ','])
+                .split_whitespace()
+                .next()
+                .unwrap_or_default();
             let path = prefixes.last().unwrap().clone() + word;
             if piece.ends_with('{') {
                 prefixes.push(path);
                 continue;
             } else if !word.is_empty() {
-                found.push((absolute(module, path.trim_end_matches("::self")), !visibility.is_empty()));
+                found.push((
+                    absolute(module, path.trim_end_matches("::self")),
+                    !visibility.is_empty(),
+                ));
             }
             prefixes.truncate(prefixes.len() - usize::from(piece.ends_with('}')));
         }
@@ -69,7 +93,10 @@ fn home(modules: &BTreeMap<String, String>, path: &str) -> String {
         Some(parts) if !modules.contains_key(path) => parts,
         _ => return path.into(),
     };
-    let passed_on = modules.get(parent).map(|code| imports(parent, code)).unwrap_or_default();
+    let passed_on = modules
+        .get(parent)
+        .map(|code| imports(parent, code))
+        .unwrap_or_default();
     let origin = passed_on
         .into_iter()
         .find(|(it, is_public)| *is_public && it != path && it.ends_with(&format!("::{name}")));
@@ -79,17 +106,31 @@ fn home(modules: &BTreeMap<String, String>, path: &str) -> String {
 #[test]
 fn each_layer_uses_only_those_below_it() {
     for (module, code) in modules() {
-        for above in LAYERS.iter().take_while(|layer| !module.starts_with(*layer)) {
-            assert!(!code.contains(&format!("crate::{above}")), "{module} uses {above}");
+        for above in LAYERS
+            .iter()
+            .take_while(|layer| !module.starts_with(*layer))
+        {
+            assert!(
+                !code.contains(&format!("crate::{above}")),
+                "{module} uses {above}"
+            );
         }
-        assert!(!code.contains("crate::{"), "{module} hides its layers in braces");
+        assert!(
+            !code.contains("crate::{"),
+            "{module} hides its layers in braces"
+        );
     }
 }
 
 #[test]
 fn only_sys_makes_system_calls() {
-    for (module, code) in modules().iter().filter(|(module, _)| !module.starts_with("sys")) {
-        let code = code.replace("std::fs::File", "").replace("std::os::unix::ffi", "");
+    for (module, code) in modules()
+        .iter()
+        .filter(|(module, _)| !module.starts_with("sys"))
+    {
+        let code = code
+            .replace("std::fs::File", "")
+            .replace("std::os::unix::ffi", "");
         for word in [
             "unsafe",
             "target_os",
@@ -111,11 +152,21 @@ fn only_sys_makes_system_calls() {
 fn no_files_import_each_other_in_a_circle() {
     let modules = modules();
     let uses = |(module, code): (&String, &String)| {
-        let own = imports(module, code).into_iter().filter(|(_, is_public)| !is_public);
-        (module.clone(), own.map(|(path, _)| home(&modules, &path)).filter(|it| it != module).collect())
+        let own = imports(module, code)
+            .into_iter()
+            .filter(|(_, is_public)| !is_public);
+        (
+            module.clone(),
+            own.map(|(path, _)| home(&modules, &path))
+                .filter(|it| it != module)
+                .collect(),
+        )
     };
     let mut graph: BTreeMap<String, BTreeSet<String>> = modules.iter().map(uses).collect();
-    assert!(graph["run::wrapper"].contains("lock::request"), "the imports are understood");
+    assert!(
+        graph["run::wrapper"].contains("lock::request"),
+        "the imports are understood"
+    );
     // What uses nothing, or is used by nothing, is in no circle.
     let is_end = |graph: &BTreeMap<String, BTreeSet<String>>, module: &String| {
         graph[module].iter().all(|used| !graph.contains_key(used))
@@ -131,12 +182,22 @@ fn no_files_import_each_other_in_a_circle() {
 fn no_two_types_have_one_name() {
     let mut homes = BTreeMap::new();
     // Of these variants, a build has only one.
-    let is_variant = |module: &str| module.starts_with("sys::os::macos") || module.ends_with("::absent");
+    let is_variant =
+        |module: &str| module.starts_with("sys::os::macos") || module.ends_with("::absent");
     for (module, code) in modules().iter().filter(|(module, _)| !is_variant(module)) {
-        let words: Vec<&str> = code.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-        for pair in words.windows(2).filter(|pair| ["struct", "enum", "trait"].contains(&pair[0])) {
+        let words: Vec<&str> = code
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .collect();
+        for pair in words
+            .windows(2)
+            .filter(|pair| ["struct", "enum", "trait"].contains(&pair[0]))
+        {
             let other = homes.insert(pair[1].to_owned(), module.clone());
-            assert!(other.is_none(), "{} is in {module} and in {other:?}", pair[1]);
+            assert!(
+                other.is_none(),
+                "{} is in {module} and in {other:?}",
+                pair[1]
+            );
         }
     }
 }

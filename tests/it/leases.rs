@@ -3,8 +3,12 @@
 use crate::support::*;
 
 fn lapse(s: &Sandbox, options: &str) {
-    let id = s.answer(&format!("acquire --json --ttl 1ms {options}"))["id"].take().to_string();
-    wait_until("the lease lapses", || !s.answer("status --json").to_string().contains(&id));
+    let id = s.answer(&format!("acquire --json --ttl 1ms {options}"))["id"]
+        .take()
+        .to_string();
+    wait_until("the lease lapses", || {
+        !s.answer("status --json").to_string().contains(&id)
+    });
 }
 
 #[test]
@@ -12,9 +16,17 @@ fn by_default_a_lease_has_no_pid_and_lasts_thirty_minutes() {
     for s in Sandbox::both() {
         let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
         let before = now() - 0.001;
-        let grant =
-            json(&s.shell("runlock acquire --holder job --json; :").assert().success().get_output().stdout);
-        assert!((before..now()).contains(&(grant["expires"].as_f64().unwrap() - 1800.0)), "{grant}");
+        let grant = json(
+            &s.shell("runlock acquire --holder job --json; :")
+                .assert()
+                .success()
+                .get_output()
+                .stdout,
+        );
+        assert!(
+            (before..now()).contains(&(grant["expires"].as_f64().unwrap() - 1800.0)),
+            "{grant}"
+        );
         let held = s.status()["holders"][0].take();
         assert_eq!(
             (&held["pid"], &held["holder"], &held["expires"]),
@@ -41,7 +53,9 @@ fn a_refusal_prints_no_grant_and_names_who_holds_what() {
     s.run("--name gpu -- runlock acquire --holder two --name gpu")
         .code(FAILURE)
         .stderr(contains("inside run"));
-    s.run("acquire --holder two --lock-file file").code(FAILURE).stderr(contains("no leases"));
+    s.run("acquire --holder two --lock-file file")
+        .code(FAILURE)
+        .stderr(contains("no leases"));
     s.run("acquire").code(FAILURE).stderr(contains("--holder"));
     assert!(s.is_free("--name gpu"));
 }
@@ -49,25 +63,43 @@ fn a_refusal_prints_no_grant_and_names_who_holds_what() {
 #[test]
 fn renew_and_release_cover_all_of_a_holders_leases_unless_one_is_named() {
     let s = Sandbox::new();
-    for options in
-        ["--holder one --name a", "--holder one --name b", "--holder one --name c", "--holder two --name d"]
-    {
+    for options in [
+        "--holder one --name a",
+        "--holder one --name b",
+        "--holder one --name c",
+        "--holder two --name d",
+    ] {
         s.run(&format!("acquire {options}")).success();
     }
-    let holders =
-        || (0..4).map(|n| s.answer("status --json")["locks"][n]["holders"][0].take()).collect::<Vec<_>>();
+    let holders = || {
+        (0..4)
+            .map(|n| s.answer("status --json")["locks"][n]["holders"][0].take())
+            .collect::<Vec<_>>()
+    };
     let before = holders();
-    s.runlock("renew --ttl 2h").env("RUNLOCK_HOLDER", "One").dir("/").assert().success().stdout("");
+    s.runlock("renew --ttl 2h")
+        .env("RUNLOCK_HOLDER", "One")
+        .dir("/")
+        .assert()
+        .success()
+        .stdout("");
     for (index, (mut old, mut new)) in before.into_iter().zip(holders()).enumerate() {
-        assert_eq!(new["expires"].take().as_f64() > old["expires"].take().as_f64(), index < 3);
+        assert_eq!(
+            new["expires"].take().as_f64() > old["expires"].take().as_f64(),
+            index < 3
+        );
         assert_eq!(old, new);
     }
     s.run("release --holder one --name a").success();
     assert!(s.is_free("--name a") && !s.is_free("--name b"));
     s.run("release --holder one").success().stderr("");
     assert!(s.is_free("--name b --name c") && !s.is_free("--name d"));
-    s.run("release --holder one").success().stderr(contains("no lease"));
-    s.run("renew --holder one").code(FAILURE).stderr(contains("no lease"));
+    s.run("release --holder one")
+        .success()
+        .stderr(contains("no lease"));
+    s.run("renew --holder one")
+        .code(FAILURE)
+        .stderr(contains("no lease"));
 }
 
 #[test]
@@ -79,7 +111,9 @@ fn a_lapsed_lease_can_be_renewed_only_until_somebody_takes_it() {
         assert!(!s.is_free(""));
         s.run("renew --holder one --ttl 1ms").success();
         s.run("-- true").success();
-        s.run("renew --holder one").code(FAILURE).stderr(contains("no lease"));
+        s.run("renew --holder one")
+            .code(FAILURE)
+            .stderr(contains("no lease"));
     }
 }
 
@@ -89,7 +123,10 @@ fn a_late_renew_or_release_never_touches_a_slot_that_has_moved_on() {
         s.run("acquire --holder kept --slots 2").success();
         lapse(&s, "--holder late --slots 2");
         let grant = s.answer("acquire --holder next --slots 2 --json");
-        assert_eq!((&grant["slot"], &grant["reclaimed"][0]["holder"]), (&1.into(), &"late".into()));
+        assert_eq!(
+            (&grant["slot"], &grant["reclaimed"][0]["holder"]),
+            (&1.into(), &"late".into())
+        );
         s.run("renew --holder late").code(FAILURE);
         s.run("release --holder late").success();
         assert!(!s.is_free("--slots 2"));
@@ -100,7 +137,8 @@ fn a_late_renew_or_release_never_touches_a_slot_that_has_moved_on() {
 fn a_lease_tied_to_a_pid_ends_with_it() {
     let s = Sandbox::new();
     let owner = s.shell("exec sleep 1000").start();
-    s.run(&format!("acquire --holder one --pid {}", owner.pid())).success();
+    s.run(&format!("acquire --holder one --pid {}", owner.pid()))
+        .success();
     let mut waiter = s.waiter("a", "", "");
     waiter.await_stderr("--holder one");
     owner.signal(SIGKILL);
@@ -124,14 +162,22 @@ fn a_lease_lasts_as_long_as_its_run_whatever_its_ttl_or_a_release_says() {
 #[test]
 fn without_a_lease_the_flag_fails_and_the_variable_is_ignored() {
     let s = Sandbox::new();
-    s.run("--holder one -- true").code(FAILURE).stderr(contains("no lease"));
-    s.runlock("-- true").env("RUNLOCK_HOLDER", "one").assert().success();
+    s.run("--holder one -- true")
+        .code(FAILURE)
+        .stderr(contains("no lease"));
+    s.runlock("-- true")
+        .env("RUNLOCK_HOLDER", "one")
+        .assert()
+        .success();
 }
 
 #[test]
 fn a_grant_that_cannot_be_printed_is_given_back() {
     let s = Sandbox::new();
-    s.runlock("acquire --holder one").stdout(broken_pipe()).assert().code(FAILURE);
+    s.runlock("acquire --holder one")
+        .stdout(broken_pipe())
+        .assert()
+        .code(FAILURE);
     assert!(s.is_free(""));
 }
 
@@ -161,9 +207,16 @@ fn a_cycle_of_holders_is_named() {
 #[test]
 fn a_step_is_told_that_its_lease_has_lapsed_and_whether_anyone_has_had_the_lock() {
     let s = Sandbox::new();
-    let step = || s.runlock("--report report -- true").env("RUNLOCK_HOLDER", "one").assert().success();
+    let step = || {
+        s.runlock("--report report -- true")
+            .env("RUNLOCK_HOLDER", "one")
+            .assert()
+            .success()
+    };
     lapse(&s, "--holder one");
-    s.run("--holder one -- true").code(FAILURE).stderr(contains("nobody has had the lock"));
+    s.run("--holder one -- true")
+        .code(FAILURE)
+        .stderr(contains("nobody has had the lock"));
     step().stderr(contains("lapsed").and(contains("nobody has had the lock")));
     assert_eq!(s.report()["lock_lost"], true);
     s.run("renew --holder one").success();
@@ -178,10 +231,16 @@ fn a_step_is_told_that_its_lease_has_lapsed_and_whether_anyone_has_had_the_lock(
 #[test]
 fn a_step_gets_the_slot_of_each_of_its_holders_leases() {
     let s = Sandbox::new();
-    for options in ["--holder other --name db", "--holder one --name db", "--holder one --name gpu"] {
+    for options in [
+        "--holder other --name db",
+        "--holder one --name db",
+        "--holder one --name gpu",
+    ] {
         s.run(&format!("acquire --slots 2 {options}")).success();
     }
-    s.run("--holder one -- printenv RUNLOCK_SLOT_DB RUNLOCK_SLOT_GPU").success().stdout("1\n0\n");
+    s.run("--holder one -- printenv RUNLOCK_SLOT_DB RUNLOCK_SLOT_GPU")
+        .success()
+        .stdout("1\n0\n");
 }
 
 #[cfg(target_os = "linux")]
@@ -192,7 +251,9 @@ fn a_caller_under_faketime_removes_no_live_lease() {
     }
     let s = Sandbox::new();
     s.run("acquire --holder one").success();
-    s.shell("faketime -f +400d runlock -n -- true").assert().code(BUSY);
+    s.shell("faketime -f +400d runlock -n -- true")
+        .assert()
+        .code(BUSY);
     s.run("renew --holder one").success();
 }
 
@@ -208,12 +269,27 @@ fn lapsed_leases_of_other_locks_still_count_once_they_are_renewed() {
 #[test]
 fn a_burst_of_callers_that_will_not_wait_all_get_a_free_slot() {
     let s = Sandbox::new();
-    let start = |n| s.runlock(&format!("acquire -n --json --slots 1024 --holder {n}")).start();
+    let start = |n| {
+        s.runlock(&format!("acquire -n --json --slots 1024 --holder {n}"))
+            .start()
+    };
     // So many calls of an unoptimised build would starve each other, and the tests beside them.
-    let count = if option_env!("TEST_BINARY").is_some() { 250 } else { 20 };
+    let count = if option_env!("TEST_BINARY").is_some() {
+        250
+    } else {
+        20
+    };
     let mut calls: Vec<Running> = (0..count).map(start).collect();
-    let slot = |call: &mut Running| json(&call.finish().success().get_output().stdout)["slot"].as_u64();
-    assert_eq!(calls.iter_mut().map(slot).collect::<std::collections::BTreeSet<_>>().len(), calls.len());
+    let slot =
+        |call: &mut Running| json(&call.finish().success().get_output().stdout)["slot"].as_u64();
+    assert_eq!(
+        calls
+            .iter_mut()
+            .map(slot)
+            .collect::<std::collections::BTreeSet<_>>()
+            .len(),
+        calls.len()
+    );
 }
 
 #[test]
@@ -236,6 +312,9 @@ fn history_shows_leases_only_when_asked() {
     s.run("release --holder one").success();
     s.run("-- true").success();
     let rows = s.answer("history --json --leases")["runs"].take();
-    assert!(rows[0]["holder"] == "one" && rows[1]["holder"].is_null() && rows[2].is_null(), "{rows}");
+    assert!(
+        rows[0]["holder"] == "one" && rows[1]["holder"].is_null() && rows[2].is_null(),
+        "{rows}"
+    );
     assert_eq!(s.history().len(), 1);
 }

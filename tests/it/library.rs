@@ -20,11 +20,13 @@ fn a_guard_and_the_command_exclude_each_other() {
     let guard: Guard = lock(&s, "db").wait(PATIENCE).acquire().unwrap();
     holder.finish().success();
     // What this process starts is nested in the guard, so the outsider must be an orphan.
-    let outsider =
-        "(while kill -0 $$ 2>/dev/null; do :; done; runlock -n --name db -- true; echo $? > code) &";
+    let outsider = "(while kill -0 $$ 2>/dev/null; do :; done; runlock -n --name db -- true; echo $? > code) &";
     s.shell(outsider).assert().success();
     wait_until("the outsider ends", || s.read("code").ends_with('\n'));
-    assert_eq!((s.read("code").as_str(), s.is_free("--name db")), ("75\n", true));
+    assert_eq!(
+        (s.read("code").as_str(), s.is_free("--name db")),
+        ("75\n", true)
+    );
     guard.release().unwrap();
     assert_eq!(s.remains(), [""; 0]);
 }
@@ -44,7 +46,11 @@ fn threads_take_turns_and_share_slots() {
 #[test]
 fn broken_is_not_busy_and_a_lost_lock_fails_its_release() {
     let s = Sandbox::new();
-    for broken in [lock(&s, " "), lock(&s, "db").slots(0), Lock::project().dir(s.path("log/locks"))] {
+    for broken in [
+        lock(&s, " "),
+        lock(&s, "db").slots(0),
+        Lock::project().dir(s.path("log/locks")),
+    ] {
         let error: Box<dyn std::error::Error + Send + Sync> = broken.acquire().unwrap_err().into();
         assert!(!error.downcast_ref::<Error>().unwrap().is_busy());
     }

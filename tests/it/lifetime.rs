@@ -11,7 +11,11 @@ fn a_killed_wrapper_or_group_is_cleaned_up_before_the_next_run() {
         .map(|s| (s, Running::signal as fn(&_, _)))
         .chain(Sandbox::both().map(|s| (s, Running::signal_group as _)))
     {
-        let holder = s.holder("a", "--private-tmp --grace 0.2 --report report", "catch stray=group");
+        let holder = s.holder(
+            "a",
+            "--private-tmp --grace 0.2 --report report",
+            "catch stray=group",
+        );
         let mut next = s.waiter("b", "", "");
         kill(&holder, SIGKILL);
         next.finish().success();
@@ -38,7 +42,10 @@ fn a_killed_wrappers_suite_is_interrupted_with_nobody_waiting() {
 
 #[test]
 fn with_the_keeper_killed_the_lock_waits_for_the_command() {
-    for (s, kills_wrapper) in Sandbox::both().map(|s| (s, true)).chain(Sandbox::both().map(|s| (s, false))) {
+    for (s, kills_wrapper) in Sandbox::both()
+        .map(|s| (s, true))
+        .chain(Sandbox::both().map(|s| (s, false)))
+    {
         let mut holder = s.holder("a", "--private-tmp --grace 1h", "catch");
         let keeper = parent_of(s.pid("a"));
         if kills_wrapper {
@@ -52,7 +59,10 @@ fn with_the_keeper_killed_the_lock_waits_for_the_command() {
         let mut next = s.waiter("b", "", "");
         s.let_go("a");
         next.finish().success();
-        assert_eq!(holder.finish().get_output().status.code(), (!kills_wrapper).then_some(STOPPED));
+        assert_eq!(
+            holder.finish().get_output().status.code(),
+            (!kills_wrapper).then_some(STOPPED)
+        );
         assert_eq!((s.tmp("a").exists(), s.remains()), (false, vec![]));
     }
 }
@@ -61,7 +71,10 @@ fn with_the_keeper_killed_the_lock_waits_for_the_command() {
 fn leftovers_are_named_and_gone_before_the_lock_passes_on() {
     for s in Sandbox::both() {
         for kind in ["plain", "group", "deaf"] {
-            let run = s.suite(kind, "--grace 0.2", &format!("stray={kind} exit=4")).assert().code(4);
+            let run = s
+                .suite(kind, "--grace 0.2", &format!("stray={kind} exit=4"))
+                .assert()
+                .code(4);
             let stray = s.pid(&format!("{kind}-stray"));
             run.stderr(contains(stray.to_string()).and(contains("--leftovers keep")));
             assert!(!is_alive(stray));
@@ -81,10 +94,21 @@ fn a_leftover_that_ends_by_itself_does_so_in_silence() {
 #[test]
 fn daemons_live_on_without_the_lock_unless_all_are_to_stop() {
     for s in Sandbox::both() {
-        s.suite("a", "", "stray=daemon").assert().success().stderr("");
-        s.suite("b", "--leftovers all --grace 0.1", "stray=daemon").assert().success();
-        s.suite("c", "--leftovers keep", "stray=plain").assert().success().stderr("");
-        assert_eq!(["a-stray", "b-stray", "c-stray"].map(|name| is_alive(s.pid(name))), [true, false, true]);
+        s.suite("a", "", "stray=daemon")
+            .assert()
+            .success()
+            .stderr("");
+        s.suite("b", "--leftovers all --grace 0.1", "stray=daemon")
+            .assert()
+            .success();
+        s.suite("c", "--leftovers keep", "stray=plain")
+            .assert()
+            .success()
+            .stderr("");
+        assert_eq!(
+            ["a-stray", "b-stray", "c-stray"].map(|name| is_alive(s.pid(name))),
+            [true, false, true]
+        );
         assert!(s.is_free(""));
     }
 }
@@ -93,7 +117,11 @@ fn daemons_live_on_without_the_lock_unless_all_are_to_stop() {
 fn a_killed_run_keeps_no_leftovers_and_names_its_daemons() {
     let s = Sandbox::new();
     for (name, survives) in [("daemon", true), ("plain", false)] {
-        let mut holder = s.holder(name, "--leftovers keep --grace 0.1", &format!("stray={name}"));
+        let mut holder = s.holder(
+            name,
+            "--leftovers keep --grace 0.1",
+            &format!("stray={name}"),
+        );
         kill(s.pid(name), SIGKILL);
         holder.dies_by(SIGKILL);
         assert_eq!(is_alive(s.pid(&format!("{name}-stray"))), survives);
@@ -104,8 +132,15 @@ fn a_killed_run_keeps_no_leftovers_and_names_its_daemons() {
 #[test]
 fn the_callers_other_children_are_never_signalled() {
     let s = Sandbox::new();
-    let (neighbour, suite) = (s.stand_in("neighbour", "hold alone=other"), s.stand_in("a", "hold"));
-    let mut run = s.shell(&format!("{neighbour} & exec runlock --leftovers all -- {suite}")).until_up("a");
+    let (neighbour, suite) = (
+        s.stand_in("neighbour", "hold alone=other"),
+        s.stand_in("a", "hold"),
+    );
+    let mut run = s
+        .shell(&format!(
+            "{neighbour} & exec runlock --leftovers all -- {suite}"
+        ))
+        .until_up("a");
     s.await_start("neighbour");
     s.run(&format!("stop {}", s.run_id("a"))).success();
     run.finish().code(STOPPED);
@@ -124,7 +159,10 @@ fn a_stop_is_interrupt_then_terminate_then_kill() {
 #[test]
 fn a_stop_terminates_at_once_where_interrupt_is_ignored_and_kills_at_once_without_grace() {
     let s = Sandbox::new();
-    s.runlock("--time-limit 0.1 --grace 1h -- sleep 1000").ignoring(SIGINT).assert().code(STOPPED);
+    s.runlock("--time-limit 0.1 --grace 1h -- sleep 1000")
+        .ignoring(SIGINT)
+        .assert()
+        .code(STOPPED);
     let mut holder = s.holder("a", "--grace 0", "catch");
     s.run(&format!("stop {}", s.run_id("a"))).success();
     holder.finish().code(STOPPED);
@@ -135,10 +173,15 @@ fn a_stop_terminates_at_once_where_interrupt_is_ignored_and_kills_at_once_withou
 fn the_time_limit_stops_a_run_but_does_not_count_the_wait() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
-    let mut limited = s.runlock("--time-limit 0.2 --report report -- sleep 1000").until_waiting();
+    let mut limited = s
+        .runlock("--time-limit 0.2 --report report -- sleep 1000")
+        .until_waiting();
     s.run("-w 0.3 -- true").code(BUSY);
     s.let_go("a");
-    limited.finish().code(STOPPED).stderr(contains("time limit"));
+    limited
+        .finish()
+        .code(STOPPED)
+        .stderr(contains("time limit"));
     let report = s.report();
     assert!(
         report["waited_s"].as_f64().unwrap() >= 0.3 && report["ran_s"].as_f64().unwrap() >= 0.2,
@@ -163,9 +206,16 @@ fn a_run_and_a_waiter_end_with_the_process_that_they_are_tied_to() {
 fn a_holder_keeps_its_files_fresh() {
     let s = Sandbox::on("mkdir");
     let _holder = s.holder("a", "--lock-file suite", "");
-    let files = [format!("locks/held/{}", s.run_id("a")), "suite.d".into(), "suite.d/pid".into()]
-        .map(|it| File::open(s.path(it)).unwrap());
-    files.iter().for_each(|file| file.set_modified(SystemTime::UNIX_EPOCH).unwrap());
-    let is_fresh = |file: &File| file.metadata().unwrap().modified().unwrap() > SystemTime::UNIX_EPOCH;
+    let files = [
+        format!("locks/held/{}", s.run_id("a")),
+        "suite.d".into(),
+        "suite.d/pid".into(),
+    ]
+    .map(|it| File::open(s.path(it)).unwrap());
+    files
+        .iter()
+        .for_each(|file| file.set_modified(SystemTime::UNIX_EPOCH).unwrap());
+    let is_fresh =
+        |file: &File| file.metadata().unwrap().modified().unwrap() > SystemTime::UNIX_EPOCH;
     wait_until("the files are touched", || files.iter().all(is_fresh));
 }

@@ -7,16 +7,23 @@ use std::time::SystemTime;
 use crate::support::*;
 
 fn backdate(s: &Sandbox, name: &str) {
-    File::open(s.path(name)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    File::open(s.path(name))
+        .unwrap()
+        .set_modified(SystemTime::UNIX_EPOCH)
+        .unwrap();
 }
 
 #[test]
 fn it_excludes_and_is_excluded_by_a_plain_flock() {
     let s = Sandbox::on("flock");
-    s.shell("echo precious > file; chmod 444 file; mkdir folder").assert().success();
+    s.shell("echo precious > file; chmod 444 file; mkdir folder")
+        .assert()
+        .success();
     for name in ["file", "folder"] {
-        let (theirs, before) =
-            (File::open(s.path(name)).unwrap(), fs::metadata(s.path(name)).unwrap().modified().unwrap());
+        let (theirs, before) = (
+            File::open(s.path(name)).unwrap(),
+            fs::metadata(s.path(name)).unwrap().modified().unwrap(),
+        );
         theirs.lock_shared().unwrap();
         assert!(s.is_free(&format!("--lock-file {name} --shared")));
         let mut run = s.waiter(name, &format!("--lock-file {name}"), "hold");
@@ -26,7 +33,8 @@ fn it_excludes_and_is_excluded_by_a_plain_flock() {
         s.let_go(name);
         run.finish().success();
         assert!(
-            theirs.try_lock().is_ok() && fs::metadata(s.path(name)).unwrap().modified().unwrap() == before
+            theirs.try_lock().is_ok()
+                && fs::metadata(s.path(name)).unwrap().modified().unwrap() == before
         );
     }
     assert_eq!(s.read("file"), "precious\n");
@@ -35,10 +43,20 @@ fn it_excludes_and_is_excluded_by_a_plain_flock() {
 #[test]
 fn callers_with_different_lock_folders_still_take_turns() {
     for s in Sandbox::both() {
-        let start =
-            |n| s.suite(&format!("s{n}"), &format!("--lock-file at/suite --dir locks{n}"), "work=5").start();
+        let start = |n| {
+            s.suite(
+                &format!("s{n}"),
+                &format!("--lock-file at/suite --dir locks{n}"),
+                "work=5",
+            )
+            .start()
+        };
         s.write("at/suite", "");
-        (0..5).map(start).collect::<Vec<_>>().iter_mut().for_each(|run| _ = run.finish().success());
+        (0..5)
+            .map(start)
+            .collect::<Vec<_>>()
+            .iter_mut()
+            .for_each(|run| _ = run.finish().success());
         assert_eq!(s.order().len(), 5);
     }
 }
@@ -47,7 +65,9 @@ fn callers_with_different_lock_folders_still_take_turns() {
 fn a_script_reads_the_wrappers_pid_and_nothing_is_left() {
     let s = Sandbox::on("mkdir");
     fs::create_dir(s.path("at")).unwrap();
-    let mut run = s.runlock("--lock-file at/suite -- cat at/suite.d/pid").start();
+    let mut run = s
+        .runlock("--lock-file at/suite -- cat at/suite.d/pid")
+        .start();
     run.finish().success().stdout(format!("{}\n", run.pid()));
     assert_eq!(s.names_in("at"), [""; 0]);
 }
@@ -55,7 +75,9 @@ fn a_script_reads_the_wrappers_pid_and_nothing_is_left() {
 #[test]
 fn a_scripts_lock_lasts_as_long_as_its_pid() {
     let s = Sandbox::on("mkdir");
-    let script = s.shell(&format!("exec {}", s.stand_in("script", "hold"))).until_up("script");
+    let script = s
+        .shell(&format!("exec {}", s.stand_in("script", "hold")))
+        .until_up("script");
     s.write("suite.d/pid", format!(" {}\r\n", script.pid()));
     backdate(&s, "suite.d/pid");
     let mut waiter = s.waiter("a", "--lock-file suite", "");
@@ -72,12 +94,19 @@ fn a_scripts_lock_lasts_as_long_as_its_pid() {
 #[test]
 fn an_empty_lock_is_free_only_once_it_is_old() {
     let s = Sandbox::on("mkdir");
-    for (made, aged) in [("mkdir suite.d", "suite.d"), ("mkdir suite.d; : > suite.d/pid", "suite.d/pid")] {
+    for (made, aged) in [
+        ("mkdir suite.d", "suite.d"),
+        ("mkdir suite.d; : > suite.d/pid", "suite.d/pid"),
+    ] {
         let made_at = SystemTime::now();
         s.shell(made).assert().success();
         s.run("--lock-file suite -- touch ran").success();
-        let waited =
-            fs::metadata(s.path("ran")).unwrap().modified().unwrap().duration_since(made_at).unwrap();
+        let waited = fs::metadata(s.path("ran"))
+            .unwrap()
+            .modified()
+            .unwrap()
+            .duration_since(made_at)
+            .unwrap();
         assert!(waited.as_secs_f64() > 1.9, "{waited:?}");
         s.shell(made).assert().success();
         backdate(&s, aged);
@@ -93,7 +122,9 @@ fn anything_else_in_the_lock_is_unknown_until_it_is_broken() {
         backdate(&s, name);
         let id = s.answer("status --json --lock-file suite")["locks"][0]["holders"][0]["id"].take();
         let hint = format!("break {} --lock-file suite", id.as_str().unwrap());
-        s.run("-n --lock-file suite -- true").code(BUSY).stderr(contains(name).and(contains(&hint)));
+        s.run("-n --lock-file suite -- true")
+            .code(BUSY)
+            .stderr(contains(name).and(contains(&hint)));
         s.run(&hint).success();
         assert!(s.is_free("--lock-file suite") && !s.path("suite.d").exists());
     }
@@ -107,7 +138,10 @@ fn a_folder_where_the_pid_goes_is_an_error_not_a_wait() {
         .assert()
         .code(FAILURE)
         .stderr(contains("suite.d/pid: Is a directory"));
-    assert_eq!((s.has_started("a"), s.names_in("suite.d"), s.remains()), (false, vec!["pid".into()], vec![]));
+    assert_eq!(
+        (s.has_started("a"), s.names_in("suite.d"), s.remains()),
+        (false, vec!["pid".into()], vec![])
+    );
 }
 
 #[test]
@@ -128,7 +162,10 @@ fn a_lock_that_was_taken_over_is_left_alone_and_the_status_is_kept() {
         };
         let before = state();
         s.let_go("a");
-        holder.finish().code(3).stderr(contains("lost the lock").and(contains("suite.d was taken over")));
+        holder
+            .finish()
+            .code(3)
+            .stderr(contains("lost the lock").and(contains("suite.d was taken over")));
         assert_eq!(state(), before);
     }
 }
@@ -139,7 +176,9 @@ fn a_keeper_that_outlives_its_wrapper_shows_scripts_its_own_pid() {
     let holder = s.holder("a", "--lock-file suite --grace 1h", "catch");
     let keeper = parent_of(s.pid("a"));
     holder.signal(SIGKILL);
-    wait_until("the pid is the keeper's", || s.read("suite.d/pid") == format!("{keeper}\n"));
+    wait_until("the pid is the keeper's", || {
+        s.read("suite.d/pid") == format!("{keeper}\n")
+    });
     s.let_go("a");
     wait_until("the lock is released", || !s.path("suite.d").exists());
 }
@@ -160,10 +199,16 @@ fn a_flock_around_the_call_is_named_and_not_waited_for() {
 fn a_lock_file_that_is_hardly_the_one_meant_gets_a_warning() {
     let s = Sandbox::on("flock");
     s.write("script.d/pid", "1");
-    for (file, warning) in
-        [("script", "--backend mkdir"), ("script.d", "script's mkdir lock"), ("crlf\r", "ends in a CR")]
-    {
-        s.runlock("--lock-file").args([file, "--", "true"]).assert().success().stderr(contains(warning));
+    for (file, warning) in [
+        ("script", "--backend mkdir"),
+        ("script.d", "script's mkdir lock"),
+        ("crlf\r", "ends in a CR"),
+    ] {
+        s.runlock("--lock-file")
+            .args([file, "--", "true"])
+            .assert()
+            .success()
+            .stderr(contains(warning));
     }
 }
 
@@ -172,7 +217,9 @@ fn a_mkdir_lock_with_a_long_name_is_released_too() {
     let s = Sandbox::on("mkdir");
     fs::create_dir(s.path("at")).unwrap();
     for length in [242, 243, 253] {
-        s.run(&format!("--lock-file at/{} -- true", "x".repeat(length))).success().stderr("");
+        s.run(&format!("--lock-file at/{} -- true", "x".repeat(length)))
+            .success()
+            .stderr("");
         assert_eq!(s.names_in("at"), [""; 0]);
     }
 }

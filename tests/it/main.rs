@@ -38,7 +38,12 @@ mod trust;
 
 #[cfg(darwin_shim)]
 mod darwin;
-#[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu", not(darwin_shim)))]
+#[cfg(all(
+    target_os = "linux",
+    target_arch = "x86_64",
+    target_env = "gnu",
+    not(darwin_shim)
+))]
 mod faults;
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 mod sandboxes;

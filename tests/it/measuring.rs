@@ -11,8 +11,13 @@ fn idle_s(s: &Sandbox) -> f64 {
 #[test]
 fn the_peak_is_of_all_the_processes_together() {
     let s = Sandbox::new();
-    let workers = ["a", "b", "c"].map(|name| s.stand_in(name, "hold beside=w memory=60") + " & ").concat();
-    let mut run = s.runlock("--report report -- sh -c").args([workers + "wait"]).start();
+    let workers = ["a", "b", "c"]
+        .map(|name| s.stand_in(name, "hold beside=w memory=60") + " & ")
+        .concat();
+    let mut run = s
+        .runlock("--report report -- sh -c")
+        .args([workers + "wait"])
+        .start();
     ["a", "b", "c"].iter().for_each(|name| s.await_start(name));
     // A run is found idle only by a sample that was taken after it last worked.
     wait_until("it is measured", || idle_s(&s) > 2.0);
@@ -27,26 +32,43 @@ fn the_peak_is_of_all_the_processes_together() {
 fn the_processor_time_is_what_the_shell_counts_for_itself_and_its_children() {
     let s = Sandbox::new();
     let work = "i=0; while [ $i -lt 150000 ]; do i=$((i+1)); done";
-    let times =
-        s.runlock("--report report -- sh -c").args([format!("({work}) & ({work}); wait; times")]).assert();
+    let times = s
+        .runlock("--report report -- sh -c")
+        .args([format!("({work}) & ({work}); wait; times")])
+        .assert();
     let times = String::from_utf8(times.success().get_output().stdout.clone()).unwrap();
-    let seconds = |time: &str| time.trim_start_matches("0m").trim_end_matches('s').parse::<f64>().unwrap();
-    let (counted, reported) =
-        (times.split_whitespace().map(seconds).sum::<f64>(), s.report()["cpu_s"].as_f64().unwrap());
-    assert!(counted > 0.05 && (counted - 0.02..counted + 0.1).contains(&reported), "{counted} {reported}");
+    let seconds = |time: &str| {
+        time.trim_start_matches("0m")
+            .trim_end_matches('s')
+            .parse::<f64>()
+            .unwrap()
+    };
+    let (counted, reported) = (
+        times.split_whitespace().map(seconds).sum::<f64>(),
+        s.report()["cpu_s"].as_f64().unwrap(),
+    );
+    assert!(
+        counted > 0.05 && (counted - 0.02..counted + 0.1).contains(&reported),
+        "{counted} {reported}"
+    );
 }
 
 #[test]
 fn a_run_that_is_too_short_to_sample_is_measured_all_the_same() {
     let s = Sandbox::new();
-    s.suite("a", "--report report", "memory=40").assert().success();
+    s.suite("a", "--report report", "memory=40")
+        .assert()
+        .success();
     assert!(s.report()["peak_memory_bytes"].as_u64().unwrap() > 40 * MIB);
 }
 
 #[test]
 fn an_idle_run_is_stopped_only_once_another_call_waits_for_it() {
     for (s, rival) in Sandbox::both().zip(["", "--name other --memory 1G"]) {
-        let call = |name, options, steps| s.suite(name, options, steps).env("RUNLOCK_MACHINE_MEMORY", "1G");
+        let call = |name, options, steps| {
+            s.suite(name, options, steps)
+                .env("RUNLOCK_MACHINE_MEMORY", "1G")
+        };
         let mut holder = call("a", "--idle-limit 0.1 --memory 1G", "hold").until_up("a");
         s.run("--name unrelated -- true").success();
         wait_until("it is well past its limit", || idle_s(&s) > 2.0);

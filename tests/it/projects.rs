@@ -17,9 +17,24 @@ fn every_folder_worktree_and_clone_that_git_makes_shares_the_lock() {
         git clone -q \"file://$PWD/bare.git\" far && ln -s 'my app' link && git init -q other";
     s.shell(script).assert().success();
     let _holder = s.suite("a", "", "hold").dir("my app").until_up("a");
-    for folder in ["my app/sub", "my app/.git/refs", "tree", "clone", "bare.git", "far", "link"] {
-        let unhelped = s.runlock("-n -- /bin/sh").env("PATH", "").env("GIT_DIR", s.path("other/.git"));
-        unhelped.dir(folder).assert().code(BUSY).stderr(contains("my app"));
+    for folder in [
+        "my app/sub",
+        "my app/.git/refs",
+        "tree",
+        "clone",
+        "bare.git",
+        "far",
+        "link",
+    ] {
+        let unhelped = s
+            .runlock("-n -- /bin/sh")
+            .env("PATH", "")
+            .env("GIT_DIR", s.path("other/.git"));
+        unhelped
+            .dir(folder)
+            .assert()
+            .code(BUSY)
+            .stderr(contains("my app"));
     }
     assert!(s.is_free_in("other", "") && s.is_free(""));
 }
@@ -75,10 +90,25 @@ fn a_broken_repository_is_an_error_not_a_more_private_lock() {
 fn a_name_is_one_lock_however_it_is_typed() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "--name 'Café/../Straße'", "");
-    for name in [" CAFE\u{301}/../STRASSE\r\n".as_bytes(), b"caf\xe9/../stra\xdfe"].map(OsStr::from_bytes) {
-        s.runlock("-n --name").args([name]).args(["--", "true"]).assert().code(BUSY);
-        s.runlock("-n -- true").env("RUNLOCK_NAME", name).assert().code(BUSY);
-        s.runlock("-n --name other -- true").env("RUNLOCK_NAME", name).assert().success();
+    for name in [
+        " CAFE\u{301}/../STRASSE\r\n".as_bytes(),
+        b"caf\xe9/../stra\xdfe",
+    ]
+    .map(OsStr::from_bytes)
+    {
+        s.runlock("-n --name")
+            .args([name])
+            .args(["--", "true"])
+            .assert()
+            .code(BUSY);
+        s.runlock("-n -- true")
+            .env("RUNLOCK_NAME", name)
+            .assert()
+            .code(BUSY);
+        s.runlock("-n --name other -- true")
+            .env("RUNLOCK_NAME", name)
+            .assert()
+            .success();
     }
     assert!(s.is_free("--name Café") && s.is_free("--name Straße") && s.is_free(""));
 }
@@ -106,13 +136,21 @@ fn a_wider_scope_covers_the_narrower_ones() {
         s.repository("main", Some("host:app"));
         s.worktree("main", "tree");
         s.repository("clone", Some("host:app"));
-        let _holder = s.suite("a", "--scope worktree --name db", "hold").dir("main").until_up("a");
+        let _holder = s
+            .suite("a", "--scope worktree --name db", "hold")
+            .dir("main")
+            .until_up("a");
         let free = |folder| {
-            ["project", "clone", "worktree"].map(|scope| s.is_free_in(folder, &format!("--scope {scope}")))
+            ["project", "clone", "worktree"]
+                .map(|scope| s.is_free_in(folder, &format!("--scope {scope}")))
         };
         assert_eq!(
             ["main", "tree", "clone"].map(free),
-            [[false, false, false], [false, false, true], [false, true, true]]
+            [
+                [false, false, false],
+                [false, false, true],
+                [false, true, true]
+            ]
         );
         assert!(!s.is_free("--name db"));
     }
@@ -127,7 +165,10 @@ fn every_spelling_of_a_path_is_one_lock_in_every_worktree() {
         s.write("tree/src/file", "");
         symlink("src", s.path("tree/link")).unwrap();
         symlink("/", s.path("tree/out")).unwrap();
-        let _holder = s.suite("a", "--path src/é", "hold").dir("main").until_up("a");
+        let _holder = s
+            .suite("a", "--path src/é", "hold")
+            .dir("main")
+            .until_up("a");
         let absolute = s.path("main/inner/src/é").display().to_string();
         for path in [
             "./src/é/",
@@ -161,9 +202,16 @@ fn a_thousand_names_need_few_descriptors() {
     for s in Sandbox::both() {
         let names: String = (0..1000).map(|n| format!("--name {n} ")).collect();
         let _holder = s
-            .shell(&format!("ulimit -n 64; exec runlock {names} -- {}", s.stand_in("a", "hold")))
+            .shell(&format!(
+                "ulimit -n 64; exec runlock {names} -- {}",
+                s.stand_in("a", "hold")
+            ))
             .until_up("a");
-        assert!((0..1000).step_by(111).all(|name| !s.is_free(&format!("--name {name}"))));
+        assert!(
+            (0..1000)
+                .step_by(111)
+                .all(|name| !s.is_free(&format!("--name {name}")))
+        );
     }
 }
 
@@ -180,9 +228,17 @@ fn an_empty_git_folder_is_passed_over() {
 fn a_local_origin_is_followed_however_git_would_find_it() {
     let s = Sandbox::new();
     s.repository("home/my app.git", None);
-    let _holder = s.suite("a", "", "hold").dir("home/my app.git").until_up("a");
+    let _holder = s
+        .suite("a", "", "hold")
+        .dir("home/my app.git")
+        .until_up("a");
     let url = format!("file://{}/my%20app.git", s.path("home").display());
-    for origin in ["../home/my app", "~/my app.git/", "../home/my app.git/.git", &url] {
+    for origin in [
+        "../home/my app",
+        "~/my app.git/",
+        "../home/my app.git/.git",
+        &url,
+    ] {
         s.repository("clone", Some(origin));
         assert!(!s.is_free_in("clone", ""), "{origin}");
     }
@@ -193,7 +249,9 @@ fn a_git_config_past_the_limit_is_refused() {
     let s = Sandbox::new();
     s.repository(".", None);
     s.write(".git/config", "#".repeat((16 << 20) + 1));
-    s.run("-- true").code(FAILURE).stderr(contains(".git/config").and(contains("--name")));
+    s.run("-- true")
+        .code(FAILURE)
+        .stderr(contains(".git/config").and(contains("--name")));
 }
 
 #[test]
@@ -203,7 +261,10 @@ fn a_tilde_that_no_shell_has_expanded_is_the_home_folder() {
     let _holder = s.holder("a", "--dir home/locks", "");
     let _other = s.holder("b", "--lock-file home/file", "alone=b");
     assert!(!s.is_free("--dir=~/locks") && !s.is_free("--lock-file=~/file"));
-    s.runlock("-n --report=~/report -- true").env("RUNLOCK_DIR", "~/locks").assert().code(BUSY);
+    s.runlock("-n --report=~/report -- true")
+        .env("RUNLOCK_DIR", "~/locks")
+        .assert()
+        .code(BUSY);
     assert!(s.path("home/report").exists() && !s.path("~").exists());
 }
 

@@ -6,10 +6,14 @@ use crate::support::*;
 fn waiters_run_in_the_order_of_their_arrival() {
     for s in Sandbox::both() {
         let _holder = s.holder("a", "", "");
-        let mut waiters: Vec<Running> = ["b", "c", "d", "e", "f"].map(|name| s.waiter(name, "", "")).into();
+        let mut waiters: Vec<Running> = ["b", "c", "d", "e", "f"]
+            .map(|name| s.waiter(name, "", ""))
+            .into();
         s.let_go("a");
         waiters.push(s.suite("late", "", "").start());
-        waiters.iter_mut().for_each(|waiter| _ = waiter.finish().success());
+        waiters
+            .iter_mut()
+            .for_each(|waiter| _ = waiter.finish().success());
         assert_eq!(s.order(), ["a", "b", "c", "d", "e", "f", "late"]);
     }
 }
@@ -28,7 +32,10 @@ fn a_signalled_waiter_dies_by_that_signal_and_leaves_no_ghost() {
         assert_eq!(s.status()["waiters"].as_array().unwrap().len(), 1);
         s.let_go("a");
         let _ = (holder.finish().success(), last.finish().success());
-        assert_eq!((s.order(), s.remains()), (vec!["a".into(), "b".into()], vec![]));
+        assert_eq!(
+            (s.order(), s.remains()),
+            (vec!["a".into(), "b".into()], vec![])
+        );
     }
 }
 
@@ -36,8 +43,11 @@ fn a_signalled_waiter_dies_by_that_signal_and_leaves_no_ghost() {
 fn a_suspended_waiter_is_passed_over_and_keeps_its_place() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
-    let (asleep, _next, mut last) =
-        (s.waiter("asleep", "", ""), s.waiter("next", "", "hold"), s.waiter("last", "", ""));
+    let (asleep, _next, mut last) = (
+        s.waiter("asleep", "", ""),
+        s.waiter("next", "", "hold"),
+        s.waiter("last", "", ""),
+    );
     asleep.signal(SIGSTOP);
     s.let_go("a");
     s.await_start("next");
@@ -76,7 +86,8 @@ fn a_waiter_leaves_with_its_parent_unless_it_is_a_background_job() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
     let under = |name, script: &str| {
-        s.shell(&script.replace("RUN", &format!("runlock -- {}", s.stand_in(name, "")))).until_waiting()
+        s.shell(&script.replace("RUN", &format!("runlock -- {}", s.stand_in(name, ""))))
+            .until_waiting()
     };
     let parents = [
         under("background", "RUN & wait"),
@@ -84,7 +95,9 @@ fn a_waiter_leaves_with_its_parent_unless_it_is_a_background_job() {
         under("foreground", "RUN; :"),
     ];
     parents.iter().for_each(|parent| parent.signal(SIGKILL));
-    wait_until("it leaves", || parents[2].stderr().contains("its parent process ended"));
+    wait_until("it leaves", || {
+        parents[2].stderr().contains("its parent process ended")
+    });
     s.let_go("a");
     s.await_start("nohup");
     assert_eq!(s.order(), ["a", "background", "nohup"]);
@@ -100,8 +113,10 @@ fn a_ticket_keeps_a_place_however_the_wait_ends_and_holds_nobody_up() {
         killed.signal(SIGKILL);
         killed.dies_by(SIGKILL);
         let mut later = s.waiter("later", "", "");
-        let _retries =
-            [s.waiter("killed", "--ticket KILLED", ""), s.waiter("timed-out", "--ticket timed-out", "")];
+        let _retries = [
+            s.waiter("killed", "--ticket KILLED", ""),
+            s.waiter("timed-out", "--ticket timed-out", ""),
+        ];
         s.let_go("a");
         later.finish().success();
         assert_eq!(s.order(), ["a", "timed-out", "killed", "later"]);
@@ -113,12 +128,21 @@ fn a_ticket_is_worth_nothing_after_a_minute_or_a_run() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
     s.run("--ticket old -n -- true").code(BUSY);
-    s.shell("touch -t 200001010000 locks/marks/ticket.*").assert().success();
-    let (_later, mut retry) = (s.waiter("later", "", ""), s.waiter("old", "--ticket old", ""));
+    s.shell("touch -t 200001010000 locks/marks/ticket.*")
+        .assert()
+        .success();
+    let (_later, mut retry) = (
+        s.waiter("later", "", ""),
+        s.waiter("old", "--ticket old", ""),
+    );
     s.let_go("a");
     retry.finish().success();
     assert_eq!(s.order(), ["a", "later", "old"]);
-    assert!(!s.names_in("locks/marks").iter().any(|name| name.starts_with("ticket")));
+    assert!(
+        !s.names_in("locks/marks")
+            .iter()
+            .any(|name| name.starts_with("ticket"))
+    );
 }
 
 #[test]

@@ -9,10 +9,19 @@ const ID: &str = "0123456789";
 
 /// A real record of a finished run on `db`, as if it had the id `ID`.
 fn record(s: &Sandbox) -> String {
-    let printed =
-        s.run("--name db -- sh -c 'cat locks/held/$RUNLOCK_RUN'").success().get_output().stdout.clone();
+    let printed = s
+        .run("--name db -- sh -c 'cat locks/held/$RUNLOCK_RUN'")
+        .success()
+        .get_output()
+        .stdout
+        .clone();
     let text = String::from_utf8(printed).unwrap();
-    text.replace(json(text.lines().next().unwrap().as_bytes())["id"].as_str().unwrap(), ID)
+    text.replace(
+        json(text.lines().next().unwrap().as_bytes())["id"]
+            .as_str()
+            .unwrap(),
+        ID,
+    )
 }
 
 fn plant(s: &Sandbox, text: impl AsRef<[u8]>) -> File {
@@ -29,15 +38,26 @@ fn a_damaged_or_newer_record_is_unknown_until_it_is_broken() {
             (record[..100].into(), "cut short", true),
             ("\0\x1b[2J\n".into(), "garbled", true),
             ("x".repeat(2 << 20), "larger than", true),
-            (record.replace(r#""slot":null"#, r#""slot":null,"slot":null"#), "duplicate field", false),
-            (record.replace(r#""format":1"#, r#""format":2"#), "newer runlock", false),
+            (
+                record.replace(r#""slot":null"#, r#""slot":null,"slot":null"#),
+                "duplicate field",
+                false,
+            ),
+            (
+                record.replace(r#""format":1"#, r#""format":2"#),
+                "newer runlock",
+                false,
+            ),
         ] {
             plant(&s, text);
             s.run("-n --name db -- true")
                 .code(BUSY)
                 .stderr(contains(reason).and(contains(format!("runlock break {ID}"))));
             assert_eq!(
-                (s.is_free("--name other"), &s.status()["holders"][0]["state"]),
+                (
+                    s.is_free("--name other"),
+                    &s.status()["holders"][0]["state"]
+                ),
                 (!blocks_others, &"unknown".into())
             );
             s.run(&format!("stop {ID}")).code(FAILURE);
@@ -52,7 +72,9 @@ fn a_link_or_a_fifo_in_a_records_place_is_not_followed() {
     let s = Sandbox::new();
     s.write("target", record(&s));
     for make in ["ln -s ../../target", "mkfifo", "mkdir"] {
-        s.shell(&format!("{make} locks/held/{ID}")).assert().success();
+        s.shell(&format!("{make} locks/held/{ID}"))
+            .assert()
+            .success();
         assert!(!s.is_free("--name db"));
         s.run(&format!("break {ID}")).success();
     }
@@ -68,10 +90,14 @@ fn what_an_earlier_boot_left_recovers_unaided() {
         assert_eq!(s.is_free("--name db"), s.backend == "flock");
         let record = record.replace(r#""local":true"#, r#""local":false"#);
         plant(&s, &record);
-        s.run("-n --name db -- true").code(BUSY).stderr(contains("another boot"));
+        s.run("-n --name db -- true")
+            .code(BUSY)
+            .stderr(contains("another boot"));
         // A power cut may leave the name with nothing in it, or with zeros.
         for text in [record.as_str(), "", "\0\0\0\0"] {
-            plant(&s, text).set_modified(SystemTime::UNIX_EPOCH).unwrap();
+            plant(&s, text)
+                .set_modified(SystemTime::UNIX_EPOCH)
+                .unwrap();
             assert!(s.is_free("--name db") && s.remains().is_empty());
         }
     }
@@ -80,7 +106,9 @@ fn what_an_earlier_boot_left_recovers_unaided() {
 #[test]
 fn a_reused_pid_is_neither_waited_for_nor_signalled() {
     let s = Sandbox::new();
-    let bystander = s.shell(&format!("exec {}", s.stand_in("bystander", "hold catch"))).until_up("bystander");
+    let bystander = s
+        .shell(&format!("exec {}", s.stand_in("bystander", "hold catch")))
+        .until_up("bystander");
     let reused = serde_json::json!({"pid": bystander.pid().as_raw(), "start": 1});
     let mut header = json(record(&s).lines().next().unwrap().as_bytes());
     header["process"] = reused.clone();
@@ -89,7 +117,13 @@ fn a_reused_pid_is_neither_waited_for_nor_signalled() {
 
     // With a command that lives, `stop` goes on to signal the wrapper and the keeper on record.
     let mut command = s.holder("a", "--name other", "alone=other");
-    let mut grant = json(s.read(format!("locks/held/{}", s.run_id("a"))).lines().last().unwrap().as_bytes());
+    let mut grant = json(
+        s.read(format!("locks/held/{}", s.run_id("a")))
+            .lines()
+            .last()
+            .unwrap()
+            .as_bytes(),
+    );
     grant["granted"]["run"]["keeper"] = reused;
     plant(&s, format!("{header}\n{grant}\n"));
     s.run(&format!("stop {ID}")).success();
@@ -99,7 +133,15 @@ fn a_reused_pid_is_neither_waited_for_nor_signalled() {
         bystander.signal(signal);
         s.await_log(&format!("{signal} bystander"));
     }
-    assert_eq!(s.log(), ["start bystander", "start a", "SIGUSR1 bystander", "SIGUSR2 bystander"]);
+    assert_eq!(
+        s.log(),
+        [
+            "start bystander",
+            "start a",
+            "SIGUSR1 bystander",
+            "SIGUSR2 bystander"
+        ]
+    );
 }
 
 /// The run of the suite `a`. Returns once it counts as gone.
@@ -111,7 +153,10 @@ fn kill_whole_run(s: &Sandbox, holder: &mut Running) {
 #[test]
 fn the_names_of_a_killed_run_are_free_together_and_apart() {
     for s in Sandbox::both() {
-        kill_whole_run(&s, &mut s.holder("a", "--name 1 --name 2 --name 3 --name 4", "alone=a"));
+        kill_whole_run(
+            &s,
+            &mut s.holder("a", "--name 1 --name 2 --name 3 --name 4", "alone=a"),
+        );
         assert!(s.is_free("--name 1 --name 2"));
         let _holder = s.holder("b", "--name 3", "");
         assert!(s.is_free("--name 4"));
@@ -125,7 +170,9 @@ fn the_locks_of_killed_runs_and_old_tickets_are_cleared_in_time() {
         s.run("--name once --ticket t -w 10ms -- true").code(BUSY);
         kill_whole_run(&s, &mut holder);
         s.write(&format!("locks/held/.draft.{ID}"), "");
-        s.shell("touch -t 200001010000 locks/locks/* locks/marks/* locks/held/.draft.*").assert().success();
+        s.shell("touch -t 200001010000 locks/locks/* locks/marks/* locks/held/.draft.*")
+            .assert()
+            .success();
         s.run("-- true").success();
         let mut marks = s.names_in("locks/marks");
         marks.retain(|name| name != "spent");
@@ -137,7 +184,10 @@ fn the_locks_of_killed_runs_and_old_tickets_are_cleared_in_time() {
 fn a_mkdir_lock_is_set_aside_empty_and_removed_during_the_next_run() {
     let s = Sandbox::on("mkdir");
     s.run("-- true").success();
-    assert_eq!(fs::read_dir(s.path("locks/marks/spent")).unwrap().count(), 0);
+    assert_eq!(
+        fs::read_dir(s.path("locks/marks/spent")).unwrap().count(),
+        0
+    );
     let _holder = s.holder("a", "", "");
     wait_until("it is removed", || !s.path("locks/marks/spent").exists());
 }
@@ -149,7 +199,10 @@ fn an_odd_umask_spoils_no_folder() {
             .assert()
             .success()
             .stdout(contains("drwx------"));
-        s.shell("find locks -type d ! -perm -700 -o -type f ! -perm -600").assert().success().stdout("");
+        s.shell("find locks -type d ! -perm -700 -o -type f ! -perm -600")
+            .assert()
+            .success()
+            .stdout("");
     }
 }
 
@@ -180,11 +233,17 @@ fn files_that_runlock_did_not_write_are_never_removed() {
         "marks/spent/receipt".into(),
     ];
     for s in Sandbox::both() {
-        names.iter().for_each(|name| s.write(&format!("locks/{name}"), "precious"));
-        s.shell("find locks -exec touch -t 200001010000 {} +").assert().success();
+        names
+            .iter()
+            .for_each(|name| s.write(&format!("locks/{name}"), "precious"));
+        s.shell("find locks -exec touch -t 200001010000 {} +")
+            .assert()
+            .success();
         s.run("-- true").success();
         // A file with the name of a record blocks the folder, however old it is, and is kept too.
-        plant(&s, "precious").set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        plant(&s, "precious")
+            .set_modified(SystemTime::UNIX_EPOCH)
+            .unwrap();
         assert!(!s.is_free(""));
         for name in names.iter().chain([&format!("held/{ID}")]) {
             assert_eq!(s.read(format!("locks/{name}")), "precious", "{name}");

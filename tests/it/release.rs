@@ -4,10 +4,13 @@ use crate::support::*;
 
 /// Each backend, with the released binary first and then second.
 fn pairs() -> Vec<(Sandbox, String, String)> {
-    let Some(old) = released() else { return Vec::new() };
+    let Some(old) = released() else {
+        return Vec::new();
+    };
     let orders = [(old.clone(), RUNLOCK.to_owned()), (RUNLOCK.to_owned(), old)];
-    let on_both =
-        |(first, second): (String, String)| Sandbox::both().map(move |s| (s, first.clone(), second.clone()));
+    let on_both = |(first, second): (String, String)| {
+        Sandbox::both().map(move |s| (s, first.clone(), second.clone()))
+    };
     orders.into_iter().flat_map(on_both).collect()
 }
 
@@ -19,7 +22,8 @@ fn call<'a>(s: &'a Sandbox, binary: &str, words: &str) -> Call<'a> {
 fn they_take_turns_in_order() {
     for (s, first, second) in pairs() {
         s.repository(".", Some("git@example.com:team/app.git"));
-        let suite = |binary, name, steps| call(&s, binary, &format!("-- {}", s.stand_in(name, steps)));
+        let suite =
+            |binary, name, steps| call(&s, binary, &format!("-- {}", s.stand_in(name, steps)));
         let mut runs = vec![suite(&first, "a", "hold").until_up("a")];
         for (binary, name) in [(&second, "b"), (&first, "c"), (&second, "d")] {
             runs.push(suite(binary, name, "").until_waiting());
@@ -35,10 +39,14 @@ fn they_take_turns_in_order() {
 fn one_nests_in_the_other_with_or_without_the_variable() {
     for (s, first, second) in pairs() {
         for between in ["", "env -u RUNLOCK_RUN"] {
-            call(&s, &first, &format!("-- {between} {second} -n -- sh -c 'exit 7'"))
-                .assert()
-                .code(7)
-                .stderr("");
+            call(
+                &s,
+                &first,
+                &format!("-- {between} {second} -n -- sh -c 'exit 7'"),
+            )
+            .assert()
+            .code(7)
+            .stderr("");
         }
     }
 }
@@ -57,7 +65,10 @@ fn one_takes_over_from_the_other() {
 #[test]
 fn an_outer_stop_reaches_an_inner_suite_once() {
     for (s, first, second) in pairs() {
-        let words = format!("--grace 1h -- {second} -- {}", s.stand_in("a", "hold catch"));
+        let words = format!(
+            "--grace 1h -- {second} -- {}",
+            s.stand_in("a", "hold catch")
+        );
         let mut outer = call(&s, &first, &words).until_up("a");
         let _stop = s.runlock(&format!("stop {}", s.holder_id())).start();
         s.await_log("SIGINT a");
@@ -72,20 +83,36 @@ fn an_outer_stop_reaches_an_inner_suite_once() {
 
 #[test]
 fn stop_ends_a_waiter_of_the_release() {
-    let (s, Some(old)) = (Sandbox::new(), released()) else { return };
+    let (s, Some(old)) = (Sandbox::new(), released()) else {
+        return;
+    };
     let _holder = s.holder("a", "", "");
     let mut waiter = call(&s, &old, "-- true").until_waiting();
-    s.run(&format!("stop {}", s.status()["waiters"][0]["id"])).success();
+    s.run(&format!("stop {}", s.status()["waiters"][0]["id"]))
+        .success();
     waiter.finish().code(BUSY);
 }
 
 #[test]
 fn leases_and_history_are_read_by_both() {
     for (s, first, second) in pairs() {
-        call(&s, &first, "--name past -- sh -c 'exit 3'").assert().code(3);
-        call(&s, &first, "acquire --holder job --name db").assert().success();
-        let runs = json(&call(&s, &second, "history --json").assert().get_output().stdout)["runs"].take();
-        assert!(runs[0]["lock"] == "past" && runs[0]["exit_code"] == 3 && runs[1].is_null(), "{runs}");
+        call(&s, &first, "--name past -- sh -c 'exit 3'")
+            .assert()
+            .code(3);
+        call(&s, &first, "acquire --holder job --name db")
+            .assert()
+            .success();
+        let runs = json(
+            &call(&s, &second, "history --json")
+                .assert()
+                .get_output()
+                .stdout,
+        )["runs"]
+            .take();
+        assert!(
+            runs[0]["lock"] == "past" && runs[0]["exit_code"] == 3 && runs[1].is_null(),
+            "{runs}"
+        );
         for (binary, words, code) in [
             (&second, "-n --name db -- true", BUSY),
             (&second, "renew --holder job --ttl 1ms", 0),
@@ -96,7 +123,10 @@ fn leases_and_history_are_read_by_both() {
             (&second, "release --holder job", 0),
             (&first, "-n --name db -- true", 0),
         ] {
-            call(&s, binary, words).assert().append_context("words", words).code(code);
+            call(&s, binary, words)
+                .assert()
+                .append_context("words", words)
+                .code(code);
         }
     }
 }
@@ -112,11 +142,19 @@ fn they_exclude_each_other_where_a_projects_key_has_changed() {
 
 #[test]
 fn the_release_reads_a_run_with_room_and_agrees_on_the_order_of_priorities() {
-    let (s, Some(old)) = (Sandbox::new(), released()) else { return };
+    let (s, Some(old)) = (Sandbox::new(), released()) else {
+        return;
+    };
     let _holder = s.holder("a", "--memory 1M --idle-limit 1h", "");
     let mut normal = call(&s, &old, &format!("-- {}", s.stand_in("normal", ""))).until_waiting();
-    let (mut low, _high) = (s.waiter("low", "--priority low", ""), s.waiter("high", "--priority high", ""));
-    call(&s, &old, "status").assert().success().stdout(contains("unknown").not().and(contains("waiting 3")));
+    let (mut low, _high) = (
+        s.waiter("low", "--priority low", ""),
+        s.waiter("high", "--priority high", ""),
+    );
+    call(&s, &old, "status")
+        .assert()
+        .success()
+        .stdout(contains("unknown").not().and(contains("waiting 3")));
     s.let_go("a");
     let _ = (normal.finish().success(), low.finish().success());
     assert_eq!(s.order(), ["a", "high", "normal", "low"]);

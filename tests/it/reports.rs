@@ -11,7 +11,12 @@ fn the_report_tells_every_ending_apart() {
     let s = Sandbox::new();
     let reported = || {
         let report = s.report();
-        format!("{} {} {}", report["outcome"].as_str().unwrap(), report["ran"], report["exit_code"])
+        format!(
+            "{} {} {}",
+            report["outcome"].as_str().unwrap(),
+            report["ran"],
+            report["exit_code"]
+        )
     };
     for (words, expected) in [
         ("-- sh -c 'rm report; exit 75'", "exited true 75"),
@@ -27,7 +32,10 @@ fn the_report_tells_every_ending_apart() {
     let _holder = s.holder("a", "", "");
     s.run("--report report -n -E 9 -- true").code(9);
     assert_eq!(reported(), "busy false 9");
-    for (signal, expected) in [(SIGTERM, "signaled false 143"), (SIGKILL, "stopped false 137")] {
+    for (signal, expected) in [
+        (SIGTERM, "signaled false 143"),
+        (SIGKILL, "stopped false 137"),
+    ] {
         let mut waiter = s.waiter("b", "--report report", "");
         waiter.signal(signal);
         waiter.dies_by(signal);
@@ -53,12 +61,17 @@ fn a_report_on_a_standard_stream_follows_the_output_in_a_file_or_on_a_socket() {
         s.shell(&script).assert().success();
         let out = s.read("out");
         assert!(
-            out.starts_with("before\nsuite\n{\"outcome\":\"exited\"") && out.ends_with("}\nafter\n"),
+            out.starts_with("before\nsuite\n{\"outcome\":\"exited\"")
+                && out.ends_with("}\nafter\n"),
             "{out}"
         );
     }
     let (mut ours, theirs) = UnixStream::pair().unwrap();
-    s.runlock("--report /dev/stdout -- true").stdout(OwnedFd::from(theirs)).assert().success().stderr("");
+    s.runlock("--report /dev/stdout -- true")
+        .stdout(OwnedFd::from(theirs))
+        .assert()
+        .success()
+        .stderr("");
     let mut text = Vec::new();
     ours.read_to_end(&mut text).unwrap();
     assert_eq!(json(&text)["outcome"], "exited");
@@ -68,9 +81,14 @@ fn a_report_on_a_standard_stream_follows_the_output_in_a_file_or_on_a_socket() {
 fn a_fifo_gets_one_report_and_is_waited_for_no_longer_than_the_lock() {
     let s = Sandbox::new();
     s.shell("mkfifo fifo").assert().success();
-    s.suite("a", "-n --report fifo", "").assert().code(FAILURE).stderr(contains("nothing reads"));
+    s.suite("a", "-n --report fifo", "")
+        .assert()
+        .code(FAILURE)
+        .stderr(contains("nothing reads"));
     assert!(!s.has_started("a"));
-    s.shell("cat fifo >report & runlock --report fifo -- true; wait").assert().success();
+    s.shell("cat fifo >report & runlock --report fifo -- true; wait")
+        .assert()
+        .success();
     assert_eq!(s.report()["outcome"], "exited");
 }
 
@@ -78,8 +96,11 @@ fn a_fifo_gets_one_report_and_is_waited_for_no_longer_than_the_lock() {
 fn a_usage_error_leaves_the_commands_own_report_alone() {
     let s = Sandbox::new();
     s.write("report", "precious");
-    for words in ["pytest --report report", "-w soon -- pytest --report report", "-n pytest --report=report"]
-    {
+    for words in [
+        "pytest --report report",
+        "-w soon -- pytest --report report",
+        "-n pytest --report=report",
+    ] {
         s.run(words).code(FAILURE);
         assert_eq!(s.read("report"), "precious", "{words}");
     }

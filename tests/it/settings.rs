@@ -21,8 +21,19 @@ fn it_applies_to_every_call_that_takes_the_projects_lock() {
             .status
             .success()
     };
-    let options = ["", "--scope worktree", "-x", "-s", "--no-config", "--name db", "--path file"];
-    assert_eq!(options.map(gets_slot), [true, true, false, false, false, false, false]);
+    let options = [
+        "",
+        "--scope worktree",
+        "-x",
+        "-s",
+        "--no-config",
+        "--name db",
+        "--path file",
+    ];
+    assert_eq!(
+        options.map(gets_slot),
+        [true, true, false, false, false, false, false]
+    );
     assert_eq!(s.answer("acquire --json --holder job")["slot"], 0);
 }
 
@@ -30,10 +41,18 @@ fn it_applies_to_every_call_that_takes_the_projects_lock() {
 fn a_flag_beats_a_variable_which_beats_the_file() {
     let s = project("wait = 0\ntime-limit = '1ms'");
     s.run("-- sleep 1000").code(STOPPED);
-    let _holder = s.suite("a", "", "hold").env("RUNLOCK_TIME_LIMIT", "None").until_up("a");
+    let _holder = s
+        .suite("a", "", "hold")
+        .env("RUNLOCK_TIME_LIMIT", "None")
+        .until_up("a");
     s.run("-- true").code(BUSY);
-    s.runlock("-- true").env("RUNLOCK_WAIT", "forever").until_waiting();
-    s.runlock("-n -- true").env("RUNLOCK_WAIT", "forever").assert().code(BUSY);
+    s.runlock("-- true")
+        .env("RUNLOCK_WAIT", "forever")
+        .until_waiting();
+    s.runlock("-n -- true")
+        .env("RUNLOCK_WAIT", "forever")
+        .assert()
+        .code(BUSY);
 }
 
 #[test]
@@ -48,18 +67,36 @@ fn it_reads_the_same_however_an_editor_saved_it() {
 #[test]
 fn a_bad_file_exits_125_with_its_line_and_key() {
     for (text, said) in [
-        ("fit = true\nslots = 0", ".runlock.toml, line 2: slots: there can be 1 to"),
-        ("\n\nmemory = 512", "line 3: memory: write a size with a unit"),
+        (
+            "fit = true\nslots = 0",
+            ".runlock.toml, line 2: slots: there can be 1 to",
+        ),
+        (
+            "\n\nmemory = 512",
+            "line 3: memory: write a size with a unit",
+        ),
         ("dir = '/tmp/mine'", "line 1: dir: there is no such key"),
-        ("server = 'postgres://evil'", "line 1: server: there is no such key"),
-        ("wait = 1\nWAIT = 2", "line 2: WAIT: line 1 has set this already"),
+        (
+            "server = 'postgres://evil'",
+            "line 1: server: there is no such key",
+        ),
+        (
+            "wait = 1\nWAIT = 2",
+            "line 2: WAIT: line 1 has set this already",
+        ),
         ("priority = auto", "line 1: priority: "),
         ("commands = 'e2e'", "line 1: commands: write a list"),
-        (&format!("commands = {}", "[".repeat(60_000)), "line 1: commands: "),
+        (
+            &format!("commands = {}", "[".repeat(60_000)),
+            "line 1: commands: ",
+        ),
         (&"#".repeat(64 * 1024 + 1), ".runlock.toml"),
     ] {
         let s = project(text);
-        s.suite("a", "", "").assert().code(FAILURE).stderr(contains(said));
+        s.suite("a", "", "")
+            .assert()
+            .code(FAILURE)
+            .stderr(contains(said));
         assert!(!s.has_started("a") && s.is_free("--no-config"));
     }
 }

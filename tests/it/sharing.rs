@@ -11,7 +11,10 @@ fn each_run_gets_the_lowest_free_slot() {
             s.let_go(leaving);
             s.await_start(entering);
         }
-        assert_eq!(["a", "b", "c", "d", "e"].map(|name| s.slot(name)), ["0", "1", "2", "1", "0"]);
+        assert_eq!(
+            ["a", "b", "c", "d", "e"].map(|name| s.slot(name)),
+            ["0", "1", "2", "1", "0"]
+        );
     }
 }
 
@@ -46,13 +49,21 @@ fn shared_runs_share_but_do_not_starve_an_exclusive_one() {
 #[test]
 fn several_names_are_taken_all_or_none_in_any_order() {
     for s in Sandbox::both() {
-        let orders = ["--name a --name b", "--name B --name a --name b", "--name b --name c --name a"];
-        let mut runs: Vec<_> =
-            (0..9).map(|n| s.suite(&format!("s{n}"), orders[n % 3], "work=5").start()).collect();
+        let orders = [
+            "--name a --name b",
+            "--name B --name a --name b",
+            "--name b --name c --name a",
+        ];
+        let mut runs: Vec<_> = (0..9)
+            .map(|n| s.suite(&format!("s{n}"), orders[n % 3], "work=5").start())
+            .collect();
         runs.iter_mut().for_each(|run| _ = run.finish().success());
         let _holder = s.holder("b", "--name b", "");
         let _waiter = s.waiter("both", orders[0], "");
         // While it waits for one name, it holds neither a record nor a backend's lock for the other.
-        assert_eq!((s.names_in("locks/held"), s.names_in("locks/locks").len()), (vec![s.run_id("b")], 1));
+        assert_eq!(
+            (s.names_in("locks/held"), s.names_in("locks/locks").len()),
+            (vec![s.run_id("b")], 1)
+        );
     }
 }

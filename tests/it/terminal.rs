@@ -27,9 +27,16 @@ fn a_command_reads_the_terminal_before_and_after_ctrl_z() {
         return;
     }
     let s = Sandbox::new();
-    s.write("ask", "echo $$ > pid; echo ready; read -r word; echo \"got $word.\"");
-    let mut bash =
-        Terminal::new(Call::new(&s, "bash").args(["--norc", "--noediting", "-i"]).env("HISTFILE", ""), 80);
+    s.write(
+        "ask",
+        "echo $$ > pid; echo ready; read -r word; echo \"got $word.\"",
+    );
+    let mut bash = Terminal::new(
+        Call::new(&s, "bash")
+            .args(["--norc", "--noediting", "-i"])
+            .env("HISTFILE", ""),
+        80,
+    );
     bash.press("runlock -- sh ask\n");
     bash.read_until("ready");
     bash.press("\x1a");
@@ -48,16 +55,25 @@ fn a_command_reads_the_terminal_before_and_after_ctrl_z() {
 fn the_live_line_fits_and_is_gone_when_the_suite_starts() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
-    let mut terminal =
-        Terminal::new(s.runlock("-- echo first-output").env("TERM", "xterm").env("NO_COLOR", "1"), 50);
+    let mut terminal = Terminal::new(
+        s.runlock("-- echo first-output")
+            .env("TERM", "xterm")
+            .env("NO_COLOR", "1"),
+        50,
+    );
     let line = terminal.read_until("\x1b[K");
     assert!(
-        line.starts_with("\rrunlock: waiting for default: ") && line.len() <= 50 && !line.contains('\x1b'),
+        line.starts_with("\rrunlock: waiting for default: ")
+            && line.len() <= 50
+            && !line.contains('\x1b'),
         "{line:?}"
     );
     s.let_go("a");
     let before = terminal.read_until("first-output");
-    assert!(before.ends_with("\r\x1b[K") && !before.contains('\n'), "{before:?}");
+    assert!(
+        before.ends_with("\r\x1b[K") && !before.contains('\n'),
+        "{before:?}"
+    );
 }
 
 #[test]
@@ -65,7 +81,10 @@ fn a_dumb_terminal_gets_plain_lines() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
     let line = Terminal::new(s.runlock("-- true").env("TERM", "dumb"), 80).read_until("\r\n");
-    assert!(line.starts_with("runlock: waiting for") && !line.contains('\x1b'), "{line:?}");
+    assert!(
+        line.starts_with("runlock: waiting for") && !line.contains('\x1b'),
+        "{line:?}"
+    );
 }
 
 #[test]
@@ -76,14 +95,21 @@ fn a_waiter_does_not_draw_over_a_holder_in_its_own_job() {
         s.stand_in("a", "hold")
     );
     let line = Terminal::new(s.shell(&script).env("TERM", "xterm"), 80).read_until("\r\n");
-    assert!(line.starts_with("runlock: waiting for") && !line.contains('\x1b'), "{line:?}");
+    assert!(
+        line.starts_with("runlock: waiting for") && !line.contains('\x1b'),
+        "{line:?}"
+    );
 }
 
 #[test]
 fn watch_follows_the_locks_and_restores_the_screen() {
     let s = Sandbox::new();
     let mut terminal = Terminal::new(s.runlock("status --watch").env("TERM", "xterm"), 120);
-    assert!(terminal.read_until("no lock is in use").starts_with("\x1b[?1049h"));
+    assert!(
+        terminal
+            .read_until("no lock is in use")
+            .starts_with("\x1b[?1049h")
+    );
     let _holder = s.holder("a", "--name db", "");
     terminal.read_until(&s.run_id("a"));
     terminal.press("\x03");
@@ -95,10 +121,16 @@ fn watch_follows_the_locks_and_restores_the_screen() {
 fn at_80_columns_the_live_line_shows_the_holders_id_and_command() {
     let s = Sandbox::new();
     let folder = "a folder with a name that is much too long for the line".repeat(2);
-    s.write(&format!("{folder}/pytest"), format!("exec {}", s.stand_in("a", "hold")));
+    s.write(
+        &format!("{folder}/pytest"),
+        format!("exec {}", s.stand_in("a", "hold")),
+    );
     let _holder = s.runlock("-- sh pytest -x").dir(&folder).until_up("a");
     let line = Terminal::new(s.runlock("-- true").env("TERM", "xterm"), 80).read_until("\x1b[K");
-    assert!(line.contains(&s.run_id("a")) && line.contains("sh pytest -x"), "{line:?}");
+    assert!(
+        line.contains(&s.run_id("a")) && line.contains("sh pytest -x"),
+        "{line:?}"
+    );
 }
 
 #[test]
@@ -107,9 +139,16 @@ fn ctrl_z_and_fg_reach_a_command_that_has_made_its_own_group() {
         return;
     }
     let s = Sandbox::new();
-    let mut bash =
-        Terminal::new(Call::new(&s, "bash").args(["--norc", "--noediting", "-i"]).env("HISTFILE", ""), 80);
-    bash.press(&format!("runlock -- timeout 600 {}\n", s.stand_in("a", "hold")));
+    let mut bash = Terminal::new(
+        Call::new(&s, "bash")
+            .args(["--norc", "--noediting", "-i"])
+            .env("HISTFILE", ""),
+        80,
+    );
+    bash.press(&format!(
+        "runlock -- timeout 600 {}\n",
+        s.stand_in("a", "hold")
+    ));
     s.await_start("a");
     bash.press("\x1a");
     bash.read_until("Stopped");
@@ -120,10 +159,18 @@ fn ctrl_z_and_fg_reach_a_command_that_has_made_its_own_group() {
 
 #[test]
 fn the_terminals_modes_come_back_after_a_stop_or_a_kill_but_not_after_an_exit() {
-    for (ending, is_restored) in [("runlock stop $RUNLOCK_RUN", true), ("kill -9 $$", true), (":", false)] {
+    for (ending, is_restored) in [
+        ("runlock stop $RUNLOCK_RUN", true),
+        ("kill -9 $$", true),
+        (":", false),
+    ] {
         let s = Sandbox::new();
-        let script = format!("stty -g >before; runlock -- sh -c 'stty raw -echo; {ending}'; stty -g >after");
-        Terminal::new(s.shell(&script), 80).program.finish().success();
+        let script =
+            format!("stty -g >before; runlock -- sh -c 'stty raw -echo; {ending}'; stty -g >after");
+        Terminal::new(s.shell(&script), 80)
+            .program
+            .finish()
+            .success();
         assert_eq!(s.read("before") == s.read("after"), is_restored, "{ending}");
     }
 }
@@ -131,7 +178,10 @@ fn the_terminals_modes_come_back_after_a_stop_or_a_kill_but_not_after_an_exit() 
 #[test]
 fn ctrl_c_arrives_once_even_if_no_stream_is_the_terminal() {
     let s = Sandbox::new();
-    let script = format!("exec runlock -- {} </dev/null >/dev/null 2>&1", s.stand_in("a", "hold catch"));
+    let script = format!(
+        "exec runlock -- {} </dev/null >/dev/null 2>&1",
+        s.stand_in("a", "hold catch")
+    );
     let mut terminal = Terminal::new(s.shell(&script), 80);
     s.await_start("a");
     terminal.press("\x03");

@@ -37,10 +37,22 @@ pub fn answer() -> Exit {
         .take(MAX_EVENT_BYTES)
         .read_to_end(&mut bytes)
         .and_then(|_| io::copy(&mut stdin(), &mut io::sink()));
-    let Ok(HookEvent { tool_input, cwd }) = serde_json::from_slice(&bytes) else { return Exit::SUCCESS };
-    let workplace = cwd.filter(|cwd| cwd.is_absolute()).as_deref().map(Workplace::at).unwrap_or_default();
-    let own_suites = SettingsFile::of(&workplace).ok().flatten().unwrap_or_default().commands;
-    let Some(line) = with_prefix(&tool_input.command, &own_suites) else { return Exit::SUCCESS };
+    let Ok(HookEvent { tool_input, cwd }) = serde_json::from_slice(&bytes) else {
+        return Exit::SUCCESS;
+    };
+    let workplace = cwd
+        .filter(|cwd| cwd.is_absolute())
+        .as_deref()
+        .map(Workplace::at)
+        .unwrap_or_default();
+    let own_suites = SettingsFile::of(&workplace)
+        .ok()
+        .flatten()
+        .unwrap_or_default()
+        .commands;
+    let Some(line) = with_prefix(&tool_input.command, &own_suites) else {
+        return Exit::SUCCESS;
+    };
     // The command line is the agent's own, and must come back exactly as it was.
     output::write_stderr(&format!(
         "runlock: test suites on this machine take turns. Run this instead:\n{line}\n"
@@ -54,11 +66,18 @@ fn with_prefix(line: &str, own_suites: &[Vec<String>]) -> Option<String> {
         let words: Vec<&str> = command.iter().map(|word| word.text.as_str()).collect();
         suites::find(&words, own_suites).map(|index| command[index].offset)
     };
-    let mut offsets: Vec<usize> = shell::simple_commands(line)?.iter().filter_map(start_of_suite).collect();
+    let mut offsets: Vec<usize> = shell::simple_commands(line)?
+        .iter()
+        .filter_map(start_of_suite)
+        .collect();
     offsets.sort_unstable();
     let ends = offsets.iter().copied().chain([line.len()]);
-    let pieces: Vec<&str> =
-        [0].iter().chain(&offsets).zip(ends).map(|(&start, end)| &line[start..end]).collect();
+    let pieces: Vec<&str> = [0]
+        .iter()
+        .chain(&offsets)
+        .zip(ends)
+        .map(|(&start, end)| &line[start..end])
+        .collect();
     (!offsets.is_empty()).then(|| pieces.join(PREFIX))
 }
 
@@ -100,21 +119,30 @@ mod tests {
             let with = |prefix| {
                 marked
                     .char_indices()
-                    .map(
-                        |(at, c)| {
-                            if c == '@' && is_mark(marked, at) { String::from(prefix) } else { c.into() }
-                        },
-                    )
+                    .map(|(at, c)| {
+                        if c == '@' && is_mark(marked, at) {
+                            String::from(prefix)
+                        } else {
+                            c.into()
+                        }
+                    })
                     .collect::<String>()
             };
-            assert_eq!(with_prefix(&with(""), &own_suites()).unwrap_or(with("")), with(PREFIX));
+            assert_eq!(
+                with_prefix(&with(""), &own_suites()).unwrap_or(with("")),
+                with(PREFIX)
+            );
         }
     }
 
     #[test]
     fn a_fuzzed_line_comes_back_whole_and_is_then_let_through() {
         for mut random in cases() {
-            let seed = random.choice(LINES).unwrap().replace('@', "").replace("runlock", "lock");
+            let seed = random
+                .choice(LINES)
+                .unwrap()
+                .replace('@', "")
+                .replace("runlock", "lock");
             let line = String::from_utf8_lossy(&mutated(&mut random, seed.as_bytes())).into_owned();
             if let Some(asked) = with_prefix(&line, &own_suites()) {
                 assert_eq!(asked.replace(PREFIX, ""), line);

@@ -29,9 +29,16 @@ fn options_with_value(program: &str) -> &'static [&'static str] {
         ],
         "poetry" => &["-C", "--directory", "-P", "--project"],
         "npx" | "bunx" => &["-p", "--package"],
-        "npm" | "pnpm" | "yarn" | "bun" => {
-            &["--prefix", "-w", "--workspace", "-C", "--dir", "-F", "--filter", "--cwd"]
-        }
+        "npm" | "pnpm" | "yarn" | "bun" => &[
+            "--prefix",
+            "-w",
+            "--workspace",
+            "-C",
+            "--dir",
+            "-F",
+            "--filter",
+            "--cwd",
+        ],
         "cargo" => &["--config", "-Z", "-C", "--color"],
         "go" => &["-C"],
         "python" => &["-W", "-X"],
@@ -47,7 +54,11 @@ fn options_with_value(program: &str) -> &'static [&'static str] {
 fn name_of(word: &str) -> &str {
     let name = word.rsplit('/').next().unwrap_or(word);
     let name = name.split('@').next().unwrap_or(name);
-    if name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == "python" { "python" } else { name }
+    if name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == "python" {
+        "python"
+    } else {
+        name
+    }
 }
 
 fn is_assignment(word: &str) -> bool {
@@ -61,8 +72,11 @@ fn after_options<'a>(program: &str, mut words: &'a [&'a str]) -> &'a [&'a str] {
     while let [word, rest @ ..] = words
         && (word.starts_with(['-', '+']) || is_assignment(word))
     {
-        words =
-            if options_with_value(program).contains(word) { rest.get(1..).unwrap_or_default() } else { rest };
+        words = if options_with_value(program).contains(word) {
+            rest.get(1..).unwrap_or_default()
+        } else {
+            rest
+        };
     }
     words
 }
@@ -83,16 +97,20 @@ pub fn find(words: &[&str], own_suites: &[Vec<String>]) -> Option<usize> {
 
 /// The command that a launcher would start.
 fn launched<'a>(words: &'a [&'a str]) -> Option<&'a [&'a str]> {
-    let (program, arguments) = words.split_first().map(|(first, rest)| (name_of(first), rest))?;
+    let (program, arguments) = words
+        .split_first()
+        .map(|(first, rest)| (name_of(first), rest))?;
     let operands = after_options(program, arguments);
     match (program, operands) {
-        ("env" | "time" | "nice" | "npx" | "bunx" | "uvx", command) | ("timeout", [_, command @ ..]) => {
-            Some(command)
-        }
-        ("uv" | "poetry", ["run", rest @ ..]) | ("pnpm" | "yarn" | "npm" | "bundle", ["exec", rest @ ..]) => {
+        ("env" | "time" | "nice" | "npx" | "bunx" | "uvx", command)
+        | ("timeout", [_, command @ ..]) => Some(command),
+        ("uv" | "poetry", ["run", rest @ ..])
+        | ("pnpm" | "yarn" | "npm" | "bundle", ["exec", rest @ ..]) => {
             Some(after_options(program, rest))
         }
-        ("python", _) => arguments[..arguments.len() - operands.len()].ends_with(&["-m"]).then_some(operands),
+        ("python", _) => arguments[..arguments.len() - operands.len()]
+            .ends_with(&["-m"])
+            .then_some(operands),
         _ => None,
     }
 }
@@ -104,15 +122,22 @@ fn is_own(suite: &[String], words: &[&str]) -> bool {
 }
 
 fn is_suite(words: &[&str]) -> bool {
-    let Some((program, arguments)) = words.split_first().map(|(first, rest)| (name_of(first), rest)) else {
+    let Some((program, arguments)) = words
+        .split_first()
+        .map(|(first, rest)| (name_of(first), rest))
+    else {
         return false;
     };
     let operands = after_options(program, arguments);
-    let is_test_script =
-        |words: &[&str]| words.first().is_some_and(|it| *it == "test" || it.starts_with("test:"));
-    let mut goals =
-        std::iter::successors(Some(operands), |words| Some(after_options(program, words.get(1..)?)))
-            .filter_map(|words| words.first());
+    let is_test_script = |words: &[&str]| {
+        words
+            .first()
+            .is_some_and(|it| *it == "test" || it.starts_with("test:"))
+    };
+    let mut goals = std::iter::successors(Some(operands), |words| {
+        Some(after_options(program, words.get(1..)?))
+    })
+    .filter_map(|words| words.first());
     match (program, operands) {
         ("pytest" | "py.test" | "tox" | "nox" | "vitest" | "jest" | "ctest" | "rspec", _) => true,
         ("cargo", ["test" | "t", ..] | ["nextest", "run" | "r", ..])

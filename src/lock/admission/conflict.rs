@@ -61,7 +61,11 @@ impl<'a> Contender<'a> {
 
     fn has_same_holder_as(&self, lease: &Contender) -> bool {
         self.user == lease.user
-            && self.terms.holder.as_deref().is_some_and(|name| lease.terms.is_lease_of(name))
+            && self
+                .terms
+                .holder
+                .as_deref()
+                .is_some_and(|name| lease.terms.is_lease_of(name))
     }
 
     fn shares_with(&self, other: &Contender) -> bool {
@@ -77,7 +81,10 @@ impl<'a> Contender<'a> {
     }
 
     fn competes_with(&self, other: &Contender, holders: &[Contender]) -> bool {
-        self.terms.keys.iter().any(|key| capacity_beside(*self, key, other, holders).is_some())
+        self.terms
+            .keys
+            .iter()
+            .any(|key| capacity_beside(*self, key, other, holders).is_some())
     }
 }
 
@@ -88,10 +95,14 @@ pub fn ahead<'a>(
     holders: &[Contender],
     waiters: &'a [Contender<'a>],
 ) -> impl DoubleEndedIterator<Item = &'a Contender<'a>> {
-    let own_leases: Vec<&Contender> = holders.iter().filter(|holder| me.has_same_holder_as(holder)).collect();
+    let own_leases: Vec<&Contender> = holders
+        .iter()
+        .filter(|holder| me.has_same_holder_as(holder))
+        .collect();
     let mut stuck: Vec<&Contender> = Vec::new();
     for waiter in waiters.iter().filter(|_| !own_leases.is_empty()) {
-        let waits_for_me = |blockers: Vec<Id>| own_leases.iter().any(|lease| blockers.contains(&lease.id));
+        let waits_for_me =
+            |blockers: Vec<Id>| own_leases.iter().any(|lease| blockers.contains(&lease.id));
         if free_slots(*waiter, holders).is_err_and(waits_for_me)
             || stuck.iter().rev().any(|it| waiter.yields_to(it, holders))
         {
@@ -99,12 +110,19 @@ pub fn ahead<'a>(
         }
     }
     let stuck: BTreeSet<Id> = stuck.iter().map(|waiter| waiter.id).collect();
-    waiters.iter().filter(move |waiter| me.yields_to(waiter, holders) && !stuck.contains(&waiter.id))
+    waiters
+        .iter()
+        .filter(move |waiter| me.yields_to(waiter, holders) && !stuck.contains(&waiter.id))
 }
 
 /// The holders that `me` competes with, whether or not it would fit beside them.
-pub fn rivals<'a>(me: Contender, holders: &'a [Contender<'a>]) -> impl Iterator<Item = &'a Contender<'a>> {
-    holders.iter().filter(move |other| me.competes_with(other, holders))
+pub fn rivals<'a>(
+    me: Contender,
+    holders: &'a [Contender<'a>],
+) -> impl Iterator<Item = &'a Contender<'a>> {
+    holders
+        .iter()
+        .filter(move |other| me.competes_with(other, holders))
 }
 
 /// The innermost run or lease around `contender` that holds `key` already, and so lends it.
@@ -113,12 +131,27 @@ pub fn lender<'a>(
     key: &Key,
     holders: &'a [Contender<'a>],
 ) -> Option<&'a Contender<'a>> {
-    let holding = |&id: &Id| holders.iter().find(|holder| holder.id == id && !holder.is_damaged);
-    contender.terms.outer.iter().rev().filter_map(holding).find(|outer| outer.terms.keys.cover(key))
+    let holding = |&id: &Id| {
+        holders
+            .iter()
+            .find(|holder| holder.id == id && !holder.is_damaged)
+    };
+    contender
+        .terms
+        .outer
+        .iter()
+        .rev()
+        .filter_map(holding)
+        .find(|outer| outer.terms.keys.cover(key))
 }
 
 /// How many may hold `key` at once as far as `me` and `other` go, or `None` if the two do not compete for it.
-fn capacity_beside(me: Contender, key: &Key, other: &Contender, holders: &[Contender]) -> Option<usize> {
+fn capacity_beside(
+    me: Contender,
+    key: &Key,
+    other: &Contender,
+    holders: &[Contender],
+) -> Option<usize> {
     let mut their_keys = other.terms.keys.overlapping(key).peekable();
     their_keys.peek()?;
     if other.is_damaged {
@@ -133,18 +166,31 @@ fn capacity_beside(me: Contender, key: &Key, other: &Contender, holders: &[Conte
         if lender(*other, their_key, holders).is_some_and(|lender| !me.is_inside(lender.id)) {
             return None;
         }
-        let contested = if key.covers(their_key) { their_key } else { key };
-        let mut around_both = holders.iter().filter(|run| me.is_inside(run.id) && other.is_inside(run.id));
+        let contested = if key.covers(their_key) {
+            their_key
+        } else {
+            key
+        };
+        let mut around_both = holders
+            .iter()
+            .filter(|run| me.is_inside(run.id) && other.is_inside(run.id));
         let take_turns = !me.terms.outer.is_empty()
             && !me.shares_with(other)
             && around_both.any(|run| run.terms.keys.touch(contested));
-        Some(if take_turns { 1 } else { me.terms.limit.capacity().min(other.terms.limit.capacity()) })
+        Some(if take_turns {
+            1
+        } else {
+            me.terms.limit.capacity().min(other.terms.limit.capacity())
+        })
     };
     their_keys.filter_map(capacity).min()
 }
 
 /// The slots that `me` could have beside `holders`, or else the holders in its way.
-pub(super) fn free_slots(me: Contender, holders: &[Contender]) -> Result<Vec<Option<Slot>>, Vec<Id>> {
+pub(super) fn free_slots(
+    me: Contender,
+    holders: &[Contender],
+) -> Result<Vec<Option<Slot>>, Vec<Id>> {
     let mut blockers = BTreeSet::new();
     for key in me.terms.keys.iter() {
         let beside: Vec<(Id, usize)> = holders
@@ -158,13 +204,32 @@ pub(super) fn free_slots(me: Contender, holders: &[Contender]) -> Result<Vec<Opt
     if !blockers.is_empty() {
         return Err(blockers.into_iter().collect());
     }
-    let borrowed = me.terms.keys.iter().find_map(|key| lender(me, key, holders)?.slot);
-    let Limit::Slots(count) = me.terms.limit else { return Ok(vec![borrowed]) };
+    let borrowed = me
+        .terms
+        .keys
+        .iter()
+        .find_map(|key| lender(me, key, holders)?.slot);
+    let Limit::Slots(count) = me.terms.limit else {
+        return Ok(vec![borrowed]);
+    };
     // A lock that is not lent may have fewer slots than the outer run's number.
-    let is_all_lent = || me.terms.keys.iter().all(|key| lender(me, key, holders).is_some());
-    let wanted =
-        borrowed.filter(|&slot| slot < count || is_all_lent()).map_or(0..count, |slot| slot..slot + 1);
+    let is_all_lent = || {
+        me.terms
+            .keys
+            .iter()
+            .all(|key| lender(me, key, holders).is_some())
+    };
+    let wanted = borrowed
+        .filter(|&slot| slot < count || is_all_lent())
+        .map_or(0..count, |slot| slot..slot + 1);
     let taken: BTreeSet<Slot> = rivals(me, holders).filter_map(|rival| rival.slot).collect();
-    let free: Vec<_> = wanted.filter(|slot| !taken.contains(slot)).map(Some).collect();
-    if free.is_empty() { Err(rivals(me, holders).map(|rival| rival.id).collect()) } else { Ok(free) }
+    let free: Vec<_> = wanted
+        .filter(|slot| !taken.contains(slot))
+        .map(Some)
+        .collect();
+    if free.is_empty() {
+        Err(rivals(me, holders).map(|rival| rival.id).collect())
+    } else {
+        Ok(free)
+    }
 }

@@ -4,7 +4,11 @@ use super::conflict::{Contender, free_slots};
 use crate::record::Id;
 
 /// The holders that `me` waits for, if they in turn wait for a holder that `me` holds up.
-pub(super) fn cycle(me: Contender, holders: &[Contender], waiters: &[Contender]) -> Option<Vec<Id>> {
+pub(super) fn cycle(
+    me: Contender,
+    holders: &[Contender],
+    waiters: &[Contender],
+) -> Option<Vec<Id>> {
     let holds_up_any = |call: &&Contender| holders.iter().any(|holder| call.holds_up(holder));
     if !holds_up_any(&&me) {
         return None;
@@ -14,12 +18,19 @@ pub(super) fn cycle(me: Contender, holders: &[Contender], waiters: &[Contender])
     // Only a call that is part of the cycle is refused. One that merely waits for it is freed by that refusal.
     let mut reached = my_blockers.clone();
     let mut next = 0;
-    while let Some(holder) = reached.get(next).and_then(|&id| holders.iter().find(|holder| holder.id == id)) {
+    while let Some(holder) = reached
+        .get(next)
+        .and_then(|&id| holders.iter().find(|holder| holder.id == id))
+    {
         if me.holds_up(holder) {
             return Some(my_blockers.clone());
         }
         for (_, blockers) in stuck.iter().filter(|(waiter, _)| waiter.holds_up(holder)) {
-            let new: Vec<Id> = blockers.iter().copied().filter(|id| !reached.contains(id)).collect();
+            let new: Vec<Id> = blockers
+                .iter()
+                .copied()
+                .filter(|id| !reached.contains(id))
+                .collect();
             reached.extend(new);
         }
         next += 1;
@@ -32,9 +43,11 @@ fn stuck<'a>(
     waiters: impl Iterator<Item = &'a Contender<'a>>,
     holders: &[Contender],
 ) -> Vec<(Contender<'a>, Vec<Id>)> {
-    let mut pending: Vec<(Contender, Vec<Id>)> = waiters.map(|&waiter| (waiter, Vec::new())).collect();
+    let mut pending: Vec<(Contender, Vec<Id>)> =
+        waiters.map(|&waiter| (waiter, Vec::new())).collect();
     loop {
-        let is_held_up = |holder: &Contender| pending.iter().any(|(waiter, _)| waiter.holds_up(holder));
+        let is_held_up =
+            |holder: &Contender| pending.iter().any(|(waiter, _)| waiter.holds_up(holder));
         let held_up: Vec<Contender> = holders.iter().copied().filter(is_held_up).collect();
         let before = pending.len();
         pending = pending
@@ -50,10 +63,16 @@ fn stuck<'a>(
 /// The holders here that cannot end while `me` waits: those around it, those with a call that waits for one of
 /// them, and so on. A server is told of them all, so that it can see a cycle that passes through this machine.
 pub fn held_up_by(me: Contender, holders: &[Contender], waiters: &[Contender]) -> Vec<Id> {
-    let mut held_up: Vec<Contender> = holders.iter().copied().filter(|holder| me.holds_up(holder)).collect();
+    let mut held_up: Vec<Contender> = holders
+        .iter()
+        .copied()
+        .filter(|holder| me.holds_up(holder))
+        .collect();
     loop {
-        let blocked: Vec<&Contender> =
-            waiters.iter().filter(|it| free_slots(**it, &held_up).is_err()).collect();
+        let blocked: Vec<&Contender> = waiters
+            .iter()
+            .filter(|it| free_slots(**it, &held_up).is_err())
+            .collect();
         let is_new = |holder: &&Contender| {
             held_up.iter().all(|known| known.id != holder.id)
                 && blocked.iter().any(|waiter| waiter.holds_up(holder))

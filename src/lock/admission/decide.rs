@@ -29,7 +29,12 @@ pub enum Refusal {
 }
 
 /// `waiters` are in the order of the queue. Neither list contains `me`. `budget` is the machine's room.
-pub fn decide(me: Contender, holders: &[Contender], waiters: &[Contender], budget: Room) -> Decision {
+pub fn decide(
+    me: Contender,
+    holders: &[Contender],
+    waiters: &[Contender],
+    budget: Room,
+) -> Decision {
     if let Some(refusal) = refusal(me, holders) {
         return Decision::Refuse(refusal);
     }
@@ -43,7 +48,10 @@ pub fn decide(me: Contender, holders: &[Contender], waiters: &[Contender], budge
         (Some(waiter), _) => Decision::WaitBehind(waiter.id),
         (None, Err(blockers)) => Decision::WaitForHolders(blockers),
         (None, Ok(slots)) => {
-            match (room::blockers(me, holders, budget), room::next_ahead(me, holders, waiters)) {
+            match (
+                room::blockers(me, holders, budget),
+                room::next_ahead(me, holders, waiters),
+            ) {
                 (holders, None) if holders.is_empty() => Decision::Go(slots),
                 (holders, behind) => Decision::WaitForRoom { holders, behind },
             }
@@ -53,11 +61,15 @@ pub fn decide(me: Contender, holders: &[Contender], waiters: &[Contender], budge
 
 /// The holders that keep `me` out, whatever the queue.
 pub fn blockers(me: Contender, holders: &[Contender], budget: Room) -> Vec<Id> {
-    free_slots(me, holders).err().unwrap_or_else(|| room::blockers(me, holders, budget))
+    free_slots(me, holders)
+        .err()
+        .unwrap_or_else(|| room::blockers(me, holders, budget))
 }
 
 fn refusal(me: Contender, holders: &[Contender]) -> Option<Refusal> {
-    let mut on_my_keys = holders.iter().filter(|holder| holder.terms.keys.overlap(&me.terms.keys));
+    let mut on_my_keys = holders
+        .iter()
+        .filter(|holder| holder.terms.keys.overlap(&me.terms.keys));
     on_my_keys.find_map(|holder| match &me.terms.holder {
         Some(name) if holder.is_renewable && holder.terms.is_lease_of(name) => {
             Some(Refusal::AlreadyLeased(holder.id))

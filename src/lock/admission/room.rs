@@ -20,18 +20,33 @@ fn asks_for_room(call: &Contender) -> bool {
 
 /// The holders that have the room which `me` lacks. Any call fits a machine on which no room is in use.
 pub(super) fn blockers(me: Contender, holders: &[Contender], budget: Room) -> Vec<Id> {
-    let Some(need) = me.need.filter(|_| asks_for_room(&me)) else { return Vec::new() };
+    let Some(need) = me.need.filter(|_| asks_for_room(&me)) else {
+        return Vec::new();
+    };
     let (counted, used) = in_use(holders);
-    if used.plus(need).fits_in(budget) { Vec::new() } else { counted }
+    if used.plus(need).fits_in(budget) {
+        Vec::new()
+    } else {
+        counted
+    }
 }
 
 /// The nearest earlier waiter that lacks nothing but room. One that waits for a lock holds up nobody's room.
-pub(super) fn next_ahead(me: Contender, holders: &[Contender], waiters: &[Contender]) -> Option<Id> {
+pub(super) fn next_ahead(
+    me: Contender,
+    holders: &[Contender],
+    waiters: &[Contender],
+) -> Option<Id> {
     let lacks_only_room = |waiter: &&Contender| {
         asks_for_room(waiter)
             && waiter.is_before(&me)
             && free_slots(**waiter, holders).is_ok()
             && ahead(**waiter, holders, waiters).next_back().is_none()
     };
-    waiters.iter().rev().take_while(|_| asks_for_room(&me)).find(lacks_only_room).map(|waiter| waiter.id)
+    waiters
+        .iter()
+        .rev()
+        .take_while(|_| asks_for_room(&me))
+        .find(lacks_only_room)
+        .map(|waiter| waiter.id)
 }

@@ -12,7 +12,10 @@ const KEYS: [&str; 6] = ["a/", "a/x/", "a/x/1/", "a/y/", "b/", "c/"];
 /// Everything that a key can cover.
 const POINTS: [&str; 6] = ["a/x/1/", "a/x/2/", "a/y/", "a/z/", "b/", "c/"];
 
-const BUDGET: Room = Room { memory_bytes: 8, millicpus: 4 };
+const BUDGET: Room = Room {
+    memory_bytes: 8,
+    millicpus: 4,
+};
 
 #[derive(Debug)]
 struct Call {
@@ -28,7 +31,11 @@ impl Call {
         let outer = outer.iter().copied().map(Id::from_bits).collect();
         Self {
             id: Id::from_bits(number),
-            terms: LockSpec { limit, outer, ..LockSpec::exclusive(keys(paths)) },
+            terms: LockSpec {
+                limit,
+                outer,
+                ..LockSpec::exclusive(keys(paths))
+            },
             slot: None,
             place: number,
             need: None,
@@ -45,7 +52,10 @@ impl Call {
     }
 
     fn covers(&self, point: &str) -> bool {
-        self.terms.keys.iter().any(|key| point.starts_with(&key.path))
+        self.terms
+            .keys
+            .iter()
+            .any(|key| point.starts_with(&key.path))
     }
 
     fn is_in(&self, other: &Call) -> bool {
@@ -62,8 +72,12 @@ struct Machine {
 
 impl Machine {
     fn decide(&self, call: &Call) -> Decision {
-        let waiters: Vec<Contender> =
-            self.waiters.iter().filter(|it| it.id != call.id).map(Call::contender).collect();
+        let waiters: Vec<Contender> = self
+            .waiters
+            .iter()
+            .filter(|it| it.id != call.id)
+            .map(Call::contender)
+            .collect();
         decide(
             call.contender(),
             &self.holders.iter().map(Call::contender).collect::<Vec<_>>(),
@@ -74,14 +88,27 @@ impl Machine {
 
     fn arrive(&mut self, random: &mut Rng, may_nest: bool) {
         self.arrivals += 1;
-        let paths: Vec<&str> = (0..random.usize(1..3)).map(|_| random.choice(KEYS).unwrap()).collect();
+        let paths: Vec<&str> = (0..random.usize(1..3))
+            .map(|_| random.choice(KEYS).unwrap())
+            .collect();
         let limit = random
-            .choice([Limit::Exclusive, Limit::Shared, Limit::Slots(1), Limit::Slots(2), Limit::Slots(3)])
+            .choice([
+                Limit::Exclusive,
+                Limit::Shared,
+                Limit::Slots(1),
+                Limit::Slots(2),
+                Limit::Slots(3),
+            ])
             .unwrap();
         let mut call = Call::new(self.arrivals, &paths, limit, &[]);
-        call.need =
-            random.bool().then(|| Room { memory_bytes: random.u64(..10), millicpus: random.u64(..4) });
-        if let Some(run) = random.choice(&self.holders).filter(|_| may_nest && random.bool()) {
+        call.need = random.bool().then(|| Room {
+            memory_bytes: random.u64(..10),
+            millicpus: random.u64(..4),
+        });
+        if let Some(run) = random
+            .choice(&self.holders)
+            .filter(|_| may_nest && random.bool())
+        {
             call.terms.outer = [&run.terms.outer[..], &[run.id]].concat();
         }
         self.waiters.push(call);
@@ -90,7 +117,10 @@ impl Machine {
     /// Whether the waiter left the queue.
     fn serve(&mut self, index: usize) -> bool {
         match self.decide(&self.waiters[index]) {
-            Decision::Go(slots) => self.holders.push(Call { slot: slots[0], ..self.waiters.remove(index) }),
+            Decision::Go(slots) => self.holders.push(Call {
+                slot: slots[0],
+                ..self.waiters.remove(index)
+            }),
             Decision::Refuse(_) => drop(self.waiters.remove(index)),
             _ => return false,
         }
@@ -99,7 +129,11 @@ impl Machine {
 
     /// A run ends only after the calls in it.
     fn finish(&mut self, index: usize) -> bool {
-        let can_end = !self.holders.iter().chain(&self.waiters).any(|call| call.is_in(&self.holders[index]));
+        let can_end = !self
+            .holders
+            .iter()
+            .chain(&self.waiters)
+            .any(|call| call.is_in(&self.holders[index]));
         if can_end {
             self.holders.remove(index);
         }
@@ -114,7 +148,9 @@ impl Machine {
                 2..6 if !machine.waiters.is_empty() => {
                     _ = machine.serve(random.usize(..machine.waiters.len()))
                 }
-                6 if !machine.holders.is_empty() => _ = machine.finish(random.usize(..machine.holders.len())),
+                6 if !machine.holders.is_empty() => {
+                    _ = machine.finish(random.usize(..machine.holders.len()))
+                }
                 _ => {}
             }
             check(&machine);
@@ -124,8 +160,15 @@ impl Machine {
 
     /// Those that hold `point` in their own right, not inside another holder of it.
     fn seated(&self, point: &str) -> Vec<&Call> {
-        let here: Vec<&Call> = self.holders.iter().filter(|call| call.covers(point)).collect();
-        here.iter().copied().filter(|call| !here.iter().any(|outer| call.is_in(outer))).collect()
+        let here: Vec<&Call> = self
+            .holders
+            .iter()
+            .filter(|call| call.covers(point))
+            .collect();
+        here.iter()
+            .copied()
+            .filter(|call| !here.iter().any(|outer| call.is_in(outer)))
+            .collect()
     }
 }
 
@@ -150,9 +193,15 @@ fn no_slot_ever_has_two_owners() {
     for mut random in cases() {
         Machine::after_random_steps(&mut random, true, |machine| {
             for seated in POINTS.map(|point| machine.seated(point)) {
-                let slotted = seated.iter().filter(|call| matches!(call.terms.limit, Limit::Slots(_)));
+                let slotted = seated
+                    .iter()
+                    .filter(|call| matches!(call.terms.limit, Limit::Slots(_)));
                 let slots: Vec<Slot> = slotted.map(|call| call.slot.unwrap()).collect();
-                assert_eq!(slots.iter().collect::<BTreeSet<_>>().len(), slots.len(), "{machine:?}");
+                assert_eq!(
+                    slots.iter().collect::<BTreeSet<_>>().len(),
+                    slots.len(),
+                    "{machine:?}"
+                );
             }
         });
     }
@@ -162,12 +211,20 @@ fn no_slot_ever_has_two_owners() {
 fn calls_inside_one_run_take_turns_unless_shared() {
     for mut random in cases() {
         Machine::after_random_steps(&mut random, true, |machine| {
-            for (point, run) in
-                POINTS.iter().flat_map(|point| machine.seated(point).into_iter().map(move |run| (point, run)))
-            {
-                let inside: Vec<&Call> =
-                    machine.holders.iter().filter(|call| call.is_in(run) && call.covers(point)).collect();
-                for (one, other) in inside.iter().flat_map(|one| inside.iter().map(move |other| (one, other)))
+            for (point, run) in POINTS.iter().flat_map(|point| {
+                machine
+                    .seated(point)
+                    .into_iter()
+                    .map(move |run| (point, run))
+            }) {
+                let inside: Vec<&Call> = machine
+                    .holders
+                    .iter()
+                    .filter(|call| call.is_in(run) && call.covers(point))
+                    .collect();
+                for (one, other) in inside
+                    .iter()
+                    .flat_map(|one| inside.iter().map(move |other| (one, other)))
                 {
                     let is_related = one.id == other.id || one.is_in(other) || other.is_in(one);
                     let is_shared = [one.terms.limit, other.terms.limit] == [Limit::Shared; 2];
@@ -184,7 +241,10 @@ fn the_oldest_waiter_is_admitted_once_the_holders_leave() {
         let mut machine = Machine::after_random_steps(&mut random, false, |_| {});
         while !machine.waiters.is_empty() {
             machine.holders.clear();
-            assert!(matches!(machine.decide(&machine.waiters[0]), Decision::Go(_)), "{machine:?}");
+            assert!(
+                matches!(machine.decide(&machine.waiters[0]), Decision::Go(_)),
+                "{machine:?}"
+            );
             machine.waiters.remove(0);
         }
     }
@@ -194,12 +254,16 @@ fn the_oldest_waiter_is_admitted_once_the_holders_leave() {
 fn nobody_passes_an_earlier_waiter_that_wants_the_same() {
     for mut random in cases() {
         Machine::after_random_steps(&mut random, false, |machine| {
-            for (later, waiter) in
-                machine.holders.iter().flat_map(|it| machine.waiters.iter().map(move |waiter| (it, waiter)))
+            for (later, waiter) in machine
+                .holders
+                .iter()
+                .flat_map(|it| machine.waiters.iter().map(move |waiter| (it, waiter)))
             {
                 let is_shared = [later.terms.limit, waiter.terms.limit] == [Limit::Shared; 2];
-                let conflicts =
-                    !is_shared && POINTS.iter().any(|point| later.covers(point) && waiter.covers(point));
+                let conflicts = !is_shared
+                    && POINTS
+                        .iter()
+                        .any(|point| later.covers(point) && waiter.covers(point));
                 assert!(later.place < waiter.place || !conflicts, "{machine:?}");
             }
         });
@@ -210,7 +274,11 @@ fn nobody_passes_an_earlier_waiter_that_wants_the_same() {
 fn room_is_never_overdrawn_but_by_a_run_that_is_alone() {
     for mut random in cases() {
         Machine::after_random_steps(&mut random, false, |machine| {
-            let needs: Vec<Room> = machine.holders.iter().filter_map(|call| call.need).collect();
+            let needs: Vec<Room> = machine
+                .holders
+                .iter()
+                .filter_map(|call| call.need)
+                .collect();
             let memory: u64 = needs.iter().map(|need| need.memory_bytes).sum();
             let cpus: u64 = needs.iter().map(|need| need.millicpus).sum();
             assert!(needs.len() < 2 || (memory <= 8 && cpus <= 4), "{machine:?}");
@@ -221,17 +289,29 @@ fn room_is_never_overdrawn_but_by_a_run_that_is_alone() {
 #[test]
 fn a_small_run_waits_behind_a_large_one_only_if_that_lacks_nothing_but_room() {
     let needing = |memory_bytes, number, key| Call {
-        need: Some(Room { memory_bytes, millicpus: 0 }),
+        need: Some(Room {
+            memory_bytes,
+            millicpus: 0,
+        }),
         ..Call::new(number, &[key], Limit::Exclusive, &[])
     };
-    let with_waiter =
-        |waiter| Machine { holders: vec![needing(4, 1, "a/")], waiters: vec![waiter], arrivals: 0 };
+    let with_waiter = |waiter| Machine {
+        holders: vec![needing(4, 1, "a/")],
+        waiters: vec![waiter],
+        arrivals: 0,
+    };
     let small = needing(1, 3, "c/");
     assert_eq!(
         with_waiter(needing(6, 2, "b/")).decide(&small),
-        Decision::WaitForRoom { holders: Vec::new(), behind: Some(Id::from_bits(2)) }
+        Decision::WaitForRoom {
+            holders: Vec::new(),
+            behind: Some(Id::from_bits(2))
+        }
     );
-    assert_eq!(with_waiter(needing(6, 2, "a/")).decide(&small), Decision::Go(vec![None]));
+    assert_eq!(
+        with_waiter(needing(6, 2, "a/")).decide(&small),
+        Decision::Go(vec![None])
+    );
 }
 
 #[test]
@@ -248,7 +328,10 @@ fn every_nested_wait_ends_in_a_run_or_a_refusal() {
 
 #[test]
 fn a_cycle_is_no_deadlock_while_a_slot_can_come_free() {
-    let slot = |slot, call| Call { slot: Some(slot), ..call };
+    let slot = |slot, call| Call {
+        slot: Some(slot),
+        ..call
+    };
     let mut machine = Machine {
         holders: vec![
             Call::new(1, &["b/"], Limit::Exclusive, &[]),
@@ -260,16 +343,29 @@ fn a_cycle_is_no_deadlock_while_a_slot_can_come_free() {
     };
     let me = Call::new(6, &["c/"], Limit::Slots(2), &[1]);
     let blockers = [2, 3].map(Id::from_bits).to_vec();
-    assert_eq!(machine.decide(&me), Decision::WaitForHolders(blockers.clone()));
-    machine.waiters.push(Call::new(5, &["b/"], Limit::Exclusive, &[3]));
-    assert_eq!(machine.decide(&me), Decision::Refuse(Refusal::Deadlock(blockers)));
+    assert_eq!(
+        machine.decide(&me),
+        Decision::WaitForHolders(blockers.clone())
+    );
+    machine
+        .waiters
+        .push(Call::new(5, &["b/"], Limit::Exclusive, &[3]));
+    assert_eq!(
+        machine.decide(&me),
+        Decision::Refuse(Refusal::Deadlock(blockers))
+    );
 }
 
 #[test]
 fn a_damaged_record_blocks_even_a_nested_call() {
-    let (outer, damaged) =
-        (Call::new(1, &["a/"], Limit::Shared, &[]), LockSpec::exclusive(crate::record::Keys::everything()));
-    let damaged = Contender { is_damaged: true, ..Contender::new(Id::from_bits(2), &damaged) };
+    let (outer, damaged) = (
+        Call::new(1, &["a/"], Limit::Shared, &[]),
+        LockSpec::exclusive(crate::record::Keys::everything()),
+    );
+    let damaged = Contender {
+        is_damaged: true,
+        ..Contender::new(Id::from_bits(2), &damaged)
+    };
     let me = Call::new(3, &["a/"], Limit::Shared, &[1]);
     assert_eq!(
         decide(me.contender(), &[outer.contender(), damaged], &[], BUDGET),

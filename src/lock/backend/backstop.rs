@@ -15,20 +15,41 @@ use crate::sys::{Pid, Stat, files, process};
 /// A run around this call may have the backstop already, whether or not this lock folder knows that run.
 pub fn site(request: &Request, me: Contender, holders: &Holders) -> Option<Site> {
     let (objects, is_exclusive) = request.backstop.clone()?;
-    let mut outer_keys =
-        me.terms.outer.iter().filter_map(|&id| holders.get(id)).flat_map(|it| it.terms().keys.iter());
-    let is_nested = outer_keys.any(|theirs| me.terms.keys.iter().any(|mine| is_same_project(mine, theirs)));
-    let is_in_unknown_run = request.ancestry.named_run.is_some_and(|run| holders.get(run).is_none());
-    let mode = if is_exclusive { LockMode::Exclusive } else { LockMode::Shared };
+    let mut outer_keys = me
+        .terms
+        .outer
+        .iter()
+        .filter_map(|&id| holders.get(id))
+        .flat_map(|it| it.terms().keys.iter());
+    let is_nested = outer_keys.any(|theirs| {
+        me.terms
+            .keys
+            .iter()
+            .any(|mine| is_same_project(mine, theirs))
+    });
+    let is_in_unknown_run = request
+        .ancestry
+        .named_run
+        .is_some_and(|run| holders.get(run).is_none());
+    let mode = if is_exclusive {
+        LockMode::Exclusive
+    } else {
+        LockMode::Shared
+    };
     (!is_nested && !is_in_unknown_run).then_some(Site::Backstop(objects, mode))
 }
 
 /// Where the folder cannot be opened or locked at all, there is no backstop, and the records alone decide.
 pub fn take(objects: &Path, mode: LockMode) -> Taken<Option<File>> {
-    let Ok(folder) = files::open_to_lock(objects, false) else { return Ok(None) };
+    let Ok(folder) = files::open_to_lock(objects, false) else {
+        return Ok(None);
+    };
     match flock::try_lock(&folder, mode) {
         Ok(true) => Ok(Some(folder)),
-        Ok(false) => match Stat::of(&folder, objects).ok().and_then(|folder| process::flock_owner(&folder)) {
+        Ok(false) => match Stat::of(&folder, objects)
+            .ok()
+            .and_then(|folder| process::flock_owner(&folder))
+        {
             // tox, for one, drops the variable by which a nested call would know its outer run.
             Some(owner) if is_ancestor(owner) => Ok(None),
             owner => {
@@ -37,7 +58,10 @@ pub fn take(objects: &Path, mode: LockMode) -> Taken<Option<File>> {
                     command: Vec::new(),
                     ..Listing::of_other_tool(owner)
                 };
-                Err(Box::new(Occupant { listing, is_transient: false }))
+                Err(Box::new(Occupant {
+                    listing,
+                    is_transient: false,
+                }))
             }
         },
         Err(_) => Ok(None),

@@ -7,7 +7,9 @@ use super::site::{Claimant, Occupant, Taken};
 use crate::lock::store::Part;
 use crate::lock::{Cause, Listing, Result};
 use crate::sys::flock::{self, LockMode};
-use crate::sys::{self, Access, Context, Dir, Errno, Pid, ProcessInfo, Stat, files, process, unless_missing};
+use crate::sys::{
+    self, Access, Context, Dir, Errno, Pid, ProcessInfo, Stat, files, process, unless_missing,
+};
 
 pub struct FlockLock {
     file: File,
@@ -21,17 +23,26 @@ pub fn take_lock_file(path: &Path, mode: LockMode) -> Result<Taken<FlockLock>> {
         Err(error) if error.is(Errno::EBADF) => lock(path, mode, || open_lock_file(path, true)),
         other => other,
     }?;
-    if let Some(pid) = locked.as_ref().err().and_then(|occupant| occupant.listing.pid)
+    if let Some(pid) = locked
+        .as_ref()
+        .err()
+        .and_then(|occupant| occupant.listing.pid)
         && is_flock_around_me(Pid::from_raw(pid))?
     {
-        return Err(Cause::InsideFlock { file: path.to_owned(), pid }.into());
+        return Err(Cause::InsideFlock {
+            file: path.to_owned(),
+            pid,
+        }
+        .into());
     }
     Ok(locked.map(FlockLock::foreign))
 }
 
 /// flock(1) lets go only when its command ends. Any other ancestor may let go at any time.
 fn is_flock_around_me(owner: Pid) -> sys::Result<bool> {
-    let Some(owner) = ProcessInfo::of(owner)?.filter(|info| info.name == "flock") else { return Ok(false) };
+    let Some(owner) = ProcessInfo::of(owner)?.filter(|info| info.name == "flock") else {
+        return Ok(false);
+    };
     Ok(process::ancestors()?.contains(&owner.process))
 }
 
@@ -43,7 +54,10 @@ pub fn take_own(name: &str, claimant: &Claimant, mode: LockMode) -> sys::Result<
         Err(occupant) => return Ok(Err(occupant)),
     };
     let is_empty = Stat::of(&file, &path)?.size == 0;
-    let held = FlockLock { file, own: Some((locks, name.to_owned())) };
+    let held = FlockLock {
+        file,
+        own: Some((locks, name.to_owned())),
+    };
     if is_empty {
         return Ok(Ok(held));
     }
@@ -52,7 +66,11 @@ pub fn take_own(name: &str, claimant: &Claimant, mode: LockMode) -> sys::Result<
     take_own(name, claimant, mode)
 }
 
-fn lock(path: &Path, mode: LockMode, open: impl Fn() -> sys::Result<File>) -> sys::Result<Taken<File>> {
+fn lock(
+    path: &Path,
+    mode: LockMode,
+    open: impl Fn() -> sys::Result<File>,
+) -> sys::Result<Taken<File>> {
     // A lock on a file that the path no longer names keeps nobody out. That happens twice only by a rare race.
     for _ in 0..100 {
         let file = open()?;
@@ -81,7 +99,10 @@ fn open_own(locks: &Dir, name: &str) -> sys::Result<File> {
         Err(error) if error.is(Errno::EEXIST) => {}
         created => return created,
     }
-    match locks.open_file(name, Access::ReadWrite).or_else(|_| locks.open_file(name, Access::Read)) {
+    match locks
+        .open_file(name, Access::ReadWrite)
+        .or_else(|_| locks.open_file(name, Access::Read))
+    {
         // Its maker was killed before opening it to others, and so before locking it.
         Err(error) if error.is_denied() || error.is(Errno::ENOENT) => {
             locks.remove(name).and_then(|_| locks.create(name, b""))
@@ -91,7 +112,8 @@ fn open_own(locks: &Dir, name: &str) -> sys::Result<File> {
 }
 
 pub fn is_locked(path: &Path, mode: LockMode) -> bool {
-    files::open_to_lock(path, false).is_ok_and(|file| matches!(flock::try_lock(&file, mode), Ok(false)))
+    files::open_to_lock(path, false)
+        .is_ok_and(|file| matches!(flock::try_lock(&file, mode), Ok(false)))
 }
 
 pub fn owner(path: &Path) -> Option<Pid> {
@@ -117,7 +139,10 @@ impl FlockLock {
             return flock::unlock(&self.file).doing("unlock the lock file");
         };
         let mine = Stat::of(&self.file, locks.path())?.identity;
-        if locks.stat_of(name)?.is_some_and(|named| named.identity == mine) {
+        if locks
+            .stat_of(name)?
+            .is_some_and(|named| named.identity == mine)
+        {
             locks.remove(name)?;
         }
         Ok(())

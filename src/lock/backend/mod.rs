@@ -37,8 +37,13 @@ pub fn sites(request: &Request, me: Contender, holders: &Holders) -> Vec<Site> {
         _ if me.terms.holder.is_some() || me.terms.limit == Limit::Shared => None,
         (lender, _) => {
             let slot = me.slot.map(|slot| slot.to_string()).unwrap_or_default();
-            let lender = lender.map(|lender| lender.id.to_string()).unwrap_or_default();
-            Some(Site::Own(format!("{:032x}", text::digest(format!("{}\0{slot}\0{lender}", key.path)))))
+            let lender = lender
+                .map(|lender| lender.id.to_string())
+                .unwrap_or_default();
+            Some(Site::Own(format!(
+                "{:032x}",
+                text::digest(format!("{}\0{slot}\0{lender}", key.path))
+            )))
         }
     };
     me.terms
@@ -51,7 +56,11 @@ pub fn sites(request: &Request, me: Contender, holders: &Holders) -> Vec<Site> {
 }
 
 fn mode(header: &Header) -> LockMode {
-    if header.terms.limit == Limit::Shared { LockMode::Shared } else { LockMode::Exclusive }
+    if header.terms.limit == Limit::Shared {
+        LockMode::Shared
+    } else {
+        LockMode::Exclusive
+    }
 }
 
 /// Takes the lock at `site` if it is free, without waiting. Only a backstop can turn out to have no lock to take.
@@ -68,14 +77,21 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock
         (Site::LockFile(file), BackendKind::Flock) => {
             flock::take_lock_file(file, mode)?.map(BackendLock::Flock)
         }
-        (Site::Own(name), BackendKind::Mkdir) => mkdir::take_own(name, claimant)?.map(BackendLock::Mkdir),
+        (Site::Own(name), BackendKind::Mkdir) => {
+            mkdir::take_own(name, claimant)?.map(BackendLock::Mkdir)
+        }
         (Site::LockFile(file), BackendKind::Mkdir) => {
             mkdir::take_lock_file(file, claimant)?.map(BackendLock::Mkdir)
         }
     };
     // One of runlock's own locks is almost always in the hands of a process that is on its way out.
     let is_own = matches!(site, Site::Own(_));
-    Ok(taken.map(Some).map_err(|it| Box::new(Occupant { is_transient: is_own || it.is_transient, ..*it })))
+    Ok(taken.map(Some).map_err(|it| {
+        Box::new(Occupant {
+            is_transient: is_own || it.is_transient,
+            ..*it
+        })
+    }))
 }
 
 /// A waiter's cheap look, which needs no claim.
@@ -111,7 +127,12 @@ pub fn other_occupant(request: &Request, header: &Header) -> Option<Listing> {
 }
 
 /// Marks `id` as gone in runlock's own mkdir locks and those of `lock_files`. Returns whether it was in any.
-pub fn break_entries(id: Id, store: Option<&Store>, lock_files: &[PathBuf], judge: &Judge) -> Result<bool> {
+pub fn break_entries(
+    id: Id,
+    store: Option<&Store>,
+    lock_files: &[PathBuf],
+    judge: &Judge,
+) -> Result<bool> {
     let mut is_found = false;
     for file in lock_files {
         is_found |= mkdir::break_in_lock_file(file, id, judge)?;
@@ -119,7 +140,11 @@ pub fn break_entries(id: Id, store: Option<&Store>, lock_files: &[PathBuf], judg
     if let Some(store) = store
         && let Some(locks) = store.folder.part(Part::Locks)?
     {
-        for name in locks.names()?.iter().filter_map(|name| mkdir::own_name(name.to_str()?)) {
+        for name in locks
+            .names()?
+            .iter()
+            .filter_map(|name| mkdir::own_name(name.to_str()?))
+        {
             is_found |= mkdir::break_in_own(name, store, id)?;
         }
     }
@@ -128,7 +153,9 @@ pub fn break_entries(id: Id, store: Option<&Store>, lock_files: &[PathBuf], judg
 
 /// Clears the locks of killed runs whose keys nobody has used since, in the one safe way: by taking them.
 pub fn clear_abandoned(claimant: &Claimant) {
-    let Ok(Some(locks)) = claimant.store.folder.part(Part::Locks) else { return };
+    let Ok(Some(locks)) = claimant.store.folder.part(Part::Locks) else {
+        return;
+    };
     for name in tidy::old_names(&locks) {
         if let Some(name) = mkdir::own_name(&name) {
             if let Ok(Ok(lock)) = mkdir::take_own(name, claimant) {
@@ -147,7 +174,11 @@ pub fn clear_abandoned(claimant: &Claimant) {
 impl BackendLock {
     /// A copy of the record, to which events must be appended as well.
     pub fn record_copy(&self) -> Option<&File> {
-        if let Self::Mkdir(lock) = self { lock.record_copy() } else { None }
+        if let Self::Mkdir(lock) = self {
+            lock.record_copy()
+        } else {
+            None
+        }
     }
 
     pub fn refresh(&self) {

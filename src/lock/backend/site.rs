@@ -16,7 +16,9 @@ pub struct Claimant<'a> {
 
 impl Claimant<'_> {
     pub(super) fn link_record(&self, into: &Dir, name: &str) -> sys::Result<()> {
-        self.store.held.link(&self.header.id.to_string(), into, name)
+        self.store
+            .held
+            .link(&self.header.id.to_string(), into, name)
     }
 }
 

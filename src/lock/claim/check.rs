@@ -35,10 +35,14 @@ pub fn check(
     loop {
         let holders = Holders::look(store, Some(me.id))?;
         if !holders.lists_me {
-            return Ok(Finding::NotReadBack("a listing of its folder does not show it".into()));
+            return Ok(Finding::NotReadBack(
+                "a listing of its folder does not show it".into(),
+            ));
         }
         // A run that has begun to close no longer waits for new calls, so it lends them nothing.
-        if ancestry.outer(&holders)? != me.terms.outer || !is_admitted(me, &holders.contenders(), budget) {
+        if ancestry.outer(&holders)? != me.terms.outer
+            || !is_admitted(me, &holders.contenders(), budget)
+        {
             return Ok(Finding::MustWithdraw);
         }
         // A holder's own step leaves its lapsed lease alone, so that `renew` still works after it.
@@ -69,7 +73,10 @@ fn displaces(me: Contender, lease: Contender) -> bool {
         _ => me.slot != lease.slot,
     };
     // Or else its holder would have two leases on one lock after a `renew`.
-    let is_my_earlier_lease =
-        me.terms.holder.as_deref().is_some_and(|holder| lease.terms.is_lease_of(holder));
+    let is_my_earlier_lease = me
+        .terms
+        .holder
+        .as_deref()
+        .is_some_and(|holder| lease.terms.is_lease_of(holder));
     me.terms.keys.overlap(&lease.terms.keys) && (!could_coexist || is_my_earlier_lease)
 }

@@ -41,7 +41,10 @@ impl Claim {
         me: Contender,
         holders: &Holders,
     ) -> Result<Claimed> {
-        let mut header = Header { slot: me.slot, ..header.clone() };
+        let mut header = Header {
+            slot: me.slot,
+            ..header.clone()
+        };
         if header.terms.holder.is_some() {
             // A lease outlives the run that acquires it, and must not keep that run open.
             header.terms.outer.clear();
@@ -55,14 +58,29 @@ impl Claim {
             budget: request.budget,
             session: None,
         };
-        let mut claim =
-            Box::new(Self { holding: Some(holding), reclaimed: Vec::new(), slots: named_slots(me, holders) });
+        let mut claim = Box::new(Self {
+            holding: Some(holding),
+            reclaimed: Vec::new(),
+            slots: named_slots(me, holders),
+        });
 
-        match check::check(&**store, claim.holding().header(), me, &request.ancestry, request.budget)? {
-            Finding::Stands { reclaimed } => claim.reclaimed = reclaimed.iter().map(Listing::of).collect(),
+        match check::check(
+            &**store,
+            claim.holding().header(),
+            me,
+            &request.ancestry,
+            request.budget,
+        )? {
+            Finding::Stands { reclaimed } => {
+                claim.reclaimed = reclaimed.iter().map(Listing::of).collect()
+            }
             Finding::MustWithdraw => return Ok(Claimed::Collided),
             Finding::NotReadBack(why) => {
-                return Err(Cause::ReadBack { path: store.record_path(me.id), why }.into());
+                return Err(Cause::ReadBack {
+                    path: store.record_path(me.id),
+                    why,
+                }
+                .into());
             }
         }
         for site in backend::sites(request, me, holders) {
@@ -104,12 +122,21 @@ impl Drop for Claim {
 fn named_slots(me: Contender, holders: &Holders) -> Vec<(String, Slot)> {
     let contenders = holders.contenders();
     let named = |keys: &Keys, slot_of: &dyn Fn(&_) -> Option<Slot>| -> Vec<(String, Slot)> {
-        keys.iter().filter_map(|key| Some((name_of(key)?.to_owned(), slot_of(key)?))).collect()
+        keys.iter()
+            .filter_map(|key| Some((name_of(key)?.to_owned(), slot_of(key)?)))
+            .collect()
     };
-    let leases = contenders.iter().filter(|it| it.terms.holder.is_some() && me.is_inside(it.id));
+    let leases = contenders
+        .iter()
+        .filter(|it| it.terms.holder.is_some() && me.is_inside(it.id));
     let own = named(&me.terms.keys, &|key| match lender(me, key, &contenders) {
         Some(lender) if lender.slot.is_some() => lender.slot,
-        _ => me.slot.filter(|_| matches!(me.terms.limit, crate::record::Limit::Slots(_))),
+        _ => me
+            .slot
+            .filter(|_| matches!(me.terms.limit, crate::record::Limit::Slots(_))),
     });
-    leases.flat_map(|lease| named(&lease.terms.keys, &|_| lease.slot)).chain(own).collect()
+    leases
+        .flat_map(|lease| named(&lease.terms.keys, &|_| lease.slot))
+        .chain(own)
+        .collect()
 }

@@ -15,7 +15,10 @@ use crate::testing::{header, is_thorough, keys, process};
 
 /// The lease has a record like the actors', and takes no steps.
 const LEASE: usize = ACTORS;
-const BUDGET: Room = Room { memory_bytes: 4, millicpus: 0 };
+const BUDGET: Room = Room {
+    memory_bytes: 4,
+    millicpus: 0,
+};
 
 #[derive(Clone, Copy)]
 struct Caller {
@@ -88,13 +91,23 @@ impl Cast {
     fn header(&self, whose: usize, on_disk: OnDisk) -> Header {
         let memory = self.callers.get(whose).and_then(|caller| caller.memory);
         let terms = LockSpec {
-            limit: self.callers.get(whose).map_or(Limit::Exclusive, |caller| caller.limit),
+            limit: self
+                .callers
+                .get(whose)
+                .map_or(Limit::Exclusive, |caller| caller.limit),
             outer: on_disk.inside.map(id).into_iter().collect(),
             holder: (whose == LEASE).then(|| "job".into()),
             keys: keys(&[&memory.map_or("a/".into(), |_| format!("{whose}/"))]),
         };
-        let need = memory.map(|memory_bytes| Room { memory_bytes, millicpus: 0 });
-        Header { slot: on_disk.slot, need, ..header(id(whose), terms) }
+        let need = memory.map(|memory_bytes| Room {
+            memory_bytes,
+            millicpus: 0,
+        });
+        Header {
+            slot: on_disk.slot,
+            need,
+            ..header(id(whose), terms)
+        }
     }
 }
 
@@ -108,20 +121,40 @@ struct FakeStore<'a> {
 
 impl RecordStore for FakeStore<'_> {
     fn list(&self) -> sys::Result<Vec<Id>> {
-        let Reply::Listed(is_there) = self.steps.call(Call::List) else { unreachable!() };
-        Ok((0..=LEASE).filter(|&whose| is_there[whose]).map(id).collect())
+        let Reply::Listed(is_there) = self.steps.call(Call::List) else {
+            unreachable!()
+        };
+        Ok((0..=LEASE)
+            .filter(|&whose| is_there[whose])
+            .map(id)
+            .collect())
     }
 
     fn examine(&self, id: Id) -> sys::Result<Option<Judged>> {
         let whose = whose(id);
-        let read = if whose == self.me { Reply::Read(self.own) } else { self.steps.call(Call::Read(whose)) };
-        let Reply::Read(Some(on_disk)) = read else { return Ok(None) };
+        let read = if whose == self.me {
+            Reply::Read(self.own)
+        } else {
+            self.steps.call(Call::Read(whose))
+        };
+        let Reply::Read(Some(on_disk)) = read else {
+            return Ok(None);
+        };
         let is_alive = whose == self.me
-            || self.steps.call(Call::IsAlive { whose, knows_command: on_disk.is_granted })
-                == Reply::Flag(true);
+            || self.steps.call(Call::IsAlive {
+                whose,
+                knows_command: on_disk.is_granted,
+            }) == Reply::Flag(true);
         let grant = match whose {
-            LEASE => Grant::Lease { expiry: Expiry::default(), tied_to: None },
-            _ => Grant::Run { keeper: process(2), command: process(3), tmp: None },
+            LEASE => Grant::Lease {
+                expiry: Expiry::default(),
+                tied_to: None,
+            },
+            _ => Grant::Run {
+                keeper: process(2),
+                command: process(3),
+                tmp: None,
+            },
         };
         let header = self.cast.header(whose, on_disk);
         let record = Record {
@@ -131,7 +164,10 @@ impl RecordStore for FakeStore<'_> {
             stuck: Vec::new(),
         };
         let verdict = match whose {
-            _ if is_alive => Verdict::Alive { is_suspended: false, witness: None },
+            _ if is_alive => Verdict::Alive {
+                is_suspended: false,
+                witness: None,
+            },
             LEASE => Verdict::Lapsed(0.0),
             _ => Verdict::Gone,
         };
@@ -163,17 +199,37 @@ impl Model for Cast {
 
     fn act(&self, me: usize, steps: &Steps<Self>) {
         let Caller { inside, .. } = self.callers[me];
-        let holder = (inside == Some(LEASE)).then(|| Holder { name: "job".into(), is_required: false });
-        let ancestry = Ancestry { named_run: inside.map(id), holder, ancestors: Vec::new().into() };
-        let mut store = FakeStore { cast: self, steps, me, own: None };
+        let holder = (inside == Some(LEASE)).then(|| Holder {
+            name: "job".into(),
+            is_required: false,
+        });
+        let ancestry = Ancestry {
+            named_run: inside.map(id),
+            holder,
+            ancestors: Vec::new().into(),
+        };
+        let mut store = FakeStore {
+            cast: self,
+            steps,
+            me,
+            own: None,
+        };
 
         let holders = Holders::look(&store, Some(id(me))).unwrap();
         holders.sweep(&store);
         let inside = ancestry.outer(&holders).unwrap().last().copied().map(whose);
-        let mut claim = OnDisk { slot: None, inside, is_granted: false, is_closing: false };
-        let Decision::Go(slots) =
-            decide(Contender::of(&self.header(me, claim)), &holders.contenders(), &[], BUDGET)
-        else {
+        let mut claim = OnDisk {
+            slot: None,
+            inside,
+            is_granted: false,
+            is_closing: false,
+        };
+        let Decision::Go(slots) = decide(
+            Contender::of(&self.header(me, claim)),
+            &holders.contenders(),
+            &[],
+            BUDGET,
+        ) else {
             return;
         };
         claim.slot = slots[0];
@@ -190,7 +246,12 @@ impl Model for Cast {
             steps.call(Call::GrantAndStart);
             steps.call(Call::EndAndClose);
             let is_outer = self.callers.iter().any(|caller| caller.inside == Some(me));
-            if is_outer && Holders::look(&store, Some(id(me))).unwrap().running_inside(id(me)).is_some() {
+            if is_outer
+                && Holders::look(&store, Some(id(me)))
+                    .unwrap()
+                    .running_inside(id(me))
+                    .is_some()
+            {
                 return;
             }
         }
@@ -205,18 +266,28 @@ impl Model for Cast {
         match *call {
             Call::List => return Reply::Listed(world.records.map(|record| record.is_some())),
             Call::Read(whose) => return Reply::Read(world.records[whose]),
-            Call::IsAlive { whose, knows_command } => {
-                let has_command = knows_command && world.running.get(whose).is_some_and(Option::is_some);
+            Call::IsAlive {
+                whose,
+                knows_command,
+            } => {
+                let has_command =
+                    knows_command && world.running.get(whose).is_some_and(Option::is_some);
                 return Reply::Flag(!world.is_killed[whose] || has_command);
             }
             Call::Publish(claim) => world.records[me] = Some(claim),
             Call::GrantAndStart => {
                 world.running[me] = world.records[me];
-                world.records[me].as_mut().expect("nobody removes a living claim").is_granted = true;
+                world.records[me]
+                    .as_mut()
+                    .expect("nobody removes a living claim")
+                    .is_granted = true;
             }
             Call::EndAndClose => {
                 world.running[me] = None;
-                world.records[me].as_mut().expect("nobody removes a living holder").is_closing = true;
+                world.records[me]
+                    .as_mut()
+                    .expect("nobody removes a living holder")
+                    .is_closing = true;
             }
             Call::Leave => world.records[me] = None,
             Call::Remove(whose) => world.records[whose] = None,
@@ -225,7 +296,10 @@ impl Model for Cast {
     }
 
     fn accidents(&self, world: &World) -> Vec<World> {
-        let has_lease = self.callers.iter().any(|caller| caller.inside == Some(LEASE));
+        let has_lease = self
+            .callers
+            .iter()
+            .any(|caller| caller.inside == Some(LEASE));
         let next = |whose: usize| {
             let mut world = world.clone();
             if std::mem::replace(&mut world.is_killed[whose], true) {
@@ -233,8 +307,14 @@ impl Model for Cast {
             }
             Some(world)
         };
-        let spared = if has_lease && !is_thorough() { ACTORS } else { 0 };
-        (spared..ACTORS + usize::from(has_lease)).filter_map(next).collect()
+        let spared = if has_lease && !is_thorough() {
+            ACTORS
+        } else {
+            0
+        };
+        (spared..ACTORS + usize::from(has_lease))
+            .filter_map(next)
+            .collect()
     }
 
     fn can_act(&self, world: &World, actor: usize) -> bool {
@@ -242,43 +322,93 @@ impl Model for Cast {
     }
 
     fn is_overlap(&self, world: &World) -> bool {
-        let running: Vec<(usize, OnDisk)> =
-            (0..ACTORS).filter_map(|actor| Some((actor, world.running[actor]?))).collect();
-        let needs: Vec<u64> = running.iter().filter_map(|&(actor, _)| self.callers[actor].memory).collect();
+        let running: Vec<(usize, OnDisk)> = (0..ACTORS)
+            .filter_map(|actor| Some((actor, world.running[actor]?)))
+            .collect();
+        let needs: Vec<u64> = running
+            .iter()
+            .filter_map(|&(actor, _)| self.callers[actor].memory)
+            .collect();
         if !needs.is_empty() {
             return needs.len() > 1 && needs.iter().sum::<u64>() > BUDGET.memory_bytes;
         }
         // A run and a call inside it are one.
-        let innermost =
-            running.iter().filter(|(actor, _)| !running.iter().any(|(_, it)| it.inside == Some(*actor)));
-        let (seats, mut slots): (Vec<usize>, Vec<Option<Slot>>) =
-            innermost.map(|&(actor, it)| (most_beside(self.callers[actor].limit), it.slot)).unzip();
+        let innermost = running
+            .iter()
+            .filter(|(actor, _)| !running.iter().any(|(_, it)| it.inside == Some(*actor)));
+        let (seats, mut slots): (Vec<usize>, Vec<Option<Slot>>) = innermost
+            .map(|&(actor, it)| (most_beside(self.callers[actor].limit), it.slot))
+            .unzip();
         slots.sort();
         let is_lease_ignored = world.records[LEASE].is_some()
-            && running.iter().any(|&(actor, _)| self.callers[actor].inside.is_none());
+            && running
+                .iter()
+                .any(|&(actor, _)| self.callers[actor].inside.is_none());
         seats.iter().any(|&limit| limit < seats.len())
-            || slots.windows(2).any(|two| two[0].is_some() && two[0] == two[1])
+            || slots
+                .windows(2)
+                .any(|two| two[0].is_some() && two[0] == two[1])
             || is_lease_ignored
     }
 }
 
 fn casts(checks_claims: bool) -> Vec<(&'static str, Cast, World)> {
-    let outsider = |limit| Caller { limit, inside: None, memory: None };
+    let outsider = |limit| Caller {
+        limit,
+        inside: None,
+        memory: None,
+    };
     let (alone, two_slots) = (outsider(Limit::Exclusive), outsider(Limit::Slots(2)));
-    let inside = |outer| Caller { inside: Some(outer), ..alone };
+    let inside = |outer| Caller {
+        inside: Some(outer),
+        ..alone
+    };
     let mut leased = World::default();
-    leased.records[LEASE] = Some(OnDisk { slot: None, inside: None, is_granted: true, is_closing: false });
+    leased.records[LEASE] = Some(OnDisk {
+        slot: None,
+        inside: None,
+        is_granted: true,
+        is_closing: false,
+    });
     [
         ("exclusive", [alone; 3], World::default()),
         ("two slots", [two_slots; 3], World::default()),
-        ("shared", [outsider(Limit::Shared), outsider(Limit::Shared), alone], World::default()),
-        ("nested and outsider", [alone, inside(0), alone], World::default()),
+        (
+            "shared",
+            [outsider(Limit::Shared), outsider(Limit::Shared), alone],
+            World::default(),
+        ),
+        (
+            "nested and outsider",
+            [alone, inside(0), alone],
+            World::default(),
+        ),
         ("siblings", [alone, inside(0), inside(0)], World::default()),
-        ("room", [2, 2, 3].map(|memory| Caller { memory: Some(memory), ..alone }), World::default()),
-        ("lapsing lease", [inside(LEASE), inside(LEASE), alone], leased),
+        (
+            "room",
+            [2, 2, 3].map(|memory| Caller {
+                memory: Some(memory),
+                ..alone
+            }),
+            World::default(),
+        ),
+        (
+            "lapsing lease",
+            [inside(LEASE), inside(LEASE), alone],
+            leased,
+        ),
     ]
     .into_iter()
-    .map(|(name, callers, world)| (name, Cast { callers, checks_claims }, world))
+    .map(|(name, callers, world)| {
+        (
+            name,
+            Cast {
+                callers,
+                checks_claims,
+            },
+            world,
+        )
+    })
     .collect()
 }
 

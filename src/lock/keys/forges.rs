@@ -11,19 +11,27 @@ pub struct Remote {
 impl Remote {
     /// The URL as it is spelled.
     pub fn spelled(&self) -> String {
-        format!("{}{}/{}", self.host, self.port.map(|port| format!(":{port}")).unwrap_or_default(), self.path)
+        format!(
+            "{}{}/{}",
+            self.host,
+            self.port.map(|port| format!(":{port}")).unwrap_or_default(),
+            self.path
+        )
     }
 
     /// The name that all of a forge's URLs for this repository have in common.
     pub fn canonical(&self) -> String {
         let parts: Vec<&str> = self.path.split('/').collect();
-        let azure =
-            |organisation: &str, project, name| format!("dev.azure.com/{organisation}/{project}/_git/{name}");
+        let azure = |organisation: &str, project, name| {
+            format!("dev.azure.com/{organisation}/{project}/_git/{name}")
+        };
         let old_azure = self.host.strip_suffix(".visualstudio.com");
         match (self.host.as_str(), &parts[..], old_azure) {
-            ("ssh.dev.azure.com" | "vs-ssh.visualstudio.com", &["v3", organisation, project, name], _) => {
-                azure(organisation, project, name)
-            }
+            (
+                "ssh.dev.azure.com" | "vs-ssh.visualstudio.com",
+                &["v3", organisation, project, name],
+                _,
+            ) => azure(organisation, project, name),
             ("dev.azure.com", &[organisation, "_git", name], _) => azure(organisation, name, name),
             (
                 _,
@@ -31,7 +39,11 @@ impl Remote {
                 Some(organisation),
             ) => azure(organisation, project, name),
             ("ssh.github.com" | "altssh.gitlab.com" | "altssh.bitbucket.org", ..) => {
-                format!("{}/{}", self.host.split_once('.').unwrap_or_default().1, self.path)
+                format!(
+                    "{}/{}",
+                    self.host.split_once('.').unwrap_or_default().1,
+                    self.path
+                )
             }
             // Only Bitbucket Server's HTTPS form has `scm`, and it may have a port and a prefix of its own.
             (host, &[.., "scm", project, name], _) => format!("{host}/{project}/{name}"),

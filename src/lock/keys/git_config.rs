@@ -13,13 +13,17 @@ pub fn origin_urls(config: &[u8]) -> Result<Vec<Vec<u8>>, String> {
                 | EventRef::KeyValueSeparator
         )
     };
-    let events =
-        Events::from_bytes(config, Some(matters)).map_err(|error| format!("{:.200}", error.to_string()))?;
+    let events = Events::from_bytes(config, Some(matters))
+        .map_err(|error| format!("{:.200}", error.to_string()))?;
     let (mut urls, mut value) = (Vec::new(), Vec::new());
     let (mut is_origin, mut is_url) = (false, false);
     for event in events.iter() {
         match event {
-            EventRef::SectionHeader { name, separator, subsection_name } => {
+            EventRef::SectionHeader {
+                name,
+                separator,
+                subsection_name,
+            } => {
                 // In the old form, `[remote.origin]`, letter case does not matter.
                 let is_old_form = separator.is_some_and(|separator| separator == ".");
                 is_origin = name.eq_ignore_ascii_case(b"remote")
@@ -27,11 +31,17 @@ pub fn origin_urls(config: &[u8]) -> Result<Vec<Vec<u8>>, String> {
                         it == "origin" || is_old_form && it.eq_ignore_ascii_case(b"origin")
                     });
             }
-            EventRef::SectionValueName(name) => is_url = is_origin && name.eq_ignore_ascii_case(b"url"),
+            EventRef::SectionValueName(name) => {
+                is_url = is_origin && name.eq_ignore_ascii_case(b"url")
+            }
             EventRef::ValueNotDone(part) if is_url => value.extend_from_slice(part),
             EventRef::Value(part) | EventRef::ValueDone(part) if is_url => {
                 value.extend_from_slice(part);
-                urls.push(gix_config::value::normalize(&std::mem::take(&mut value)).trim_ascii().to_vec());
+                urls.push(
+                    gix_config::value::normalize(&std::mem::take(&mut value))
+                        .trim_ascii()
+                        .to_vec(),
+                );
             }
             _ => {}
         }
@@ -52,12 +62,16 @@ mod tests {
     fn a_fuzzed_config_has_the_urls_that_the_whole_parser_finds() {
         let seed = b"[core]\n\turl = no\n[remote \"origin\"]\n\turl = \"host:a\" ; one\n\tURL = b\\\nc\n[remote.up]\nurl = d\n";
         let trimmed = |urls: Vec<Vec<u8>>| -> Vec<Vec<u8>> {
-            urls.iter().map(|url| url.trim_ascii().to_vec()).filter(|url| !url.is_empty()).collect()
+            urls.iter()
+                .map(|url| url.trim_ascii().to_vec())
+                .filter(|url| !url.is_empty())
+                .collect()
         };
         for mut random in cases() {
             let config = mutated(&mut random, seed);
-            let whole =
-                File::from_bytes_no_includes(&config, Metadata::api(), Default::default()).ok().map(|file| {
+            let whole = File::from_bytes_no_includes(&config, Metadata::api(), Default::default())
+                .ok()
+                .map(|file| {
                     file.strings_by("remote", "origin", "url")
                         .unwrap_or_default()
                         .iter()

@@ -14,7 +14,9 @@ const MAX_PATH_BYTES: usize = 4096;
 pub fn check_length(option: &str, path: &Path) -> Result<()> {
     match path.as_os_str().len() {
         ..=MAX_PATH_BYTES => Ok(()),
-        length => Err(Error::invalid(format!("{option} has {length} bytes; the limit is {MAX_PATH_BYTES}"))),
+        length => Err(Error::invalid(format!(
+            "{option} has {length} bytes; the limit is {MAX_PATH_BYTES}"
+        ))),
     }
 }
 
@@ -24,27 +26,50 @@ fn within_clone(repository: &Repository, path: &Path) -> Option<PathBuf> {
         *top == repository.top
             || matches!(Repository::at(top), Ok(Some(found)) if found.clone_id(Rules::Current) == repository.clone_id(Rules::Current))
     };
-    Some(path.strip_prefix(path.ancestors().find(is_worktree)?).ok()?.to_owned())
+    Some(
+        path.strip_prefix(path.ancestors().find(is_worktree)?)
+            .ok()?
+            .to_owned(),
+    )
 }
 
 /// The key, and then its alias.
 pub fn keys(repository: Option<&Repository>, cwd: &Path, path: &Path) -> Result<[Key; 2]> {
     check_length("--path", path)?;
-    let refuse =
-        |why: &str| Error::invalid(format!("--path {} {why}; use --name or --lock-file", path.display()));
+    let refuse = |why: &str| {
+        Error::invalid(format!(
+            "--path {} {why}; use --name or --lock-file",
+            path.display()
+        ))
+    };
     let repository =
         repository.ok_or_else(|| refuse("needs a git repository, and this folder is in none"))?;
     if path.as_os_str().is_empty() {
-        return Err(Error::invalid("the path is blank; for the whole clone, use --path ."));
+        return Err(Error::invalid(
+            "the path is blank; for the whole clone, use --path .",
+        ));
     }
     // A link that leads out of the clone is still a file of the clone.
     let as_link = || Some(resolve_from(cwd, path.parent()?).join(path.file_name()?));
     let relative = within_clone(repository, &resolve_from(cwd, path))
         .or_else(|| within_clone(repository, &as_link()?))
-        .ok_or_else(|| refuse(&format!("is outside the repository {}", repository.top.display())))?;
+        .ok_or_else(|| {
+            refuse(&format!(
+                "is outside the repository {}",
+                repository.top.display()
+            ))
+        })?;
     let label = text::compose(&text::decode(relative));
-    let parts = if machine::FOLDS_PATH_CASE { text::fold(&label) } else { label.clone() };
-    let (parts, label) = if label.is_empty() { (parts, ".".into()) } else { (parts + "/", label) };
+    let parts = if machine::FOLDS_PATH_CASE {
+        text::fold(&label)
+    } else {
+        label.clone()
+    };
+    let (parts, label) = if label.is_empty() {
+        (parts, ".".into())
+    } else {
+        (parts + "/", label)
+    };
     Ok([Rules::Current, Rules::Released].map(|rules| Key {
         path: format!("path/{}/{parts}", repository.clone_id(rules)),
         label: label.clone(),

@@ -28,24 +28,39 @@ enum Origin {
 
 impl Origin {
     fn parse(url: &[u8], rules: Rules) -> Self {
-        let Ok(parsed) = gix_url::parse(url) else { return Self::Remote(plain(url)) };
+        let Ok(parsed) = gix_url::parse(url) else {
+            return Self::Remote(plain(url));
+        };
         let is_file = parsed.scheme == gix_url::Scheme::File;
         // Git takes a plain path as it is, but decodes a URL.
         let is_decoded = rules == Rules::Current && (!is_file || url.starts_with(b"file://"));
-        let path: Vec<u8> =
-            if is_decoded { percent_decode(&parsed.path).collect() } else { parsed.path.to_vec() };
+        let path: Vec<u8> = if is_decoded {
+            percent_decode(&parsed.path).collect()
+        } else {
+            parsed.path.to_vec()
+        };
         if is_file {
             let path = Path::new(OsStr::from_bytes(&path));
-            return Self::Local(if rules == Rules::Current { expand_home(path) } else { path.to_owned() });
+            return Self::Local(if rules == Rules::Current {
+                expand_home(path)
+            } else {
+                path.to_owned()
+            });
         }
         let scheme = gix_url::Scheme::from(parsed.scheme.as_str().to_ascii_lowercase().as_str());
         let remote = Remote {
             host: text::fold(parsed.host().unwrap_or_default()),
-            port: parsed.port.filter(|&port| Some(port) != scheme.default_port()),
+            port: parsed
+                .port
+                .filter(|&port| Some(port) != scheme.default_port()),
             path: plain(&path),
             is_ssh: scheme.as_str().contains("ssh"),
         };
-        Self::Remote(if rules == Rules::Current { remote.canonical() } else { remote.spelled() })
+        Self::Remote(if rules == Rules::Current {
+            remote.canonical()
+        } else {
+            remote.spelled()
+        })
     }
 }
 
@@ -53,7 +68,10 @@ impl Origin {
 fn plain(path: &[u8]) -> String {
     let folded = text::fold(&text::decode(OsStr::from_bytes(path)));
     let path = folded.trim_matches('/');
-    path.strip_suffix(".git").unwrap_or(path).trim_end_matches('/').to_owned()
+    path.strip_suffix(".git")
+        .unwrap_or(path)
+        .trim_end_matches('/')
+        .to_owned()
 }
 
 fn last_part(path: &str) -> String {
@@ -65,8 +83,14 @@ fn last_part(path: &str) -> String {
 fn repository_at(path: &Path) -> Result<Option<Repository>> {
     let mut with_suffix = path.as_os_str().to_owned();
     with_suffix.push(".git");
-    let top = path.parent().filter(|_| path.ends_with(".git")).unwrap_or(path);
-    [top, Path::new(&with_suffix)].into_iter().find_map(|top| Repository::at(top).transpose()).transpose()
+    let top = path
+        .parent()
+        .filter(|_| path.ends_with(".git"))
+        .unwrap_or(path);
+    [top, Path::new(&with_suffix)]
+        .into_iter()
+        .find_map(|top| Repository::at(top).transpose())
+        .transpose()
 }
 
 impl Project {
@@ -76,13 +100,29 @@ impl Project {
 
     /// `passed` are the clones whose local origins led here.
     fn following(repository: &Repository, rules: Rules, mut passed: Vec<Self>) -> Result<Self> {
-        let (home, identity) = (repository.home(rules), format!("clone {}", repository.clone_id(rules)));
-        let clone = Self { identity, name: last_part(&text::decode(home)), is_remote: false };
-        if let Some(start) = passed.iter().position(|seen| seen.identity == clone.identity) {
+        let (home, identity) = (
+            repository.home(rules),
+            format!("clone {}", repository.clone_id(rules)),
+        );
+        let clone = Self {
+            identity,
+            name: last_part(&text::decode(home)),
+            is_remote: false,
+        };
+        if let Some(start) = passed
+            .iter()
+            .position(|seen| seen.identity == clone.identity)
+        {
             // Clones that name each other as origin must agree on one of them.
-            return Ok(passed.drain(start..).min_by(|a, b| a.identity.cmp(&b.identity)).unwrap_or(clone));
+            return Ok(passed
+                .drain(start..)
+                .min_by(|a, b| a.identity.cmp(&b.identity))
+                .unwrap_or(clone));
         }
-        let path = match repository.origin(rules)?.map(|url| Origin::parse(url, rules)) {
+        let path = match repository
+            .origin(rules)?
+            .map(|url| Origin::parse(url, rules))
+        {
             None => return Ok(clone),
             Some(Origin::Remote(url)) => {
                 return Ok(Self {
@@ -98,7 +138,11 @@ impl Project {
             Some(origin) => Self::following(&origin, rules, passed),
             None => {
                 let path = plain(path.as_os_str().as_bytes());
-                Ok(Self { identity: format!("folder {path}"), name: last_part(&path), is_remote: false })
+                Ok(Self {
+                    identity: format!("folder {path}"),
+                    name: last_part(&path),
+                    is_remote: false,
+                })
             }
         }
     }
@@ -116,50 +160,88 @@ mod tests {
     #[test]
     fn a_forges_https_and_ssh_urls_are_one_project() {
         for urls in [
-            &["https://o@dev.azure.com/o/my%20p/_git/app", "git@ssh.dev.azure.com:v3/o/my%20p/app"][..],
+            &[
+                "https://o@dev.azure.com/o/my%20p/_git/app",
+                "git@ssh.dev.azure.com:v3/o/my%20p/app",
+            ][..],
             &[
                 "https://dev.azure.com/o/p/_git/app",
                 "https://o.visualstudio.com/DefaultCollection/p/_git/app",
             ],
-            &["https://bb.example:8443/bitbucket/scm/p/app.git", "ssh://git@bb.example:7999/p/app.git"],
+            &[
+                "https://bb.example:8443/bitbucket/scm/p/app.git",
+                "ssh://git@bb.example:7999/p/app.git",
+            ],
             &[
                 "https://git.example/o/app.git",
                 "ssh://git@git.example:2222/o/app",
                 "git+ssh://git.example:2/o/app",
             ],
-            &["https://github.com/o/app", "ssh://git@ssh.github.com:443/o/app.git"],
-            &["https://gitlab.com/o/app.git", "ssh://git@altssh.gitlab.com:443/o/app.git"],
+            &[
+                "https://github.com/o/app",
+                "ssh://git@ssh.github.com:443/o/app.git",
+            ],
+            &[
+                "https://gitlab.com/o/app.git",
+                "ssh://git@altssh.gitlab.com:443/o/app.git",
+            ],
         ] {
-            assert!(urls.iter().all(|url| parse(url.as_bytes()) == parse(urls[0].as_bytes())), "{urls:?}");
+            assert!(
+                urls.iter()
+                    .all(|url| parse(url.as_bytes()) == parse(urls[0].as_bytes())),
+                "{urls:?}"
+            );
         }
-        assert_eq!(Origin::parse(b"ssh://h:2222/a", Rules::Released), Origin::Remote("h:2222/a".into()));
+        assert_eq!(
+            Origin::parse(b"ssh://h:2222/a", Rules::Released),
+            Origin::Remote("h:2222/a".into())
+        );
     }
 
     fn spelled(random: &mut fastrand::Rng, host: &str, path: &str) -> String {
         let user = random.choice(["", "git@", "me.too@"]).unwrap();
         let suffix = random.choice(["", "/", ".git", ".git/", "/.git"]).unwrap();
-        let (scheme, port) =
-            random.choice([("ssh", 22), ("https", 443), ("http", 80), ("git", 9418)]).unwrap();
+        let (scheme, port) = random
+            .choice([("ssh", 22), ("https", 443), ("http", 80), ("git", 9418)])
+            .unwrap();
         let url = match random.u8(..3) {
             0 => format!("{user}{host}:{path}{suffix}"),
             1 => format!("{scheme}://{user}{host}/{path}{suffix}"),
             _ => format!("{scheme}://{user}{host}:{port}/{path}{suffix}"),
         };
-        url.chars().map(|c| if random.u8(..4) == 0 { c.to_ascii_uppercase() } else { c }).collect()
+        url.chars()
+            .map(|c| {
+                if random.u8(..4) == 0 {
+                    c.to_ascii_uppercase()
+                } else {
+                    c
+                }
+            })
+            .collect()
     }
 
     #[test]
     fn every_spelling_of_an_origin_is_one_project() {
         for mut random in cases() {
             let url = spelled(&mut random, "example.com", "team/app");
-            assert_eq!(parse(url.as_bytes()), Origin::Remote("example.com/team/app".into()), "{url}");
+            assert_eq!(
+                parse(url.as_bytes()),
+                Origin::Remote("example.com/team/app".into()),
+                "{url}"
+            );
         }
     }
 
     #[test]
     fn other_ports_and_local_paths_stay_apart() {
-        assert_eq!(parse(b"https://h:2222/a"), Origin::Remote("h:2222/a".into()));
-        assert_eq!(parse(b"file:///srv/a.git"), Origin::Local("/srv/a.git".into()));
+        assert_eq!(
+            parse(b"https://h:2222/a"),
+            Origin::Remote("h:2222/a".into())
+        );
+        assert_eq!(
+            parse(b"file:///srv/a.git"),
+            Origin::Local("/srv/a.git".into())
+        );
         assert_eq!(parse(b"../a b"), Origin::Local("../a b".into()));
     }
 

@@ -67,32 +67,60 @@ impl FolderId {
     fn of(folder: &Path, head: &Stat) -> Result<Self> {
         let (device, inode) = Stat::at(folder).map_err(broken)?.identity;
         let released = format!("{device:x}.{inode:x}");
-        let by_path = || format!("{:032x}", text::digest(resolve(folder).as_os_str().as_bytes()));
-        Ok(Self { current: if head.identity.0 == device { released.clone() } else { by_path() }, released })
+        let by_path = || {
+            format!(
+                "{:032x}",
+                text::digest(resolve(folder).as_os_str().as_bytes())
+            )
+        };
+        Ok(Self {
+            current: if head.identity.0 == device {
+                released.clone()
+            } else {
+                by_path()
+            },
+            released,
+        })
     }
 
     fn by(&self, rules: Rules) -> &str {
-        if rules == Rules::Current { &self.current } else { &self.released }
+        if rules == Rules::Current {
+            &self.current
+        } else {
+            &self.released
+        }
     }
 }
 
 impl Repository {
     pub fn around(folder: &Path) -> Result<Option<Self>> {
-        folder.ancestors().find_map(|top| Self::at(top).transpose()).transpose()
+        folder
+            .ancestors()
+            .find_map(|top| Self::at(top).transpose())
+            .transpose()
     }
 
     pub fn at(top: &Path) -> Result<Option<Self>> {
         let dot_git = top.join(".git");
         let Some(found) = if_present(Stat::at_link(&dot_git))? else {
             let is_bare = files::is_regular(&top.join("HEAD"))
-                && ["objects", "refs"].iter().all(|it| files::is_folder(&top.join(it)));
+                && ["objects", "refs"]
+                    .iter()
+                    .all(|it| files::is_folder(&top.join(it)));
             // From inside a `.git` folder, the walk goes on to its worktree.
-            return if is_bare && !top.ends_with(".git") { Self::new(top, top.to_owned()) } else { Ok(None) };
+            return if is_bare && !top.ends_with(".git") {
+                Self::new(top, top.to_owned())
+            } else {
+                Ok(None)
+            };
         };
         if found.is_folder() || files::is_folder(&dot_git) {
             return Self::new(top, dot_git);
         }
-        match read(&dot_git, MAX_POINTER_BYTES)?.unwrap_or_default().strip_prefix(b"gitdir:") {
+        match read(&dot_git, MAX_POINTER_BYTES)?
+            .unwrap_or_default()
+            .strip_prefix(b"gitdir:")
+        {
             Some(git_dir) => Self::new(top, top.join(path_in(git_dir))),
             None => Err(broken(format!("{} leads nowhere", dot_git.display()))),
         }
@@ -114,7 +142,9 @@ impl Repository {
         let worktree = FolderId::of(&git_dir, &head)?;
         let linked_to = read(&git_dir.join("commondir"), MAX_POINTER_BYTES)?
             .map(|it| resolve(&git_dir.join(path_in(&it))));
-        let clone = linked_to.as_ref().map_or(Ok(worktree.clone()), |common| FolderId::of(common, &head))?;
+        let clone = linked_to
+            .as_ref()
+            .map_or(Ok(worktree.clone()), |common| FolderId::of(common, &head))?;
         let (is_linked, common) = (linked_to.is_some(), linked_to.unwrap_or(git_dir));
         Ok(Some(Self {
             top: top.to_owned(),
@@ -140,7 +170,11 @@ impl Repository {
 
     /// The clone's main worktree, or its folder if that cannot be told.
     pub fn home(&self, rules: Rules) -> &Path {
-        match self.common.parent().filter(|_| self.common.ends_with(".git")) {
+        match self
+            .common
+            .parent()
+            .filter(|_| self.common.ends_with(".git"))
+        {
             Some(main_worktree) => main_worktree,
             None if rules == Rules::Current && !self.is_linked => &self.top,
             None => &self.common,
@@ -152,13 +186,19 @@ impl Repository {
         if self.origin_urls.get().is_none() {
             let path = self.common.join("config");
             let urls = git_config::origin_urls(&read(&path, MAX_CONFIG_BYTES)?.unwrap_or_default());
-            let _ = self
-                .origin_urls
-                .set(urls.map_err(|why| broken(format!("{} is malformed ({why})", path.display())))?);
+            let _ = self.origin_urls.set(
+                urls.map_err(|why| broken(format!("{} is malformed ({why})", path.display())))?,
+            );
         }
         let all = self.origin_urls.get().map_or(&[][..], Vec::as_slice);
-        let counted =
-            if rules == Rules::Current { all.rsplit(Vec::is_empty).next().unwrap_or(all) } else { all };
-        Ok(counted.iter().map(Vec::as_slice).find(|url| !url.is_empty()))
+        let counted = if rules == Rules::Current {
+            all.rsplit(Vec::is_empty).next().unwrap_or(all)
+        } else {
+            all
+        };
+        Ok(counted
+            .iter()
+            .map(Vec::as_slice)
+            .find(|url| !url.is_empty()))
     }
 }

@@ -51,7 +51,10 @@ pub fn checked_name(what: &str, typed: &OsStr) -> Result<String> {
 impl Target {
     /// Whether no lock was named. For a run, that means the project's.
     pub fn is_unspecified(&self) -> bool {
-        self.scope.is_none() && self.names.is_empty() && self.paths.is_empty() && self.lock_file.is_none()
+        self.scope.is_none()
+            && self.names.is_empty()
+            && self.paths.is_empty()
+            && self.lock_file.is_none()
     }
 
     pub fn takes_project_lock(&self) -> bool {
@@ -60,11 +63,18 @@ impl Target {
 
     pub fn keys(&self, workplace: &Workplace, is_across_machines: bool) -> Result<Keys> {
         self.refuse_contradictions(is_across_machines)?;
-        let names = self.names.iter().map(|name| checked_name("name", name).map(name_key));
+        let names = self
+            .names
+            .iter()
+            .map(|name| checked_name("name", name).map(name_key));
         let mut keys = names.collect::<Result<Vec<_>>>()?;
         keys.extend(self.absolute_lock_file()?.map(|file| lock_file_key(&file)));
         if self.takes_project_lock() {
-            keys.extend(project_keys(workplace, self.scope.unwrap_or(Scope::Project), is_across_machines)?);
+            keys.extend(project_keys(
+                workplace,
+                self.scope.unwrap_or(Scope::Project),
+                is_across_machines,
+            )?);
         }
         for path in &self.paths {
             keys.extend(paths::keys(
@@ -78,12 +88,21 @@ impl Target {
 
     /// The clone's `objects` folder if this is the project's lock, and whether the lock covers the whole clone.
     pub fn backstop(&self, workplace: &Workplace) -> Result<Option<(PathBuf, bool)>> {
-        let repository = if self.takes_project_lock() { workplace.repository()? } else { None };
-        Ok(repository.map(|repository| (repository.objects(), self.scope != Some(Scope::Worktree))))
+        let repository = if self.takes_project_lock() {
+            workplace.repository()?
+        } else {
+            None
+        };
+        Ok(
+            repository
+                .map(|repository| (repository.objects(), self.scope != Some(Scope::Worktree))),
+        )
     }
 
     pub fn absolute_lock_file(&self) -> Result<Option<PathBuf>> {
-        let Some(file) = &self.lock_file else { return Ok(None) };
+        let Some(file) = &self.lock_file else {
+            return Ok(None);
+        };
         paths::check_length("--lock-file", file)?;
         Ok(Some(files::absolute(&expand_home(file))?))
     }
@@ -93,16 +112,22 @@ impl Target {
         let local_only = [
             (self.lock_file.is_some(), "--lock-file"),
             (!self.paths.is_empty(), "--path"),
-            (self.scope.is_some_and(|scope| scope != Scope::Project), "a --scope narrower than the project"),
+            (
+                self.scope.is_some_and(|scope| scope != Scope::Project),
+                "a --scope narrower than the project",
+            ),
         ];
         let problem = if count > MAX_KEYS {
             format!("{count} names and paths are too many: the limit is 1,000")
         } else if self.lock_file.is_some() && (count > 0 || self.scope.is_some()) {
             "--lock-file cannot be combined with --name, --path or --scope".into()
-        } else if let Some((_, option)) =
-            local_only.iter().find(|(is_given, _)| *is_given && is_across_machines)
+        } else if let Some((_, option)) = local_only
+            .iter()
+            .find(|(is_given, _)| *is_given && is_across_machines)
         {
-            format!("{option} has no meaning across machines, so --server cannot serve it; use --name")
+            format!(
+                "{option} has no meaning across machines, so --server cannot serve it; use --name"
+            )
         } else {
             return Ok(());
         };
@@ -111,17 +136,27 @@ impl Target {
 }
 
 fn name_key(name: String) -> Key {
-    Key { path: format!("{NAME_PREFIX}{:032x}/", text::digest(text::fold(&name))), label: name, alias: false }
+    Key {
+        path: format!("{NAME_PREFIX}{:032x}/", text::digest(text::fold(&name))),
+        label: name,
+        alias: false,
+    }
 }
 
 fn lock_file_key(file: &Path) -> Key {
     let digest = text::digest(resolve(file).as_os_str().as_bytes());
-    Key { path: format!("{LOCK_FILE_PREFIX}{digest:032x}/"), label: text::decode(file), alias: false }
+    Key {
+        path: format!("{LOCK_FILE_PREFIX}{digest:032x}/"),
+        label: text::decode(file),
+        alias: false,
+    }
 }
 
 /// The lock file that a key stands for, if it stands for one.
 pub fn lock_file_of(key: &Key) -> Option<&Path> {
-    key.path.starts_with(LOCK_FILE_PREFIX).then(|| Path::new(&key.label))
+    key.path
+        .starts_with(LOCK_FILE_PREFIX)
+        .then(|| Path::new(&key.label))
 }
 
 /// The name that a key stands for, if it stands for one.
@@ -131,7 +166,15 @@ pub fn name_of(key: &Key) -> Option<&str> {
 
 /// Whether two keys are of one project's lock, in any scope.
 pub fn is_same_project(one: &Key, other: &Key) -> bool {
-    let project = |key: &Key| Some(key.path.strip_prefix(PROJECT_PREFIX)?.split('/').next()?.to_owned());
+    let project = |key: &Key| {
+        Some(
+            key.path
+                .strip_prefix(PROJECT_PREFIX)?
+                .split('/')
+                .next()?
+                .to_owned(),
+        )
+    };
     project(one).is_some_and(|it| Some(it) == project(other))
 }
 
@@ -139,8 +182,7 @@ pub fn is_same_project(one: &Key, other: &Key) -> bool {
 fn project_keys(workplace: &Workplace, scope: Scope, is_across_machines: bool) -> Result<Vec<Key>> {
     let project = workplace.project()?;
     if is_across_machines && !project.is_some_and(|project| project.is_remote) {
-        let problem =
-            "this is no project with a remote origin, so other machines cannot name its lock; use --name";
+        let problem = "this is no project with a remote origin, so other machines cannot name its lock; use --name";
         return Err(Error::invalid(problem));
     }
     let (Some(repository), Some(project)) = (workplace.repository()?, project) else {
@@ -148,8 +190,16 @@ fn project_keys(workplace: &Workplace, scope: Scope, is_across_machines: bool) -
     };
     let label = match scope {
         Scope::Project => project.name.clone(),
-        Scope::Clone => format!("{} (clone {})", project.name, text::decode(repository.home(Rules::Current))),
-        Scope::Worktree => format!("{} (worktree {})", project.name, text::decode(&repository.top)),
+        Scope::Clone => format!(
+            "{} (clone {})",
+            project.name,
+            text::decode(repository.home(Rules::Current))
+        ),
+        Scope::Worktree => format!(
+            "{} (worktree {})",
+            project.name,
+            text::decode(&repository.top)
+        ),
     };
     let key = |project: &Project, rules| Key {
         path: project_path(repository, project, scope, rules),
@@ -169,6 +219,10 @@ fn project_path(repository: &Repository, project: &Project, scope: Scope, rules:
     match scope {
         Scope::Project => path,
         Scope::Clone => format!("{path}{}/", repository.clone_id(rules)),
-        Scope::Worktree => format!("{path}{}/{}/", repository.clone_id(rules), repository.worktree_id(rules)),
+        Scope::Worktree => format!(
+            "{path}{}/{}/",
+            repository.clone_id(rules),
+            repository.worktree_id(rules)
+        ),
     }
 }

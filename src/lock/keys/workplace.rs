@@ -26,7 +26,10 @@ fn cached<T>(cell: &OnceCell<T>, find: impl FnOnce() -> Result<T>) -> Result<&T>
 
 impl Workplace {
     pub fn at(folder: &Path) -> Self {
-        Self { folder: super::resolve::resolve(folder).into(), ..Self::default() }
+        Self {
+            folder: super::resolve::resolve(folder).into(),
+            ..Self::default()
+        }
     }
 
     pub fn folder(&self) -> Result<&Path> {
@@ -42,14 +45,19 @@ impl Workplace {
     }
 
     pub(super) fn project(&self) -> Result<Option<&Project>> {
-        let find =
-            || self.repository()?.map(|repository| Project::of(repository, Rules::Current)).transpose();
+        let find = || {
+            self.repository()?
+                .map(|repository| Project::of(repository, Rules::Current))
+                .transpose()
+        };
         cached(&self.project, find).map(Option::as_ref)
     }
 
     /// The top of the worktree.
     pub fn top(&self) -> Result<Option<&Path>> {
-        Ok(self.repository()?.map(|repository| repository.top.as_path()))
+        Ok(self
+            .repository()?
+            .map(|repository| repository.top.as_path()))
     }
 
     /// What makes this project the same one in every clone.
@@ -61,10 +69,19 @@ impl Workplace {
     pub fn signature(&self, command: &[OsString]) -> Signature {
         let project = self.project_identity().ok().flatten().unwrap_or_default();
         let folder = self.folder().unwrap_or(Path::new(""));
-        let below_top = self.top().ok().flatten().and_then(|top| folder.strip_prefix(top).ok());
+        let below_top = self
+            .top()
+            .ok()
+            .flatten()
+            .and_then(|top| folder.strip_prefix(top).ok());
         let mut whole = format!("{project}\0{}", text::decode(below_top.unwrap_or(folder)));
-        command.iter().for_each(|word| whole.extend(["\0", &text::mask_passwords(&text::decode(word))]));
+        command
+            .iter()
+            .for_each(|word| whole.extend(["\0", &text::mask_passwords(&text::decode(word))]));
         let short_digest = |text: &str| format!("{:016x}", text::digest(text) as u64);
-        Signature { project: short_digest(project), command: short_digest(&whole) }
+        Signature {
+            project: short_digest(project),
+            command: short_digest(&whole),
+        }
     }
 }

@@ -46,31 +46,53 @@ impl Address {
     pub fn parse(url: &OsStr) -> Result<Self> {
         let url = url::parse(&text::decode(url))?;
         let given = Parameters::resolve(&url.parameters, url.may_quote)?;
-        let (host, reach, port) = (given.text("host"), given.text("hostaddr"), given.text("port"));
-        let has_several =
-            [&host, &reach, &port].iter().any(|it| it.as_ref().is_some_and(|it| it.contains(',')));
+        let (host, reach, port) = (
+            given.text("host"),
+            given.text("hostaddr"),
+            given.text("port"),
+        );
+        let has_several = [&host, &reach, &port]
+            .iter()
+            .any(|it| it.as_ref().is_some_and(|it| it.contains(',')));
         let Some(host) = host.or(reach.clone()).filter(|_| !has_several) else {
-            return Err(malformed("it must name one host, since two servers would not exclude each other"));
+            return Err(malformed(
+                "it must name one host, since two servers would not exclude each other",
+            ));
         };
         let port = port.map_or(Ok(DEFAULT_PORT), |port| {
-            port.parse().map_err(|_| malformed("its port, or PGPORT, is no number"))
+            port.parse()
+                .map_err(|_| malformed("its port, or PGPORT, is no number"))
         })?;
-        let timeout = given.text("connect_timeout").map(|seconds| seconds.parse::<i32>()).transpose();
-        let timeout =
-            timeout.map_err(|_| malformed("its connect_timeout, or PGCONNECT_TIMEOUT, is no number"))?;
+        let timeout = given
+            .text("connect_timeout")
+            .map(|seconds| seconds.parse::<i32>())
+            .transpose();
+        let timeout = timeout
+            .map_err(|_| malformed("its connect_timeout, or PGCONNECT_TIMEOUT, is no number"))?;
 
-        let user = given.text("user").or_else(net::user_name).ok_or_else(|| malformed("it names no user"))?;
+        let user = given
+            .text("user")
+            .or_else(net::user_name)
+            .ok_or_else(|| malformed("it names no user"))?;
         let database = given.text("dbname").unwrap_or_else(|| user.clone());
         let password = given.bytes("password").map(Vec::from).or_else(|| {
-            let file = expand_home(Path::new(&given.text("passfile").unwrap_or("~/.pgpass".into())));
+            let file = expand_home(Path::new(
+                &given.text("passfile").unwrap_or("~/.pgpass".into()),
+            ));
             let find = |host| pgpass::password(&file, [host, &port.to_string(), &database, &user]);
-            find(&host)
-                .or_else(|| find("localhost").filter(|_| USUAL_SOCKET_FOLDERS.contains(&host.as_str())))
+            find(&host).or_else(|| {
+                find("localhost").filter(|_| USUAL_SOCKET_FOLDERS.contains(&host.as_str()))
+            })
         });
         let mut config = Config::new();
         config.user(&user).dbname(&database);
-        password.into_iter().for_each(|password| _ = config.password(password));
-        given.text("options").into_iter().for_each(|options| _ = config.options(options));
+        password
+            .into_iter()
+            .for_each(|password| _ = config.password(password));
+        given
+            .text("options")
+            .into_iter()
+            .for_each(|options| _ = config.options(options));
         config.channel_binding(match given.text("channel_binding").as_deref() {
             Some("disable") => ChannelBinding::Disable,
             Some("require") => ChannelBinding::Require,
@@ -84,7 +106,11 @@ impl Address {
                 None if host.starts_with('/') => {
                     Endpoint::Unix(Path::new(&host).join(format!(".s.PGSQL.{port}")))
                 }
-                _ => Endpoint::Tcp { reach: reach.unwrap_or_else(|| host.clone()), host, port },
+                _ => Endpoint::Tcp {
+                    reach: reach.unwrap_or_else(|| host.clone()),
+                    host,
+                    port,
+                },
             },
             config,
             tls: Tls::new(&given)?,
@@ -102,7 +128,11 @@ impl Address {
 
     /// libpq uses no TLS on a Unix socket.
     pub(super) fn tls_attempts(&self) -> &[SslMode] {
-        if matches!(self.endpoint, Endpoint::Unix(_)) { &[SslMode::Disable] } else { self.tls.attempts }
+        if matches!(self.endpoint, Endpoint::Unix(_)) {
+            &[SslMode::Disable]
+        } else {
+            self.tls.attempts
+        }
     }
 }
 
@@ -122,19 +152,31 @@ mod tests {
 
     #[test]
     fn a_password_may_hold_any_character() {
-        for (typed, password) in [("p%40w", "p@w"), ("p@w", "p@w"), ("a/b?c:d#", "a/b?c:d#"), ("é", "é")] {
-            let address =
-                Address::parse(format!(" PostgreSQL://ci:{typed}@db:6/app?sslmode=Disable\r\n").as_ref())
-                    .unwrap();
+        for (typed, password) in [
+            ("p%40w", "p@w"),
+            ("p@w", "p@w"),
+            ("a/b?c:d#", "a/b?c:d#"),
+            ("é", "é"),
+        ] {
+            let address = Address::parse(
+                format!(" PostgreSQL://ci:{typed}@db:6/app?sslmode=Disable\r\n").as_ref(),
+            )
+            .unwrap();
             assert_eq!(address.config.get_password(), Some(password.as_bytes()));
-            assert_eq!((address.to_string().as_str(), address.config.get_dbname()), ("db:6", Some("app")));
+            assert_eq!(
+                (address.to_string().as_str(), address.config.get_dbname()),
+                ("db:6", Some("app"))
+            );
         }
     }
 
     #[test]
     fn no_error_about_a_fuzzed_url_shows_its_password() {
         for mut random in cases() {
-            let tail = mutated(&mut random, b"db:5432/app?sslmode=disable&connect_timeout=3");
+            let tail = mutated(
+                &mut random,
+                b"db:5432/app?sslmode=disable&connect_timeout=3",
+            );
             let url = format!("postgres://ci:hunter2@{}", String::from_utf8_lossy(&tail));
             let shown = Address::parse(url.as_ref())
                 .map_or_else(|error| error.to_string(), |address| address.to_string());

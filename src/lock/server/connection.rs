@@ -92,8 +92,16 @@ impl Connection {
             Endpoint::Tcp { reach, port, .. } => net::connect_tcp(reach, *port).await,
             Endpoint::Unix(path) => net::connect_unix(path).await,
         };
-        let net::Socket { stream, alarm, ports } = socket.map_err(|error| sys::reason(&error))?;
-        let host = if let Endpoint::Tcp { host, .. } = &address.endpoint { host } else { "localhost" };
+        let net::Socket {
+            stream,
+            alarm,
+            ports,
+        } = socket.map_err(|error| sys::reason(&error))?;
+        let host = if let Endpoint::Tcp { host, .. } = &address.endpoint {
+            host
+        } else {
+            "localhost"
+        };
         let tls = MakeTlsConnect::<Box<dyn net::Stream>>::make_tls_connect(
             &mut address.tls.connector.clone(),
             host,
@@ -126,12 +134,18 @@ impl Connection {
     pub fn rows_within(&self, statement: &str, limit: Duration) -> Result<Vec<Vec<String>>> {
         let client = self.client.borrow();
         let client = client.as_ref().ok_or("the connection is closed")?;
-        let messages =
-            within(limit, async { client.simple_query(statement).await.map_err(|error| cause(&error)) })?;
+        let messages = within(limit, async {
+            client
+                .simple_query(statement)
+                .await
+                .map_err(|error| cause(&error))
+        })?;
         let row = |message| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|at| row.get(at).unwrap_or_default().to_owned()).collect())
-            }
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len())
+                    .map(|at| row.get(at).unwrap_or_default().to_owned())
+                    .collect(),
+            ),
             _ => None,
         };
         Ok(messages.into_iter().filter_map(row).collect())
@@ -151,8 +165,10 @@ impl Connection {
 
     /// An older server lacks some settings.
     pub fn set_where_known(&self, settings: &[(&str, u32)]) -> Result<()> {
-        let values: Vec<String> =
-            settings.iter().map(|(name, value)| format!("('{name}', '{value}')")).collect();
+        let values: Vec<String> = settings
+            .iter()
+            .map(|(name, value)| format!("('{name}', '{value}')"))
+            .collect();
         let statement = format!(
             "SELECT set_config(name, value, false) FROM (VALUES {}) AS wanted (name, value)
              WHERE current_setting(name, true) IS NOT NULL",

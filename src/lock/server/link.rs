@@ -60,7 +60,11 @@ pub struct Identity {
 
 impl Identity {
     pub fn of(header: &Header) -> Self {
-        Self { id: header.id, application_name: snapshot::application_name(header), wrapper: header.process }
+        Self {
+            id: header.id,
+            application_name: snapshot::application_name(header),
+            wrapper: header.process,
+        }
     }
 }
 
@@ -76,7 +80,12 @@ impl Link {
     pub fn start(address: &Address, identity: &Identity) -> sys::Result<Self> {
         let ((orders, from_wrapper), (to_wrapper, news)) = (channel()?, channel()?);
         match fork::split()? {
-            Forked::Parent { child } => Ok(Self { pid: child, parent: Pid::this(), orders, news }),
+            Forked::Parent { child } => Ok(Self {
+                pid: child,
+                parent: Pid::this(),
+                orders,
+                news,
+            }),
             Forked::Child => fork::live_as_child(move || {
                 drop((orders, news));
                 if let Err(why) = serve(address, identity, from_wrapper, &to_wrapper) {
@@ -119,13 +128,18 @@ fn wait(
     orders: &mut Receiver<LinkOrder>,
     news: &Sender<LinkNews>,
 ) -> Result<bool, String> {
-    let Some(LinkOrder::Ask(mut question, kept_place)) = orders.receive() else { return Ok(false) };
+    let Some(LinkOrder::Ask(mut question, kept_place)) = orders.receive() else {
+        return Ok(false);
+    };
     let is_suspended = || me.wrapper.life().is_ok_and(|life| life == Life::Suspended);
     let mut last_told = LinkNews::Connected;
     loop {
         let snapshot = ServerSnapshot::take(&taker.connection)?;
         let keys = snapshot.unlent_keys(&question.terms);
-        let place = taker.place().or(kept_place).unwrap_or_else(|| snapshot.new_place(question.delay_s));
+        let place = taker
+            .place()
+            .or(kept_place)
+            .unwrap_or_else(|| snapshot.new_place(question.delay_s));
         let (advice, ahead) = snapshot.advise(me.id, place, &keys, &question);
         if is_suspended() {
             news.send(&LinkNews::SteppedBack);
@@ -134,7 +148,10 @@ fn wait(
         // The snapshot only gives order. Whether the lock is had is for the server to say.
         match &advice {
             Advice::Try(slot) if taker.try_take(&keys, question.terms.limit, *slot)? => {
-                return Ok(news.send(&LinkNews::Granted { slot: *slot, holds_locks: !keys.is_empty() }));
+                return Ok(news.send(&LinkNews::Granted {
+                    slot: *slot,
+                    holds_locks: !keys.is_empty(),
+                }));
             }
             Advice::Deadlock(blockers) => {
                 news.send(&LinkNews::Deadlock(blockers.clone()));
@@ -146,7 +163,11 @@ fn wait(
         if question.may_wait && taker.announce(&keys, &question, place)? {
             continue;
         }
-        let waiting = LinkNews::Waiting { holders: snapshot.holders_of(&keys), ahead, place: taker.place() };
+        let waiting = LinkNews::Waiting {
+            holders: snapshot.holders_of(&keys),
+            ahead,
+            place: taker.place(),
+        };
         if waiting != last_told {
             news.send(&waiting);
             last_told = waiting;
@@ -154,7 +175,11 @@ fn wait(
         match advice {
             Advice::WaitFor(number) if question.may_wait => {
                 // A call that holds up others looks every time, because a cycle may close anywhere.
-                for _ in 0..if question.holds_up.is_empty() { WAITS_BETWEEN_LOOKS } else { 1 } {
+                for _ in 0..if question.holds_up.is_empty() {
+                    WAITS_BETWEEN_LOOKS
+                } else {
+                    1
+                } {
                     if taker.wait_a_moment_for(number)? || orders.has_news() || is_suspended() {
                         break;
                     }
@@ -164,13 +189,19 @@ fn wait(
             _ => _ = poll::readable(&[orders.as_fd()], POLL_INTERVAL),
         }
         while orders.has_news() {
-            let Some(LinkOrder::Ask(newer, _)) = orders.receive() else { return Ok(false) };
+            let Some(LinkOrder::Ask(newer, _)) = orders.receive() else {
+                return Ok(false);
+            };
             question = newer;
         }
     }
 }
 
-fn hold(taker: &Taker, orders: &mut Receiver<LinkOrder>, news: &Sender<LinkNews>) -> Result<(), String> {
+fn hold(
+    taker: &Taker,
+    orders: &mut Receiver<LinkOrder>,
+    news: &Sender<LinkNews>,
+) -> Result<(), String> {
     let mut was_awaited = false;
     loop {
         if !orders.has_buffered() {

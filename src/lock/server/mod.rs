@@ -33,9 +33,13 @@ use crate::sys::poll;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 
-pub fn status(address: &Address, wanted: Option<&Keys>, known: &[&Keys]) -> Result<Vec<LockStatus>> {
-    let snapshot =
-        Connection::open(address, "runlock").and_then(|connection| ServerSnapshot::take(&connection));
+pub fn status(
+    address: &Address,
+    wanted: Option<&Keys>,
+    known: &[&Keys],
+) -> Result<Vec<LockStatus>> {
+    let snapshot = Connection::open(address, "runlock")
+        .and_then(|connection| ServerSnapshot::take(&connection));
     Ok(snapshot
         .map_err(|why| Cause::Server(format!("cannot ask the server at {address}: {why}")))?
         .status(wanted, known))
@@ -44,11 +48,14 @@ pub fn status(address: &Address, wanted: Option<&Keys>, known: &[&Keys]) -> Resu
 /// Connects as a run would, and says what it has reached. Fails if that cannot exclude.
 pub fn examine(address: &Address) -> Result<String> {
     let id = Id::random();
-    let connection = proof::connect(address, id, &format!("runlock {id}")).map_err(Cause::Server)?;
-    let reached =
-        connection.row("SELECT current_setting('server_version'), current_database(), session_user");
+    let connection =
+        proof::connect(address, id, &format!("runlock {id}")).map_err(Cause::Server)?;
+    let reached = connection
+        .row("SELECT current_setting('server_version'), current_database(), session_user");
     let [version, database, user] = reached.map_err(Cause::Server)?;
-    Ok(format!("{address}, database {database}, user {user}; PostgreSQL {version}; it can exclude"))
+    Ok(format!(
+        "{address}, database {database}, user {user}; PostgreSQL {version}; it can exclude"
+    ))
 }
 
 /// A wait's dealings with the server.
@@ -99,8 +106,13 @@ impl Server {
         if self.link.is_none() && Instant::now() >= self.retry_at {
             self.link = Some(Link::start(&self.address, &self.identity)?);
         }
-        if let Some(link) = self.link.as_ref().filter(|_| self.asked.as_ref() != Some(&question)) {
-            link.orders.send(&LinkOrder::Ask(question.clone(), self.place));
+        if let Some(link) = self
+            .link
+            .as_ref()
+            .filter(|_| self.asked.as_ref() != Some(&question))
+        {
+            link.orders
+                .send(&LinkOrder::Ask(question.clone(), self.place));
             self.asked = Some(question);
         }
         Ok(self.answer.clone())
@@ -124,8 +136,19 @@ impl Server {
                         self.retry_at = Instant::now() + RETRY_INTERVAL;
                     }
                 }
-                LinkNews::Waiting { holders, ahead, place } => {
-                    (self.answer, self.has_waited) = (Answer::Wait { holders, ahead, trouble: None }, true);
+                LinkNews::Waiting {
+                    holders,
+                    ahead,
+                    place,
+                } => {
+                    (self.answer, self.has_waited) = (
+                        Answer::Wait {
+                            holders,
+                            ahead,
+                            trouble: None,
+                        },
+                        true,
+                    );
                     self.place = place.or(self.place);
                 }
                 LinkNews::Deadlock(blockers) => {
@@ -134,7 +157,11 @@ impl Server {
                 LinkNews::SteppedBack => self.stand_down(),
                 LinkNews::Failed(why) if self.has_waited => {
                     self.stand_down();
-                    self.answer = Answer::Wait { holders: Vec::new(), ahead: 0, trouble: Some(why) };
+                    self.answer = Answer::Wait {
+                        holders: Vec::new(),
+                        ahead: 0,
+                        trouble: Some(why),
+                    };
                     self.retry_at = Instant::now() + RETRY_INTERVAL;
                 }
                 LinkNews::Failed(why) => return Err(Cause::Server(why).into()),
@@ -156,7 +183,10 @@ impl Server {
     }
 
     pub fn into_session(mut self) -> Option<Session> {
-        self.link.take().map(|link| Session { link, is_awaited: false })
+        self.link.take().map(|link| Session {
+            link,
+            is_awaited: false,
+        })
     }
 }
 
@@ -180,7 +210,9 @@ impl Session {
 
     pub fn is_lost(&mut self) -> bool {
         while self.link.news.has_news() {
-            let Some(LinkNews::Awaited(is_awaited)) = self.link.news.receive() else { return true };
+            let Some(LinkNews::Awaited(is_awaited)) = self.link.news.receive() else {
+                return true;
+            };
             self.is_awaited = is_awaited;
         }
         false
@@ -196,7 +228,10 @@ impl Session {
         self.link.orders.send(&LinkOrder::Release);
         let deadline = Instant::now() + FAREWELL_PATIENCE;
         while !self.is_lost() && Instant::now() < deadline {
-            poll::readable(&[self.alarm()], deadline.saturating_duration_since(Instant::now()));
+            poll::readable(
+                &[self.alarm()],
+                deadline.saturating_duration_since(Instant::now()),
+            );
         }
         self.reap();
     }

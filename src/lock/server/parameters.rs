@@ -28,15 +28,29 @@ const PARAMETERS: &[(&str, &str, Treatment)] = &[
     ("passfile", "PGPASSFILE", Honoured),
     ("options", "PGOPTIONS", Honoured),
     ("connect_timeout", "PGCONNECT_TIMEOUT", Honoured),
-    ("channel_binding", "PGCHANNELBINDING", Only(&["disable", "prefer", "require"])),
+    (
+        "channel_binding",
+        "PGCHANNELBINDING",
+        Only(&["disable", "prefer", "require"]),
+    ),
     (
         "target_session_attrs",
         "PGTARGETSESSIONATTRS",
-        Only(&["any", "primary", "prefer-standby", "read-write", "read-only"]),
+        Only(&[
+            "any",
+            "primary",
+            "prefer-standby",
+            "read-write",
+            "read-only",
+        ]),
     ),
     ("sslmode", "PGSSLMODE", Honoured),
     ("requiressl", "PGREQUIRESSL", Only(&["0", "1"])),
-    ("sslnegotiation", "PGSSLNEGOTIATION", Only(&["postgres", "direct"])),
+    (
+        "sslnegotiation",
+        "PGSSLNEGOTIATION",
+        Only(&["postgres", "direct"]),
+    ),
     ("sslrootcert", "PGSSLROOTCERT", Honoured),
     ("sslcert", "PGSSLCERT", Honoured),
     ("sslkey", "PGSSLKEY", Honoured),
@@ -47,10 +61,18 @@ const PARAMETERS: &[(&str, &str, Treatment)] = &[
         "PGSSLMINPROTOCOLVERSION",
         Only(&["tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3"]),
     ),
-    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION", Only(&["tlsv1.2", "tlsv1.3"])),
+    (
+        "ssl_max_protocol_version",
+        "PGSSLMAXPROTOCOLVERSION",
+        Only(&["tlsv1.2", "tlsv1.3"]),
+    ),
     ("gssencmode", "PGGSSENCMODE", Only(&["disable", "prefer"])),
     ("replication", "", Only(&["0", "false", "off", "no"])),
-    ("min_protocol_version", "PGMINPROTOCOLVERSION", Only(&["3.0"])),
+    (
+        "min_protocol_version",
+        "PGMINPROTOCOLVERSION",
+        Only(&["3.0"]),
+    ),
     ("service", "PGSERVICE", Refused),
     ("sslcrl", "PGSSLCRL", Refused),
     ("sslcrldir", "PGSSLCRLDIR", Refused),
@@ -90,20 +112,30 @@ pub struct Parameters(BTreeMap<&'static str, Vec<u8>>);
 impl Parameters {
     /// An unknown name is quoted only if `may_quote`, because in a mangled URL it may be a piece of the password.
     pub fn resolve(from_url: &[(String, Vec<u8>)], may_quote: bool) -> Result<Self> {
-        if let Some((name, _)) =
-            from_url.iter().find(|(name, _)| PARAMETERS.iter().all(|(known, ..)| known != name))
+        if let Some((name, _)) = from_url
+            .iter()
+            .find(|(name, _)| PARAMETERS.iter().all(|(known, ..)| known != name))
         {
-            let which = if may_quote { format!("the option `{name}`") } else { "an option".into() };
+            let which = if may_quote {
+                format!("the option `{name}`")
+            } else {
+                "an option".into()
+            };
             return Err(Error::invalid(format!(
                 "the server's URL is malformed: libpq does not know {which}"
             )));
         }
         let mut values = BTreeMap::new();
         for &(name, variable_name, treatment) in PARAMETERS {
-            let given =
-                from_url.iter().rfind(|(given, _)| given == name).map(|(_, value)| (name, value.clone()));
-            let from_variable = || Some((variable_name, variable(variable_name)?.into_encoded_bytes()));
-            let Some((source, value)) = given.or_else(from_variable).filter(|(_, value)| !value.is_empty())
+            let given = from_url
+                .iter()
+                .rfind(|(given, _)| given == name)
+                .map(|(_, value)| (name, value.clone()));
+            let from_variable =
+                || Some((variable_name, variable(variable_name)?.into_encoded_bytes()));
+            let Some((source, value)) = given
+                .or_else(from_variable)
+                .filter(|(_, value)| !value.is_empty())
             else {
                 continue;
             };
@@ -137,7 +169,8 @@ impl Parameters {
 
     /// A value without the spaces or the CR that a settings file leaves around it.
     pub fn text(&self, name: &str) -> Option<String> {
-        self.bytes(name).map(|bytes| text::decode_bytes(bytes.trim_ascii()))
+        self.bytes(name)
+            .map(|bytes| text::decode_bytes(bytes.trim_ascii()))
     }
 
     pub fn is(&self, name: &str, value: &str) -> bool {

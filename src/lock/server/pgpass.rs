@@ -8,21 +8,28 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// As in libpq, a file that others can read is not used.
 pub fn password(file: &Path, wanted: [&str; 4]) -> Option<Vec<u8>> {
-    Stat::at(file).ok().filter(|found| !found.is_open_to_others())?;
+    Stat::at(file)
+        .ok()
+        .filter(|found| !found.is_open_to_others())?;
     find(&files::read(file, MAX_BYTES).ok()??, wanted)
 }
 
 fn find(text: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
-    let lines = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split(|&byte| byte == b'\n');
-    lines.filter(|line| !line.starts_with(b"#")).find_map(|line| {
-        let mut rest = line.strip_suffix(b"\r").unwrap_or(line);
-        for wanted in wanted {
-            let is_wildcard = rest.starts_with(b"*:");
-            let (field, after) = next_field(rest);
-            rest = after.filter(|_| is_wildcard || field == wanted.as_bytes())?;
-        }
-        Some(next_field(rest).0)
-    })
+    let lines = text
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(text)
+        .split(|&byte| byte == b'\n');
+    lines
+        .filter(|line| !line.starts_with(b"#"))
+        .find_map(|line| {
+            let mut rest = line.strip_suffix(b"\r").unwrap_or(line);
+            for wanted in wanted {
+                let is_wildcard = rest.starts_with(b"*:");
+                let (field, after) = next_field(rest);
+                rest = after.filter(|_| is_wildcard || field == wanted.as_bytes())?;
+            }
+            Some(next_field(rest).0)
+        })
 }
 
 /// A field without its backslashes, and what follows its colon if it has one.
@@ -47,16 +54,27 @@ mod tests {
 
     #[test]
     fn the_first_line_that_matches_rules() {
-        let found = [["db", "1", "app", "ci"], ["::1", "1", "x", "ci"], ["x", "1", "x", "x"]]
-            .map(|it| find(FILE, it).unwrap());
+        let found = [
+            ["db", "1", "app", "ci"],
+            ["::1", "1", "x", "ci"],
+            ["x", "1", "x", "x"],
+        ]
+        .map(|it| find(FILE, it).unwrap());
         assert_eq!(found, [&b"a:b\\\xe9"[..], b"six", b"last"]);
     }
 
     #[test]
     fn a_fuzzed_file_never_gives_the_password_of_a_line_for_another_host() {
         for mut random in cases() {
-            let file = [mutated(&mut random, FILE), b"\nelsewhere:*:*:*:secret\n".to_vec()].concat();
-            assert_ne!(find(&file, ["db", "1", "none", "ci"]).as_deref(), Some(&b"secret"[..]));
+            let file = [
+                mutated(&mut random, FILE),
+                b"\nelsewhere:*:*:*:secret\n".to_vec(),
+            ]
+            .concat();
+            assert_ne!(
+                find(&file, ["db", "1", "none", "ci"]).as_deref(),
+                Some(&b"secret"[..])
+            );
         }
     }
 }

@@ -11,7 +11,8 @@ use crate::record::Id;
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 const WHICH_SESSION: &str = "SELECT pg_backend_pid()";
 
-const STANDBY: &str = "it is a standby, whose locks the primary does not see; connect to the primary";
+const STANDBY: &str =
+    "it is a standby, whose locks the primary does not see; connect to the primary";
 const POOLER: &str = "it is a pooler in transaction mode, which gives one session to several callers; \
     use the pooler's session mode, or the server's direct port";
 const NO_LOCKS: &str =
@@ -28,8 +29,13 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
     connection.backend = backend;
     if is_standby == "t" {
         return refused(STANDBY);
-    } else if address.wants_read_only.is_some_and(|wanted| wanted != (read_only == "on")) {
-        return Err(failed("its session is not as target_session_attrs asks".into()));
+    } else if address
+        .wants_read_only
+        .is_some_and(|wanted| wanted != (read_only == "on"))
+    {
+        return Err(failed(
+            "its session is not as target_session_attrs asks".into(),
+        ));
     }
     // This comes before any setting or lock, which would stay behind in a pooler's session.
     let is_direct = connection
@@ -47,13 +53,19 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
              SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid::int8 << 32 | objid::int8 = '{presence}')"
         ))
         .map_err(failed)?;
-    if is_shown == "t" { Ok(connection) } else { refused(NO_LOCKS) }
+    if is_shown == "t" {
+        Ok(connection)
+    } else {
+        refused(NO_LOCKS)
+    }
 }
 
 /// Whether a second connection gets the first one's session, or the first gets another while the second keeps one
 /// busy. If there can be no second connection, that cannot be told, and the holder's heartbeat is left to notice.
 fn shares_sessions(address: &Address, first: &Connection) -> Result<bool, String> {
-    let Ok(second) = Connection::open_within(address, "runlock", PROBE_LIMIT) else { return Ok(false) };
+    let Ok(second) = Connection::open_within(address, "runlock", PROBE_LIMIT) else {
+        return Ok(false);
+    };
     let is_firsts = |rows: Vec<Vec<String>>| rows.concat() == [first.backend.as_str()];
     let is_shared = match second.rows_within(&format!("BEGIN; {WHICH_SESSION}"), PROBE_LIMIT) {
         Ok(rows) => is_firsts(rows) || !is_firsts(first.rows(WHICH_SESSION)?),

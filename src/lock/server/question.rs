@@ -21,5 +21,9 @@ pub struct Question {
 pub enum Answer {
     Granted(Option<Slot>),
     Pending,
-    Wait { holders: Vec<Listing>, ahead: usize, trouble: Option<String> },
+    Wait {
+        holders: Vec<Listing>,
+        ahead: usize,
+        trouble: Option<String>,
+    },
 }

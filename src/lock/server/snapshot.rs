@@ -25,9 +25,25 @@ const PLACES_PER_SECOND: f64 = 10_000.0;
 
 /// All that other machines learn of a call. The server cuts it to 63 bytes, so the lock's name comes last.
 pub fn application_name(header: &Header) -> String {
-    let (host, pid) = (machine::host_name().replace(' ', "_"), header.parent.unwrap_or(header.process).pid);
-    let name = format!("runlock {} {pid} {host} {}", header.id, header.terms.keys.label());
-    name.chars().map(|c| if c.is_ascii_graphic() || c == ' ' { c } else { '?' }).take(63).collect()
+    let (host, pid) = (
+        machine::host_name().replace(' ', "_"),
+        header.parent.unwrap_or(header.process).pid,
+    );
+    let name = format!(
+        "runlock {} {pid} {host} {}",
+        header.id,
+        header.terms.keys.label()
+    );
+    name.chars()
+        .map(|c| {
+            if c.is_ascii_graphic() || c == ' ' {
+                c
+            } else {
+                '?'
+            }
+        })
+        .take(63)
+        .collect()
 }
 
 pub enum Advice {
@@ -61,7 +77,12 @@ impl Peer {
         let (pid, host) = (words.next()?.parse().ok(), words.next().map(String::from));
         Some(Self {
             id,
-            listing: Listing { id: Some(id), pid, host, ..Listing::default() },
+            listing: Listing {
+                id: Some(id),
+                pid,
+                host,
+                ..Listing::default()
+            },
             label: words.next().unwrap_or_default().into(),
             held: Vec::new(),
             wished: Vec::new(),
@@ -105,7 +126,11 @@ impl Peer {
     }
 
     fn keys(&self) -> &[Subject] {
-        if self.is_holder() { &self.held } else { &self.wished }
+        if self.is_holder() {
+            &self.held
+        } else {
+            &self.wished
+        }
     }
 }
 
@@ -117,19 +142,28 @@ pub struct ServerSnapshot {
 
 impl ServerSnapshot {
     pub fn take(connection: &Connection) -> Result<Self, String> {
-        let mut snapshot = Self { peers: Vec::new(), clock: 0 };
+        let mut snapshot = Self {
+            peers: Vec::new(),
+            clock: 0,
+        };
         for row in connection.rows(QUERY)? {
-            let [name, number, is_exclusive, is_granted, is_idle, clock] = &row[..] else { continue };
+            let [name, number, is_exclusive, is_granted, is_idle, clock] = &row[..] else {
+                continue;
+            };
             snapshot.clock = clock.parse().unwrap_or_default();
-            let Some((peer, (subject, role))) =
-                Peer::parse(name, is_idle == "t").zip(number.parse().ok().and_then(numbers::meaning))
+            let Some((peer, (subject, role))) = Peer::parse(name, is_idle == "t")
+                .zip(number.parse().ok().and_then(numbers::meaning))
             else {
                 continue;
             };
-            let index = snapshot.peers.iter().rposition(|known| known.id == peer.id).unwrap_or_else(|| {
-                snapshot.peers.push(peer);
-                snapshot.peers.len() - 1
-            });
+            let index = snapshot
+                .peers
+                .iter()
+                .rposition(|known| known.id == peer.id)
+                .unwrap_or_else(|| {
+                    snapshot.peers.push(peer);
+                    snapshot.peers.len() - 1
+                });
             if is_granted == "t" {
                 snapshot.peers[index].note(subject, role, is_exclusive == "t");
             }
@@ -139,7 +173,8 @@ impl ServerSnapshot {
     }
 
     pub fn new_place(&self, delay_s: f64) -> Place {
-        self.clock.saturating_add_signed((delay_s * PLACES_PER_SECOND) as i64)
+        self.clock
+            .saturating_add_signed((delay_s * PLACES_PER_SECOND) as i64)
     }
 
     fn holders(&self) -> impl Iterator<Item = &Peer> {
@@ -148,9 +183,16 @@ impl ServerSnapshot {
 
     /// The keys that no run around the call holds here.
     pub fn unlent_keys(&self, terms: &LockSpec) -> Vec<Subject> {
-        let is_lent =
-            |key: &Subject| self.holders().any(|it| terms.outer.contains(&it.id) && it.held.contains(key));
-        terms.keys.iter().map(numbers::of_key).filter(|key| !is_lent(key)).collect()
+        let is_lent = |key: &Subject| {
+            self.holders()
+                .any(|it| terms.outer.contains(&it.id) && it.held.contains(key))
+        };
+        terms
+            .keys
+            .iter()
+            .map(numbers::of_key)
+            .filter(|key| !is_lent(key))
+            .collect()
     }
 
     pub fn holders_of(&self, keys: &[Subject]) -> Vec<Listing> {
@@ -161,9 +203,16 @@ impl ServerSnapshot {
     }
 
     fn spec(&self, keys: &[Subject], limit: Limit, inside: &[Subject]) -> Option<LockSpec> {
-        let key = |subject| Key { path: format!("{subject}/"), label: String::new(), alias: false };
-        let outer =
-            self.holders().map(|run| run.id).filter(|&run| inside.contains(&numbers::of_run(run))).collect();
+        let key = |subject| Key {
+            path: format!("{subject}/"),
+            label: String::new(),
+            alias: false,
+        };
+        let outer = self
+            .holders()
+            .map(|run| run.id)
+            .filter(|&run| inside.contains(&numbers::of_run(run)))
+            .collect();
         Some(LockSpec {
             limit,
             outer,
@@ -172,8 +221,19 @@ impl ServerSnapshot {
     }
 
     /// Puts the server's sessions to the same function as a folder's records. Also returns how many are ahead.
-    pub fn advise(&self, id: Id, place: Place, keys: &[Subject], question: &Question) -> (Advice, usize) {
-        let inside: Vec<Subject> = question.holds_up.iter().copied().map(numbers::of_run).collect();
+    pub fn advise(
+        &self,
+        id: Id,
+        place: Place,
+        keys: &[Subject],
+        question: &Question,
+    ) -> (Advice, usize) {
+        let inside: Vec<Subject> = question
+            .holds_up
+            .iter()
+            .copied()
+            .map(numbers::of_run)
+            .collect();
         let Some(terms) = self.spec(keys, question.terms.limit, &inside) else {
             return (Advice::Try(question.slots[0]), 0);
         };
@@ -185,7 +245,9 @@ impl ServerSnapshot {
             .filter_map(|peer| Some((peer, self.spec(peer.keys(), peer.limit, &peer.inside)?)))
             .collect();
         let contenders = |are_holders: bool| -> Vec<Contender> {
-            let chosen = others.iter().filter(|(peer, _)| peer.is_holder() == are_holders);
+            let chosen = others
+                .iter()
+                .filter(|(peer, _)| peer.is_holder() == are_holders);
             chosen
                 .map(|(peer, terms)| Contender {
                     slot: peer.listing.slot,
@@ -194,8 +256,14 @@ impl ServerSnapshot {
                 })
                 .collect()
         };
-        let (me, holders, waiters) =
-            (Contender { place, ..Contender::new(id, &terms) }, contenders(true), contenders(false));
+        let (me, holders, waiters) = (
+            Contender {
+                place,
+                ..Contender::new(id, &terms)
+            },
+            contenders(true),
+            contenders(false),
+        );
         let peer = |id: &Id| self.peers.iter().find(|peer| peer.id == *id);
         let advice = match decide(me, &holders, &waiters, Room::UNLIMITED) {
             Decision::Go(free) if matches!(terms.limit, Limit::Slots(_)) => {
@@ -204,14 +272,22 @@ impl ServerSnapshot {
                         || !terms.outer.is_empty()
                             && admission::rivals(me, &holders).all(|it| it.slot != **slot)
                 };
-                question.slots.iter().find(is_free).map_or(Advice::LookAgainSoon, |&slot| Advice::Try(slot))
+                question
+                    .slots
+                    .iter()
+                    .find(is_free)
+                    .map_or(Advice::LookAgainSoon, |&slot| Advice::Try(slot))
             }
             Decision::Go(_) => Advice::Try(question.slots[0]),
             Decision::WaitBehind(waiter) => match peer(&waiter).and_then(|peer| peer.place) {
-                Some(place) => Advice::WaitFor(numbers::number(numbers::of_place(place), Role::Place)),
+                Some(place) => {
+                    Advice::WaitFor(numbers::number(numbers::of_place(place), Role::Place))
+                }
                 None => Advice::LookAgainSoon,
             },
-            Decision::WaitForHolders(ids) if ids.len() == 1 || !matches!(terms.limit, Limit::Slots(_)) => {
+            Decision::WaitForHolders(ids)
+                if ids.len() == 1 || !matches!(terms.limit, Limit::Slots(_)) =>
+            {
                 match ids.iter().filter_map(peer).find(|peer| peer.is_present) {
                     Some(holder) => {
                         Advice::WaitFor(numbers::number(numbers::of_run(holder.id), Role::Presence))
@@ -219,8 +295,15 @@ impl ServerSnapshot {
                     None => Advice::LookAgainSoon,
                 }
             }
-            Decision::Refuse(Refusal::Deadlock(ids)) if is_last_of_cycle(me, &holders, &waiters) => {
-                Advice::Deadlock(ids.iter().filter_map(peer).map(|peer| peer.listing.clone()).collect())
+            Decision::Refuse(Refusal::Deadlock(ids))
+                if is_last_of_cycle(me, &holders, &waiters) =>
+            {
+                Advice::Deadlock(
+                    ids.iter()
+                        .filter_map(peer)
+                        .map(|peer| peer.listing.clone())
+                        .collect(),
+                )
             }
             _ => Advice::LookAgainSoon,
         };
@@ -229,19 +312,41 @@ impl ServerSnapshot {
 
     /// `known` are keys that this machine can put a name to.
     pub fn status(&self, wanted: Option<&Keys>, known: &[&Keys]) -> Vec<LockStatus> {
-        let known: Vec<&Key> = wanted.into_iter().chain(known.iter().copied()).flat_map(Keys::iter).collect();
+        let known: Vec<&Key> = wanted
+            .into_iter()
+            .chain(known.iter().copied())
+            .flat_map(Keys::iter)
+            .collect();
         let is_wanted = |subject: &&Subject| {
             wanted.is_none_or(|keys| keys.iter().any(|key| numbers::of_key(key) == **subject))
         };
         let mut locks: BTreeMap<Subject, LockStatus> = BTreeMap::new();
         for peer in &self.peers {
-            for &subject in peer.keys().iter().filter(is_wanted).collect::<BTreeSet<_>>() {
-                let unknown = Key { path: subject.to_string(), label: peer.label.clone(), alias: false };
-                let key =
-                    known.iter().copied().find(|key| numbers::of_key(key) == subject).unwrap_or(&unknown);
-                let lock = locks.entry(subject).or_insert_with(|| LockStatus::new(key, "postgres"));
-                if peer.is_holder() { &mut lock.holders } else { &mut lock.waiters }
-                    .push(peer.listing.clone());
+            for &subject in peer
+                .keys()
+                .iter()
+                .filter(is_wanted)
+                .collect::<BTreeSet<_>>()
+            {
+                let unknown = Key {
+                    path: subject.to_string(),
+                    label: peer.label.clone(),
+                    alias: false,
+                };
+                let key = known
+                    .iter()
+                    .copied()
+                    .find(|key| numbers::of_key(key) == subject)
+                    .unwrap_or(&unknown);
+                let lock = locks
+                    .entry(subject)
+                    .or_insert_with(|| LockStatus::new(key, "postgres"));
+                if peer.is_holder() {
+                    &mut lock.holders
+                } else {
+                    &mut lock.waiters
+                }
+                .push(peer.listing.clone());
             }
         }
         locks.into_values().collect()
@@ -250,9 +355,19 @@ impl ServerSnapshot {
 
 /// Every call in a cycle sees it, and one refusal frees the rest.
 fn is_last_of_cycle(me: Contender, holders: &[Contender], waiters: &[Contender]) -> bool {
-    !waiters.iter().filter(|later| later.place > me.place && !later.terms.outer.is_empty()).any(|later| {
-        let others: Vec<Contender> =
-            waiters.iter().filter(|it| it.id != later.id).chain([&me]).copied().collect();
-        matches!(decide(*later, holders, &others, Room::UNLIMITED), Decision::Refuse(Refusal::Deadlock(_)))
-    })
+    !waiters
+        .iter()
+        .filter(|later| later.place > me.place && !later.terms.outer.is_empty())
+        .any(|later| {
+            let others: Vec<Contender> = waiters
+                .iter()
+                .filter(|it| it.id != later.id)
+                .chain([&me])
+                .copied()
+                .collect();
+            matches!(
+                decide(*later, holders, &others, Room::UNLIMITED),
+                Decision::Refuse(Refusal::Deadlock(_))
+            )
+        })
 }

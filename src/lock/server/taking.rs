@@ -22,16 +22,26 @@ struct AdvisoryLock {
 
 impl AdvisoryLock {
     fn call(self, function: &str) -> String {
-        format!("{function}{}('{}'::int8)", if self.is_shared { "_shared" } else { "" }, self.number)
+        format!(
+            "{function}{}('{}'::int8)",
+            if self.is_shared { "_shared" } else { "" },
+            self.number
+        )
     }
 }
 
 fn shared(subject: Subject, role: Role) -> AdvisoryLock {
-    AdvisoryLock { number: numbers::number(subject, role), is_shared: true }
+    AdvisoryLock {
+        number: numbers::number(subject, role),
+        is_shared: true,
+    }
 }
 
 fn exclusive(subject: Subject, role: Role) -> AdvisoryLock {
-    AdvisoryLock { is_shared: false, ..shared(subject, role) }
+    AdvisoryLock {
+        is_shared: false,
+        ..shared(subject, role)
+    }
 }
 
 pub struct Taker {
@@ -44,7 +54,12 @@ pub struct Taker {
 
 impl Taker {
     pub fn new(connection: Connection) -> Self {
-        Self { connection, place: None, announced: Vec::new(), keys: Vec::new() }
+        Self {
+            connection,
+            place: None,
+            announced: Vec::new(),
+            keys: Vec::new(),
+        }
     }
 
     pub fn place(&self) -> Option<Place> {
@@ -57,14 +72,25 @@ impl Taker {
             return Ok(Vec::new());
         }
         let calls: Vec<String> = locks.iter().map(|lock| lock.call(function)).collect();
-        let [results] = self.connection.row(&format!("SELECT ARRAY[{}]", calls.join(", ")))?;
+        let [results] = self
+            .connection
+            .row(&format!("SELECT ARRAY[{}]", calls.join(", ")))?;
         let results = results.trim_matches(['{', '}']).split(',');
-        Ok(locks.iter().zip(results).filter(|(_, result)| *result == "t").map(|(lock, _)| *lock).collect())
+        Ok(locks
+            .iter()
+            .zip(results)
+            .filter(|(_, result)| *result == "t")
+            .map(|(lock, _)| *lock)
+            .collect())
     }
 
     /// Takes every key, and leaves the queue, or else takes nothing.
     pub fn try_take(&mut self, keys: &[Subject], limit: Limit, slot: Option<Slot>) -> Result<bool> {
-        let gate = if limit == Limit::Exclusive { exclusive } else { shared };
+        let gate = if limit == Limit::Exclusive {
+            exclusive
+        } else {
+            shared
+        };
         let mut wanted: Vec<AdvisoryLock> = keys.iter().map(|&key| gate(key, Role::Gate)).collect();
         if let (Limit::Slots(_), Some(slot)) = (limit, slot) {
             wanted.extend(keys.iter().map(|&key| exclusive(key, Role::Slot(slot))));
@@ -74,7 +100,8 @@ impl Taker {
             return self.call("pg_advisory_unlock", &taken).map(|_| false);
         }
         if self.place.take().is_some() {
-            self.connection.set_where_known(&[("idle_session_timeout", 0)])?;
+            self.connection
+                .set_where_known(&[("idle_session_timeout", 0)])?;
             let announced = std::mem::take(&mut self.announced);
             self.call("pg_advisory_unlock", &announced)?;
         }
@@ -83,29 +110,51 @@ impl Taker {
     }
 
     /// Shows other machines this call's place, what it waits for, and whom it holds up. Returns whether that is news.
-    pub fn announce(&mut self, keys: &[Subject], question: &Question, mut place: Place) -> Result<bool> {
+    pub fn announce(
+        &mut self,
+        keys: &[Subject],
+        question: &Question,
+        mut place: Place,
+    ) -> Result<bool> {
         let is_first = self.place.is_none();
         if is_first {
             // If even the link is frozen, the server takes it out of the queue.
-            self.connection.set_where_known(&[("idle_session_timeout", 5000)])?;
+            self.connection
+                .set_where_known(&[("idle_session_timeout", 5000)])?;
             // Without this, a waiter that is killed stays in the queue for up to a second. Some servers refuse it.
-            let _ = self.connection.set_where_known(&[("client_connection_check_interval", 250)]);
+            let _ = self
+                .connection
+                .set_where_known(&[("client_connection_check_interval", 250)]);
             while self
-                .call("pg_try_advisory_lock", &[exclusive(numbers::of_place(place), Role::Place)])?
+                .call(
+                    "pg_try_advisory_lock",
+                    &[exclusive(numbers::of_place(place), Role::Place)],
+                )?
                 .is_empty()
             {
                 place += 1;
             }
         }
         let place = *self.place.get_or_insert(place);
-        let inside = question.holds_up.iter().map(|&run| shared(numbers::of_run(run), Role::Inside));
-        let wishes = keys.iter().map(|&key| shared(key, Role::Wish(question.terms.limit)));
+        let inside = question
+            .holds_up
+            .iter()
+            .map(|&run| shared(numbers::of_run(run), Role::Inside));
+        let wishes = keys
+            .iter()
+            .map(|&key| shared(key, Role::Wish(question.terms.limit)));
         let ticket = exclusive(numbers::of_place(place), Role::Place);
         let wanted: Vec<AdvisoryLock> = inside.chain(wishes).chain([ticket]).collect();
         let not_in = |all: &[AdvisoryLock], others: &[AdvisoryLock]| -> Vec<AdvisoryLock> {
-            all.iter().filter(|&lock| *lock != ticket && !others.contains(lock)).copied().collect()
+            all.iter()
+                .filter(|&lock| *lock != ticket && !others.contains(lock))
+                .copied()
+                .collect()
         };
-        let (new, stale) = (not_in(&wanted, &self.announced), not_in(&self.announced, &wanted));
+        let (new, stale) = (
+            not_in(&wanted, &self.announced),
+            not_in(&self.announced, &wanted),
+        );
         self.call("pg_try_advisory_lock", &new)?;
         self.call("pg_advisory_unlock", &stale)?;
         self.announced = wanted;
@@ -141,6 +190,8 @@ impl Taker {
     }
 
     pub fn release(&self) -> Result<()> {
-        self.connection.rows("SELECT pg_advisory_unlock_all()").map(|_| self.connection.say_goodbye())
+        self.connection
+            .rows("SELECT pg_advisory_unlock_all()")
+            .map(|_| self.connection.say_goodbye())
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -53,9 +55,14 @@ fn unreadable(path: &Path, error: impl std::fmt::Display) -> Error {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|it| unreadable(path, it))?;
-    if found.is_empty() { Err(unreadable(path, "it holds no certificate")) } else { Ok(found) }
+    let found: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .map_err(|it| unreadable(path, it))?;
+    if found.is_empty() {
+        Err(unreadable(path, "it holds no certificate"))
+    } else {
+        Ok(found)
+    }
 }
 
 impl Tls {
@@ -63,14 +70,16 @@ impl Tls {
         let file = |name, usual: &str| {
             let usual = Some(expand_home(&Path::new("~/.postgresql").join(usual)))
                 .filter(|path| files::is_regular(path));
-            given.text(name).map(|path| expand_home(Path::new(&path))).or(usual)
+            given
+                .text(name)
+                .map(|path| expand_home(Path::new(&path)))
+                .or(usual)
         };
         let root_file = file("sslrootcert", "root.crt");
         let wants_system_roots = root_file.as_deref() == Some(Path::new("system"));
         let mode = match given.text("sslmode") {
-            Some(name) => {
-                text::chosen(MODES, &name).map_err(|why| Error::invalid(format!("invalid sslmode: {why}")))?
-            }
+            Some(name) => text::chosen(MODES, &name)
+                .map_err(|why| Error::invalid(format!("invalid sslmode: {why}")))?,
             None if wants_system_roots => TlsMode::VerifyFull,
             None if given.is("requiressl", "1") => TlsMode::Require,
             None => TlsMode::Prefer,
@@ -78,7 +87,9 @@ impl Tls {
         let root_file = root_file.filter(|_| !wants_system_roots);
         let trusted = match &root_file {
             Some(path) if mode >= TlsMode::Require => Some(certificates(path)?),
-            None if mode == TlsMode::VerifyFull => Some(rustls_native_certs::load_native_certs().certs),
+            None if mode == TlsMode::VerifyFull => {
+                Some(rustls_native_certs::load_native_certs().certs)
+            }
             // A public authority signs for anybody, so without the name its signature proves nothing.
             None if mode == TlsMode::VerifyAuthority || wants_system_roots => {
                 return Err(Error::invalid(
@@ -88,13 +99,20 @@ impl Tls {
             _ => None,
         };
         if let Some(list) = file("sslcrl", "root.crl").filter(|_| trusted.is_some()) {
-            return Err(unreadable(&list, "runlock cannot honour a list of revoked certificates"));
+            return Err(unreadable(
+                &list,
+                "runlock cannot honour a list of revoked certificates",
+            ));
         }
         let allows = |version: &&&SupportedProtocolVersion| match version.version {
             ProtocolVersion::TLSv1_2 => !given.is("ssl_min_protocol_version", "tlsv1.3"),
             _ => !given.is("ssl_max_protocol_version", "tlsv1.2"),
         };
-        let versions: Vec<_> = rustls::ALL_VERSIONS.iter().filter(allows).copied().collect();
+        let versions: Vec<_> = rustls::ALL_VERSIONS
+            .iter()
+            .filter(allows)
+            .copied()
+            .collect();
         #[allow(
             deprecated,
             reason = "ring has no post-quantum exchange, but needs only a C compiler to build"
@@ -107,7 +125,9 @@ impl Tls {
         };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
-            .map_err(|_| Error::invalid("ssl_min_protocol_version is above ssl_max_protocol_version"))?
+            .map_err(|_| {
+                Error::invalid("ssl_min_protocol_version is above ssl_max_protocol_version")
+            })?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let offers_certificate = mode != TlsMode::Disable && !given.is("sslcertmode", "disable");
@@ -115,7 +135,8 @@ impl Tls {
         let mut config = match (certificate, file("sslkey", "postgresql.key")) {
             (Some(certificate), key) => {
                 let path = key.as_ref().unwrap_or(&certificate);
-                let key = PrivateKeyDer::from_pem_file(path).map_err(|error| unreadable(path, error))?;
+                let key =
+                    PrivateKeyDer::from_pem_file(path).map_err(|error| unreadable(path, error))?;
                 builder
                     .with_client_auth_cert(certificates(&certificate)?, key)
                     .map_err(|error| unreadable(path, error))?
@@ -130,7 +151,10 @@ impl Tls {
             TlsMode::Prefer => &[SslMode::Prefer, SslMode::Disable],
             _ => &[SslMode::Require],
         };
-        Ok(Self { attempts, connector: MakeRustlsConnect::new(config) })
+        Ok(Self {
+            attempts,
+            connector: MakeRustlsConnect::new(config),
+        })
     }
 }
 
@@ -153,11 +177,19 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Verified<ServerCertVerified> {
-        let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
+        let Some(trusted) = &self.trusted else {
+            return Ok(ServerCertVerified::assertion());
+        };
         let parsed = ParsedCertificate::try_from(certificate)?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, self.algorithms.all)?;
+        verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &roots,
+            intermediates,
+            now,
+            self.algorithms.all,
+        )?;
         if self.checks_name {
             verify_server_name(&parsed, name)?;
         }

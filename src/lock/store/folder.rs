@@ -41,8 +41,12 @@ pub enum Location {
 
 impl Location {
     pub fn new(dir: Option<&Path>) -> Result<Self> {
-        let Some(dir) = dir else { return Ok(Self::Default) };
-        Ok(Self::Given(files::absolute(&expand_home(text::trim_path(dir))).map_err(Cause::Folder)?))
+        let Some(dir) = dir else {
+            return Ok(Self::Default);
+        };
+        Ok(Self::Given(
+            files::absolute(&expand_home(text::trim_path(dir))).map_err(Cause::Folder)?,
+        ))
     }
 
     /// Adds the way out to an error that concerns a file in this folder.
@@ -50,7 +54,11 @@ impl Location {
         let folder = self.path();
         Error::from(match error.into_cause() {
             Cause::System(error) if error.is_below(&folder) && error.is_read_only() => {
-                Cause::ReadOnlyFolder { error, is_missing: !files::is_folder(&folder), folder }
+                Cause::ReadOnlyFolder {
+                    error,
+                    is_missing: !files::is_folder(&folder),
+                    folder,
+                }
             }
             Cause::System(error) if error.is_below(&folder) => Cause::Folder(error),
             other => other,
@@ -67,10 +75,19 @@ impl Location {
     /// `None` if there is no such folder yet.
     pub fn open(&self) -> Result<Option<Folder>> {
         let path = self.path();
-        let untrusted =
-            |problem, remedy| Error::from(Cause::Untrusted { path: path.clone(), problem, remedy });
+        let untrusted = |problem, remedy| {
+            Error::from(Cause::Untrusted {
+                path: path.clone(),
+                problem,
+                remedy,
+            })
+        };
         let is_default = matches!(self, Self::Default);
-        let opened = if is_default { Dir::open_unless_link(&path) } else { Dir::open(&path) };
+        let opened = if is_default {
+            Dir::open_unless_link(&path)
+        } else {
+            Dir::open(&path)
+        };
         let root = match unless_missing(opened) {
             Ok(Some(root)) => root,
             Ok(None) => return Ok(None),
@@ -98,7 +115,9 @@ impl Location {
         }
         let path = self.path();
         files::create_private_folders(&path)?;
-        Ok(self.open()?.ok_or_else(|| SysError::new("create the folder", path, Errno::ENOTDIR))?)
+        Ok(self
+            .open()?
+            .ok_or_else(|| SysError::new("create the folder", path, Errno::ENOTDIR))?)
     }
 }
 
@@ -120,12 +139,19 @@ impl Folder {
         // Under another name until it is open to everyone who shares the folder.
         let draft = Id::random().draft_name();
         self.root.make_folder(&draft)?;
-        let placed = self.root.rename_no_replace(&draft, part.name()).or_else(|error| {
-            let is_unsupported = [Errno::EINVAL, Errno::ENOSYS, Errno::ENOTSUP, Errno::EPERM]
-                .into_iter()
-                .any(|it| error.is(it));
-            if is_unsupported { self.root.rename(&draft, part.name()) } else { Err(error) }
-        });
+        let placed = self
+            .root
+            .rename_no_replace(&draft, part.name())
+            .or_else(|error| {
+                let is_unsupported = [Errno::EINVAL, Errno::ENOSYS, Errno::ENOTSUP, Errno::EPERM]
+                    .into_iter()
+                    .any(|it| error.is(it));
+                if is_unsupported {
+                    self.root.rename(&draft, part.name())
+                } else {
+                    Err(error)
+                }
+            });
         if let Err(error) = placed {
             let _ = self.root.remove_folder(&draft);
             return self.part(part)?.ok_or(error);
@@ -138,14 +164,22 @@ impl Folder {
     }
 
     pub(super) fn publish_mark(&self, name: &str, bytes: &[u8]) -> sys::Result<File> {
-        self.marks()?.publish(&Id::random().draft_name(), name, bytes, |_| Ok(()))
+        self.marks()?
+            .publish(&Id::random().draft_name(), name, bytes, |_| Ok(()))
     }
 
     /// Carries a later `chmod` or `chgrp` of the folder over to its parts, if `sample` shows that there was one.
     pub(super) fn pass_on_access(&self, sample: &Dir) {
-        let differs = |part: Stat| (part.mode ^ self.stat.mode) & 0o077 != 0 || part.group != self.stat.group;
+        let differs =
+            |part: Stat| (part.mode ^ self.stat.mode) & 0o077 != 0 || part.group != self.stat.group;
         if self.stat.is_open_to_others() && sample.stat().is_ok_and(differs) {
-            for part in [Part::Queue, Part::Locks, Part::Marks, Part::History, Part::Held] {
+            for part in [
+                Part::Queue,
+                Part::Locks,
+                Part::Marks,
+                Part::History,
+                Part::Held,
+            ] {
                 if let Ok(Some(dir)) = self.part(part) {
                     dir.imitate(&self.stat);
                 }

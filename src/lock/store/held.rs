@@ -10,8 +10,8 @@ use super::private_tmp;
 use crate::lock::holders::{LAPSED_LEASE_KEPT, RecordStore};
 use crate::lock::{Listing, Result};
 use crate::record::{
-    BackendKind, Damage, Grant, Header, Id, Judge, Judged, LeaseState, MAX_RECORD_BYTES, Record, Verdict,
-    text,
+    BackendKind, Damage, Grant, Header, Id, Judge, Judged, LeaseState, MAX_RECORD_BYTES, Record,
+    Verdict, text,
 };
 use crate::sys::{self, Dir, clock, flock};
 
@@ -34,7 +34,8 @@ fn state_name(lease: Id) -> String {
 pub fn publish(dir: &Dir, name: &str, header: &Header) -> sys::Result<File> {
     dir.publish(&header.id.draft_name(), name, &header.to_line(), |file| {
         if header.backend == BackendKind::Flock {
-            let advice = |error| io::Error::other(format!("flock failed, so try --backend mkdir: {error}"));
+            let advice =
+                |error| io::Error::other(format!("flock failed, so try --backend mkdir: {error}"));
             if !flock::try_lock(file, flock::LockMode::Exclusive).map_err(advice)? {
                 return Err(io::ErrorKind::WouldBlock.into());
             }
@@ -48,13 +49,25 @@ impl Store {
         let folder = location.open_or_create()?;
         let held = folder.part_or_create(Part::Held)?;
         folder.pass_on_access(&held);
-        Ok(Self { folder, held, judge: judge.clone(), focus: None })
+        Ok(Self {
+            folder,
+            held,
+            judge: judge.clone(),
+            focus: None,
+        })
     }
 
     /// Creates nothing. `None` if no lock was ever taken there.
     pub fn open(location: &Location, judge: &Judge) -> Result<Option<Self>> {
-        let Some(folder) = location.open()? else { return Ok(None) };
-        Ok(folder.part(Part::Held)?.map(|held| Self { folder, held, judge: judge.clone(), focus: None }))
+        let Some(folder) = location.open()? else {
+            return Ok(None);
+        };
+        Ok(folder.part(Part::Held)?.map(|held| Self {
+            folder,
+            held,
+            judge: judge.clone(),
+            focus: None,
+        }))
     }
 
     pub fn record_path(&self, id: Id) -> PathBuf {
@@ -68,7 +81,9 @@ impl Store {
     /// Publishes a record under a name that no reader looks at, and removes it again.
     pub fn try_publishing(&self, header: &Header) -> sys::Result<()> {
         let name = Id::random().draft_name();
-        publish(&self.held, &name, header).and_then(|_| self.held.remove(name)).map(drop)
+        publish(&self.held, &name, header)
+            .and_then(|_| self.held.remove(name))
+            .map(drop)
     }
 
     /// Removes a record, and wakes whoever waits for it.
@@ -79,7 +94,8 @@ impl Store {
     }
 
     pub fn set_lease_state(&self, lease: Id, state: &LeaseState) -> sys::Result<File> {
-        self.folder.publish_mark(&state_name(lease), &text::json_line(state))
+        self.folder
+            .publish_mark(&state_name(lease), &text::json_line(state))
     }
 
     pub fn forget_lease_state(&self, lease: Id) -> sys::Result<()> {
@@ -89,19 +105,34 @@ impl Store {
     /// A holder as people see it, with how long it has been idle if its keeper measures that.
     pub fn listing(&self, holder: &Judged) -> Listing {
         let is_measured = matches!(&holder.record, Ok(Record { grant: Some(Grant::Run { .. }), header, .. }) if header.version.is_some());
-        let idle_s =
-            || self.folder.idle_since(holder.id).map_or(0.0, |since| (clock::unix_time() - since).max(0.0));
-        Listing { idle_s: is_measured.then(|| (idle_s() * 10.0).round() / 10.0), ..Listing::of(holder) }
+        let idle_s = || {
+            self.folder
+                .idle_since(holder.id)
+                .map_or(0.0, |since| (clock::unix_time() - since).max(0.0))
+        };
+        Listing {
+            idle_s: is_measured.then(|| (idle_s() * 10.0).round() / 10.0),
+            ..Listing::of(holder)
+        }
     }
 
-    fn later_state(&self, lease: Id) -> sys::Result<std::result::Result<Option<LeaseState>, String>> {
-        let Some(marks) = self.folder.part(Part::Marks)? else { return Ok(Ok(None)) };
-        let unreadable =
-            || format!("its expiry {} cannot be read", marks.path().join(state_name(lease)).display());
+    fn later_state(
+        &self,
+        lease: Id,
+    ) -> sys::Result<std::result::Result<Option<LeaseState>, String>> {
+        let Some(marks) = self.folder.part(Part::Marks)? else {
+            return Ok(Ok(None));
+        };
+        let unreadable = || {
+            format!(
+                "its expiry {} cannot be read",
+                marks.path().join(state_name(lease)).display()
+            )
+        };
         match marks.read(state_name(lease), MAX_RECORD_BYTES) {
-            Ok(found) => {
-                Ok(found.map(|it| serde_json::from_slice(&it.bytes).map_err(|_| unreadable())).transpose())
-            }
+            Ok(found) => Ok(found
+                .map(|it| serde_json::from_slice(&it.bytes).map_err(|_| unreadable()))
+                .transpose()),
             Err(error) if error.is_unfit_file() => Ok(Err(unreadable())),
             Err(error) => Err(error),
         }
@@ -110,29 +141,48 @@ impl Store {
 
 impl RecordStore for Store {
     fn list(&self) -> sys::Result<Vec<Id>> {
-        let mut ids = self.held.names()?.iter().filter_map(|name| name.to_str()?.parse().ok()).collect();
-        self.focus.iter().for_each(|focus| self.folder.skip_unrelated(&mut ids, focus));
+        let mut ids = self
+            .held
+            .names()?
+            .iter()
+            .filter_map(|name| name.to_str()?.parse().ok())
+            .collect();
+        self.focus
+            .iter()
+            .for_each(|focus| self.folder.skip_unrelated(&mut ids, focus));
         Ok(ids)
     }
 
     fn examine(&self, id: Id) -> sys::Result<Option<Judged>> {
-        self.judge.examine(&self.held, Path::new(&id.to_string()), id, || self.later_state(id))
+        self.judge
+            .examine(&self.held, Path::new(&id.to_string()), id, || {
+                self.later_state(id)
+            })
     }
 
     fn read_back(&self, me: Id) -> sys::Result<Option<std::result::Result<Record, Damage>>> {
-        Ok(self.held.read(me.to_string(), MAX_RECORD_BYTES)?.map(|found| Record::parse(&found.bytes)))
+        Ok(self
+            .held
+            .read(me.to_string(), MAX_RECORD_BYTES)?
+            .map(|found| Record::parse(&found.bytes)))
     }
 
     fn clear(&self, over: &Judged) -> sys::Result<()> {
         match (&over.record, &over.verdict) {
             // Its keeper would have removed the private TMPDIR. The path can be believed only from a record of my own.
-            (Ok(Record { grant: Some(Grant::Run { tmp: Some(tmp), .. }), header, .. }), Verdict::Gone)
-                if over.is_mine() =>
-            {
+            (
+                Ok(Record {
+                    grant: Some(Grant::Run { tmp: Some(tmp), .. }),
+                    header,
+                    ..
+                }),
+                Verdict::Gone,
+            ) if over.is_mine() => {
                 let _ = private_tmp::remove(&self.folder, header, tmp, true);
             }
             (Ok(lease), Verdict::Lapsed(ago_s)) if *ago_s < LAPSED_LEASE_KEPT.as_secs_f64() => {
-                self.folder.note_loss(&lease.header, clock::unix_time() - ago_s);
+                self.folder
+                    .note_loss(&lease.header, clock::unix_time() - ago_s);
             }
             _ => {}
         }

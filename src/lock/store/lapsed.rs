@@ -33,14 +33,26 @@ pub struct Loss {
 }
 
 fn loss_name(user: u32, holder: &str) -> String {
-    format!("{LOSS_PREFIX}{:032x}", text::digest(format!("{user}\0{}", text::fold(holder))))
+    format!(
+        "{LOSS_PREFIX}{:032x}",
+        text::digest(format!("{user}\0{}", text::fold(holder)))
+    )
 }
 
 impl Folder {
     /// Neither file is needed for safety, so one that cannot be read counts as empty.
     fn read_json<T: DeserializeOwned + Default>(&self, name: &str) -> T {
-        let read =
-            || serde_json::from_slice(&self.part(Part::Marks).ok()??.read(name, MAX_BYTES).ok()??.bytes).ok();
+        let read = || {
+            serde_json::from_slice(
+                &self
+                    .part(Part::Marks)
+                    .ok()??
+                    .read(name, MAX_BYTES)
+                    .ok()??
+                    .bytes,
+            )
+            .ok()
+        };
         read().unwrap_or_default()
     }
 
@@ -50,7 +62,10 @@ impl Folder {
             let index: Index = self.read_json(INDEX);
             let matters = |lease: &LockSpec| {
                 lease.keys.overlap(&focus.keys)
-                    || focus.holder.as_deref().is_some_and(|holder| lease.is_lease_of(holder))
+                    || focus
+                        .holder
+                        .as_deref()
+                        .is_some_and(|holder| lease.is_lease_of(holder))
             };
             ids.retain(|id| index.get(id).is_none_or(matters));
         }
@@ -82,7 +97,13 @@ impl Folder {
     pub(super) fn note_loss(&self, lease: &Header, lapsed_at: f64) {
         let holder = lease.terms.holder.as_deref().unwrap_or_default();
         let mut losses = self.losses(lease.user, holder);
-        losses.insert(0, Loss { keys: lease.terms.keys.clone(), lapsed_at });
+        losses.insert(
+            0,
+            Loss {
+                keys: lease.terms.keys.clone(),
+                lapsed_at,
+            },
+        );
         losses.truncate(LOSSES_KEPT);
         let _ = self.publish_mark(&loss_name(lease.user, holder), &text::json_line(&losses));
     }

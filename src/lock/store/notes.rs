@@ -32,8 +32,9 @@ impl Folder {
     /// In a shared folder anyone can leave a file, so only this user's or root's counts.
     pub fn has_stop_request(&self, id: Id) -> bool {
         let name = format!("{STOP}{id}");
-        self.read_note(&name)
-            .is_some_and(|it| it.bytes == name.as_bytes() && [0, user::effective()].contains(&it.stat.owner))
+        self.read_note(&name).is_some_and(|it| {
+            it.bytes == name.as_bytes() && [0, user::effective()].contains(&it.stat.owner)
+        })
     }
 
     /// Removing the request tells its sender that it has been heard.
@@ -47,12 +48,17 @@ impl Folder {
 
     pub fn set_idle(&self, id: Id, since: Option<f64>) {
         match since {
-            Some(since) => drop(self.publish_mark(&format!("{IDLE}{id}"), since.to_string().as_bytes())),
+            Some(since) => {
+                drop(self.publish_mark(&format!("{IDLE}{id}"), since.to_string().as_bytes()))
+            }
             None => self.remove_note(&format!("{IDLE}{id}")),
         }
     }
 
     pub fn idle_since(&self, id: Id) -> Option<f64> {
-        str::from_utf8(&self.read_note(&format!("{IDLE}{id}"))?.bytes).ok()?.parse().ok()
+        str::from_utf8(&self.read_note(&format!("{IDLE}{id}"))?.bytes)
+            .ok()?
+            .parse()
+            .ok()
     }
 }

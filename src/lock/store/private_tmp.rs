@@ -26,7 +26,8 @@ fn is_mine(path: &Path) -> bool {
     path.file_name()
         .and_then(|name| name.to_str()?.strip_prefix("run."))
         .is_some_and(|random| random.len() == 8)
-        && Stat::at_link(path).is_ok_and(|found| found.is_folder() && found.owner == user::effective())
+        && Stat::at_link(path)
+            .is_ok_and(|found| found.is_folder() && found.owner == user::effective())
 }
 
 fn users_of(path: &Path) -> Vec<Process> {
@@ -34,16 +35,31 @@ fn users_of(path: &Path) -> Vec<Process> {
     found.iter().map(|info| info.process).collect()
 }
 
-pub fn remove(folder: &Folder, run: &Header, path: &Path, may_have_daemons: bool) -> sys::Result<()> {
+pub fn remove(
+    folder: &Folder,
+    run: &Header,
+    path: &Path,
+    may_have_daemons: bool,
+) -> sys::Result<()> {
     if sys::retry(|| is_mine(path).then_some(()).ok_or(())).is_err() {
         return Ok(());
     }
-    let daemons = if may_have_daemons { users_of(path) } else { Vec::new() };
+    let daemons = if may_have_daemons {
+        users_of(path)
+    } else {
+        Vec::new()
+    };
     if daemons.is_empty() {
         return remove::remove_tree(path);
     }
-    let (marks, note) =
-        (folder.marks()?, TmpNote { path: path.to_owned(), domain: Domain::current()?, daemons });
+    let (marks, note) = (
+        folder.marks()?,
+        TmpNote {
+            path: path.to_owned(),
+            domain: Domain::current()?,
+            daemons,
+        },
+    );
     let _ = marks.make_folder(NOTES);
     marks.folder(NOTES)?.publish(
         &run.id.draft_name(),
@@ -56,18 +72,31 @@ pub fn remove(folder: &Folder, run: &Header, path: &Path, may_have_daemons: bool
 
 /// Removes the kept folders that nothing uses any more.
 pub fn remove_unused(marks: &Dir, here: &Domain) {
-    let Ok(Some(notes)) = unless_missing(marks.folder(NOTES)) else { return };
+    let Ok(Some(notes)) = unless_missing(marks.folder(NOTES)) else {
+        return;
+    };
     let names = notes.names().unwrap_or_default();
-    for name in names.iter().filter_map(|name| name.to_str()).filter(|name| name.parse::<Id>().is_ok()) {
-        let Ok(Some(found)) = notes.read(name, 1 << 20) else { continue };
-        let Ok(note) = serde_json::from_slice::<TmpNote>(&found.bytes) else { continue };
+    for name in names
+        .iter()
+        .filter_map(|name| name.to_str())
+        .filter(|name| name.parse::<Id>().is_ok())
+    {
+        let Ok(Some(found)) = notes.read(name, 1 << 20) else {
+            continue;
+        };
+        let Ok(note) = serde_json::from_slice::<TmpNote>(&found.bytes) else {
+            continue;
+        };
         let have_ended = match note.domain == *here {
             true => note.daemons.iter().all(|daemon| daemon.has_ended()),
             false => found.stat.age() > FOREIGN_NOTE_KEPT,
         };
         // A daemon may have started another in its place.
         if found.stat.owner == user::effective() && have_ended && users_of(&note.path).is_empty() {
-            let _ = (is_mine(&note.path).then(|| remove::remove_tree(&note.path)), notes.remove(name));
+            let _ = (
+                is_mine(&note.path).then(|| remove::remove_tree(&note.path)),
+                notes.remove(name),
+            );
         }
     }
     let _ = marks.remove_folder(NOTES);

@@ -29,7 +29,11 @@ struct Wish {
 
 impl Wish {
     fn of(header: &Header) -> Self {
-        Self { terms: header.terms.clone(), need: header.need, user: header.user }
+        Self {
+            terms: header.terms.clone(),
+            need: header.need,
+            user: header.user,
+        }
     }
 }
 
@@ -93,11 +97,21 @@ pub struct Queue {
 impl Queue {
     pub fn list(store: &Store) -> sys::Result<Self> {
         let folder = store.folder.part(Part::Queue)?;
-        let names = folder.as_ref().map(Dir::names).transpose()?.unwrap_or_default();
-        let mut entries: Vec<QueueEntry> =
-            names.iter().filter_map(|name| QueueEntry::parse(name.to_str()?)).collect();
+        let names = folder
+            .as_ref()
+            .map(Dir::names)
+            .transpose()?
+            .unwrap_or_default();
+        let mut entries: Vec<QueueEntry> = names
+            .iter()
+            .filter_map(|name| QueueEntry::parse(name.to_str()?))
+            .collect();
         entries.sort_unstable();
-        Ok(Self { folder, entries, wishes: HashMap::new() })
+        Ok(Self {
+            folder,
+            entries,
+            wishes: HashMap::new(),
+        })
     }
 
     /// Learns the wish of every waiter that asks for the same as `me`, without reading anything.
@@ -113,7 +127,12 @@ impl Queue {
 
     /// Reads at most `count` records that are not after `place`, the nearest first, and clears away the dead that
     /// it meets. Returns whether every wish up to that place is known now.
-    pub fn read_nearest(&mut self, store: &Store, place: Place, mut count: usize) -> sys::Result<bool> {
+    pub fn read_nearest(
+        &mut self,
+        store: &Store,
+        place: Place,
+        mut count: usize,
+    ) -> sys::Result<bool> {
         for index in (0..self.entries.partition_point(|entry| entry.place <= place)).rev() {
             let entry = self.entries[index];
             if self.wishes.contains_key(&entry.digest) {
@@ -123,9 +142,9 @@ impl Queue {
             }
             count -= 1;
             match self.examine_or_clear(store, entry)? {
-                Some(Judged { record: Ok(record), .. }) => {
-                    _ = self.wishes.insert(entry.digest, Wish::of(&record.header))
-                }
+                Some(Judged {
+                    record: Ok(record), ..
+                }) => _ = self.wishes.insert(entry.digest, Wish::of(&record.header)),
                 _ => _ = self.entries.remove(index),
             }
         }
@@ -151,8 +170,12 @@ impl Queue {
     }
 
     pub fn examine(&self, store: &Store, entry: QueueEntry) -> sys::Result<Option<Judged>> {
-        let Some(folder) = &self.folder else { return Ok(None) };
-        store.judge.examine(folder, Path::new(&entry.name()), entry.id, || Ok(Ok(None)))
+        let Some(folder) = &self.folder else {
+            return Ok(None);
+        };
+        store
+            .judge
+            .examine(folder, Path::new(&entry.name()), entry.id, || Ok(Ok(None)))
     }
 
     fn examine_or_clear(&self, store: &Store, entry: QueueEntry) -> sys::Result<Option<Judged>> {
@@ -161,7 +184,9 @@ impl Queue {
         };
         let is_dead = match found.verdict {
             Verdict::Unknown(_) => {
-                folder.stat_of(entry.name())?.is_some_and(|stat| stat.age() > FORGOTTEN)
+                folder
+                    .stat_of(entry.name())?
+                    .is_some_and(|stat| stat.age() > FORGOTTEN)
                     && tidy::holds_a_record(folder, &entry.name())
             }
             _ => found.verdict.is_over(),
@@ -174,10 +199,21 @@ impl Queue {
 
     /// The waiter `id`, if it is still worth waiting behind. If it is not, it drops out of this listing.
     pub fn confirm(&mut self, store: &Store, id: Id) -> sys::Result<Option<(QueueEntry, Judged)>> {
-        let Some(entry) = self.entry(id) else { return Ok(None) };
-        let is_awake = |found: &Judged| !matches!(found.verdict, Verdict::Alive { is_suspended: true, .. });
-        let found =
-            self.examine_or_clear(store, entry)?.filter(|found| is_awake(found) && entry.shows_life(store));
+        let Some(entry) = self.entry(id) else {
+            return Ok(None);
+        };
+        let is_awake = |found: &Judged| {
+            !matches!(
+                found.verdict,
+                Verdict::Alive {
+                    is_suspended: true,
+                    ..
+                }
+            )
+        };
+        let found = self
+            .examine_or_clear(store, entry)?
+            .filter(|found| is_awake(found) && entry.shows_life(store));
         if found.is_none() {
             self.entries.retain(|other| *other != entry);
         }
@@ -187,7 +223,12 @@ impl Queue {
     /// Only a call that is really waiting can be part of a deadlock. Returns whether any was not.
     pub fn drop_absent_from_cycles(&mut self, store: &Store) -> sys::Result<bool> {
         let may_hold_up = |it: &&Contender| !it.terms.outer.is_empty() || it.terms.holder.is_some();
-        let suspects: Vec<Id> = self.contenders().iter().filter(may_hold_up).map(|it| it.id).collect();
+        let suspects: Vec<Id> = self
+            .contenders()
+            .iter()
+            .filter(may_hold_up)
+            .map(|it| it.id)
+            .collect();
         let before = self.entries.len();
         for id in suspects {
             self.confirm(store, id)?;
@@ -204,10 +245,18 @@ pub struct QueueRecord {
 
 impl QueueRecord {
     pub fn publish(store: &Store, header: &Header, place: Place) -> sys::Result<Self> {
-        let entry = QueueEntry { place, id: header.id, digest: digest(header) };
+        let entry = QueueEntry {
+            place,
+            id: header.id,
+            digest: digest(header),
+        };
         Ok(Self {
             entry,
-            file: held::publish(&store.folder.part_or_create(Part::Queue)?, &entry.name(), header)?,
+            file: held::publish(
+                &store.folder.part_or_create(Part::Queue)?,
+                &entry.name(),
+                header,
+            )?,
         })
     }
 

@@ -17,12 +17,20 @@ pub fn set_aside(folder: &Folder, parent: &Dir, name: impl AsRef<OsStr>) -> sys:
 
 pub fn remove(marks: &Dir) {
     // A late contender may have entered the folder, and been killed there.
-    if marks.remove_folder(NAME).is_err_and(|error| error.is(Errno::ENOTEMPTY))
+    if marks
+        .remove_folder(NAME)
+        .is_err_and(|error| error.is(Errno::ENOTEMPTY))
         && let Ok(spent) = marks.folder(NAME)
     {
         let is_entry = |name: &String| {
-            name == "pid" || name.rsplit_once('.').is_some_and(|(_, id)| id.parse::<Id>().is_ok())
+            name == "pid"
+                || name
+                    .rsplit_once('.')
+                    .is_some_and(|(_, id)| id.parse::<Id>().is_ok())
         };
-        tidy::old_names(&spent).into_iter().filter(is_entry).for_each(|name| drop(spent.remove(name)));
+        tidy::old_names(&spent)
+            .into_iter()
+            .filter(is_entry)
+            .for_each(|name| drop(spent.remove(name)));
     }
 }

@@ -19,20 +19,47 @@ pub struct Ticket {
 impl Ticket {
     /// A ticket is good for one user and one set of keys.
     pub fn new(ticket: &str, header: &Header) -> Self {
-        let keys: Vec<&str> = header.terms.keys.iter().map(|key| key.path.as_str()).collect();
-        let digest = text::digest(format!("{}\0{}\0{}", header.user, text::fold(ticket), keys.join("\0")));
-        Self { name: format!("{PREFIX}{digest:032x}"), file: None }
+        let keys: Vec<&str> = header
+            .terms
+            .keys
+            .iter()
+            .map(|key| key.path.as_str())
+            .collect();
+        let digest = text::digest(format!(
+            "{}\0{}\0{}",
+            header.user,
+            text::fold(ticket),
+            keys.join("\0")
+        ));
+        Self {
+            name: format!("{PREFIX}{digest:032x}"),
+            file: None,
+        }
     }
 
     pub fn kept_place(&self, folder: &Folder) -> Option<Place> {
-        let kept = folder.part(Part::Marks).ok()??.read(&self.name, 32).ok()??;
+        let kept = folder
+            .part(Part::Marks)
+            .ok()??
+            .read(&self.name, 32)
+            .ok()??;
         let is_valid = kept.stat.age() <= KEPT && kept.stat.owner == sys::user::effective();
-        str::from_utf8(&kept.bytes).ok()?.trim().parse().ok().filter(|_| is_valid)
+        str::from_utf8(&kept.bytes)
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+            .filter(|_| is_valid)
     }
 
     pub fn keep(&mut self, folder: &Folder, header: &Header, place: Place) -> sys::Result<()> {
         let (marks, text) = (folder.part_or_create(Part::Marks)?, format!("{place}\n"));
-        self.file = Some(marks.publish(&header.id.draft_name(), &self.name, text.as_bytes(), |_| Ok(()))?);
+        self.file = Some(marks.publish(
+            &header.id.draft_name(),
+            &self.name,
+            text.as_bytes(),
+            |_| Ok(()),
+        )?);
         Ok(())
     }
 

@@ -17,7 +17,8 @@ const INTERVAL: Duration = Duration::from_secs(600);
 
 /// The names in `dir` that nothing has touched lately.
 pub fn old_names(dir: &Dir) -> Vec<String> {
-    let is_old = |name: &OsString| matches!(dir.stat_of(name), Ok(Some(stat)) if stat.age() > ticket::KEPT);
+    let is_old =
+        |name: &OsString| matches!(dir.stat_of(name), Ok(Some(stat)) if stat.age() > ticket::KEPT);
     dir.names()
         .unwrap_or_default()
         .into_iter()
@@ -34,7 +35,10 @@ pub fn holds_a_record(dir: &Dir, name: &str) -> bool {
 /// Whether it is time, and this caller's turn, to tidy.
 pub fn take_turn(marks: &Dir) -> sys::Result<bool> {
     // A stamp is empty, so a file with contents is somebody else's.
-    if marks.stat_of(STAMP)?.is_some_and(|stamp| stamp.age() < INTERVAL || stamp.size > 0) {
+    if marks
+        .stat_of(STAMP)?
+        .is_some_and(|stamp| stamp.age() < INTERVAL || stamp.size > 0)
+    {
         return Ok(false);
     }
     marks.remove(STAMP)?;
@@ -44,26 +48,39 @@ pub fn take_turn(marks: &Dir) -> sys::Result<bool> {
 
 pub fn clear_litter(store: &Store, marks: &Dir) -> sys::Result<()> {
     let queue = store.folder.part(Part::Queue)?;
-    for dir in [&store.folder.root, &store.held, marks].into_iter().chain(&queue) {
-        for draft in old_names(dir).iter().filter(|name| Id::is_draft_name(name.as_ref())) {
+    for dir in [&store.folder.root, &store.held, marks]
+        .into_iter()
+        .chain(&queue)
+    {
+        for draft in old_names(dir)
+            .iter()
+            .filter(|name| Id::is_draft_name(name.as_ref()))
+        {
             let _ = dir.remove_any(draft);
         }
     }
     // The next look then meets every lapsed lease, and clears those that are too old to renew.
     store.folder.forget_index();
     for name in old_names(marks) {
-        let id_after = |prefix| name.strip_prefix(prefix).and_then(|id: &str| id.parse::<Id>().ok());
+        let id_after = |prefix| {
+            name.strip_prefix(prefix)
+                .and_then(|id: &str| id.parse::<Id>().ok())
+        };
         let has_digest_after = |prefix| name.strip_prefix(prefix).is_some_and(text::is_digest);
         let is_litter = if let Some(id) = id_after(wake::PREFIX) {
             // Anyone who still listens wakes, looks, and makes a new one.
             store.folder.notify(id);
             false
-        } else if let Some(id) =
-            notes::PREFIXES.into_iter().chain([held::LEASE_STATE_PREFIX]).find_map(id_after)
+        } else if let Some(id) = notes::PREFIXES
+            .into_iter()
+            .chain([held::LEASE_STATE_PREFIX])
+            .find_map(id_after)
         {
             store.held.stat_of(id.to_string())?.is_none()
         } else if has_digest_after(lapsed::LOSS_PREFIX) {
-            marks.stat_of(&name)?.is_some_and(|note| note.age() > LAPSED_LEASE_KEPT)
+            marks
+                .stat_of(&name)?
+                .is_some_and(|note| note.age() > LAPSED_LEASE_KEPT)
         } else {
             has_digest_after(ticket::PREFIX)
         };

@@ -55,10 +55,15 @@ impl Seeker<'_> {
 
         let mut queue = Queue::list(store)?;
         // A waiter that has the lock already is about to leave the queue.
-        queue.entries.retain(|entry| entry.id != self.header.id && holders.get(entry.id).is_none());
+        queue
+            .entries
+            .retain(|entry| entry.id != self.header.id && holders.get(entry.id).is_none());
         queue.assume_like(self.header);
         let header = self.header.clone();
-        let me = Contender { place: self.place.number(&queue), ..Contender::of(&header) };
+        let me = Contender {
+            place: self.place.number(&queue),
+            ..Contender::of(&header)
+        };
         let contenders = holders.contenders();
         let mut is_all_read = self.read_queue(&mut queue, me)?;
 
@@ -67,25 +72,42 @@ impl Seeker<'_> {
             capacity: me.terms.limit.capacity(),
             ..WaitStatus::default()
         };
-        let mut in_the_way: Vec<Id> = admission::rivals(me, &contenders).map(|rival| rival.id).collect();
+        let mut in_the_way: Vec<Id> = admission::rivals(me, &contenders)
+            .map(|rival| rival.id)
+            .collect();
         let mut others = Vec::new();
-        let could_go =
-            |contender: Contender| matches!(decide(contender, &contenders, &[], budget), Decision::Go(_));
-        let any_transient =
-            |ids: &[Id]| ids.iter().filter_map(|&id| holders.get(id)).any(Judged::is_transient);
+        let could_go = |contender: Contender| {
+            matches!(decide(contender, &contenders, &[], budget), Decision::Go(_))
+        };
+        let any_transient = |ids: &[Id]| {
+            ids.iter()
+                .filter_map(|&id| holders.get(id))
+                .any(Judged::is_transient)
+        };
         let (obstacle, is_transient) = loop {
             let decision = decide(me, &contenders, &queue.contenders(), budget);
             match decision {
                 Decision::WaitBehind(id) => {
-                    let Some((entry, waiter)) = queue.confirm(store, id)? else { continue };
+                    let Some((entry, waiter)) = queue.confirm(store, id)? else {
+                        continue;
+                    };
                     others.extend(self.other_tool(in_the_way.is_empty()));
                     let is_transient = others.is_empty()
                         && could_go(me)
-                        && waiter.record.as_ref().is_ok_and(|record| could_go(Contender::of(&record.header)));
-                    break (Obstacle::Waiter(entry, waiter.verdict.witness()), is_transient);
+                        && waiter
+                            .record
+                            .as_ref()
+                            .is_ok_and(|record| could_go(Contender::of(&record.header)));
+                    break (
+                        Obstacle::Waiter(entry, waiter.verdict.witness()),
+                        is_transient,
+                    );
                 }
-                _ if !is_all_read => is_all_read = queue.read_nearest(store, me.place, READ_AT_ONCE)?,
-                Decision::Refuse(Refusal::Deadlock(_)) if queue.drop_absent_from_cycles(store)? => {}
+                _ if !is_all_read => {
+                    is_all_read = queue.read_nearest(store, me.place, READ_AT_ONCE)?
+                }
+                Decision::Refuse(Refusal::Deadlock(_))
+                    if queue.drop_absent_from_cycles(store)? => {}
                 Decision::Refuse(refusal) => return Err(self.refused(refusal, &holders)),
                 Decision::WaitForHolders(ids) => {
                     break (
@@ -93,18 +115,28 @@ impl Seeker<'_> {
                         any_transient(&ids),
                     );
                 }
-                Decision::WaitForRoom { holders: ids, behind } => {
+                Decision::WaitForRoom {
+                    holders: ids,
+                    behind,
+                } => {
                     let ahead = behind.map(|id| queue.confirm(store, id)).transpose()?;
                     if matches!(ahead, Some(None)) {
                         continue;
                     }
                     let (entry, waiter) = ahead.flatten().unzip();
-                    let is_moving =
-                        |it: &Judged| it.record.as_ref().is_ok_and(|it| could_go(Contender::of(&it.header)));
-                    let is_transient =
-                        any_transient(&ids) || (ids.is_empty() && waiter.as_ref().is_some_and(is_moving));
+                    let is_moving = |it: &Judged| {
+                        it.record
+                            .as_ref()
+                            .is_ok_and(|it| could_go(Contender::of(&it.header)))
+                    };
+                    let is_transient = any_transient(&ids)
+                        || (ids.is_empty() && waiter.as_ref().is_some_and(is_moving));
                     let (with_room, in_use) = admission::in_use(&contenders);
-                    status.shortage = me.need.map(|need| Shortage { need, in_use, budget });
+                    status.shortage = me.need.map(|need| Shortage {
+                        need,
+                        in_use,
+                        budget,
+                    });
                     status.ahead = usize::from(entry.is_some());
                     in_the_way = with_room;
                     break (
@@ -114,9 +146,16 @@ impl Seeker<'_> {
                 }
                 Decision::Go(slots) => match self.ask_server(me, slots, &contenders, &queue)? {
                     Answer::Granted(slot) => {
-                        match Claim::make(self.request, store, &header, Contender { slot, ..me }, &holders)? {
+                        match Claim::make(
+                            self.request,
+                            store,
+                            &header,
+                            Contender { slot, ..me },
+                            &holders,
+                        )? {
                             Claimed::Stands(mut claim) => {
-                                claim.add_session(self.server.take().and_then(Server::into_session));
+                                claim
+                                    .add_session(self.server.take().and_then(Server::into_session));
                                 return Ok(Attempt::Claimed(claim));
                             }
                             Claimed::Collided => break (Obstacle::Collision, true),
@@ -127,14 +166,21 @@ impl Seeker<'_> {
                         }
                     }
                     Answer::Pending => break (Obstacle::Asking, false),
-                    Answer::Wait { holders: elsewhere, ahead, trouble } => {
+                    Answer::Wait {
+                        holders: elsewhere,
+                        ahead,
+                        trouble,
+                    } => {
                         others.extend(
                             elsewhere
                                 .into_iter()
                                 .filter(|it| it.id.is_none_or(|id| !in_the_way.contains(&id))),
                         );
                         (status.ahead, status.server_trouble) = (ahead, trouble);
-                        break (Obstacle::Server(HolderSnapshot::of(&holders, me.terms, &in_the_way)), false);
+                        break (
+                            Obstacle::Server(HolderSnapshot::of(&holders, me.terms, &in_the_way)),
+                            false,
+                        );
                     }
                 },
             }
@@ -144,16 +190,25 @@ impl Seeker<'_> {
             self.server.iter_mut().for_each(Server::stand_down);
         }
 
-        let ahead: Vec<Id> = admission::ahead(me, &contenders, &queue.contenders()).map(|it| it.id).collect();
+        let ahead: Vec<Id> = admission::ahead(me, &contenders, &queue.contenders())
+            .map(|it| it.id)
+            .collect();
         (status.ahead, status.may_be_more_ahead) = (status.ahead + ahead.len(), !is_all_read);
         if is_all_read && status.ahead == ahead.len() && ahead.len() <= READ_AT_ONCE {
             let listing = |&id| Some(Listing::of(&queue.examine(store, queue.entry(id)?).ok()??));
             status.waiters = Some(ahead.iter().filter_map(listing).collect());
         }
-        status.holders =
-            in_the_way.iter().filter_map(|&id| holders.get(id)).map(|it| self.named(it)).collect();
-        status.holders.extend(others.into_iter().map(|other| (status.lock.clone(), other)));
-        let queue_length = queue.entries.partition_point(|entry| entry.place < me.place);
+        status.holders = in_the_way
+            .iter()
+            .filter_map(|&id| holders.get(id))
+            .map(|it| self.named(it))
+            .collect();
+        status
+            .holders
+            .extend(others.into_iter().map(|other| (status.lock.clone(), other)));
+        let queue_length = queue
+            .entries
+            .partition_point(|entry| entry.place < me.place);
         Ok(Attempt::Blocked(Box::new(Blocked {
             obstacle,
             is_transient,
@@ -165,7 +220,13 @@ impl Seeker<'_> {
     fn find_outer_runs(&mut self, holders: &Holders) -> Result<()> {
         let terms = &mut self.header.terms;
         terms.outer = self.request.ancestry.outer(holders)?;
-        let around = || terms.outer.iter().filter_map(|&id| holders.get(id)).map(Judged::terms);
+        let around = || {
+            terms
+                .outer
+                .iter()
+                .filter_map(|&id| holders.get(id))
+                .map(Judged::terms)
+        };
         if let Some(holder) = &self.request.ancestry.holder {
             *self.lapse = lease::lapse(self.store, holders, &holder.name, Some(&terms.keys));
             if holder.is_required && around().all(|outer| outer.holder.is_none()) {
@@ -204,7 +265,9 @@ impl Seeker<'_> {
         holders: &[Contender],
         queue: &Queue,
     ) -> Result<Answer> {
-        let Some(server) = self.server else { return Ok(Answer::Granted(slots[0])) };
+        let Some(server) = self.server else {
+            return Ok(Answer::Granted(slots[0]));
+        };
         let holds_up = admission::held_up_by(me, holders, &queue.contenders());
         server.ask(Question {
             terms: me.terms.clone(),
@@ -223,7 +286,10 @@ impl Seeker<'_> {
     fn named(&self, rival: &Judged) -> (String, Listing) {
         let theirs = &rival.terms().keys;
         let shared_key = theirs.iter().find(|key| self.header.terms.keys.touch(key));
-        (shared_key.map_or_else(|| theirs.label(), |key| key.label.clone()), self.store.listing(rival))
+        (
+            shared_key.map_or_else(|| theirs.label(), |key| key.label.clone()),
+            self.store.listing(rival),
+        )
     }
 
     fn refused(&self, refusal: Refusal, holders: &Holders) -> Error {
@@ -233,11 +299,16 @@ impl Seeker<'_> {
             Refusal::LeaseInsideRun(run) => Cause::LeaseInsideRun(run),
             Refusal::AlreadyLeased(lease) => Cause::AlreadyLeased {
                 holder: terms.holder.clone().unwrap_or_default(),
-                lock: holders.get(lease).map(|lease| self.named(lease).0).unwrap_or_default(),
+                lock: holders
+                    .get(lease)
+                    .map(|lease| self.named(lease).0)
+                    .unwrap_or_default(),
             },
             Refusal::Deadlock(ids) => Cause::deadlock(
                 terms.keys.label(),
-                ids.iter().filter_map(|&id| holders.get(id)).map(Listing::of),
+                ids.iter()
+                    .filter_map(|&id| holders.get(id))
+                    .map(Listing::of),
             ),
         })
     }

@@ -65,24 +65,39 @@ pub struct Wait<'a> {
 }
 
 fn open_store(request: &Request) -> Result<Arc<Store>> {
-    let holder =
-        request.header.terms.holder.clone().or(request.ancestry.holder.as_ref().map(|it| it.name.clone()));
-    let focus = Focus { keys: request.header.terms.keys.clone(), holder };
-    let store =
-        Store::open_or_create(&request.location, &request.judge).map_err(|it| request.location.blame(it))?;
-    Ok(Arc::new(Store { focus: Some(focus), ..store }))
+    let holder = request.header.terms.holder.clone().or(request
+        .ancestry
+        .holder
+        .as_ref()
+        .map(|it| it.name.clone()));
+    let focus = Focus {
+        keys: request.header.terms.keys.clone(),
+        holder,
+    };
+    let store = Store::open_or_create(&request.location, &request.judge)
+        .map_err(|it| request.location.blame(it))?;
+    Ok(Arc::new(Store {
+        focus: Some(focus),
+        ..store
+    }))
 }
 
 impl<'a> Wait<'a> {
     pub fn begin(request: &'a Request) -> Result<Self> {
         let began = Instant::now();
         // This comes first, so that the process that talks to the server has no lock file open.
-        let server =
-            request.server.as_ref().map(|address| Server::connect(address, &request.header)).transpose()?;
+        let server = request
+            .server
+            .as_ref()
+            .map(|address| Server::connect(address, &request.header))
+            .transpose()?;
         let store = open_store(request)?;
         Ok(Self {
             request,
-            header: Header { local: store.held.is_local(), ..request.header.clone() },
+            header: Header {
+                local: store.held.is_local(),
+                ..request.header.clone()
+            },
             place: QueuePlace::new(request, &store),
             store,
             server,
@@ -98,7 +113,11 @@ impl<'a> Wait<'a> {
 
     /// Makes one attempt, or sleeps for a moment. A sleep ends early if one of `alarms` turns readable.
     /// At `refresh_at` the status is worked out afresh, which costs a listing of the queue.
-    pub fn advance(&mut self, alarms: &[BorrowedFd], refresh_at: Option<Instant>) -> Result<Progress> {
+    pub fn advance(
+        &mut self,
+        alarms: &[BorrowedFd],
+        refresh_at: Option<Instant>,
+    ) -> Result<Progress> {
         let mut vanishings = 0;
         loop {
             let result = match self.sleep.take() {
@@ -126,7 +145,9 @@ impl<'a> Wait<'a> {
     }
 
     fn attempt(&mut self) -> Result<Progress> {
-        let is_overdue = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let is_overdue = self
+            .deadline
+            .is_some_and(|deadline| Instant::now() >= deadline);
         let seeker = Seeker {
             request: self.request,
             store: &self.store,
@@ -140,7 +161,11 @@ impl<'a> Wait<'a> {
             Attempt::Claimed(claim) => return Ok(Progress::Claimed(claim)),
             Attempt::Blocked(blocked) => blocked,
         };
-        let in_the_way = blocked.status.holders.iter().filter_map(|(_, holder)| holder.id);
+        let in_the_way = blocked
+            .status
+            .holders
+            .iter()
+            .filter_map(|(_, holder)| holder.id);
         for id in in_the_way.filter(|_| !blocked.is_transient) {
             if self.waited_for.len() < HOLDERS_REMEMBERED && !self.waited_for.contains(&id) {
                 self.waited_for.push(id);
@@ -164,9 +189,18 @@ impl<'a> Wait<'a> {
             self.store = open_store(self.request)?;
             return Ok(Progress::Pending);
         }
-        self.sleep =
-            Sleep::new(&self.store, blocked, deadline, is_overdue, &mut self.retries, self.header.id)?;
-        Ok(self.sleep.as_ref().map_or(Progress::Pending, |sleep| shown(sleep, true)))
+        self.sleep = Sleep::new(
+            &self.store,
+            blocked,
+            deadline,
+            is_overdue,
+            &mut self.retries,
+            self.header.id,
+        )?;
+        Ok(self
+            .sleep
+            .as_ref()
+            .map_or(Progress::Pending, |sleep| shown(sleep, true)))
     }
 
     /// In a burst of calls, the patience for what is about to pass counts from the last sign of progress.
@@ -179,18 +213,31 @@ impl<'a> Wait<'a> {
         match blocked.obstacle {
             // The server's link has time limits of its own.
             Obstacle::Connecting | Obstacle::Asking => None,
-            _ if blocked.is_transient => Some(self.deadline?.max(self.best_seen.2) + TRANSIENT_PATIENCE),
+            _ if blocked.is_transient => {
+                Some(self.deadline?.max(self.best_seen.2) + TRANSIENT_PATIENCE)
+            }
             _ => self.deadline,
         }
     }
 
-    fn nap(&mut self, sleep: Sleep, alarms: &[BorrowedFd], refresh_at: Option<Instant>) -> Result<Progress> {
+    fn nap(
+        &mut self,
+        sleep: Sleep,
+        alarms: &[BorrowedFd],
+        refresh_at: Option<Instant>,
+    ) -> Result<Progress> {
         let is_due = sleep.nap(self.server.as_ref(), alarms, refresh_at);
         if self.request.obeys_stop && self.store.folder.take_stop_request(self.header.id) {
             return Ok(Progress::Stopped);
         }
         let has_kept_place = self.place.show_life(&self.store);
-        if is_due || !has_kept_place || sleep.blocked.obstacle.has_changed(&self.store, &self.header)? {
+        if is_due
+            || !has_kept_place
+            || sleep
+                .blocked
+                .obstacle
+                .has_changed(&self.store, &self.header)?
+        {
             // The folder is opened by path each time, to be where everyone else is even if it was replaced.
             self.store = open_store(self.request)?;
             return Ok(Progress::Pending);
@@ -201,7 +248,10 @@ impl<'a> Wait<'a> {
 
 fn shown(sleep: &Sleep, is_news: bool) -> Progress {
     if sleep.is_shown {
-        Progress::Waiting { status: Arc::clone(&sleep.blocked.status), is_news }
+        Progress::Waiting {
+            status: Arc::clone(&sleep.blocked.status),
+            is_news,
+        }
     } else {
         Progress::Pending
     }

@@ -56,17 +56,29 @@ struct HolderState {
 
 impl HolderSnapshot {
     pub fn of(holders: &Holders, mine: &LockSpec, watched: &[Id]) -> Self {
-        let watched = watched.iter().filter_map(|&id| Some((id, holders.get(id)?.verdict.witness())));
-        Self { watched: watched.take(MAX_WATCHED).collect(), states: states(holders, mine) }
+        let watched = watched
+            .iter()
+            .filter_map(|&id| Some((id, holders.get(id)?.verdict.witness())));
+        Self {
+            watched: watched.take(MAX_WATCHED).collect(),
+            states: states(holders, mine),
+        }
     }
 }
 
 fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
-    let matters = |entry: &&Judged| mine.outer.contains(&entry.id) || entry.terms().keys.overlap(&mine.keys);
+    let matters =
+        |entry: &&Judged| mine.outer.contains(&entry.id) || entry.terms().keys.overlap(&mine.keys);
     let state = |entry: &Judged| HolderState {
         id: entry.id,
         verdict: discriminant(&entry.verdict),
-        is_suspended: matches!(entry.verdict, Verdict::Alive { is_suspended: true, .. }),
+        is_suspended: matches!(
+            entry.verdict,
+            Verdict::Alive {
+                is_suspended: true,
+                ..
+            }
+        ),
         is_granted: entry.grant().is_some(),
         is_closing: entry.record.as_ref().is_ok_and(|record| record.is_closing),
     };
@@ -81,7 +93,11 @@ impl Obstacle {
                 states(&Holders::look(store, Some(me.id))?, &me.terms) != snapshot.states
             }
             Self::Backend(site) => !backend::is_occupied(site, store, me),
-            Self::Room(..) | Self::Collision | Self::Connecting | Self::Asking | Self::Server(_) => true,
+            Self::Room(..)
+            | Self::Collision
+            | Self::Connecting
+            | Self::Asking
+            | Self::Server(_) => true,
         })
     }
 }

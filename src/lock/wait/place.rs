@@ -24,28 +24,50 @@ pub struct QueuePlace {
 
 impl QueuePlace {
     pub fn new(request: &Request, store: &Store) -> Self {
-        let ticket = request.ticket.as_ref().map(|ticket| Ticket::new(ticket, &request.header));
-        let number = ticket.as_ref().and_then(|ticket| ticket.kept_place(&store.folder));
-        Self { number, delay_s: request.delay_s, record: None, ticket, last_beat: Instant::now() }
+        let ticket = request
+            .ticket
+            .as_ref()
+            .map(|ticket| Ticket::new(ticket, &request.header));
+        let number = ticket
+            .as_ref()
+            .and_then(|ticket| ticket.kept_place(&store.folder));
+        Self {
+            number,
+            delay_s: request.delay_s,
+            record: None,
+            ticket,
+            last_beat: Instant::now(),
+        }
     }
 
     /// A place is the clock in microseconds, plus the priority's offset. If a waiter is further in the future than
     /// any priority explains, the clock has stepped back, and that waiter's time is used instead.
     pub fn number(&mut self, queue: &Queue) -> Place {
         *self.number.get_or_insert_with(|| {
-            let now =
-                clock::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as Place;
+            let now = clock::now()
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_micros() as Place;
             let last = queue.entries.last().map_or(0, |last| last.place);
             let explained = now.saturating_add(MAX_PLACE_OFFSET.as_micros() as Place + 1_000_000);
-            let arrival = if last > explained { last.saturating_add(1) } else { now };
+            let arrival = if last > explained {
+                last.saturating_add(1)
+            } else {
+                now
+            };
             arrival.saturating_add_signed((self.delay_s * 1e6) as i64)
         })
     }
 
     /// Publishes the record unless it is there and true already. Returns whether it did.
     pub fn join_queue(&mut self, store: &Store, header: &Header) -> sys::Result<bool> {
-        let is_there = self.record.as_ref().is_some_and(|record| record.describes(header));
-        let Some(number) = self.number.filter(|_| !is_there) else { return Ok(false) };
+        let is_there = self
+            .record
+            .as_ref()
+            .is_some_and(|record| record.describes(header));
+        let Some(number) = self.number.filter(|_| !is_there) else {
+            return Ok(false);
+        };
         let record = QueueRecord::publish(store, header, number)?;
         self.leave_queue(store);
         self.record = Some(record);

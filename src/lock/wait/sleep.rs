@@ -43,7 +43,11 @@ impl Sleep {
         retries: &mut u32,
         me: Id,
     ) -> Result<Option<Self>> {
-        let has_leftovers = blocked.status.holders.iter().any(|(_, holder)| !holder.leftovers.is_empty());
+        let has_leftovers = blocked
+            .status
+            .holders
+            .iter()
+            .any(|(_, holder)| !holder.leftovers.is_empty());
         let is_retry = match blocked.obstacle {
             Obstacle::Collision | Obstacle::Backend(_) => blocked.is_transient || has_leftovers,
             Obstacle::Holders(_) => has_leftovers || (blocked.is_transient && is_overdue),
@@ -58,18 +62,28 @@ impl Sleep {
         let is_shown = !is_overdue
             && (!is_retry || interval == POLL_INTERVAL)
             && !matches!(blocked.obstacle, Obstacle::Connecting | Obstacle::Asking);
-        let mut sleep =
-            Self { blocked, is_shown, is_retry, interval, deadline, fifos: Vec::new(), exits: Vec::new() };
+        let mut sleep = Self {
+            blocked,
+            is_shown,
+            is_retry,
+            interval,
+            deadline,
+            fifos: Vec::new(),
+            exits: Vec::new(),
+        };
         Ok(sleep.set_alarms(store)?.then_some(sleep))
     }
 
     fn set_alarms(&mut self, store: &Store) -> Result<bool> {
         let (holders, waiter) = match &self.blocked.obstacle {
             Obstacle::Waiter(entry, process) => (&[][..], Some((entry, *process))),
-            Obstacle::Room(snapshot, behind) => {
-                (&snapshot.watched[..], behind.as_ref().map(|entry| (entry, None)))
+            Obstacle::Room(snapshot, behind) => (
+                &snapshot.watched[..],
+                behind.as_ref().map(|entry| (entry, None)),
+            ),
+            Obstacle::Holders(snapshot) | Obstacle::Server(snapshot) => {
+                (&snapshot.watched[..], None)
             }
-            Obstacle::Holders(snapshot) | Obstacle::Server(snapshot) => (&snapshot.watched[..], None),
             _ => (&[][..], None),
         };
         let holders = holders.iter().map(|&(id, process)| (id, process, None));
@@ -102,12 +116,20 @@ impl Sleep {
         callers_alarms: &[BorrowedFd],
         refresh_at: Option<Instant>,
     ) -> bool {
-        let due_at = self.deadline.into_iter().chain(refresh_at.filter(|_| self.is_shown)).min();
-        let limit = due_at
-            .map_or(self.interval, |at| self.interval.min(at.saturating_duration_since(Instant::now())));
+        let due_at = self
+            .deadline
+            .into_iter()
+            .chain(refresh_at.filter(|_| self.is_shown))
+            .min();
+        let limit = due_at.map_or(self.interval, |at| {
+            self.interval
+                .min(at.saturating_duration_since(Instant::now()))
+        });
         let fifos = self.fifos.iter().filter_map(WakeFifo::alarm);
-        let mut alarms: Vec<BorrowedFd> =
-            fifos.chain(self.exits.iter().map(AsFd::as_fd)).chain(server.and_then(Server::alarm)).collect();
+        let mut alarms: Vec<BorrowedFd> = fifos
+            .chain(self.exits.iter().map(AsFd::as_fd))
+            .chain(server.and_then(Server::alarm))
+            .collect();
         let own = alarms.len();
         alarms.extend(callers_alarms);
         poll::readable(&alarms, limit)[..own].contains(&true)

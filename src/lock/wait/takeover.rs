@@ -17,8 +17,15 @@ pub struct Takeover {
 
 impl Takeover {
     /// Sends whatever signal is due, to this user's processes only. Returns them when they are first told to end.
-    pub fn end_leftovers(&mut self, status: &WaitStatus, is_overdue: bool) -> Option<Vec<ProcessInfo>> {
-        let all = status.holders.iter().flat_map(|(_, holder)| &holder.leftovers);
+    pub fn end_leftovers(
+        &mut self,
+        status: &WaitStatus,
+        is_overdue: bool,
+    ) -> Option<Vec<ProcessInfo>> {
+        let all = status
+            .holders
+            .iter()
+            .flat_map(|(_, holder)| &holder.leftovers);
         let mine: Vec<ProcessInfo> = all.filter(|it| it.process.is_mine()).cloned().collect();
         if mine.is_empty() {
             *self = Self::default();

@@ -136,24 +136,38 @@ impl Event {
 impl Record {
     /// Whether runlock can have written these bytes. A power cut may leave a record empty, or full of zeros.
     pub fn could_be(bytes: &[u8]) -> bool {
-        let written = &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())];
+        let written = &bytes[..bytes
+            .iter()
+            .position(|&byte| byte == 0)
+            .unwrap_or(bytes.len())];
         let is_blank = bytes[written.len()..].iter().all(|&byte| byte == 0);
         written.starts_with(OPENING) || (is_blank && OPENING.starts_with(written))
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
         // A last line without its newline is still being written, and nobody has acted on it yet.
-        let mut lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
-        let first = lines.next().ok_or_else(|| Damage::total("it is empty or cut short".into()))?;
+        let mut lines = bytes
+            .split_inclusive(|&byte| byte == b'\n')
+            .filter(|line| line.ends_with(b"\n"));
+        let first = lines
+            .next()
+            .ok_or_else(|| Damage::total("it is empty or cut short".into()))?;
         Self::from_lines(first, lines).map_err(|reason| Damage::of(first, reason))
     }
 
-    fn from_lines<'a>(first: &[u8], events: impl Iterator<Item = &'a [u8]>) -> Result<Self, String> {
+    fn from_lines<'a>(
+        first: &[u8],
+        events: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<Self, String> {
         let garbled = |error: serde_json::Error| match error.classify() {
             serde_json::error::Category::Data => {
                 format!(
                     "it is malformed ({:.80})",
-                    error.to_string().split(" at line").next().unwrap_or_default()
+                    error
+                        .to_string()
+                        .split(" at line")
+                        .next()
+                        .unwrap_or_default()
                 )
             }
             _ => "it is garbled".to_owned(),
@@ -164,11 +178,18 @@ impl Record {
         if header.format != Header::FORMAT || !has_sane_slots {
             return Err("it is malformed (a number is out of range)".into());
         }
-        let mut record = Self { header, grant: None, is_closing: false, stuck: Vec::new() };
+        let mut record = Self {
+            header,
+            grant: None,
+            is_closing: false,
+            stuck: Vec::new(),
+        };
         for event in events {
             match serde_json::from_slice(event).map_err(garbled)? {
                 Event::Since(time) => record.header.since = time,
-                Event::Granted(_) if record.grant.is_some() => return Err("it is granted twice".into()),
+                Event::Granted(_) if record.grant.is_some() => {
+                    return Err("it is granted twice".into());
+                }
                 Event::Granted(grant) => record.grant = Some(grant),
                 Event::Closing => record.is_closing = true,
                 Event::Stuck(processes) => record.stuck.extend(processes),
@@ -180,7 +201,10 @@ impl Record {
     /// Every process whose life keeps a run alive, the wrapper first.
     pub fn processes(&self) -> Vec<Process> {
         let mut processes = vec![self.header.process];
-        if let Some(Grant::Run { keeper, command, .. }) = self.grant {
+        if let Some(Grant::Run {
+            keeper, command, ..
+        }) = self.grant
+        {
             processes.extend([keeper, command]);
         }
         processes
@@ -189,7 +213,11 @@ impl Record {
 
 impl Damage {
     pub fn total(reason: String) -> Self {
-        Self { reason, terms: LockSpec::exclusive(Keys::everything()), is_newer: false }
+        Self {
+            reason,
+            terms: LockSpec::exclusive(Keys::everything()),
+            is_newer: false,
+        }
     }
 
     /// Every format keeps `format` and `terms.keys` where they are, so those are tried on their own.

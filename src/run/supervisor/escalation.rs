@@ -21,7 +21,11 @@ impl Escalation {
         if !can_interrupt {
             return Self::for_leftovers(grace);
         }
-        let terminate_after = if is_interrupt_ignored { Duration::ZERO } else { grace / 2 };
+        let terminate_after = if is_interrupt_ignored {
+            Duration::ZERO
+        } else {
+            grace / 2
+        };
         Self::new(
             grace,
             vec![
@@ -33,7 +37,13 @@ impl Escalation {
     }
 
     pub fn for_leftovers(grace: Duration) -> Self {
-        Self::new(grace, vec![(Duration::ZERO, Signal::TERM), (Duration::ZERO, Signal::CONT)])
+        Self::new(
+            grace,
+            vec![
+                (Duration::ZERO, Signal::TERM),
+                (Duration::ZERO, Signal::CONT),
+            ],
+        )
     }
 
     fn new(grace: Duration, gentle: Vec<(Duration, Signal)>) -> Self {
@@ -47,14 +57,20 @@ impl Escalation {
 
     /// Makes SIGKILL due no later than `grace` from now.
     pub fn hurry(&mut self, grace: Duration) {
-        self.kill_after = self.kill_after.min(self.began.elapsed().saturating_add(grace));
+        self.kill_after = self
+            .kill_after
+            .min(self.began.elapsed().saturating_add(grace));
     }
 
     /// Sends what is due. Each process comes with whether it passes signals on, as a nested call's wrapper does.
     /// Returns false once SIGKILL has had time to work.
     pub fn send_due(&mut self, processes: impl Iterator<Item = (Process, bool)> + Clone) -> bool {
         let elapsed = self.began.elapsed();
-        let due = self.gentle.iter().take_while(|(at, _)| elapsed >= *at).count();
+        let due = self
+            .gentle
+            .iter()
+            .take_while(|(at, _)| elapsed >= *at)
+            .count();
         let mut signals: Vec<Signal> = self.gentle.drain(..due).map(|(_, signal)| signal).collect();
         if elapsed >= self.kill_after {
             if self.first_killed.get_or_insert_with(Instant::now).elapsed() >= KILL_PATIENCE {

@@ -85,12 +85,18 @@ impl<'a> Events<'a> {
         started: Instant,
     ) -> Self {
         let (orders, adopts_orphans) = match post {
-            Post::Keeper { orders, adopts_orphans } => (Some(orders), adopts_orphans),
+            Post::Keeper {
+                orders,
+                adopts_orphans,
+            } => (Some(orders), adopts_orphans),
             Post::Wrapper => (None, false),
         };
         let is_keeper = orders.is_some();
         Self {
-            queue: (!is_keeper).then_some(RunEvent::Stop(StopReason::KeeperKilled)).into_iter().collect(),
+            queue: (!is_keeper)
+                .then_some(RunEvent::Stop(StopReason::KeeperKilled))
+                .into_iter()
+                .collect(),
             signals,
             is_keeper,
             adopts_orphans,
@@ -99,7 +105,9 @@ impl<'a> Events<'a> {
             watched_command: (is_hold || !is_keeper).then(|| Watched::new(command)),
             has_children: is_keeper && !is_hold,
             tie: options.tied_to.map(Watched::new),
-            time_limit: options.time_limit.and_then(|limit| started.checked_add(limit)),
+            time_limit: options
+                .time_limit
+                .and_then(|limit| started.checked_add(limit)),
             last_stop_check: started,
         }
     }
@@ -118,7 +126,12 @@ impl<'a> Events<'a> {
     }
 
     /// Sleeps for at most `patience` if there is no event yet. `alarm` ends the sleep too.
-    pub fn next(&mut self, holding: &mut Holding, patience: Duration, alarm: Option<BorrowedFd>) -> RunEvent {
+    pub fn next(
+        &mut self,
+        holding: &mut Holding,
+        patience: Duration,
+        alarm: Option<BorrowedFd>,
+    ) -> RunEvent {
         if self.queue.is_empty() {
             let has_order = self.sleep(holding, patience, alarm);
             self.collect(holding, has_order);
@@ -128,17 +141,29 @@ impl<'a> Events<'a> {
 
     /// Returns whether the wrapper has spoken or died.
     fn sleep(&self, holding: &Holding, mut limit: Duration, alarm: Option<BorrowedFd>) -> bool {
-        let mut alarms: Vec<BorrowedFd> =
-            self.orders.iter().map(AsFd::as_fd).chain([self.signals.as_fd()]).collect();
-        alarms.extend(holding.session.as_ref().map(|session| session.alarm()).into_iter().chain(alarm));
+        let mut alarms: Vec<BorrowedFd> = self
+            .orders
+            .iter()
+            .map(AsFd::as_fd)
+            .chain([self.signals.as_fd()])
+            .collect();
+        alarms.extend(
+            holding
+                .session
+                .as_ref()
+                .map(|session| session.alarm())
+                .into_iter()
+                .chain(alarm),
+        );
         for Watched(_, exit) in self.watched_command.iter().chain(&self.tie) {
             match exit {
                 Some(exit) => alarms.push(exit.as_fd()),
                 None => limit = limit.min(POLL_INTERVAL),
             }
         }
-        let limit =
-            self.time_limit.map_or(limit, |at| limit.min(at.saturating_duration_since(Instant::now())));
+        let limit = self.time_limit.map_or(limit, |at| {
+            limit.min(at.saturating_duration_since(Instant::now()))
+        });
         poll::readable(&alarms, limit)[0] && self.orders.is_some()
     }
 
@@ -149,16 +174,23 @@ impl<'a> Events<'a> {
             Some(_) => Stage::Running,
             None => Stage::CleaningUp,
         };
-        self.queue
-            .extend(signals::respond(self.signals, &received, stage, self.command).map(RunEvent::LateSignal));
+        self.queue.extend(
+            signals::respond(self.signals, &received, stage, self.command)
+                .map(RunEvent::LateSignal),
+        );
         // An order comes first, because a parent may release and exit in one breath.
         if let Some(orders) = self.orders.as_mut().filter(|_| has_order) {
             let order = orders.receive().map(RunEvent::Order);
             self.orders.take_if(|_| order.is_none());
-            self.queue.push_back(order.unwrap_or(RunEvent::WrapperEnded));
+            self.queue
+                .push_back(order.unwrap_or(RunEvent::WrapperEnded));
         }
         self.reap();
-        if self.watched_command.take_if(|Watched(command, _)| command.has_ended()).is_some() {
+        if self
+            .watched_command
+            .take_if(|Watched(command, _)| command.has_ended())
+            .is_some()
+        {
             self.command = None;
             self.queue.push_back(RunEvent::CommandEnded(None));
         }
@@ -169,13 +201,35 @@ impl<'a> Events<'a> {
             self.last_stop_check = Instant::now();
         }
         let reasons = [
-            (holding.session.take_if(|session| session.is_lost()).is_some(), StopReason::ServerLost),
-            (is_check_due && holding.take_stop_request(), StopReason::Requested),
-            (self.tie.take_if(|Watched(tied, _)| tied.has_ended()).is_some(), StopReason::TiedProcessEnded),
-            (self.time_limit.take_if(|at| Instant::now() >= *at).is_some(), StopReason::TimeLimit),
+            (
+                holding
+                    .session
+                    .take_if(|session| session.is_lost())
+                    .is_some(),
+                StopReason::ServerLost,
+            ),
+            (
+                is_check_due && holding.take_stop_request(),
+                StopReason::Requested,
+            ),
+            (
+                self.tie
+                    .take_if(|Watched(tied, _)| tied.has_ended())
+                    .is_some(),
+                StopReason::TiedProcessEnded,
+            ),
+            (
+                self.time_limit
+                    .take_if(|at| Instant::now() >= *at)
+                    .is_some(),
+                StopReason::TimeLimit,
+            ),
         ];
         self.queue.extend(
-            reasons.into_iter().filter(|(is_due, _)| *is_due).map(|(_, reason)| RunEvent::Stop(reason)),
+            reasons
+                .into_iter()
+                .filter(|(is_due, _)| *is_due)
+                .map(|(_, reason)| RunEvent::Stop(reason)),
         );
         self.queue.push_back(RunEvent::Tick);
     }

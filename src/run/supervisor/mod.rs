@@ -90,7 +90,13 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         signals: &'a SignalPipe,
         observer: &'o mut dyn Observer,
     ) -> Self {
-        let adopts_orphans = matches!(post, Post::Keeper { adopts_orphans: true, .. });
+        let adopts_orphans = matches!(
+            post,
+            Post::Keeper {
+                adopts_orphans: true,
+                ..
+            }
+        );
         // Tidying is done now, when nobody is waiting for this process.
         holding.tidy();
         Self {
@@ -102,7 +108,14 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 run.options.leftovers,
             ),
             meter: Meter::new(run.is_hold.then_some(run.command)),
-            events: Events::new(post, signals, run.command, run.is_hold, run.options, run.started),
+            events: Events::new(
+                post,
+                signals,
+                run.command,
+                run.is_hold,
+                run.options,
+                run.started,
+            ),
             holding,
             run,
             observer,
@@ -145,7 +158,9 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 (self.is_command_over, self.ending.status) = (true, Some(Status::Exited(code)));
                 self.close();
             }
-            RunEvent::Order(HoldOrder::CleanUp) if self.ending.stopped.is_none() => self.command_ended(None),
+            RunEvent::Order(HoldOrder::CleanUp) if self.ending.stopped.is_none() => {
+                self.command_ended(None)
+            }
             RunEvent::Order(_) => {}
             RunEvent::WrapperEnded => {
                 self.holding.adopt();
@@ -176,23 +191,30 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             } else {
                 Reach::AfterExit
             };
-            self.phase =
-                Phase::Settling { until: Instant::now() + SILENT_MOMENT.min(self.run.options.grace), reach };
+            self.phase = Phase::Settling {
+                until: Instant::now() + SILENT_MOMENT.min(self.run.options.grace),
+                reach,
+            };
         }
     }
 
     fn stop(&mut self, reason: StopReason) {
         let is_server_lost = reason == StopReason::ServerLost;
         self.ending.is_lock_lost |= is_server_lost;
-        let grace =
-            self.run.options.grace.min(if is_server_lost { GRACE_WITHOUT_SERVER } else { Duration::MAX });
+        let grace = self.run.options.grace.min(if is_server_lost {
+            GRACE_WITHOUT_SERVER
+        } else {
+            Duration::MAX
+        });
         if let Phase::Signalling { escalation, .. } = &mut self.phase {
             return escalation.hurry(if is_server_lost { grace } else { Duration::MAX });
         }
         // A command that has ended keeps its status. One that died with its wrapper was stopped all the same.
         if !self.is_command_over || reason == StopReason::WrapperKilled {
             self.ending.stopped = Some(reason);
-        } else if matches!(self.phase, Phase::Settling { .. }) && self.living(Reach::Stop).is_empty() {
+        } else if matches!(self.phase, Phase::Settling { .. })
+            && self.living(Reach::Stop).is_empty()
+        {
             return;
         }
         self.observer.notice(Notice::Stopping(reason));
@@ -202,8 +224,12 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         self.tree.freeze();
         // When its keeper dies, the command is sent SIGTERM by the kernel, so it is too late for SIGINT.
         let can_interrupt = reason != StopReason::KeeperKilled;
-        let escalation = Escalation::for_stop(grace, can_interrupt, self.events.ignores_interrupts());
-        self.phase = Phase::Signalling { escalation, reach: Reach::Stop };
+        let escalation =
+            Escalation::for_stop(grace, can_interrupt, self.events.ignores_interrupts());
+        self.phase = Phase::Signalling {
+            escalation,
+            reach: Reach::Stop,
+        };
     }
 
     /// Looks at how things stand, and moves on to the next phase if it is time.
@@ -225,7 +251,9 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             }
             Phase::Signalling { reach, .. } => {
                 let left = self.living(reach);
-                let Phase::Signalling { escalation, .. } = &mut self.phase else { return };
+                let Phase::Signalling { escalation, .. } = &mut self.phase else {
+                    return;
+                };
                 if left.is_empty() {
                     self.close();
                 } else if !escalation.send_due(left.iter().map(|it| (it.info.process, it.relays))) {
@@ -243,7 +271,11 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         if self.meter.idle_since() != was_idle {
             self.holding.show_idle(self.meter.idle_since());
         }
-        let is_over_limit = self.run.options.idle_limit.is_some_and(|limit| self.meter.idle_for() >= limit);
+        let is_over_limit = self
+            .run
+            .options
+            .idle_limit
+            .is_some_and(|limit| self.meter.idle_for() >= limit);
         // If the queue cannot be read, nobody is known to wait, and the next sample asks again.
         if is_over_limit && self.holding.is_awaited().unwrap_or(false) {
             self.stop(StopReason::Idle);
@@ -265,7 +297,8 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             if found.is_empty() && !self.events.is_childless() {
                 found = retry(|| self.tree.living(reach)).unwrap_or_else(|error| {
                     if self.tree.give_up_listing() {
-                        self.observer.notice(Notice::Trouble(&Cause::Unlisted(error).into()));
+                        self.observer
+                            .notice(Notice::Trouble(&Cause::Unlisted(error).into()));
                     }
                     Vec::new()
                 });
@@ -291,9 +324,12 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             if self.ending.ran_s == 0.0 {
                 self.ending.ran_s = self.run.started.elapsed().as_secs_f64();
             }
-            let was_cut_short =
-                self.ending.stopped.is_some() || matches!(self.ending.status, Some(Status::Signaled(_)));
-            if was_cut_short && self.unkillable.is_empty() && self.run.options.leftovers != Leftovers::All {
+            let was_cut_short = self.ending.stopped.is_some()
+                || matches!(self.ending.status, Some(Status::Signaled(_)));
+            if was_cut_short
+                && self.unkillable.is_empty()
+                && self.run.options.leftovers != Leftovers::All
+            {
                 let daemons = infos(self.living(Reach::Daemons));
                 if !daemons.is_empty() {
                     self.observer.notice(Notice::Daemons(&daemons));
@@ -314,7 +350,9 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             && self.holding.refresh().is_ok();
         self.phase = match self.holding.nested_call() {
             Ok(Some(nested_call)) => Phase::Closed { nested_call },
-            Ok(None) if is_stuck => Phase::Closed { nested_call: WakeFifo::default() },
+            Ok(None) if is_stuck => Phase::Closed {
+                nested_call: WakeFifo::default(),
+            },
             Ok(None) => Phase::Over,
             // A call may still run inside. The record stays, and counts for as long as any does.
             Err(error) => {
@@ -323,7 +361,9 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 Phase::Over
             }
         };
-        if matches!(self.phase, Phase::Closed { .. }) && !std::mem::replace(&mut self.is_lingering, true) {
+        if matches!(self.phase, Phase::Closed { .. })
+            && !std::mem::replace(&mut self.is_lingering, true)
+        {
             self.holding.adopt();
             self.milestone = Some(Milestone::Lingering);
         }
@@ -332,7 +372,10 @@ impl<'a, 'o> Supervisor<'a, 'o> {
     fn refresh(&mut self) {
         if Instant::now() >= self.next_refresh {
             self.next_refresh = Instant::now() + REFRESH_INTERVAL;
-            let _ = self.run.tmp.map(|tmp| sys::Dir::open_unless_link(tmp).and_then(|tmp| tmp.touch(".")));
+            let _ = self
+                .run
+                .tmp
+                .map(|tmp| sys::Dir::open_unless_link(tmp).and_then(|tmp| tmp.touch(".")));
             if let Err(lost) = self.holding.refresh() {
                 self.report(&lost);
             }
@@ -344,16 +387,25 @@ impl<'a, 'o> Supervisor<'a, 'o> {
     }
 
     pub fn ending(&self) -> Ending {
-        Ending { usage: self.events.is_keeper().then(|| self.meter.usage()), ..self.ending }
+        Ending {
+            usage: self.events.is_keeper().then(|| self.meter.usage()),
+            ..self.ending
+        }
     }
 
     /// Gives the lock back, once the run is over.
     pub fn finish(self) -> Ending {
         let mut ending = self.ending();
         if self.may_give_back {
-            let removed = self.run.tmp.map(|tmp| self.holding.remove_tmp(tmp, !self.events.is_childless()));
-            for trouble in
-                removed.and_then(Result::err).map(Into::into).into_iter().chain(self.holding.give_back())
+            let removed = self
+                .run
+                .tmp
+                .map(|tmp| self.holding.remove_tmp(tmp, !self.events.is_childless()));
+            for trouble in removed
+                .and_then(Result::err)
+                .map(Into::into)
+                .into_iter()
+                .chain(self.holding.give_back())
             {
                 report(&trouble, &mut ending, self.observer);
             }

@@ -132,8 +132,16 @@ pub fn read_clock(clock: rustix::time::ClockId) -> Duration {
     let time = rustix::time::clock_gettime_dynamic(rustix::time::DynamicClockId::Known(clock));
     #[cfg(not(target_os = "linux"))]
     let time = rustix::io::Result::Ok(rustix::time::clock_gettime(clock));
-    let from_libc = || nix::time::ClockId::from_raw(clock as _).now().ok().map(Duration::from);
-    time.ok().and_then(|time| time.try_into().ok()).or_else(from_libc).unwrap_or_default()
+    let from_libc = || {
+        nix::time::ClockId::from_raw(clock as _)
+            .now()
+            .ok()
+            .map(Duration::from)
+    };
+    time.ok()
+        .and_then(|time| time.try_into().ok())
+        .or_else(from_libc)
+        .unwrap_or_default()
 }
 
 /// To kill(2), zero and negative pids mean whole groups, so no record may hold one.
@@ -148,6 +156,10 @@ mod positive_pid {
 
     pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Pid, D::Error> {
         let raw = i32::deserialize(from)?;
-        if raw > 0 { Ok(Pid::from_raw(raw)) } else { Err(D::Error::custom("a pid must be positive")) }
+        if raw > 0 {
+            Ok(Pid::from_raw(raw))
+        } else {
+            Err(D::Error::custom("a pid must be positive"))
+        }
     }
 }

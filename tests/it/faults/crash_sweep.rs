@@ -25,7 +25,10 @@ fn crash(backend: &'static str, scene: Scene, victim: Role, blow: Action, point:
         }
         // The keeper wakes to measure the run. The wrapper's only long sleep is the one that lasts for the run.
         let long_ms = if victim == Role::Keeper { 50 } else { 1000 };
-        is_idle.fetch_or(call.name == Sysno::poll && call.arguments[2] > long_ms, SeqCst);
+        is_idle.fetch_or(
+            call.name == Sysno::poll && call.arguments[2] > long_ms,
+            SeqCst,
+        );
         Action::Allow
     };
     std::thread::scope(|scope| {
@@ -35,18 +38,27 @@ fn crash(backend: &'static str, scene: Scene, victim: Role, blow: Action, point:
         });
         if is_killed.load(SeqCst) && scene.is_run() {
             // The suite, if it started, is still there. The witness tells if this one gets in beside it.
-            s.suite("rival", "-n", "").assert().code(predicate::in_iter([0, BUSY]));
+            s.suite("rival", "-n", "")
+                .assert()
+                .code(predicate::in_iter([0, BUSY]));
         }
         s.let_go("a");
         tracer.join().unwrap().stderr(contains("panicked").not());
     });
     if scene == Scene::Workers {
-        s.suite("rival", "-n", "").assert().code(predicate::in_iter([0, BUSY]));
+        s.suite("rival", "-n", "")
+            .assert()
+            .code(predicate::in_iter([0, BUSY]));
     }
     scene.assert_recovers(&s);
     let is_draft = |name: &String| name.starts_with(".draft.");
     let leaked = s.names_in("tmp");
-    let left: Vec<String> = s.remains().into_iter().filter(|name| !is_draft(name)).chain(leaked).collect();
+    let left: Vec<String> = s
+        .remains()
+        .into_iter()
+        .filter(|name| !is_draft(name))
+        .chain(leaked)
+        .collect();
     assert!(left.is_empty(), "{left:?}");
     is_killed.load(SeqCst)
 }
@@ -67,7 +79,8 @@ fn sweep(backend: &'static str) {
     for scene in SCENES.into_iter().chain([Scene::Workers, Scene::Hold]) {
         for &(victim, blow) in blows(scene) {
             let crashes = points().take_while(|&point| {
-                let crashed = std::panic::catch_unwind(|| crash(backend, scene, victim, blow, point));
+                let crashed =
+                    std::panic::catch_unwind(|| crash(backend, scene, victim, blow, point));
                 crashed.unwrap_or_else(|_| panic!("{scene:?}, {victim:?}, {blow:?}, call {point}"))
             });
             let crashes = crashes.count();

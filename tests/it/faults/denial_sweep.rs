@@ -20,7 +20,9 @@ fn subject(call: &SystemCall) -> Option<String> {
         Sysno::open | Sysno::readlink => Some(0),
         _ => None,
     };
-    match path_at.map(|index| call.text(index)).filter(|it| it.starts_with("/proc") || it.starts_with("/sys"))
+    match path_at
+        .map(|index| call.text(index))
+        .filter(|it| it.starts_with("/proc") || it.starts_with("/sys"))
     {
         Some(path) => Some(path.replace(|c: char| c.is_ascii_digit(), "")),
         None => {
@@ -38,8 +40,14 @@ fn deny(backend: &'static str, scene: Scene, denied: &str, errno: Errno) -> BTre
     let result = trace(scene.set_up(&s, ""), |call| {
         scene.direct(&s, call);
         is_past_loader |= call.name == Sysno::fcntl;
-        let Some(subject) = subject(call).filter(|_| is_past_loader) else { return Action::Allow };
-        let action = if subject == denied { Action::fail(errno) } else { Action::Allow };
+        let Some(subject) = subject(call).filter(|_| is_past_loader) else {
+            return Action::Allow;
+        };
+        let action = if subject == denied {
+            Action::fail(errno)
+        } else {
+            Action::Allow
+        };
         seen.insert(subject);
         action
     });
@@ -49,7 +57,9 @@ fn deny(backend: &'static str, scene: Scene, denied: &str, errno: Errno) -> BTre
     if s.has_started("a") {
         result.code(SUITE_CODE);
     } else if scene.is_run() || !result.get_output().status.success() {
-        result.code(predicate::in_iter([FAILURE, 126])).stderr(contains("runlock: "));
+        result
+            .code(predicate::in_iter([FAILURE, 126]))
+            .stderr(contains("runlock: "));
     }
     scene.assert_recovers(&s);
     seen
@@ -57,9 +67,15 @@ fn deny(backend: &'static str, scene: Scene, denied: &str, errno: Errno) -> BTre
 
 fn sweep(backend: &'static str) {
     let mut total = 0;
-    for scene in SCENES.into_iter().take(if is_thorough() { SCENES.len() } else { 1 }) {
+    for scene in SCENES
+        .into_iter()
+        .take(if is_thorough() { SCENES.len() } else { 1 })
+    {
         let subjects = deny(backend, scene, "nothing", EPERM);
-        assert!(subjects.iter().any(|it| it.starts_with("/proc")) && subjects.len() > 5, "{subjects:?}");
+        assert!(
+            subjects.iter().any(|it| it.starts_with("/proc")) && subjects.len() > 5,
+            "{subjects:?}"
+        );
         for subject in subjects {
             let errors = match subject.starts_with('/') {
                 // Only a kernel without namespaces lacks these links, and then for every caller.
@@ -67,7 +83,9 @@ fn sweep(backend: &'static str) {
                 true => [EACCES, ENOENT],
                 false => [EPERM, ENOSYS],
             };
-            total += errors.map(|errno| deny(backend, scene, &subject, errno)).len();
+            total += errors
+                .map(|errno| deny(backend, scene, &subject, errno))
+                .len();
         }
     }
     tell(&format!("{total} denials"));

@@ -32,16 +32,34 @@ fn fail(backend: &'static str, scene: Scene, errno: Errno, point: usize) -> bool
             return Action::Allow;
         }
         failed = Some(call.name);
-        context =
-            format!("{scene:?}, {errno}, {:?}, {} {} {}", call.role, call.name, call.file(), call.text(1));
+        context = format!(
+            "{scene:?}, {errno}, {:?}, {} {} {}",
+            call.role,
+            call.name,
+            call.file(),
+            call.text(1)
+        );
         Action::fail(errno)
     });
-    let result = result.append_context("fault", context).stderr(contains("panicked").not());
+    let result = result
+        .append_context("fault", context)
+        .stderr(contains("panicked").not());
     if s.has_started("a") {
         result.code(SUITE_CODE);
     } else if scene.is_run() || !result.get_output().status.success() {
-        let reason = std::io::Error::from(errno).to_string().split(" (os").next().unwrap().to_owned();
-        result.code(if failed == Some(Sysno::execve) { 126 } else { FAILURE }).stderr(contains(reason));
+        let reason = std::io::Error::from(errno)
+            .to_string()
+            .split(" (os")
+            .next()
+            .unwrap()
+            .to_owned();
+        result
+            .code(if failed == Some(Sysno::execve) {
+                126
+            } else {
+                FAILURE
+            })
+            .stderr(contains(reason));
     } else {
         assert_eq!(s.is_free(""), scene == Scene::Release);
     }
@@ -53,8 +71,15 @@ fn sweep(backend: &'static str) {
     let mut total = 0;
     for scene in SCENES {
         let tried = points().take_while(|&point| {
-            let errors = if is_thorough() { &ERRORS[..] } else { &ERRORS[point % ERRORS.len()..][..1] };
-            let failures = errors.iter().filter(|&&errno| fail(backend, scene, errno, point)).count();
+            let errors = if is_thorough() {
+                &ERRORS[..]
+            } else {
+                &ERRORS[point % ERRORS.len()..][..1]
+            };
+            let failures = errors
+                .iter()
+                .filter(|&&errno| fail(backend, scene, errno, point))
+                .count();
             total += failures;
             failures > 0
         });

@@ -27,8 +27,14 @@ enum Scene {
 }
 
 /// The scenes that every sweep has.
-const SCENES: [Scene; 6] =
-    [Scene::FirstRun, Scene::Takeover, Scene::HandOff, Scene::Acquire, Scene::Renew, Scene::Release];
+const SCENES: [Scene; 6] = [
+    Scene::FirstRun,
+    Scene::Takeover,
+    Scene::HandOff,
+    Scene::Acquire,
+    Scene::Renew,
+    Scene::Release,
+];
 const SUITE_CODE: i32 = 7;
 
 impl Scene {
@@ -48,16 +54,24 @@ impl Scene {
                 tracer::trace(s.runlock("-- true"), at_fork).interrupted();
                 assert_eq!(s.remains().len(), 2);
             }
-            Self::HandOff | Self::Renew | Self::Release => _ = s.run("acquire --holder job").success(),
+            Self::HandOff | Self::Renew | Self::Release => {
+                _ = s.run("acquire --holder job").success()
+            }
             Self::FirstRun | Self::Acquire | Self::Workers | Self::Hold => {}
         }
         let call = match self {
-            Self::FirstRun | Self::Takeover => {
-                s.suite("a", "--private-tmp --grace 1h", &format!("exit={SUITE_CODE} {steps}"))
-            }
+            Self::FirstRun | Self::Takeover => s.suite(
+                "a",
+                "--private-tmp --grace 1h",
+                &format!("exit={SUITE_CODE} {steps}"),
+            ),
             Self::HandOff => s.suite("a", "--grace 1h", &format!("exit={SUITE_CODE} {steps}")),
             Self::Workers => s.suite("a", "--grace 0", "hold stray=plain"),
-            Self::Hold => s.holding("a", "--grace 0", &format!("{}; echo >&3; wait", s.stand_in("a", steps))),
+            Self::Hold => s.holding(
+                "a",
+                "--grace 0",
+                &format!("{}; echo >&3; wait", s.stand_in("a", steps)),
+            ),
             Self::Acquire => s.runlock("acquire --holder job"),
             Self::Renew => s.runlock("renew --holder job"),
             Self::Release => s.runlock("release --holder job"),

@@ -90,17 +90,31 @@ pub fn trace(call: Call, mut decide: impl FnMut(&SystemCall) -> Action + Send) -
         let _is_tracing = is_tracing;
         let is_script = call.command.get_program() == "sh";
         let running = call.before_exec(ptrace::traceme).start();
-        let wrapper = if is_script { first_child(running.pid()) } else { running.pid() };
+        let wrapper = if is_script {
+            first_child(running.pid())
+        } else {
+            running.pid()
+        };
         let status = follow(wrapper, living, &mut decide);
-        Assert::new(Output { status, stdout: Vec::new(), stderr: running.stderr().into_bytes() })
+        Assert::new(Output {
+            status,
+            stdout: Vec::new(),
+            stderr: running.stderr().into_bytes(),
+        })
     };
     std::thread::scope(|scope| {
         let tracer = scope.spawn(tracing);
         let has_hung = ended.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout);
         if has_hung {
-            living.lock().unwrap().iter().for_each(|&pid| _ = nix::sys::signal::kill(pid, SIGKILL));
+            living
+                .lock()
+                .unwrap()
+                .iter()
+                .for_each(|&pid| _ = nix::sys::signal::kill(pid, SIGKILL));
         }
-        let result = tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let result = tracer
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         assert!(!has_hung, "it hung: {result}");
         result
     })
@@ -111,7 +125,11 @@ fn first_child(script: Pid) -> Pid {
     let run_to = |pid: Pid, event: i32| {
         while !matches!(waitpid(pid, Some(WaitPidFlag::__WALL)).unwrap(), WaitStatus::PtraceEvent(_, _, it) if it == event)
         {
-            ptrace::setoptions(pid, Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEEXEC).unwrap();
+            ptrace::setoptions(
+                pid,
+                Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEEXEC,
+            )
+            .unwrap();
             ptrace::cont(pid, None).unwrap();
         }
     };
@@ -129,21 +147,36 @@ fn follow(
     living: &Mutex<Vec<Pid>>,
     decide: &mut impl FnMut(&SystemCall) -> Action,
 ) -> ExitStatus {
-    let tracee =
-        |role| Tracee { role, is_in_call: false, forced_result: None, has_stopped: false, is_done: false };
+    let tracee = |role| Tracee {
+        role,
+        is_in_call: false,
+        forced_result: None,
+        has_stopped: false,
+        is_done: false,
+    };
     let mut tracees = HashMap::from([(wrapper, tracee(Role::Wrapper))]);
     let mut status = None;
     while tracees.values().any(|tracee| !tracee.is_done) {
-        *living.lock().unwrap() = tracees.iter().filter(|(_, it)| !it.is_done).map(|(&pid, _)| pid).collect();
+        *living.lock().unwrap() = tracees
+            .iter()
+            .filter(|(_, it)| !it.is_done)
+            .map(|(&pid, _)| pid)
+            .collect();
         let event = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD)).unwrap();
         let pid = event.pid().unwrap();
         // The wrapper forks the keeper, and the keeper the command.
-        let next_role = if tracees.len() == 1 { Role::Keeper } else { Role::Command };
+        let next_role = if tracees.len() == 1 {
+            Role::Keeper
+        } else {
+            Role::Command
+        };
         let current = tracees.entry(pid).or_insert_with(|| tracee(next_role));
         current.is_done = matches!(event, WaitStatus::Exited(..) | WaitStatus::Signaled(..));
         let mut signal = None;
         match event {
-            WaitStatus::Exited(_, code) if pid == wrapper => status = Some(ExitStatus::from_raw(code << 8)),
+            WaitStatus::Exited(_, code) if pid == wrapper => {
+                status = Some(ExitStatus::from_raw(code << 8))
+            }
             WaitStatus::Signaled(_, signal, _) if pid == wrapper => {
                 status = Some(ExitStatus::from_raw(signal as i32))
             }
@@ -162,9 +195,15 @@ fn follow(
             WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_FORK) => {
                 // This is the first news of a keeper whose first stop was cancelled by a SIGCONT.
                 (current.has_stopped, current.is_in_call) = (true, true);
-                let role = if pid == wrapper { Role::Keeper } else { Role::Command };
+                let role = if pid == wrapper {
+                    Role::Keeper
+                } else {
+                    Role::Command
+                };
                 if let Ok(child) = ptrace::getevent(pid) {
-                    tracees.entry(Pid::from_raw(child as i32)).or_insert_with(|| tracee(role));
+                    tracees
+                        .entry(Pid::from_raw(child as i32))
+                        .or_insert_with(|| tracee(role));
                 }
             }
             WaitStatus::PtraceSyscall(_) => _ = intercept(pid, wrapper, current, decide),
@@ -184,23 +223,46 @@ fn intercept(
 ) -> nix::Result<()> {
     tracee.is_in_call = !tracee.is_in_call;
     if !tracee.is_in_call {
-        let Some(result) = tracee.forced_result.take() else { return Ok(()) };
-        return ptrace::setregs(pid, libc::user_regs_struct { rax: result as u64, ..ptrace::getregs(pid)? });
+        let Some(result) = tracee.forced_result.take() else {
+            return Ok(());
+        };
+        return ptrace::setregs(
+            pid,
+            libc::user_regs_struct {
+                rax: result as u64,
+                ..ptrace::getregs(pid)?
+            },
+        );
     }
     let registers = ptrace::getregs(pid)?;
-    let Some(name) = Sysno::new(registers.orig_rax as usize) else { return Ok(()) };
+    let Some(name) = Sysno::new(registers.orig_rax as usize) else {
+        return Ok(());
+    };
     let arguments = [registers.rdi, registers.rsi, registers.rdx, registers.r10];
-    match decide(&SystemCall { role: tracee.role, pid, name, arguments }) {
+    match decide(&SystemCall {
+        role: tracee.role,
+        pid,
+        name,
+        arguments,
+    }) {
         Action::Allow => Ok(()),
         Action::Kill => nix::sys::signal::kill(pid, SIGKILL),
-        Action::KillGroup => nix::sys::signal::killpg(nix::unistd::getpgid(Some(wrapper))?, SIGKILL),
+        Action::KillGroup => {
+            nix::sys::signal::killpg(nix::unistd::getpgid(Some(wrapper))?, SIGKILL)
+        }
         Action::KillWithWrapper => {
             let _ = nix::sys::signal::kill(wrapper, SIGKILL);
             nix::sys::signal::kill(pid, SIGKILL)
         }
         Action::Return(result) => {
             tracee.forced_result = Some(result);
-            ptrace::setregs(pid, libc::user_regs_struct { orig_rax: u64::MAX, ..registers })
+            ptrace::setregs(
+                pid,
+                libc::user_regs_struct {
+                    orig_rax: u64::MAX,
+                    ..registers
+                },
+            )
         }
     }
 }

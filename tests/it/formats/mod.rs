@@ -10,8 +10,14 @@ const LEASE_ID: &str = "1ease00001";
 fn a_lease_of_format_1_excludes_shows_and_can_be_released() {
     let s = Sandbox::new();
     s.repository("app", Some("git@example.com:team/app.git"));
-    s.write(&format!("locks/held/{LEASE_ID}"), include_str!("1/lease.jsonl"));
-    s.write(&format!("locks/marks/term.{LEASE_ID}"), include_str!("1/term.json"));
+    s.write(
+        &format!("locks/held/{LEASE_ID}"),
+        include_str!("1/lease.jsonl"),
+    );
+    s.write(
+        &format!("locks/marks/term.{LEASE_ID}"),
+        include_str!("1/term.json"),
+    );
     assert!(
         !s.is_free("--name CAFÉ")
             && !s.is_free_in("app", "")
@@ -19,7 +25,10 @@ fn a_lease_of_format_1_excludes_shows_and_can_be_released() {
             && s.is_free("")
     );
     let held = s.status()["holders"][0].take();
-    assert!(held["holder"] == "job-7" && held["slot"] == 0 && held["expires"] == 5_000_000_000.0, "{held}");
+    assert!(
+        held["holder"] == "job-7" && held["slot"] == 0 && held["expires"] == 5_000_000_000.0,
+        "{held}"
+    );
     s.run("release --holder job-7").success();
     assert!(s.is_free_in("app", ""));
 }
@@ -54,7 +63,10 @@ fn history_of_format_1_is_read_whole() {
 fn a_folder_that_the_release_wrote_shows_all_that_the_release_showed() {
     let s = Sandbox::new();
     let written = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/formats/1/written");
-    s.shell("cp -R \"$FROM\"/folder locks").env("FROM", written).assert().success();
+    s.shell("cp -R \"$FROM\"/folder locks")
+        .env("FROM", written)
+        .assert()
+        .success();
     for (subcommand, part) in [("history", "/runs"), ("status", "/locks/0/holders")] {
         let (then, now) = (
             json(s.read(format!("{written}/{subcommand}.json")).as_bytes()),
@@ -64,8 +76,15 @@ fn a_folder_that_the_release_wrote_shows_all_that_the_release_showed() {
         assert_eq!(then.len(), now.len());
         for (old, new) in then.iter().zip(now) {
             // A record's user is whoever owns its file.
-            let mut fields = old.as_object().unwrap().iter().filter(|(field, _)| *field != "user");
-            assert!(fields.all(|(field, value)| new.get(field) == Some(value)), "{old} {new}");
+            let mut fields = old
+                .as_object()
+                .unwrap()
+                .iter()
+                .filter(|(field, _)| *field != "user");
+            assert!(
+                fields.all(|(field, value)| new.get(field) == Some(value)),
+                "{old} {new}"
+            );
         }
     }
     assert!(!s.is_free("--name db"));
@@ -73,22 +92,35 @@ fn a_folder_that_the_release_wrote_shows_all_that_the_release_showed() {
 
 #[test]
 fn the_backends_locks_keep_their_names() {
-    for (s, name) in
-        Sandbox::both().zip(["335fb9d27aa3f6da5423fee265028a85", "335fb9d27aa3f6da5423fee265028a85.d"])
-    {
-        s.run("--name café -- ls locks/locks").success().stdout(format!("{name}\n"));
+    for (s, name) in Sandbox::both().zip([
+        "335fb9d27aa3f6da5423fee265028a85",
+        "335fb9d27aa3f6da5423fee265028a85.d",
+    ]) {
+        s.run("--name café -- ls locks/locks")
+            .success()
+            .stdout(format!("{name}\n"));
     }
 }
 
 #[cfg(feature = "postgres")]
 #[test]
 fn the_servers_locks_keep_their_numbers() {
-    if lacks("PostgreSQL's initdb", postgres::Postgres::programs().is_some()) {
+    if lacks(
+        "PostgreSQL's initdb",
+        postgres::Postgres::programs().is_some(),
+    ) {
         return;
     }
     let (s, server) = (Sandbox::new(), postgres::Postgres::new(&[], ""));
-    let _holder = s.holder("a", &format!("--name café --slots 2 --server {}", server.url()), "");
+    let _holder = s.holder(
+        "a",
+        &format!("--name café --slots 2 --server {}", server.url()),
+        "",
+    );
     // Role 3 is of the run's id, which is random.
     let query = "SELECT to_hex(classid::int8 << 32 | objid::int8), mode FROM pg_locks WHERE locktype = 'advisory' AND objid::int8 & 65535 <> 3 ORDER BY 1";
-    assert_eq!(server.sql(query), "add9f5edfa440000|ShareLock\nadd9f5edfa441000|ExclusiveLock");
+    assert_eq!(
+        server.sql(query),
+        "add9f5edfa440000|ShareLock\nadd9f5edfa441000|ExclusiveLock"
+    );
 }

@@ -5,25 +5,33 @@ use crate::support::*;
 
 fn two_islands(s: &Sandbox) -> Option<[Island<'_>; 2]> {
     s.repository(".", Some("host:app"));
-    (!lacks_root() && !lacks_program("ip")).then(|| ["here", "there"].map(|name| Island::new(s, name)))
+    (!lacks_root() && !lacks_program("ip"))
+        .then(|| ["here", "there"].map(|name| Island::new(s, name)))
 }
 
 #[test]
 fn a_private_tmp_does_not_split_the_projects_lock() {
     let s = Sandbox::new();
-    let Some([here, there]) = two_islands(&s) else { return };
+    let Some([here, there]) = two_islands(&s) else {
+        return;
+    };
     let mut holder = here.suite("a", "", "hold").until_up("a");
     let mut waiter = there.suite("b", "", "").until_waiting();
     waiter.await_stderr("another lock folder");
     s.let_go("a");
     let _ = (holder.finish().success(), waiter.finish().success());
-    assert!(s.names_in(".git") == ["HEAD", "config", "objects"] && s.names_in(".git/objects").is_empty());
+    assert!(
+        s.names_in(".git") == ["HEAD", "config", "objects"]
+            && s.names_in(".git/objects").is_empty()
+    );
 }
 
 #[test]
 fn only_a_run_that_has_the_clone_to_itself_takes_it_exclusively() {
     let s = Sandbox::new();
-    let Some([here, there]) = two_islands(&s) else { return };
+    let Some([here, there]) = two_islands(&s) else {
+        return;
+    };
     let _holder = here.suite("a", "--shared", "hold").until_up("a");
     for (options, code) in [
         ("", BUSY),
@@ -45,16 +53,26 @@ fn only_a_run_that_has_the_clone_to_itself_takes_it_exclusively() {
 #[test]
 fn a_nested_call_does_not_wait_for_it_even_from_another_lock_folder() {
     let s = Sandbox::new();
-    let Some([here, there]) = two_islands(&s) else { return };
-    here.shell("runlock -- env -u RUNLOCK_RUN runlock -n -- true").assert().success();
+    let Some([here, there]) = two_islands(&s) else {
+        return;
+    };
+    here.shell("runlock -- env -u RUNLOCK_RUN runlock -n -- true")
+        .assert()
+        .success();
     let _holder = here.suite("a", "", "hold").until_up("a");
-    there.shell("runlock -n -- true").env("RUNLOCK_RUN", s.run_id("a")).assert().success();
+    there
+        .shell("runlock -n -- true")
+        .env("RUNLOCK_RUN", s.run_id("a"))
+        .assert()
+        .success();
 }
 
 #[test]
 fn a_daemon_does_not_keep_it() {
     let s = Sandbox::new();
-    let Some([here, there]) = two_islands(&s) else { return };
+    let Some([here, there]) = two_islands(&s) else {
+        return;
+    };
     here.suite("a", "", "stray=daemon").assert().success();
     there.shell("runlock -n -- true").assert().success();
 }

@@ -10,12 +10,20 @@ fn a_living_holder_in_another_namespace_is_never_taken_for_dead() {
     }
     for namespace in [CONTAINER, "exec unshare --time --boottime 9999 --fork"] {
         for s in Sandbox::both() {
-            let mut holder =
-                s.shell(&format!("{namespace} runlock -- {}", s.stand_in("a", "hold"))).until_up("a");
+            let mut holder = s
+                .shell(&format!(
+                    "{namespace} runlock -- {}",
+                    s.stand_in("a", "hold")
+                ))
+                .until_up("a");
             let mut waiter = s.waiter("b", "", "");
             assert_eq!(
                 s.status()["holders"][0]["state"],
-                if s.backend == "flock" { "alive" } else { "unknown" }
+                if s.backend == "flock" {
+                    "alive"
+                } else {
+                    "unknown"
+                }
             );
             s.let_go("a");
             let _ = (holder.finish().success(), waiter.finish().success());
@@ -30,7 +38,10 @@ fn a_killed_container_frees_a_flock_and_leaves_a_mkdir_lock_to_break() {
     }
     for s in Sandbox::both() {
         let container = s
-            .shell(&format!("{CONTAINER} runlock -- {}", s.stand_in("a", "hold alone=inside")))
+            .shell(&format!(
+                "{CONTAINER} runlock -- {}",
+                s.stand_in("a", "hold alone=inside")
+            ))
             .until_up("a");
         let mut waiter = s.waiter("b", "", "");
         container.signal(SIGKILL);
@@ -46,7 +57,10 @@ fn a_killed_container_frees_a_flock_and_leaves_a_mkdir_lock_to_break() {
 #[test]
 fn as_pid_1_a_death_by_signal_becomes_an_exit_code() {
     if !lacks_root() {
-        Sandbox::new().shell(&format!("{CONTAINER} runlock -- sh -c 'kill $$'")).assert().code(143);
+        Sandbox::new()
+            .shell(&format!("{CONTAINER} runlock -- sh -c 'kill $$'"))
+            .assert()
+            .code(143);
     }
 }
 
@@ -57,7 +71,9 @@ fn a_shifted_clock_ends_no_lease() {
     }
     let s = Sandbox::new();
     s.run("acquire --holder one").success();
-    s.shell("unshare --time --boottime 9999 --fork runlock -n -- true").assert().code(BUSY);
+    s.shell("unshare --time --boottime 9999 --fork runlock -n -- true")
+        .assert()
+        .code(BUSY);
 }
 
 #[test]
@@ -71,8 +87,8 @@ fn on_a_full_disk_nothing_runs_and_nothing_is_left() {
              runlock -- {}; echo $?; find locks -type f",
             s.stand_in("a", "")
         );
-        let said =
-            contains(s.path("locks/held").display().to_string()).and(contains("No space left on device"));
+        let said = contains(s.path("locks/held").display().to_string())
+            .and(contains("No space left on device"));
         Call::new(&s, "unshare")
             .args(["-m", "sh", "-c", &script])
             .assert()
@@ -87,7 +103,10 @@ fn a_mkdir_lock_on_another_file_system_outlasts_runlocks_own_processes() {
     if lacks("/dev/shm", std::path::Path::new("/dev/shm").is_dir()) {
         return;
     }
-    let (s, elsewhere) = (Sandbox::on("mkdir"), tempfile::tempdir_in("/dev/shm").unwrap());
+    let (s, elsewhere) = (
+        Sandbox::on("mkdir"),
+        tempfile::tempdir_in("/dev/shm").unwrap(),
+    );
     let options = format!("--lock-file {}/suite", elsewhere.path().display());
     let holder = s.holder("a", &options, "catch");
     let keeper = parent_of(s.pid("a"));

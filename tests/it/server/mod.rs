@@ -15,21 +15,31 @@ struct Site {
 
 impl Site {
     fn new() -> Option<Self> {
-        (!lacks("PostgreSQL's initdb", Postgres::programs().is_some()))
-            .then(|| Self { s: Sandbox::new(), server: Postgres::new(&[], "") })
+        (!lacks("PostgreSQL's initdb", Postgres::programs().is_some())).then(|| Self {
+            s: Sandbox::new(),
+            server: Postgres::new(&[], ""),
+        })
     }
 
     fn on(&self, machine: &str, more: &str) -> String {
-        let name = if more.contains("--name") { "" } else { "--name db" };
-        format!("--server {} --dir machine-{machine} {name} {more}", self.server.url())
+        let name = if more.contains("--name") {
+            ""
+        } else {
+            "--name db"
+        };
+        format!(
+            "--server {} --dir machine-{machine} {name} {more}",
+            self.server.url()
+        )
     }
 
     #[track_caller]
     fn await_queue(&self, length: usize) {
         wait_until("the server's queue", || {
-            let places =
-                "SELECT count(*) FROM pg_locks WHERE objid::int8 & 65535 = 4 AND mode = 'ExclusiveLock'";
-            self.server.sql(&format!("{places} AND locktype = 'advisory'")) == length.to_string()
+            let places = "SELECT count(*) FROM pg_locks WHERE objid::int8 & 65535 = 4 AND mode = 'ExclusiveLock'";
+            self.server
+                .sql(&format!("{places} AND locktype = 'advisory'"))
+                == length.to_string()
         });
     }
 }

@@ -24,21 +24,36 @@ pub struct Running {
     outputs: [File; 2],
 }
 
-#[allow(unsafe_code, reason = "a session and signal dispositions can be set only between fork and exec")]
+#[allow(
+    unsafe_code,
+    reason = "a session and signal dispositions can be set only between fork and exec"
+)]
 impl<'a> Call<'a> {
     /// In a session of its own, and hearing the signals that the test run may have been started without.
     pub fn new(sandbox: &'a Sandbox, program: impl AsRef<OsStr>) -> Self {
         let outputs = [(); 2].map(|()| tempfile::tempfile_in(sandbox.path(".")).unwrap());
         let mut command = sandbox.command(program);
-        command.stdout(outputs[0].try_clone().unwrap()).stderr(outputs[1].try_clone().unwrap());
-        let call = Self { sandbox, command, outputs }.before_exec(|| nix::unistd::setsid().map(drop));
+        command
+            .stdout(outputs[0].try_clone().unwrap())
+            .stderr(outputs[1].try_clone().unwrap());
+        let call = Self {
+            sandbox,
+            command,
+            outputs,
+        }
+        .before_exec(|| nix::unistd::setsid().map(drop));
         [SIGHUP, SIGINT, SIGQUIT]
             .into_iter()
-            .fold(call, |call, it| call.with_disposition(it, SigHandler::SigDfl))
+            .fold(call, |call, it| {
+                call.with_disposition(it, SigHandler::SigDfl)
+            })
     }
 
     /// `step` must be async-signal-safe.
-    pub fn before_exec(mut self, step: impl Fn() -> nix::Result<()> + Send + Sync + 'static) -> Self {
+    pub fn before_exec(
+        mut self,
+        step: impl Fn() -> nix::Result<()> + Send + Sync + 'static,
+    ) -> Self {
         // SAFETY: every step is a plain system call.
         unsafe { self.command.pre_exec(move || Ok(step()?)) };
         self
@@ -66,7 +81,8 @@ impl<'a> Call<'a> {
     /// Passes on what finds the caller's Python and its packages.
     pub fn with_python(mut self) -> Self {
         let needed = ["HOME", "PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV"];
-        self.command.envs(std::env::vars_os().filter(|(name, _)| needed.iter().any(|it| name == it)));
+        self.command
+            .envs(std::env::vars_os().filter(|(name, _)| needed.iter().any(|it| name == it)));
         self
     }
 
@@ -81,7 +97,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn start(mut self) -> Running {
-        Running { child: self.command.spawn().unwrap(), outputs: self.outputs }
+        Running {
+            child: self.command.spawn().unwrap(),
+            outputs: self.outputs,
+        }
     }
 
     #[track_caller]
@@ -93,8 +112,14 @@ impl<'a> Call<'a> {
     pub fn until_up(self, name: &str) -> Running {
         let sandbox = self.sandbox;
         let mut running = self.start();
-        wait_until(&format!("{name} starts"), || running.has_ended() || sandbox.has_started(name));
-        assert!(sandbox.has_started(name), "{name} did not start: {}", running.stderr());
+        wait_until(&format!("{name} starts"), || {
+            running.has_ended() || sandbox.has_started(name)
+        });
+        assert!(
+            sandbox.has_started(name),
+            "{name} did not start: {}",
+            running.stderr()
+        );
         running
     }
 
@@ -145,19 +170,32 @@ impl Running {
     #[track_caller]
     pub fn await_stderr(&mut self, text: &str) {
         wait_until(text, || self.has_ended() || self.stderr().contains(text));
-        assert!(self.stderr().contains(text), "ended without {text:?}: {}", self.stderr());
+        assert!(
+            self.stderr().contains(text),
+            "ended without {text:?}: {}",
+            self.stderr()
+        );
     }
 
     #[track_caller]
     pub fn finish(&mut self) -> Assert {
         wait_until("the call ends", || self.has_ended());
         let [stdout, stderr] = self.outputs.each_ref().map(contents);
-        Assert::new(Output { status: self.child.wait().unwrap(), stdout, stderr })
+        Assert::new(Output {
+            status: self.child.wait().unwrap(),
+            stdout,
+            stderr,
+        })
     }
 
     #[track_caller]
     pub fn dies_by(&mut self, signal: Signal) {
-        assert_eq!(self.finish().get_output().status.signal(), Some(signal as i32), "{}", self.stderr());
+        assert_eq!(
+            self.finish().get_output().status.signal(),
+            Some(signal as i32),
+            "{}",
+            self.stderr()
+        );
     }
 }
 

@@ -58,7 +58,10 @@ pub fn tell(message: &str) {
 
 /// Whether the test must be skipped. If so, that is said.
 pub fn lacks(what: &str, is_there: bool) -> bool {
-    assert!(is_there || !is_thorough(), "a thorough run skips nothing, and this test needs {what}");
+    assert!(
+        is_there || !is_thorough(),
+        "a thorough run skips nothing, and this test needs {what}"
+    );
     if !is_there {
         tell(&format!("SKIPPED, needs {what}"));
     }
@@ -72,7 +75,14 @@ pub fn lacks_program(name: &str) -> bool {
 /// A build of the last release, which `.ci/run` makes. To a build over the macOS shim, it is of another system.
 pub fn released() -> Option<String> {
     let binary = std::env::var("TEST_RELEASED").ok();
-    if lacks("TEST_RELEASED, a build of the last release", binary.is_some()) { None } else { binary }
+    if lacks(
+        "TEST_RELEASED, a build of the last release",
+        binary.is_some(),
+    ) {
+        None
+    } else {
+        binary
+    }
 }
 
 /// Whether the binary has the Linux module, and not that of macOS or its shim.
@@ -80,8 +90,16 @@ pub const IS_LINUX: bool = cfg!(all(target_os = "linux", not(darwin_shim)));
 
 /// Root in a container may still be refused namespaces.
 pub fn lacks_root() -> bool {
-    let can_unshare = || duct::cmd!("unshare", "-mnpf", "--mount-proc", "true").stderr_null().run().is_ok();
-    lacks("root on Linux, with namespaces", nix::unistd::geteuid().is_root() && can_unshare())
+    let can_unshare = || {
+        duct::cmd!("unshare", "-mnpf", "--mount-proc", "true")
+            .stderr_null()
+            .run()
+            .is_ok()
+    };
+    lacks(
+        "root on Linux, with namespaces",
+        nix::unistd::geteuid().is_root() && can_unshare(),
+    )
 }
 
 /// A process's state and its parent's pid, or nothing if there is no such process.
@@ -101,7 +119,9 @@ fn state_and_parent(pid: Pid) -> Vec<String> {
 }
 
 pub fn is_alive(pid: Pid) -> bool {
-    state_and_parent(pid).first().is_some_and(|state| !state.starts_with(['Z', 'X']))
+    state_and_parent(pid)
+        .first()
+        .is_some_and(|state| !state.starts_with(['Z', 'X']))
 }
 
 pub fn is_suspended(pid: Pid) -> bool {
@@ -125,5 +145,6 @@ pub fn broken_pipe() -> std::io::PipeWriter {
 }
 
 pub fn json(text: &[u8]) -> serde_json::Value {
-    serde_json::from_slice(text).unwrap_or_else(|error| panic!("{error}: {}", String::from_utf8_lossy(text)))
+    serde_json::from_slice(text)
+        .unwrap_or_else(|error| panic!("{error}: {}", String::from_utf8_lossy(text)))
 }

@@ -32,7 +32,15 @@ impl Postgres {
                 .map(|it| it.path().join("bin/initdb"))
                 .max()
         };
-        Some(which::which("initdb").ok().or_else(debians)?.canonicalize().ok()?.parent()?.to_owned())
+        Some(
+            which::which("initdb")
+                .ok()
+                .or_else(debians)?
+                .canonicalize()
+                .ok()?
+                .parent()?
+                .to_owned(),
+        )
     }
 
     fn without_data(launcher: &[&str]) -> Self {
@@ -41,14 +49,29 @@ impl Postgres {
             std::os::unix::fs::chown(&home, Some(NOBODY), Some(NOBODY)).unwrap();
         }
         let launcher = launcher.iter().map(ToString::to_string).collect();
-        Self { programs: Self::programs().expect("initdb is installed"), home, port: 0, launcher }
+        Self {
+            programs: Self::programs().expect("initdb is installed"),
+            home,
+            port: 0,
+            launcher,
+        }
     }
 
     /// Makes the cluster, with the unprivileged role `ci`, and starts it.
     pub fn new(launcher: &[&str], settings: &str) -> Self {
         let server = Self::without_data(launcher);
         server
-            .run("initdb", &["-N", "-U", "admin", "--auth-local=trust", "--auth-host=scram-sha-256", "data"])
+            .run(
+                "initdb",
+                &[
+                    "-N",
+                    "-U",
+                    "admin",
+                    "--auth-local=trust",
+                    "--auth-host=scram-sha-256",
+                    "data",
+                ],
+            )
             .unwrap();
         let server = server.started(settings);
         server.sql(&format!("CREATE ROLE ci LOGIN PASSWORD '{PASSWORD}'"));
@@ -57,21 +80,42 @@ impl Postgres {
 
     pub fn standby_of(primary: &Self) -> Self {
         let (standby, port) = (Self::without_data(&[]), primary.port.to_string());
-        let source = ["-h", primary.home.path().to_str().unwrap(), "-p", &port, "-U", "admin"];
-        standby.run("pg_basebackup", &[&source[..], &["-RN", "-c", "fast", "-D", "data"]].concat()).unwrap();
+        let source = [
+            "-h",
+            primary.home.path().to_str().unwrap(),
+            "-p",
+            &port,
+            "-U",
+            "admin",
+        ];
+        standby
+            .run(
+                "pg_basebackup",
+                &[&source[..], &["-RN", "-c", "fast", "-D", "data"]].concat(),
+            )
+            .unwrap();
         standby.started("")
     }
 
     fn started(mut self, settings: &str) -> Self {
         let sockets = self.home.path().display();
-        let own = format!("listen_addresses='127.0.0.1'\nfsync=off\nunix_socket_directories='{sockets}'");
+        let own =
+            format!("listen_addresses='127.0.0.1'\nfsync=off\nunix_socket_directories='{sockets}'");
         self.append("postgresql.conf", &format!("{own}\n{settings}"));
         // Another test may take the port between the probe and the start.
         let has_started = (0..5).any(|_| {
-            self.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            self.port = TcpListener::bind("127.0.0.1:0")
+                .unwrap()
+                .local_addr()
+                .unwrap()
+                .port();
             self.try_start().is_ok()
         });
-        assert!(has_started, "{:?}", std::fs::read_to_string(self.home.path().join("log")));
+        assert!(
+            has_started,
+            "{:?}",
+            std::fs::read_to_string(self.home.path().join("log"))
+        );
         self
     }
 
@@ -81,14 +125,26 @@ impl Postgres {
 
     pub fn append(&self, file: &str, lines: &str) {
         let path = self.data().join(file);
-        std::fs::write(&path, std::fs::read_to_string(&path).unwrap() + lines + "\n").unwrap();
+        std::fs::write(
+            &path,
+            std::fs::read_to_string(&path).unwrap() + lines + "\n",
+        )
+        .unwrap();
     }
 
     fn run(&self, program: &str, arguments: &[&str]) -> std::io::Result<String> {
         let program = self.programs.join(program).display().to_string();
-        let launcher = if program.ends_with("pg_ctl") { &self.launcher[..] } else { &[] };
-        let words: Vec<&str> =
-            launcher.iter().map(String::as_str).chain([&*program]).chain(arguments.iter().copied()).collect();
+        let launcher = if program.ends_with("pg_ctl") {
+            &self.launcher[..]
+        } else {
+            &[]
+        };
+        let words: Vec<&str> = launcher
+            .iter()
+            .map(String::as_str)
+            .chain([&*program])
+            .chain(arguments.iter().copied())
+            .collect();
         // A launcher needs root, and drops it itself.
         let drops_root = is_root() && launcher.is_empty();
         let unprivileged = move |command: &mut std::process::Command| {
@@ -97,11 +153,27 @@ impl Postgres {
             }
             Ok(())
         };
-        duct::cmd(words[0], &words[1..]).dir(self.home.path()).before_spawn(unprivileged).stdin_null().read()
+        duct::cmd(words[0], &words[1..])
+            .dir(self.home.path())
+            .before_spawn(unprivileged)
+            .stdin_null()
+            .read()
     }
 
     pub fn try_start(&self) -> std::io::Result<String> {
-        self.run("pg_ctl", &["-D", "data", "-l", "log", "-w", "-o", &format!("-p {}", self.port), "start"])
+        self.run(
+            "pg_ctl",
+            &[
+                "-D",
+                "data",
+                "-l",
+                "log",
+                "-w",
+                "-o",
+                &format!("-p {}", self.port),
+                "start",
+            ],
+        )
     }
 
     pub fn stop(&self) {
@@ -110,8 +182,13 @@ impl Postgres {
 
     pub fn sql(&self, query: &str) -> String {
         let (sockets, port) = (self.home.path().to_str().unwrap(), self.port.to_string());
-        self.run("psql", &["-XAt", "-h", sockets, "-p", &port, "-U", "admin", "-c", query, "postgres"])
-            .unwrap()
+        self.run(
+            "psql",
+            &[
+                "-XAt", "-h", sockets, "-p", &port, "-U", "admin", "-c", query, "postgres",
+            ],
+        )
+        .unwrap()
     }
 
     pub fn url(&self) -> String {

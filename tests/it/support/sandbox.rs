@@ -24,8 +24,12 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn on(backend: &'static str) -> Self {
         let home = tempfile::tempdir_in("/tmp").unwrap();
-        let sandbox =
-            Self { backend, path: home.path().canonicalize().unwrap(), gates: Mutex::default(), _home: home };
+        let sandbox = Self {
+            backend,
+            path: home.path().canonicalize().unwrap(),
+            gates: Mutex::default(),
+            _home: home,
+        };
         sandbox.write("log", "");
         sandbox.gate("stray");
         sandbox
@@ -55,15 +59,19 @@ impl Sandbox {
 
     pub fn names_in(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
-        let mut names: Vec<String> =
-            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<String> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
 
     /// What is in the lock folder that a finished run should have removed.
     pub fn remains(&self) -> Vec<String> {
-        ["locks/held", "locks/queue", "locks/locks"].iter().flat_map(|part| self.names_in(part)).collect()
+        ["locks/held", "locks/queue", "locks/locks"]
+            .iter()
+            .flat_map(|part| self.names_in(part))
+            .collect()
     }
 
     /// A program with this sandbox's settings and none of the caller's, and `runlock` on its `PATH`.
@@ -71,10 +79,19 @@ impl Sandbox {
         let mut command = Command::new(program);
         // Programs act on variables such as `CI` and `FORCE_COLOR`, and on what is in the home folder.
         command.env_clear().env("HOME", self.path("home"));
-        let path =
-            format!("{}:{}", Path::new(RUNLOCK).parent().unwrap().display(), std::env::var("PATH").unwrap());
-        command.env("PATH", path).env("RUNLOCK_DIR", self.path("locks")).env("RUNLOCK_BACKEND", self.backend);
-        command.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(&self.path).stdin(Stdio::null());
+        let path = format!(
+            "{}:{}",
+            Path::new(RUNLOCK).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
+        command
+            .env("PATH", path)
+            .env("RUNLOCK_DIR", self.path("locks"))
+            .env("RUNLOCK_BACKEND", self.backend);
+        command
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .current_dir(&self.path)
+            .stdin(Stdio::null());
         command
     }
 
@@ -93,8 +110,13 @@ impl Sandbox {
             self.gate(name);
         }
         let program = std::env::current_exe().unwrap();
-        shlex::try_join([program.to_str().unwrap(), stand_in::FLAG, self.path.to_str().unwrap(), name])
-            .unwrap()
+        shlex::try_join([
+            program.to_str().unwrap(),
+            stand_in::FLAG,
+            self.path.to_str().unwrap(),
+            name,
+        ])
+        .unwrap()
             + " "
             + steps
     }
@@ -123,7 +145,8 @@ impl Sandbox {
     /// Returns once the suite runs. It runs until `let_go`.
     #[track_caller]
     pub fn holder(&self, name: &str, options: &str, steps: &str) -> Running {
-        self.suite(name, options, &format!("hold {steps}")).until_up(name)
+        self.suite(name, options, &format!("hold {steps}"))
+            .until_up(name)
     }
 
     /// Returns once runlock says that it waits.
@@ -144,8 +167,15 @@ impl Sandbox {
 
     #[track_caller]
     pub fn is_free_in(&self, folder: &str, options: &str) -> bool {
-        let probe = self.runlock(&format!("-n {options} -- true")).dir(folder).assert();
-        probe.code(predicates::iter::in_iter([0, BUSY])).get_output().status.success()
+        let probe = self
+            .runlock(&format!("-n {options} -- true"))
+            .dir(folder)
+            .assert();
+        probe
+            .code(predicates::iter::in_iter([0, BUSY]))
+            .get_output()
+            .status
+            .success()
     }
 
     #[track_caller]
@@ -159,7 +189,10 @@ impl Sandbox {
     }
 
     pub fn holder_id(&self) -> String {
-        self.status()["holders"][0]["id"].as_str().unwrap().to_owned()
+        self.status()["holders"][0]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// The rows of the history.
@@ -173,16 +206,22 @@ impl Sandbox {
     }
 
     fn gate(&self, name: &str) {
-        self.gates.lock().unwrap().entry(name.to_owned()).or_insert_with(|| {
-            let path = self.path(format!("{name}.gate"));
-            nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
-            File::options().read(true).write(true).open(path).unwrap()
-        });
+        self.gates
+            .lock()
+            .unwrap()
+            .entry(name.to_owned())
+            .or_insert_with(|| {
+                let path = self.path(format!("{name}.gate"));
+                nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+                File::options().read(true).write(true).open(path).unwrap()
+            });
     }
 
     pub fn let_go(&self, name: &str) {
         self.gate(name);
-        (&self.gates.lock().unwrap()[name]).write_all(b"\n").unwrap();
+        (&self.gates.lock().unwrap()[name])
+            .write_all(b"\n")
+            .unwrap();
     }
 
     pub fn has_started(&self, name: &str) -> bool {
@@ -200,7 +239,11 @@ impl Sandbox {
     }
 
     fn fact(&self, name: &str, index: usize) -> String {
-        self.read(format!("{name}.facts")).split('\n').nth(index).unwrap().to_owned()
+        self.read(format!("{name}.facts"))
+            .split('\n')
+            .nth(index)
+            .unwrap()
+            .to_owned()
     }
 
     pub fn pid(&self, name: &str) -> Pid {
@@ -225,22 +268,34 @@ impl Sandbox {
 
     /// The stand-ins in the order of their starts.
     pub fn order(&self) -> Vec<String> {
-        self.log().iter().filter_map(|line| line.strip_prefix("start ")).map(String::from).collect()
+        self.log()
+            .iter()
+            .filter_map(|line| line.strip_prefix("start "))
+            .map(String::from)
+            .collect()
     }
 
     /// As much of a repository as runlock looks at.
     pub fn repository(&self, name: &str, origin: Option<&str>) {
-        let remote = origin.map(|url| format!("[remote \"origin\"]\n\turl = {url}\n")).unwrap_or_default();
+        let remote = origin
+            .map(|url| format!("[remote \"origin\"]\n\turl = {url}\n"))
+            .unwrap_or_default();
         fs::create_dir_all(self.path(format!("{name}/.git/objects"))).unwrap();
         self.write(&format!("{name}/.git/HEAD"), "ref: refs/heads/main\n");
-        self.write(&format!("{name}/.git/config"), format!("[core]\n\tbare = false\n{remote}"));
+        self.write(
+            &format!("{name}/.git/config"),
+            format!("[core]\n\tbare = false\n{remote}"),
+        );
     }
 
     pub fn worktree(&self, repository: &str, name: &str) {
         let git_dir = format!("{repository}/.git/worktrees/{}", name.replace('/', "-"));
         self.write(&format!("{git_dir}/HEAD"), "ref: refs/heads/other\n");
         self.write(&format!("{git_dir}/commondir"), "../..\n");
-        self.write(&format!("{name}/.git"), format!("gitdir: {}\n", self.path(git_dir).display()));
+        self.write(
+            &format!("{name}/.git"),
+            format!("gitdir: {}\n", self.path(git_dir).display()),
+        );
     }
 }
 
@@ -248,9 +303,16 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         let log = self.log();
         if std::thread::panicking() {
-            eprintln!("on {}, the log ends: {:?}", self.backend, &log[log.len().saturating_sub(30)..]);
+            eprintln!(
+                "on {}, the log ends: {:?}",
+                self.backend,
+                &log[log.len().saturating_sub(30)..]
+            );
         } else {
-            let overlaps: Vec<&String> = log.iter().filter(|line| line.starts_with("OVERLAP")).collect();
+            let overlaps: Vec<&String> = log
+                .iter()
+                .filter(|line| line.starts_with("OVERLAP"))
+                .collect();
             assert!(overlaps.is_empty(), "on {}: {overlaps:?}", self.backend);
         }
     }

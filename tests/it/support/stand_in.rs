@@ -24,7 +24,10 @@ use nix::sys::signal::{SigSet, Signal::*};
 
 pub const FLAG: &str = "--stand-in";
 
-#[allow(unsafe_code, reason = "it must run before the test harness reads the arguments")]
+#[allow(
+    unsafe_code,
+    reason = "it must run before the test harness reads the arguments"
+)]
 #[ctor::ctor(unsafe)]
 fn become_stand_in_if_asked() {
     let words: Vec<String> = std::env::args().skip(1).collect();
@@ -36,44 +39,78 @@ fn become_stand_in_if_asked() {
 }
 
 fn log(folder: &Path, event: &str, name: &str) -> std::io::Result<()> {
-    File::options().append(true).open(folder.join("log"))?.write_all(format!("{event} {name}\n").as_bytes())
+    File::options()
+        .append(true)
+        .open(folder.join("log"))?
+        .write_all(format!("{event} {name}\n").as_bytes())
 }
 
 fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
-    let steps: Vec<(&str, &str)> =
-        steps.iter().map(|step| step.split_once('=').unwrap_or((step, ""))).collect();
-    let value = |wanted: &str| steps.iter().find(|(step, _)| *step == wanted).map(|(_, value)| *value);
+    let steps: Vec<(&str, &str)> = steps
+        .iter()
+        .map(|step| step.split_once('=').unwrap_or((step, "")))
+        .collect();
+    let value = |wanted: &str| {
+        steps
+            .iter()
+            .find(|(step, _)| *step == wanted)
+            .map(|(_, value)| *value)
+    };
     let variable = |name| std::env::var(name).unwrap_or_default();
     if value("setsid").is_some() {
         nix::unistd::setsid()?;
     }
 
-    let mut wanted: Vec<_> =
-        steps.iter().copied().filter(|(step, _)| ["alone", "beside"].contains(step)).collect();
+    let mut wanted: Vec<_> = steps
+        .iter()
+        .copied()
+        .filter(|(step, _)| ["alone", "beside"].contains(step))
+        .collect();
     wanted.extend(wanted.is_empty().then_some(("alone", "w")));
     let mut witnesses = Vec::new();
     for (how, witness) in wanted {
-        let file = File::create(
-            folder.join(format!("witness.{}", witness.replace('#', &variable("RUNLOCK_SLOT")))),
-        )?;
-        if if how == "alone" { file.try_lock() } else { file.try_lock_shared() }.is_err() {
+        let file = File::create(folder.join(format!(
+            "witness.{}",
+            witness.replace('#', &variable("RUNLOCK_SLOT"))
+        )))?;
+        if if how == "alone" {
+            file.try_lock()
+        } else {
+            file.try_lock_shared()
+        }
+        .is_err()
+        {
             log(folder, &format!("OVERLAP on {witness}"), name)?;
         }
         witnesses.push(file);
     }
     if let Some(kind) = value("stray") {
-        leave_stray(folder, name, kind, witnesses.last().filter(|_| !["daemon", "orphan"].contains(&kind)))?;
+        leave_stray(
+            folder,
+            name,
+            kind,
+            witnesses
+                .last()
+                .filter(|_| !["daemon", "orphan"].contains(&kind)),
+        )?;
     }
-    let _seat = value("among").map(|count| take_seat(folder, name, count.parse().unwrap())).transpose()?;
-    let _memory =
-        std::hint::black_box(value("memory").map(|size| vec![1u8; size.parse::<usize>().unwrap() << 20]));
+    let _seat = value("among")
+        .map(|count| take_seat(folder, name, count.parse().unwrap()))
+        .transpose()?;
+    let _memory = std::hint::black_box(
+        value("memory").map(|size| vec![1u8; size.parse::<usize>().unwrap() << 20]),
+    );
     if value("catch").is_some() {
-        let signals =
-            SigSet::from_iter([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGURG]);
+        let signals = SigSet::from_iter([
+            SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGURG,
+        ]);
         signals.thread_block()?;
         let (folder, name) = (folder.to_owned(), name.to_owned());
         std::thread::spawn(move || {
-            while signals.wait().is_ok_and(|signal| log(&folder, signal.as_str(), &name).is_ok()) {}
+            while signals
+                .wait()
+                .is_ok_and(|signal| log(&folder, signal.as_str(), &name).is_ok())
+            {}
         });
     }
 
@@ -98,7 +135,10 @@ fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
         log(folder, "start", name)?;
     }
     fs::write(folder.join(format!("{name}.draft")), facts.join("\n"))?;
-    fs::rename(folder.join(format!("{name}.draft")), folder.join(format!("{name}.facts")))?;
+    fs::rename(
+        folder.join(format!("{name}.draft")),
+        folder.join(format!("{name}.facts")),
+    )?;
     gate.map(|mut gate| gate.read(&mut [0])).transpose()?;
     std::thread::sleep(std::time::Duration::from_millis(
         value("work").map_or(0, |time| time.parse().unwrap()),
@@ -118,21 +158,46 @@ fn take_seat(folder: &Path, name: &str, count: usize) -> std::io::Result<Option<
 }
 
 /// The stray keeps the witness too, so a run that starts beside it is an overlap.
-fn leave_stray(folder: &Path, name: &str, kind: &str, witness: Option<&File>) -> std::io::Result<()> {
+fn leave_stray(
+    folder: &Path,
+    name: &str,
+    kind: &str,
+    witness: Option<&File>,
+) -> std::io::Result<()> {
     let stray = format!("{name}-stray");
-    let mut command = Command::new(if kind == "orphan" { "sh".into() } else { std::env::current_exe()? });
+    let mut command = Command::new(if kind == "orphan" {
+        "sh".into()
+    } else {
+        std::env::current_exe()?
+    });
     if kind == "orphan" {
-        command.args(["-c", "\"$@\" &", "-"]).arg(std::env::current_exe()?);
+        command
+            .args(["-c", "\"$@\" &", "-"])
+            .arg(std::env::current_exe()?);
     }
-    command.arg(FLAG).arg(folder).args([&stray, "beside=stray", "hold", "gate=stray"]);
-    command.stdin(witness.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from));
+    command
+        .arg(FLAG)
+        .arg(folder)
+        .args([&stray, "beside=stray", "hold", "gate=stray"]);
+    command.stdin(
+        witness
+            .map(File::try_clone)
+            .transpose()?
+            .map_or(Stdio::null(), Stdio::from),
+    );
     match kind {
         "deaf" => command.arg("catch"),
         "group" => command.process_group(0),
         "session" | "daemon" | "orphan" => command.arg("setsid"),
         _ => &mut command,
     };
-    if kind == "orphan" { command.status().map(drop) } else { command.spawn().map(drop) }?;
-    super::wait_until("the stray is up", || folder.join(format!("{stray}.facts")).exists());
+    if kind == "orphan" {
+        command.status().map(drop)
+    } else {
+        command.spawn().map(drop)
+    }?;
+    super::wait_until("the stray is up", || {
+        folder.join(format!("{stray}.facts")).exists()
+    });
     Ok(())
 }

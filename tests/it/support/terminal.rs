@@ -22,16 +22,28 @@ pub struct Terminal {
 impl Terminal {
     #[allow(unsafe_code, reason = "nix has no wrapper for TIOCSCTTY")]
     pub fn new(call: Call, columns: u16) -> Self {
-        let pty =
-            openpty(&Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        let pty = openpty(
+            &Winsize {
+                ws_row: 24,
+                ws_col: columns,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+            None,
+        )
+        .unwrap();
         for end in [&pty.master, &pty.slave] {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
         }
         // SAFETY: the request takes an integer.
-        let mut call =
-            call.before_exec(|| Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) }).map(drop));
+        let mut call = call.before_exec(|| {
+            Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) }).map(drop)
+        });
         let device = || pty.slave.try_clone().unwrap();
-        call.command.stdin(device()).stdout(device()).stderr(device());
+        call.command
+            .stdin(device())
+            .stdout(device())
+            .stderr(device());
         Self {
             program: call.start(),
             keyboard: pty.master.into(),
@@ -48,8 +60,10 @@ impl Terminal {
     #[track_caller]
     pub fn read_until(&mut self, text: &str) -> String {
         wait_until(text, || {
-            while poll(&mut [PollFd::new(self.keyboard.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
-                == Ok(1)
+            while poll(
+                &mut [PollFd::new(self.keyboard.as_fd(), PollFlags::POLLIN)],
+                PollTimeout::ZERO,
+            ) == Ok(1)
             {
                 let mut buffer = [0; 4096];
                 let length = self.keyboard.read(&mut buffer).unwrap();

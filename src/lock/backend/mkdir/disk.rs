@@ -63,7 +63,12 @@ pub fn read_pid(folder: &Dir, name: impl AsRef<Path>) -> sys::Result<Option<(Pid
 
 /// Replaces `pid` in one step, so that a script never finds it missing.
 pub fn replace_pid(folder: &Dir, writer: Id, pid: Pid) -> sys::Result<File> {
-    folder.publish(&writer.draft_name(), PID, format!("{pid}\n").as_bytes(), |_| Ok(()))
+    folder.publish(
+        &writer.draft_name(),
+        PID,
+        format!("{pid}\n").as_bytes(),
+        |_| Ok(()),
+    )
 }
 
 impl Spot {
@@ -90,7 +95,10 @@ impl Spot {
         let mut survey = Survey::default();
         let (mut has_pid, mut known_pids) = (false, Vec::new());
         for name in folder.names()? {
-            let (kind, id) = name.to_str().and_then(|name| name.split_once('.')).unwrap_or_default();
+            let (kind, id) = name
+                .to_str()
+                .and_then(|name| name.split_once('.'))
+                .unwrap_or_default();
             let obstacle = match (kind, id.parse::<Id>()) {
                 _ if name == PID => {
                     has_pid = true;
@@ -105,9 +113,15 @@ impl Spot {
                         // Renamed since the listing, perhaps from `owner.` to `leaving.`, so list again.
                         return self.survey(folder, judge, me);
                     };
-                    known_pids
-                        .extend(found.record.iter().flat_map(Record::processes).map(|process| process.pid));
-                    (kind != "broken" && !found.verdict.is_over()).then(|| Blocker::Run(Box::new(found)))
+                    known_pids.extend(
+                        found
+                            .record
+                            .iter()
+                            .flat_map(Record::processes)
+                            .map(|process| process.pid),
+                    );
+                    (kind != "broken" && !found.verdict.is_over())
+                        .then(|| Blocker::Run(Box::new(found)))
                 }
                 _ if Id::is_draft_name(&name) => None,
                 _ => Some(strange(folder, &name, "is not part of a lock")),
@@ -124,13 +138,19 @@ impl Spot {
     fn script(&self, folder: &Dir, survey: &Survey, known_pids: &[Pid]) -> sys::Result<Script> {
         let is_bare = survey.others.is_empty();
         let starting = |age| {
-            if is_bare && self.is_public && age < SCRIPT_START { Script::Starting } else { Script::Absent }
+            if is_bare && self.is_public && age < SCRIPT_START {
+                Script::Starting
+            } else {
+                Script::Absent
+            }
         };
         Ok(match read_pid(folder, PID)? {
             None => starting(folder.stat()?.age()),
             Some((PidFile::Empty, age)) => starting(age),
             Some((PidFile::Names(pid), _))
-                if self.is_public && !known_pids.contains(&pid) && Process::find(pid)?.is_some() =>
+                if self.is_public
+                    && !known_pids.contains(&pid)
+                    && Process::find(pid)?.is_some() =>
             {
                 Script::Present(Blocker::Script(Some(pid)))
             }
@@ -148,7 +168,10 @@ fn examine(folder: &Dir, name: &OsStr, id: Id, judge: &Judge) -> sys::Result<Opt
     let mut found = examine()?;
     while let Some(first) = found.as_ref().filter(|found| found.verdict.is_over()) {
         let second = examine()?;
-        if second.as_ref().is_some_and(|second| second.record == first.record) {
+        if second
+            .as_ref()
+            .is_some_and(|second| second.record == first.record)
+        {
             break;
         }
         found = second;
@@ -158,7 +181,10 @@ fn examine(folder: &Dir, name: &OsStr, id: Id, judge: &Judge) -> sys::Result<Opt
 
 fn strange(folder: &Dir, name: &OsStr, problem: &str) -> Blocker {
     let why = format!("{} {problem}", folder.path().join(name).display());
-    Blocker::Strange { id: Id::derived_from(name.as_encoded_bytes()), why }
+    Blocker::Strange {
+        id: Id::derived_from(name.as_encoded_bytes()),
+        why,
+    }
 }
 
 impl RealDisk<'_> {
@@ -169,7 +195,11 @@ impl RealDisk<'_> {
     fn name_owner(&self, error: SysError) -> Error {
         match self.spot.parent.stat_of(&self.spot.name) {
             Ok(Some(lock)) if error.is_denied() && lock.owner != sys::user::effective() => {
-                Cause::OthersFolder { error, owner: lock.owner }.into()
+                Cause::OthersFolder {
+                    error,
+                    owner: lock.owner,
+                }
+                .into()
             }
             _ => error.into(),
         }
@@ -193,13 +223,22 @@ impl Disk for RealDisk<'_> {
             let is_own = !self.spot.is_public;
             let is_cleared = error.is_denied()
                 && is_own
-                && self.spot.parent.remove_folder(self.spot.name_of(name)).is_ok();
-            if is_cleared { Ok(None) } else { Err(self.name_owner(error)) }
+                && self
+                    .spot
+                    .parent
+                    .remove_folder(self.spot.name_of(name))
+                    .is_ok();
+            if is_cleared {
+                Ok(None)
+            } else {
+                Err(self.name_owner(error))
+            }
         })
     }
 
     fn survey(&mut self, folder: &Dir) -> sys::Result<Survey> {
-        self.spot.survey(folder, &self.claimant.store.judge, Some(self.traces.id))
+        self.spot
+            .survey(folder, &self.claimant.store.judge, Some(self.traces.id))
     }
 
     fn add_owner(&mut self, folder: &Dir) -> Result<bool> {
@@ -207,16 +246,25 @@ impl Disk for RealDisk<'_> {
         self.traces.record_copy = None;
         // A link is the cheaper by far, but cannot cross file systems.
         if self.claimant.link_record(folder, &owner_name(id)).is_err() {
-            let copy =
-                folder.publish(&id.draft_name(), owner_name(id), &self.claimant.header.to_line(), |_| Ok(()));
-            self.traces.record_copy = unless_missing(copy).map_err(|error| self.name_owner(error))?;
+            let copy = folder.publish(
+                &id.draft_name(),
+                owner_name(id),
+                &self.claimant.header.to_line(),
+                |_| Ok(()),
+            );
+            self.traces.record_copy =
+                unless_missing(copy).map_err(|error| self.name_owner(error))?;
             return Ok(self.traces.record_copy.is_some());
         }
         Ok(true)
     }
 
     fn has_owner(&mut self) -> sys::Result<bool> {
-        Ok(self.spot.parent.stat_of(self.in_lock(&owner_name(self.traces.id)))?.is_some())
+        Ok(self
+            .spot
+            .parent
+            .stat_of(self.in_lock(&owner_name(self.traces.id)))?
+            .is_some())
     }
 
     fn write_pid_and_read_it_back(&mut self, folder: &Dir) -> Result<()> {
@@ -232,7 +280,11 @@ impl Disk for RealDisk<'_> {
             Some(_) => "it holds something else",
             None => "it has vanished",
         };
-        Err(Cause::ReadBack { path: folder.path().join(PID), why: why.into() }.into())
+        Err(Cause::ReadBack {
+            path: folder.path().join(PID),
+            why: why.into(),
+        }
+        .into())
     }
 
     fn pid_is_anothers(&mut self) -> bool {
@@ -242,17 +294,31 @@ impl Disk for RealDisk<'_> {
 
     fn mark_leaving(&mut self) -> sys::Result<bool> {
         let (owner, leaving) = (owner_name(self.traces.id), leaving_name(self.traces.id));
-        Ok(unless_missing(self.spot.parent.rename(self.in_lock(&owner), self.in_lock(&leaving)))?.is_some())
+        Ok(unless_missing(
+            self.spot
+                .parent
+                .rename(self.in_lock(&owner), self.in_lock(&leaving)),
+        )?
+        .is_some())
     }
 
     fn rename(&mut self, from: Name, to: Name) -> sys::Result<Renamed> {
-        let (parent, old, new) = (&self.spot.parent, self.spot.name_of(from), self.spot.name_of(to));
-        let renamed =
-            if to == Name::Lock { parent.rename_no_replace(old, new) } else { parent.rename(old, new) };
+        let (parent, old, new) = (
+            &self.spot.parent,
+            self.spot.name_of(from),
+            self.spot.name_of(to),
+        );
+        let renamed = if to == Name::Lock {
+            parent.rename_no_replace(old, new)
+        } else {
+            parent.rename(old, new)
+        };
         match renamed {
             Ok(()) => Ok(Renamed::Done),
             Err(error)
-                if [Errno::EEXIST, Errno::ENOTEMPTY, Errno::ENOTDIR].iter().any(|&errno| error.is(errno)) =>
+                if [Errno::EEXIST, Errno::ENOTEMPTY, Errno::ENOTDIR]
+                    .iter()
+                    .any(|&errno| error.is(errno)) =>
             {
                 Ok(Renamed::NameTaken)
             }
@@ -272,9 +338,13 @@ impl Disk for RealDisk<'_> {
     }
 
     fn remove_folder(&mut self, name: Name) {
-        let (parent, is_private) = (&self.spot.parent, !self.spot.is_public && name != Name::Lock);
+        let (parent, is_private) = (
+            &self.spot.parent,
+            !self.spot.is_public && name != Name::Lock,
+        );
         if !is_private
-            || spent::set_aside(&self.claimant.store.folder, parent, self.spot.name_of(name)).is_err()
+            || spent::set_aside(&self.claimant.store.folder, parent, self.spot.name_of(name))
+                .is_err()
         {
             let _ = parent.remove_folder(self.spot.name_of(name));
         }

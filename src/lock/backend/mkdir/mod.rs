@@ -27,7 +27,10 @@ pub struct MkdirLock {
 
 /// The digest in a name among runlock's own locks, if it is a mkdir lock or a private copy of one.
 pub fn own_name(name: &str) -> Option<&str> {
-    name.split(PRIVATE_INFIX).next()?.strip_suffix(SUFFIX).filter(|digest| text::is_digest(digest))
+    name.split(PRIVATE_INFIX)
+        .next()?
+        .strip_suffix(SUFFIX)
+        .filter(|digest| text::is_digest(digest))
 }
 
 fn own_spot(name: &str, store: &Store) -> sys::Result<Spot> {
@@ -44,7 +47,11 @@ fn public_spot(file: &Path) -> sys::Result<Spot> {
     path.push(SUFFIX);
     let path = Path::new(&path);
     let parent = Dir::open(path.parent().unwrap_or(path))?;
-    Ok(Spot { parent, name: path.file_name().unwrap_or_default().to_owned(), is_public: true })
+    Ok(Spot {
+        parent,
+        name: path.file_name().unwrap_or_default().to_owned(),
+        is_public: true,
+    })
 }
 
 pub fn take_own(name: &str, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
@@ -56,15 +63,32 @@ pub fn take_lock_file(file: &Path, claimant: &Claimant) -> Result<Taken<MkdirLoc
 }
 
 fn take(spot: Spot, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
-    let mut traces = Traces { id: claimant.header.id, pids: Vec::new(), record_copy: None };
-    let taken = protocol::take(&mut RealDisk { spot: &spot, claimant, traces: &mut traces })?;
-    Ok(taken.map(|_| MkdirLock { spot, traces }).map_err(|obstacle| Box::new(obstacle.into())))
+    let mut traces = Traces {
+        id: claimant.header.id,
+        pids: Vec::new(),
+        record_copy: None,
+    };
+    let taken = protocol::take(&mut RealDisk {
+        spot: &spot,
+        claimant,
+        traces: &mut traces,
+    })?;
+    Ok(taken
+        .map(|_| MkdirLock { spot, traces })
+        .map_err(|obstacle| Box::new(obstacle.into())))
 }
 
 pub fn occupant(file: &Path, judge: &Judge) -> Result<Option<Occupant>> {
-    let Some(spot) = unless_missing(public_spot(file))? else { return Ok(None) };
-    let Some(folder) = spot.open(Name::Lock)? else { return Ok(None) };
-    Ok(spot.survey(&folder, judge, None)?.obstacle_to_entering().map(Occupant::from))
+    let Some(spot) = unless_missing(public_spot(file))? else {
+        return Ok(None);
+    };
+    let Some(folder) = spot.open(Name::Lock)? else {
+        return Ok(None);
+    };
+    Ok(spot
+        .survey(&folder, judge, None)?
+        .obstacle_to_entering()
+        .map(Occupant::from))
 }
 
 pub fn break_in_own(name: &str, store: &Store, id: Id) -> Result<bool> {
@@ -77,12 +101,19 @@ pub fn break_in_lock_file(file: &Path, id: Id, judge: &Judge) -> Result<bool> {
 
 /// Renames the entry of `id` to `broken.<id>`, which counts as gone. Returns whether there was one.
 fn break_entry(spot: &Spot, id: Id, judge: &Judge) -> Result<bool> {
-    let Some(folder) = spot.open(Name::Lock)? else { return Ok(false) };
+    let Some(folder) = spot.open(Name::Lock)? else {
+        return Ok(false);
+    };
     let survey = spot.survey(&folder, judge, None)?;
-    let pid =
-        if let Script::Present(obstacle) = &survey.script { Some((PID.as_ref(), obstacle)) } else { None };
-    let entries =
-        survey.others.iter().filter_map(|entry| Some((entry.name.as_os_str(), entry.obstacle.as_ref()?)));
+    let pid = if let Script::Present(obstacle) = &survey.script {
+        Some((PID.as_ref(), obstacle))
+    } else {
+        None
+    };
+    let entries = survey
+        .others
+        .iter()
+        .filter_map(|entry| Some((entry.name.as_os_str(), entry.obstacle.as_ref()?)));
     for (name, obstacle) in entries.chain(pid) {
         match obstacle {
             Blocker::Run(run) if run.id == id && matches!(run.verdict, Verdict::Alive { .. }) => {
@@ -104,11 +135,17 @@ impl From<Blocker> for Occupant {
         let listing = match obstacle {
             Blocker::Run(run) => Listing::of(&run),
             Blocker::Script(pid) => Listing::of_other_tool(pid),
-            Blocker::Strange { id, why } => {
-                Listing { id: Some(id), state: State::Unknown, reason: Some(why), ..Listing::default() }
-            }
+            Blocker::Strange { id, why } => Listing {
+                id: Some(id),
+                state: State::Unknown,
+                reason: Some(why),
+                ..Listing::default()
+            },
         };
-        Self { listing, is_transient }
+        Self {
+            listing,
+            is_transient,
+        }
     }
 }
 
@@ -119,7 +156,9 @@ impl MkdirLock {
 
     fn open_if_still_mine(&self) -> Option<Dir> {
         let folder = self.spot.open(Name::Lock).ok()??;
-        let (PidFile::Names(pid), _) = disk::read_pid(&folder, PID).ok()?? else { return None };
+        let (PidFile::Names(pid), _) = disk::read_pid(&folder, PID).ok()?? else {
+            return None;
+        };
         folder.stat_of(disk::owner_name(self.traces.id)).ok()??;
         self.traces.pids.contains(&pid).then_some(folder)
     }
@@ -140,18 +179,29 @@ impl MkdirLock {
     pub fn release(mut self, claimant: &Claimant) -> Result<()> {
         let released = match self.spot.open(Name::Lock)? {
             Some(folder) => protocol::release(
-                &mut RealDisk { spot: &self.spot, claimant, traces: &mut self.traces },
+                &mut RealDisk {
+                    spot: &self.spot,
+                    claimant,
+                    traces: &mut self.traces,
+                },
                 &folder,
             )?,
             None => Released::TakenOver,
         };
         let lost = |how: String| {
-            Error::from(Cause::Lost(format!("{} {how}", self.spot.path_of(Name::Lock).display())))
+            Error::from(Cause::Lost(format!(
+                "{} {how}",
+                self.spot.path_of(Name::Lock).display()
+            )))
         };
         match released {
             Released::Cleanly => Ok(()),
-            Released::TakenOver => Err(lost("was taken over or removed, and is left as it is".into())),
-            Released::PutBack => Err(lost("changed hands during the release, and was put back".into())),
+            Released::TakenOver => Err(lost(
+                "was taken over or removed, and is left as it is".into(),
+            )),
+            Released::PutBack => Err(lost(
+                "changed hands during the release, and was put back".into(),
+            )),
             Released::Stranded(copy) => Err(lost(format!(
                 "changed hands during the release and could not be put back; it is now {}",
                 self.spot.path_of(copy).display()

@@ -75,7 +75,9 @@ pub fn take<D: Disk>(disk: &mut D) -> Result<std::result::Result<D::Folder, Bloc
     loop {
         // 1. Make the folder, or find only the dead in it.
         let is_new = disk.make()?;
-        let opened = disk.open(Name::Lock).inspect_err(|_| undo_make(disk, is_new));
+        let opened = disk
+            .open(Name::Lock)
+            .inspect_err(|_| undo_make(disk, is_new));
         let Some(folder) = opened? else { continue };
         if !is_new && let Some(obstacle) = disk.survey(&folder)?.obstacle_to_entering() {
             return Ok(Err(obstacle));
@@ -114,7 +116,11 @@ fn enter<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Entered> {
         return Ok(Entered::Beside(obstacle));
     }
     // 4. The folder that I listed may have been renamed away by its last holder.
-    Ok(if disk.has_owner()? { Entered::Alone(survey) } else { Entered::TooLate })
+    Ok(if disk.has_owner()? {
+        Entered::Alone(survey)
+    } else {
+        Entered::TooLate
+    })
 }
 
 /// 5. The dead are cleared last, so that `pid` always names a process that some entry accounts for.
@@ -144,7 +150,11 @@ fn undo_make(disk: &mut impl Disk, is_new: bool) {
 }
 
 pub fn release<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Released> {
-    if disk.pid_is_anothers() { Ok(Released::TakenOver) } else { leave(disk, folder) }
+    if disk.pid_is_anothers() {
+        Ok(Released::TakenOver)
+    } else {
+        leave(disk, folder)
+    }
 }
 
 fn leave<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Released> {
@@ -159,7 +169,9 @@ fn leave<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Released> {
         return Ok(Released::Cleanly);
     };
     // 3. Verify there, where nobody can change it, and remove only that copy.
-    let Some(copy) = disk.open(private)? else { return Ok(Released::TakenOver) };
+    let Some(copy) = disk.open(private)? else {
+        return Ok(Released::TakenOver);
+    };
     let survey = disk.survey(&copy)?;
     if survey.is_mine {
         empty_and_remove(disk, &copy, private, &survey)?;
@@ -182,7 +194,12 @@ fn rename_to_private(disk: &mut impl Disk) -> sys::Result<Option<Name>> {
     Ok(None)
 }
 
-fn empty_and_remove<D: Disk>(disk: &mut D, copy: &D::Folder, name: Name, survey: &Survey) -> sys::Result<()> {
+fn empty_and_remove<D: Disk>(
+    disk: &mut D,
+    copy: &D::Folder,
+    name: Name,
+    survey: &Survey,
+) -> sys::Result<()> {
     disk.remove(copy, Item::Pid)?;
     for dead in survey.dead() {
         disk.remove(copy, Item::Named(dead))?;

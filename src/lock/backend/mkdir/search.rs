@@ -70,11 +70,19 @@ enum Reply {
     Flag(bool),
     Number(Option<u8>),
     Renamed(Renamed),
-    Listed { is_mine: bool, is_blocked: bool, dead: [u8; ACTORS] },
+    Listed {
+        is_mine: bool,
+        is_blocked: bool,
+        dead: [u8; ACTORS],
+    },
 }
 
 fn index(name: Name) -> usize {
-    if let Name::Private(number) = name { 1 + usize::from(number) } else { 0 }
+    if let Name::Private(number) = name {
+        1 + usize::from(number)
+    } else {
+        0
+    }
 }
 
 impl World {
@@ -83,21 +91,36 @@ impl World {
     }
 
     fn inode(&mut self, inode: u8) -> Option<&mut Folder> {
-        self.names.iter_mut().flatten().find(|(number, _)| *number == inode).map(|(_, folder)| folder)
+        self.names
+            .iter_mut()
+            .flatten()
+            .find(|(number, _)| *number == inode)
+            .map(|(_, folder)| folder)
     }
 
     fn list(&mut self, inode: u8, me: usize, is_blind_once_in: bool) -> Reply {
         let Folder { entries, pid } = self.inode(inode).copied().unwrap_or_default();
-        let mut dead: [u8; ACTORS] =
-            std::array::from_fn(|it| if self.is_killed[it] { entries[it] } else { entries[it] & BROKEN });
-        let is_scripts = pid.map(usize::from).is_some_and(|pid| entries[pid] == 0 && !self.is_killed[pid]);
+        let mut dead: [u8; ACTORS] = std::array::from_fn(|it| {
+            if self.is_killed[it] {
+                entries[it]
+            } else {
+                entries[it] & BROKEN
+            }
+        });
+        let is_scripts = pid
+            .map(usize::from)
+            .is_some_and(|pid| entries[pid] == 0 && !self.is_killed[pid]);
         let is_mine = entries[me] & !BROKEN != 0;
         let is_blocked = (is_scripts || (0..ACTORS).any(|it| it != me && entries[it] != dead[it]))
             && !(is_blind_once_in && is_mine);
         if is_blocked && !is_mine {
             dead = [0; ACTORS];
         }
-        Reply::Listed { is_mine, is_blocked, dead }
+        Reply::Listed {
+            is_mine,
+            is_blocked,
+            dead,
+        }
     }
 
     fn rename(&mut self, from: Name, to: Name) -> Renamed {
@@ -119,7 +142,12 @@ impl Model for Trial {
     type Reply = Reply;
 
     fn act(&self, me: usize, steps: &Steps<Self>) {
-        let mut disk = FakeDisk { me, steps, is_new: false, taking: None };
+        let mut disk = FakeDisk {
+            me,
+            steps,
+            is_new: false,
+            taking: None,
+        };
         if let Ok(Ok(folder)) = protocol::take(&mut disk) {
             steps.call(Call::Start(folder));
             steps.call(Call::End);
@@ -128,7 +156,10 @@ impl Model for Trial {
     }
 
     fn is_fresh_start(&self, call: &Call) -> bool {
-        matches!(call, Call::Make | Call::AddOwner(..) | Call::Open(_, Some(_)) | Call::Start(_))
+        matches!(
+            call,
+            Call::Make | Call::AddOwner(..) | Call::Open(_, Some(_)) | Call::Start(_)
+        )
     }
 
     fn apply(&self, world: &mut World, me: usize, call: &Call) -> Reply {
@@ -137,27 +168,45 @@ impl Model for Trial {
             Call::Make if world.names[0].is_some() => return Reply::Flag(false),
             Call::Make => {
                 world.folders_made[me] += 1;
-                world.names[0] = Some((world.folders_made[me] * ACTORS as u8 + me as u8, Folder::default()));
+                world.names[0] = Some((
+                    world.folders_made[me] * ACTORS as u8 + me as u8,
+                    Folder::default(),
+                ));
             }
-            Call::Open(name, _) => return Reply::Number(world.names[index(name)].map(|(inode, _)| inode)),
+            Call::Open(name, _) => {
+                return Reply::Number(world.names[index(name)].map(|(inode, _)| inode));
+            }
             Call::Survey(inode) => return world.list(inode, me, self.without == Without::Take3),
             Call::AddOwner(inode, _) => {
                 world.is_broken[me] = false;
-                return Reply::Flag(world.inode(inode).map(|folder| folder.entries[me] |= OWNER).is_some());
+                return Reply::Flag(
+                    world
+                        .inode(inode)
+                        .map(|folder| folder.entries[me] |= OWNER)
+                        .is_some(),
+                );
             }
             Call::HasOwner => {
                 return Reply::Flag(
-                    self.without == Without::Take4 || world.named(Name::Lock).filter(has_owner).is_some(),
+                    self.without == Without::Take4
+                        || world.named(Name::Lock).filter(has_owner).is_some(),
                 );
             }
             Call::WritePid(inode) => {
-                return Reply::Flag(world.inode(inode).map(|folder| folder.pid = Some(me as u8)).is_some());
+                return Reply::Flag(
+                    world
+                        .inode(inode)
+                        .map(|folder| folder.pid = Some(me as u8))
+                        .is_some(),
+                );
             }
             // Reading the pid by path repeats take 4 and backs up release 1, so it goes with either.
             Call::ReadPid if matches!(self.without, Without::Take4 | Without::Release1) => {
                 return Reply::Number(Some(me as u8));
             }
-            Call::ReadPid => return Reply::Number(world.named(Name::Lock).and_then(|folder| folder.pid)),
+            Call::ReadPid => {
+                return Reply::Number(world.named(Name::Lock).and_then(|folder| folder.pid));
+            }
             Call::MarkLeaving => {
                 let marked = world
                     .named(Name::Lock)
@@ -166,10 +215,14 @@ impl Model for Trial {
                 return Reply::Flag(marked.is_some() || self.without == Without::Release1);
             }
             Call::Rename(from, to) => return Reply::Renamed(world.rename(from, to)),
-            Call::RemovePid(inode) => world.inode(inode).into_iter().for_each(|folder| folder.pid = None),
-            Call::RemoveEntry(inode, whose, kind) => {
-                world.inode(inode).into_iter().for_each(|it| it.entries[whose] &= !kind)
-            }
+            Call::RemovePid(inode) => world
+                .inode(inode)
+                .into_iter()
+                .for_each(|folder| folder.pid = None),
+            Call::RemoveEntry(inode, whose, kind) => world
+                .inode(inode)
+                .into_iter()
+                .for_each(|it| it.entries[whose] &= !kind),
             Call::RemoveFolder(name) => {
                 world.names[index(name)].take_if(|(_, folder)| *folder == Folder::default());
             }
@@ -183,11 +236,16 @@ impl Model for Trial {
         let mut after = Vec::new();
         for actor in (0..ACTORS).filter(|&actor| !world.is_killed[actor]) {
             let mut killed = world.clone();
-            (killed.is_killed[actor], killed.is_running[actor], killed.is_broken[actor]) =
-                (true, false, false);
+            (
+                killed.is_killed[actor],
+                killed.is_running[actor],
+                killed.is_broken[actor],
+            ) = (true, false, false);
             after.extend(self.has_kills.then_some(killed));
             let mut broken = world.clone();
-            if let Some(folder) = broken.named(Name::Lock).filter(|folder| folder.entries[actor] & OWNER != 0)
+            if let Some(folder) = broken
+                .named(Name::Lock)
+                .filter(|folder| folder.entries[actor] & OWNER != 0)
                 && world.breaks < self.breaks
             {
                 folder.entries[actor] = BROKEN;
@@ -205,7 +263,10 @@ impl Model for Trial {
 
     /// Whoever breaks a living holder answers for that one, but not for any other.
     fn is_overlap(&self, world: &World) -> bool {
-        (0..ACTORS).filter(|&actor| world.is_running[actor] && !world.is_broken[actor]).count() > 1
+        (0..ACTORS)
+            .filter(|&actor| world.is_running[actor] && !world.is_broken[actor])
+            .count()
+            > 1
     }
 }
 
@@ -223,7 +284,9 @@ impl FakeDisk<'_> {
     }
 
     fn number(&self, call: Call) -> Option<u8> {
-        let Reply::Number(number) = self.steps.call(call) else { unreachable!() };
+        let Reply::Number(number) = self.steps.call(call) else {
+            unreachable!()
+        };
         number
     }
 }
@@ -241,7 +304,12 @@ impl Disk for FakeDisk<'_> {
     }
 
     fn survey(&mut self, &folder: &u8) -> sys::Result<Survey> {
-        let Reply::Listed { is_mine, is_blocked, dead } = self.steps.call(Call::Survey(folder)) else {
+        let Reply::Listed {
+            is_mine,
+            is_blocked,
+            dead,
+        } = self.steps.call(Call::Survey(folder))
+        else {
             unreachable!()
         };
         let all = (0..ACTORS).flat_map(|whose| [OWNER, LEAVING, BROKEN].map(|kind| (whose, kind)));
@@ -249,9 +317,16 @@ impl Disk for FakeDisk<'_> {
         Ok(Survey {
             is_mine,
             others: dead
-                .map(|(whose, kind)| LockEntry { name: format!("{whose}{kind}").into(), obstacle: None })
+                .map(|(whose, kind)| LockEntry {
+                    name: format!("{whose}{kind}").into(),
+                    obstacle: None,
+                })
                 .collect(),
-            script: if is_blocked { Script::Present(Blocker::Script(None)) } else { Script::Absent },
+            script: if is_blocked {
+                Script::Present(Blocker::Script(None))
+            } else {
+                Script::Absent
+            },
         })
     }
 
@@ -265,12 +340,18 @@ impl Disk for FakeDisk<'_> {
     }
 
     fn write_pid_and_read_it_back(&mut self, &folder: &u8) -> Result<()> {
-        let is_back = self.flag(Call::WritePid(folder)) && self.number(Call::ReadPid) == Some(self.me as u8);
-        if is_back { Ok(()) } else { Err(Error::invalid("not read back")) }
+        let is_back =
+            self.flag(Call::WritePid(folder)) && self.number(Call::ReadPid) == Some(self.me as u8);
+        if is_back {
+            Ok(())
+        } else {
+            Err(Error::invalid("not read back"))
+        }
     }
 
     fn pid_is_anothers(&mut self) -> bool {
-        self.number(Call::ReadPid).is_some_and(|pid| usize::from(pid) != self.me)
+        self.number(Call::ReadPid)
+            .is_some_and(|pid| usize::from(pid) != self.me)
     }
 
     fn mark_leaving(&mut self) -> sys::Result<bool> {
@@ -279,7 +360,9 @@ impl Disk for FakeDisk<'_> {
     }
 
     fn rename(&mut self, from: Name, to: Name) -> sys::Result<Renamed> {
-        let Reply::Renamed(renamed) = self.steps.call(Call::Rename(from, to)) else { unreachable!() };
+        let Reply::Renamed(renamed) = self.steps.call(Call::Rename(from, to)) else {
+            unreachable!()
+        };
         Ok(renamed)
     }
 
@@ -304,16 +387,38 @@ impl Disk for FakeDisk<'_> {
 #[test]
 fn no_interleaving_of_take_and_release_overlaps() {
     // Each break multiplies the states, so more than one is for a run by hand.
-    let asked = std::env::var("TEST_BREAKS").map(|count| count.parse().expect("TEST_BREAKS is a number"));
+    let asked =
+        std::env::var("TEST_BREAKS").map(|count| count.parse().expect("TEST_BREAKS is a number"));
     let breaks = asked.unwrap_or(u8::from(crate::testing::is_thorough()));
-    let states =
-        search(&Trial { without: Without::Nothing, has_kills: true, breaks }, World::default()).unwrap();
+    let states = search(
+        &Trial {
+            without: Without::Nothing,
+            has_kills: true,
+            breaks,
+        },
+        World::default(),
+    )
+    .unwrap();
     println!("mkdir search: {states} states");
 }
 
 #[test]
 fn the_search_finds_an_overlap_without_take_3_take_4_or_release_1() {
-    for (without, breaks) in [(Without::Take3, 0), (Without::Take4, 0), (Without::Release1, 1)] {
-        assert!(search(&Trial { without, has_kills: false, breaks }, World::default()).is_err());
+    for (without, breaks) in [
+        (Without::Take3, 0),
+        (Without::Take4, 0),
+        (Without::Release1, 1),
+    ] {
+        assert!(
+            search(
+                &Trial {
+                    without,
+                    has_kills: false,
+                    breaks
+                },
+                World::default()
+            )
+            .is_err()
+        );
     }
 }

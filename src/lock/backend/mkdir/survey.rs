@@ -44,16 +44,28 @@ pub enum Blocker {
 
 impl Survey {
     pub fn obstacle(&self) -> Option<Blocker> {
-        let script = if let Script::Present(obstacle) = &self.script { Some(obstacle) } else { None };
-        self.others.iter().find_map(|entry| entry.obstacle.as_ref()).or(script).cloned()
+        let script = if let Script::Present(obstacle) = &self.script {
+            Some(obstacle)
+        } else {
+            None
+        };
+        self.others
+            .iter()
+            .find_map(|entry| entry.obstacle.as_ref())
+            .or(script)
+            .cloned()
     }
 
     pub fn obstacle_to_entering(&self) -> Option<Blocker> {
-        self.obstacle().or(matches!(self.script, Script::Starting).then_some(Blocker::Script(None)))
+        self.obstacle()
+            .or(matches!(self.script, Script::Starting).then_some(Blocker::Script(None)))
     }
 
     pub fn dead(&self) -> impl Iterator<Item = &OsStr> {
-        self.others.iter().filter(|entry| entry.obstacle.is_none()).map(|entry| entry.name.as_os_str())
+        self.others
+            .iter()
+            .filter(|entry| entry.obstacle.is_none())
+            .map(|entry| entry.name.as_os_str())
     }
 }
 
@@ -66,9 +78,13 @@ pub enum PidFile {
 
 impl PidFile {
     pub fn parse(bytes: &[u8]) -> Self {
-        let digits = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
-        let number =
-            str::from_utf8(digits).ok().filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
+        let digits = bytes
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(bytes)
+            .trim_ascii();
+        let number = str::from_utf8(digits)
+            .ok()
+            .filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
         match number.map(str::parse) {
             _ if digits.is_empty() => Self::Empty,
             Some(Ok(pid @ 1..)) => Self::Names(Pid::from_raw(pid)),
@@ -85,10 +101,18 @@ mod tests {
     #[test]
     fn a_pid_reads_as_scripts_write_it() {
         for text in ["42", "42\n", " 42 \r\n", "\t042\n\n", "\u{feff}42\r\n"] {
-            assert_eq!(PidFile::parse(text.as_bytes()), PidFile::Names(Pid::from_raw(42)), "{text:?}");
+            assert_eq!(
+                PidFile::parse(text.as_bytes()),
+                PidFile::Names(Pid::from_raw(42)),
+                "{text:?}"
+            );
         }
         for text in ["0", "-1", "+1", "4 2", "42x", "99999999999", "\0"] {
-            assert_eq!(PidFile::parse(text.as_bytes()), PidFile::Garbled, "{text:?}");
+            assert_eq!(
+                PidFile::parse(text.as_bytes()),
+                PidFile::Garbled,
+                "{text:?}"
+            );
         }
         assert_eq!(PidFile::parse(b" \r\n"), PidFile::Empty);
     }
@@ -98,9 +122,15 @@ mod tests {
         for mut random in cases() {
             let bytes = mutated(&mut random, b" 4194304\r\n");
             if let PidFile::Names(pid) = PidFile::parse(&bytes) {
-                let digits: String =
-                    bytes.iter().filter(|byte| byte.is_ascii_digit()).map(|&b| char::from(b)).collect();
-                assert!(pid.as_raw() > 0 && digits.trim_start_matches('0') == pid.to_string(), "{bytes:?}");
+                let digits: String = bytes
+                    .iter()
+                    .filter(|byte| byte.is_ascii_digit())
+                    .map(|&b| char::from(b))
+                    .collect();
+                assert!(
+                    pid.as_raw() > 0 && digits.trim_start_matches('0') == pid.to_string(),
+                    "{bytes:?}"
+                );
             }
         }
     }

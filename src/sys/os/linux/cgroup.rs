@@ -15,9 +15,17 @@ pub fn memory_limit(mount: &Path, groups: &str) -> Option<u64> {
             }
             _ => return None,
         };
-        let read =
-            |group: &Path| std::fs::read_to_string(top.join(group).join(file)).ok()?.trim().parse().ok();
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(read).min()
+        let read = |group: &Path| {
+            std::fs::read_to_string(top.join(group).join(file))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        Path::new(group.trim_start_matches('/'))
+            .ancestors()
+            .filter_map(read)
+            .min()
     };
     groups.lines().filter_map(limit_of).min()
 }
@@ -38,7 +46,12 @@ mod tests {
             std::fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
             std::fs::write(mount.path().join(file), limit).unwrap();
         }
-        let limits = ["0::/ci/job\n", "0::/\n", "5:cpu:/ci\n4:memory:/docker/1f\n", "5:cpu:/ci\n"];
+        let limits = [
+            "0::/ci/job\n",
+            "0::/\n",
+            "5:cpu:/ci\n4:memory:/docker/1f\n",
+            "5:cpu:/ci\n",
+        ];
         assert_eq!(
             limits.map(|groups| memory_limit(mount.path(), groups)),
             [Some(2000), Some(3000), Some(4000), None]

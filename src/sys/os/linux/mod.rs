@@ -35,9 +35,14 @@ impl Os for Host {
     fn domain() -> Result<Domain> {
         let namespace = |path: &str| {
             // A kernel without this kind of namespace has no such link.
-            let Some(link) = unless_missing(fs::read_link(path).at("read", path))? else { return Ok(0) };
-            let number =
-                link.to_str().and_then(|link| link.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok());
+            let Some(link) = unless_missing(fs::read_link(path).at("read", path))? else {
+                return Ok(0);
+            };
+            let number = link.to_str().and_then(|link| {
+                link.trim_matches(|c: char| !c.is_ascii_digit())
+                    .parse()
+                    .ok()
+            });
             number.ok_or_else(|| procfs::malformed(path))
         };
         let boot = match procfs::read_short("/proc/sys/kernel/random/boot_id") {
@@ -53,21 +58,30 @@ impl Os for Host {
 
     fn boot_clock() -> Result<Duration> {
         let (shifted, path) = (read_clock(ClockId::Boottime), "/proc/self/timens_offsets");
-        let Some(offsets) = unless_missing(procfs::read_short(path))? else { return Ok(shifted) };
+        let Some(offsets) = unless_missing(procfs::read_short(path))? else {
+            return Ok(shifted);
+        };
         let parse = || {
-            let mut words =
-                offsets.lines().find_map(|line| line.strip_prefix("boottime"))?.split_whitespace();
-            let offset =
-                words.next()?.parse::<i128>().ok()? * 1_000_000_000 + words.next()?.parse::<i128>().ok()?;
-            u64::try_from(shifted.as_nanos() as i128 - offset).ok().map(Duration::from_nanos)
+            let mut words = offsets
+                .lines()
+                .find_map(|line| line.strip_prefix("boottime"))?
+                .split_whitespace();
+            let offset = words.next()?.parse::<i128>().ok()? * 1_000_000_000
+                + words.next()?.parse::<i128>().ok()?;
+            u64::try_from(shifted.as_nanos() as i128 - offset)
+                .ok()
+                .map(Duration::from_nanos)
         };
         parse().ok_or_else(|| procfs::malformed(path))
     }
 
     fn memory_bytes() -> Result<u64> {
-        let total = nix::sys::sysinfo::sysinfo().doing("learn the size of the memory")?.ram_total();
+        let total = nix::sys::sysinfo::sysinfo()
+            .doing("learn the size of the memory")?
+            .ram_total();
         let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        Ok(cgroup::memory_limit(Path::new("/sys/fs/cgroup"), &groups).map_or(total, |limit| limit.min(total)))
+        Ok(cgroup::memory_limit(Path::new("/sys/fs/cgroup"), &groups)
+            .map_or(total, |limit| limit.min(total)))
     }
 
     fn current_process() -> Result<ProcessInfo> {
@@ -87,7 +101,9 @@ impl Os for Host {
     }
 
     fn owner(pid: Pid) -> Option<u32> {
-        procfs::numbers(&procfs::read_of(pid, "status")?, "Uid:").get(1).map(|&user| user as u32)
+        procfs::numbers(&procfs::read_of(pid, "status")?, "Uid:")
+            .get(1)
+            .map(|&user| user as u32)
     }
 
     fn arguments(pid: Pid) -> Option<Vec<OsString>> {
@@ -112,7 +128,8 @@ impl Os for Host {
     }
 
     fn is_from_terminal(signal: Signal, is_from_kernel: bool) -> bool {
-        is_from_kernel && [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGTSTP].contains(&signal.0)
+        is_from_kernel
+            && [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGTSTP].contains(&signal.0)
     }
 
     fn is_local(folder: &File) -> bool {
@@ -136,7 +153,10 @@ impl Os for Host {
 
     fn signal(pid: Pid, handle: Option<&ExitWatch>, signal: Signal) -> nix::Result<()> {
         let named = rustix::process::Signal::from_named_raw(signal.0);
-        match handle.zip(named).map(|(handle, named)| rustix::process::pidfd_send_signal(handle, named)) {
+        match handle
+            .zip(named)
+            .map(|(handle, named)| rustix::process::pidfd_send_signal(handle, named))
+        {
             Some(Ok(()) | Err(rustix::io::Errno::SRCH)) => Ok(()),
             // A sandbox may know the older call only.
             _ => Self::kill(pid, signal),
@@ -144,25 +164,38 @@ impl Os for Host {
     }
 
     fn proportional_memory(pid: Pid) -> Option<u64> {
-        procfs::numbers(&procfs::read_of(pid, "smaps_rollup")?, "Pss:").first().map(|&kib| kib as u64 * 1024)
+        procfs::numbers(&procfs::read_of(pid, "smaps_rollup")?, "Pss:")
+            .first()
+            .map(|&kib| kib as u64 * 1024)
     }
 
     fn flock_owner((device, inode): (u64, u64)) -> Option<Pid> {
-        let wanted = format!("{:02x}:{:02x}:{inode}", libc::major(device), libc::minor(device));
-        fs::read_to_string("/proc/locks").ok()?.lines().find_map(|line| {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [_, "FLOCK", _, _, pid, file, ..] if file == wanted => procfs::own_pid(pid.parse().ok()?),
-                _ => None,
-            }
-        })
+        let wanted = format!(
+            "{:02x}:{:02x}:{inode}",
+            libc::major(device),
+            libc::minor(device)
+        );
+        fs::read_to_string("/proc/locks")
+            .ok()?
+            .lines()
+            .find_map(
+                |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                    [_, "FLOCK", _, _, pid, file, ..] if file == wanted => {
+                        procfs::own_pid(pid.parse().ok()?)
+                    }
+                    _ => None,
+                },
+            )
     }
 
     fn user_behind_root() -> Option<u32> {
         let map = procfs::read_short("/proc/self/uid_map").ok()?;
-        map.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["0", outside, count] if count.parse() != Ok(u32::MAX) => outside.parse().ok(),
-            _ => None,
-        })
+        map.lines().find_map(
+            |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                ["0", outside, count] if count.parse() != Ok(u32::MAX) => outside.parse().ok(),
+                _ => None,
+            },
+        )
     }
 
     fn has_outer_view() -> bool {

@@ -25,8 +25,12 @@ static DEPTH: OnceLock<usize> = OnceLock::new();
 /// One read is enough for a short file, and saves three system calls over `fs::read`.
 pub fn read_short(path: &str) -> Result<String> {
     let mut buffer = [0; 1024];
-    let length = File::open(path).and_then(|mut file| file.read(&mut buffer)).at("read", path)?;
-    Ok(String::from_utf8_lossy(&buffer[..length]).trim_end().to_owned())
+    let length = File::open(path)
+        .and_then(|mut file| file.read(&mut buffer))
+        .at("read", path)?;
+    Ok(String::from_utf8_lossy(&buffer[..length])
+        .trim_end()
+        .to_owned())
 }
 
 fn read(path: &str) -> Result<String> {
@@ -34,13 +38,22 @@ fn read(path: &str) -> Result<String> {
 }
 
 pub fn malformed(path: &str) -> SysError {
-    SysError::new("read", path, io::Error::other("it is not in the expected form"))
+    SysError::new(
+        "read",
+        path,
+        io::Error::other("it is not in the expected form"),
+    )
 }
 
 /// The numbers on the line that starts with `label`.
 pub fn numbers(text: &str, label: &str) -> Vec<i64> {
-    let line = text.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default();
-    line.split_whitespace().map_while(|word| word.parse().ok()).collect()
+    let line = text
+        .lines()
+        .find_map(|line| line.strip_prefix(label))
+        .unwrap_or_default();
+    line.split_whitespace()
+        .map_while(|word| word.parse().ok())
+        .collect()
 }
 
 fn unless_ended<T>(result: Result<T>) -> Result<Option<T>> {
@@ -68,11 +81,18 @@ pub fn current() -> Result<ProcessInfo> {
             return Ok(info);
         }
     }
-    let unmounted =
-        || io::Error::other("it is not mounted for this process; mount it, as `unshare --mount-proc` does");
-    let status = unless_missing(read("/proc/self/status"))?.ok_or_else(unmounted).at("use", "/proc")?;
+    let unmounted = || {
+        io::Error::other(
+            "it is not mounted for this process; mount it, as `unshare --mount-proc` does",
+        )
+    };
+    let status = unless_missing(read("/proc/self/status"))?
+        .ok_or_else(unmounted)
+        .at("use", "/proc")?;
     DEPTH.get_or_init(|| numbers(&status, "NSpid:").len().saturating_sub(1));
-    process(Pid::this())?.ok_or_else(unmounted).at("use", "/proc")
+    process(Pid::this())?
+        .ok_or_else(unmounted)
+        .at("use", "/proc")
 }
 
 pub fn depth() -> Result<usize> {
@@ -88,16 +108,26 @@ fn shown_pid(pid: Pid) -> Result<Option<i64>> {
         return Ok(Some(pid.as_raw().into()));
     }
     // This error must not pass for a process that is merely hidden.
-    let refused = |errno| io::Error::other(format!("{}; mount a fresh /proc", crate::sys::reason(&errno)));
+    let refused = |errno| {
+        io::Error::other(format!(
+            "{}; mount a fresh /proc",
+            crate::sys::reason(&errno)
+        ))
+    };
     let handle = match pidfd(pid) {
         // The second is the answer for a thread's id.
         Err(rustix::io::Errno::SRCH | rustix::io::Errno::INVAL | rustix::io::Errno::NOENT) => {
             return Ok(None);
         }
-        other => other.map_err(refused).doing("find a process in another namespace's /proc")?,
+        other => other
+            .map_err(refused)
+            .doing("find a process in another namespace's /proc")?,
     };
     let path = format!("/proc/self/fdinfo/{}", handle.as_raw_fd());
-    let shown = numbers(&read(&path)?, "Pid:").first().copied().ok_or_else(|| malformed(&path))?;
+    let shown = numbers(&read(&path)?, "Pid:")
+        .first()
+        .copied()
+        .ok_or_else(|| malformed(&path))?;
     Ok((shown > 0).then_some(shown))
 }
 
@@ -108,7 +138,8 @@ pub fn own_pid(shown: i64) -> Option<Pid> {
         depth => *numbers(&read(&format!("/proc/{shown}/status")).ok()?, "NSpid:").get(depth)?,
     };
     // A sibling namespace has pids at this depth too.
-    Some(Pid::from_raw(own as i32)).filter(|&pid| own > 0 && shown_pid(pid).is_ok_and(|it| it == Some(shown)))
+    Some(Pid::from_raw(own as i32))
+        .filter(|&pid| own > 0 && shown_pid(pid).is_ok_and(|it| it == Some(shown)))
 }
 
 pub fn read_of(pid: Pid, file: &str) -> Option<String> {
@@ -118,23 +149,41 @@ pub fn read_of(pid: Pid, file: &str) -> Option<String> {
 /// A file of strings that each end in a NUL.
 pub fn strings(pid: Pid, file: &str) -> Option<Vec<OsString>> {
     let bytes = fs::read(format!("/proc/{}/{file}", shown_pid(pid).ok()??)).ok()?;
-    let strings = bytes.strip_suffix(b"\0").unwrap_or(&bytes).split(|&byte| byte == 0);
-    Some(strings.take(bytes.len()).map(|text| OsStr::from_bytes(text).to_owned()).collect())
+    let strings = bytes
+        .strip_suffix(b"\0")
+        .unwrap_or(&bytes)
+        .split(|&byte| byte == 0);
+    Some(
+        strings
+            .take(bytes.len())
+            .map(|text| OsStr::from_bytes(text).to_owned())
+            .collect(),
+    )
 }
 
 pub fn process(pid: Pid) -> Result<Option<ProcessInfo>> {
-    let Some(shown) = shown_pid(pid)? else { return Ok(None) };
+    let Some(shown) = shown_pid(pid)? else {
+        return Ok(None);
+    };
     let path = match pid == Pid::this() {
         true => format!("/proc/{shown}/task/{shown}/stat"),
         false => format!("/proc/{shown}/stat"),
     };
-    let Some(line) = unless_ended(read_short(&path))? else { return Ok(None) };
+    let Some(line) = unless_ended(read_short(&path))? else {
+        return Ok(None);
+    };
     let mut info = parse_stat(&line).ok_or_else(|| malformed(&path))?;
     if let depth @ 1.. = depth()? {
-        let Some(status) = unless_ended(read(&format!("/proc/{shown}/status")))? else { return Ok(None) };
+        let Some(status) = unless_ended(read(&format!("/proc/{shown}/status")))? else {
+            return Ok(None);
+        };
         info.process.pid = pid;
         info.parent = own_pid(info.parent.as_raw().into()).unwrap_or(Pid::from_raw(0));
-        info.session = Pid::from_raw(numbers(&status, "NSsid:").get(depth).map_or(0, |&it| it as i32));
+        info.session = Pid::from_raw(
+            numbers(&status, "NSsid:")
+                .get(depth)
+                .map_or(0, |&it| it as i32),
+        );
     }
     Ok(Some(info))
 }
@@ -145,11 +194,19 @@ fn parse_stat(line: &str) -> Option<ProcessInfo> {
     let (name, rest) = rest.rsplit_once(") ")?;
     let fields: Vec<&str> = rest.split(' ').take(22).collect();
     let field = |number: usize| fields.get(number - 3).copied();
-    let count = |number| field(number)?.parse::<i64>().ok().map(|count| count.max(0) as u64);
+    let count = |number| {
+        field(number)?
+            .parse::<i64>()
+            .ok()
+            .map(|count| count.max(0) as u64)
+    };
     let pid_in = |text: &str| text.parse().ok().map(Pid::from_raw);
     let (has_threads, ticks) = (count(20)? > 1, (14..=17).map(count).sum::<Option<u64>>()?);
     Some(ProcessInfo {
-        process: Process { pid: pid_in(pid)?, start: count(22)? },
+        process: Process {
+            pid: pid_in(pid)?,
+            start: count(22)?,
+        },
         name: name.to_owned(),
         life: match field(3)? {
             // A main thread that has left shows as a zombie while the other threads run on.
@@ -170,8 +227,7 @@ fn parse_stat(line: &str) -> Option<ProcessInfo> {
 pub fn environment(pid: Pid) -> Option<Vec<OsString>> {
     let is_empty = |file| strings(pid, file).is_some_and(|all| all.is_empty());
     // A kernel thread shows none either, but it has no program.
-    let has_program =
-        || matches!(shown_pid(pid), Ok(Some(it)) if std::fs::read_link(format!("/proc/{it}/exe")).is_ok());
+    let has_program = || matches!(shown_pid(pid), Ok(Some(it)) if std::fs::read_link(format!("/proc/{it}/exe")).is_ok());
     let variables = strings(pid, "environ")?;
     if !variables.is_empty() {
         return Some(variables);
@@ -183,7 +239,10 @@ pub fn environment(pid: Pid) -> Option<Vec<OsString>> {
 }
 
 pub fn pids() -> Result<Vec<Pid>> {
-    Ok(numbered_entries("/proc")?.into_iter().filter_map(own_pid).collect())
+    Ok(numbered_entries("/proc")?
+        .into_iter()
+        .filter_map(own_pid)
+        .collect())
 }
 
 pub fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
@@ -194,8 +253,13 @@ pub fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
     let mut children = Vec::new();
     if let Some(shown) = shown_pid(parent.process.pid)? {
         let tasks = format!("/proc/{shown}/task");
-        for thread in if parent.has_threads { numbered_entries(&tasks)? } else { vec![shown] } {
-            let listed = unless_ended(read(&format!("{tasks}/{thread}/children")))?.unwrap_or_default();
+        for thread in if parent.has_threads {
+            numbered_entries(&tasks)?
+        } else {
+            vec![shown]
+        } {
+            let listed =
+                unless_ended(read(&format!("{tasks}/{thread}/children")))?.unwrap_or_default();
             children.extend(numbers(&listed, "").into_iter().filter_map(own_pid));
         }
     }
@@ -203,9 +267,16 @@ pub fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
 }
 
 fn numbered_entries(folder: &str) -> Result<Vec<i64>> {
-    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>();
+    let list = || {
+        fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<io::Result<Vec<_>>>()
+    };
     let names = unless_ended(list().at("list", folder))?.unwrap_or_default();
-    Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
+    Ok(names
+        .iter()
+        .filter_map(|name| name.to_str()?.parse().ok())
+        .collect())
 }
 
 #[cfg(test)]
@@ -219,13 +290,25 @@ mod tests {
     #[test]
     fn a_name_cannot_forge_the_fields_after_it() {
         let found = parse_stat(&stat_line("a) Z 1 (b", "S", 1)).unwrap();
-        assert_eq!((found.life, found.parent.as_raw(), found.session.as_raw()), (Life::Running, 3, 5));
-        assert_eq!((found.process.start, found.cpu), (999, Duration::from_secs(2)));
+        assert_eq!(
+            (found.life, found.parent.as_raw(), found.session.as_raw()),
+            (Life::Running, 3, 5)
+        );
+        assert_eq!(
+            (found.process.start, found.cpu),
+            (999, Duration::from_secs(2))
+        );
     }
 
     #[test]
     fn a_zombie_has_ended_only_when_its_threads_have() {
-        assert_eq!(parse_stat(&stat_line("a", "Z", 1)).unwrap().life, Life::Ended);
-        assert_eq!(parse_stat(&stat_line("a", "Z", 2)).unwrap().life, Life::Running);
+        assert_eq!(
+            parse_stat(&stat_line("a", "Z", 1)).unwrap().life,
+            Life::Ended
+        );
+        assert_eq!(
+            parse_stat(&stat_line("a", "Z", 2)).unwrap().life,
+            Life::Running
+        );
     }
 }

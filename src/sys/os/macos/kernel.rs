@@ -54,7 +54,10 @@ impl KernelInfo {
     }
 
     pub fn name(&self) -> String {
-        CStr::from_bytes_until_nul(&self.name).unwrap_or_default().to_string_lossy().into_owned()
+        CStr::from_bytes_until_nul(&self.name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 }
 
@@ -63,7 +66,13 @@ pub fn value(name: &CStr) -> nix::Result<Vec<u8>> {
     let mut length = bytes.len();
     // SAFETY: The call writes at most `length` bytes to `bytes`.
     Errno::result(unsafe {
-        calls::sysctlbyname(name.as_ptr(), bytes.as_mut_ptr().cast(), &mut length, null_mut(), 0)
+        calls::sysctlbyname(
+            name.as_ptr(),
+            bytes.as_mut_ptr().cast(),
+            &mut length,
+            null_mut(),
+            0,
+        )
     })?;
     Ok(bytes[..length].to_vec())
 }
@@ -71,16 +80,25 @@ pub fn value(name: &CStr) -> nix::Result<Vec<u8>> {
 /// Returns how many bytes the answer has. With an empty buffer, that is all it does.
 fn ask(query: &mut [c_int], answer: &mut [u8]) -> nix::Result<usize> {
     let (mut length, parts) = (answer.len(), query.len() as u32);
-    let into = if answer.is_empty() { null_mut() } else { answer.as_mut_ptr().cast() };
+    let into = if answer.is_empty() {
+        null_mut()
+    } else {
+        answer.as_mut_ptr().cast()
+    };
     // SAFETY: The call reads `parts` integers, and writes at most `length` bytes to `into`.
-    Errno::result(unsafe { calls::sysctl(query.as_mut_ptr(), parts, into, &mut length, null_mut(), 0) })?;
+    Errno::result(unsafe {
+        calls::sysctl(query.as_mut_ptr(), parts, into, &mut length, null_mut(), 0)
+    })?;
     Ok(length)
 }
 
 /// Unlike libproc, this answers for zombies, for other users' processes, and across the agents' sandboxes.
 pub fn process(pid: Pid) -> nix::Result<Option<KernelInfo>> {
     let mut bytes = [0; size_of::<KernelInfo>()];
-    let length = ask(&mut [CTL_KERN, KERN_PROC, KERN_PROC_PID, pid.as_raw()], &mut bytes)?;
+    let length = ask(
+        &mut [CTL_KERN, KERN_PROC, KERN_PROC_PID, pid.as_raw()],
+        &mut bytes,
+    )?;
     // SAFETY: The struct holds only integers, so any bytes are valid for it.
     let info: KernelInfo = unsafe { std::mem::transmute(bytes) };
     Ok((length > 0 && info.pid == pid.as_raw()).then_some(info))
@@ -93,16 +111,28 @@ pub fn arguments_and_environment(pid: Pid) -> Option<(Vec<OsString>, Vec<OsStrin
     let mut bytes = vec![0; ask(&mut query, &mut []).ok()? + 4096];
     let length = ask(&mut query, &mut bytes).ok()?;
     let (count, rest) = bytes.get(..length)?.split_first_chunk()?;
-    let strings = rest.split(|&byte| byte == 0).skip(1).skip_while(|text| text.is_empty());
+    let strings = rest
+        .split(|&byte| byte == 0)
+        .skip(1)
+        .skip_while(|text| text.is_empty());
     let mut strings = strings.map(|text| OsStr::from_bytes(text).to_owned());
-    Some((strings.by_ref().take(i32::from_ne_bytes(*count) as usize).collect(), strings.collect()))
+    Some((
+        strings
+            .by_ref()
+            .take(i32::from_ne_bytes(*count) as usize)
+            .collect(),
+        strings.collect(),
+    ))
 }
 
 /// The children of `parent`, or else every process.
 pub fn pids(parent: Option<Pid>) -> nix::Result<Vec<Pid>> {
     let mut pids = vec![0 as libc::pid_t; 256];
     loop {
-        let (into, size) = (pids.as_mut_ptr().cast(), size_of_val(pids.as_slice()) as c_int);
+        let (into, size) = (
+            pids.as_mut_ptr().cast(),
+            size_of_val(pids.as_slice()) as c_int,
+        );
         // libproc returns 0 both for none and for a failure, and only errno tells them apart.
         Errno::clear();
         // SAFETY: Either call writes at most `size` bytes to `into`.
@@ -130,11 +160,32 @@ pub fn usage(pid: Pid) -> Option<(Duration, u64)> {
     // `struct rusage_info_v1` is a UUID and sixteen counters.
     let (mut info, mut ratio) = ([0u64; 18], [1, 1]);
     // SAFETY: The call writes one such struct.
-    Errno::result(unsafe { calls::proc_pid_rusage(pid.as_raw(), RUSAGE_INFO_V1, info.as_mut_ptr().cast()) })
-        .ok()?;
-    let [_, _, user, system, _, _, _, _, _, footprint, _, _, childrens_user, childrens_system, ..] = info;
+    Errno::result(unsafe {
+        calls::proc_pid_rusage(pid.as_raw(), RUSAGE_INFO_V1, info.as_mut_ptr().cast())
+    })
+    .ok()?;
+    let [
+        _,
+        _,
+        user,
+        system,
+        _,
+        _,
+        _,
+        _,
+        _,
+        footprint,
+        _,
+        _,
+        childrens_user,
+        childrens_system,
+        ..,
+    ] = info;
     // The times are in ticks, which on Apple's own processors are not nanoseconds.
     calls::mach_timebase_info(&mut ratio);
     let ticks = user + system + childrens_user + childrens_system;
-    Some((Duration::from_nanos(ticks * u64::from(ratio[0]) / u64::from(ratio[1].max(1))), footprint))
+    Some((
+        Duration::from_nanos(ticks * u64::from(ratio[0]) / u64::from(ratio[1].max(1))),
+        footprint,
+    ))
 }

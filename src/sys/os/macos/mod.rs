@@ -40,7 +40,8 @@ fn is_keeper(info: &ProcessInfo) -> bool {
         |other| matches!(kernel::process(other), Ok(Some(other)) if other.name() == info.name);
     let is_wiped = |words: Vec<OsString>| {
         words.split_first().is_some_and(|(name, rest)| {
-            KEEPER_NAME.to_bytes().starts_with(name.as_bytes()) && rest.iter().all(|word| word.is_empty())
+            KEEPER_NAME.to_bytes().starts_with(name.as_bytes())
+                && rest.iter().all(|word| word.is_empty())
         })
     };
     info.session == info.process.pid
@@ -65,8 +66,14 @@ impl Os for Host {
             Err(Errno::EPERM | Errno::ENOENT) => Vec::new(),
             other => other.doing("read kern.bootsessionuuid")?,
         };
-        let boot = String::from_utf8_lossy(&boot).trim_end_matches('\0').to_owned();
-        Ok(Domain { boot, pid_namespace: 0, time_namespace: 0 })
+        let boot = String::from_utf8_lossy(&boot)
+            .trim_end_matches('\0')
+            .to_owned();
+        Ok(Domain {
+            boot,
+            pid_namespace: 0,
+            time_namespace: 0,
+        })
     }
 
     /// This clock runs on through sleep here.
@@ -75,20 +82,27 @@ impl Os for Host {
     }
 
     fn memory_bytes() -> Result<u64> {
-        let bytes =
-            kernel::value(c"hw.memsize").and_then(|bytes| bytes.try_into().map_err(|_| Errno::EINVAL));
+        let bytes = kernel::value(c"hw.memsize")
+            .and_then(|bytes| bytes.try_into().map_err(|_| Errno::EINVAL));
         bytes.map(u64::from_ne_bytes).doing("read hw.memsize")
     }
 
     fn current_process() -> Result<ProcessInfo> {
-        Self::process(Pid::this())?.ok_or(Errno::ESRCH).doing("look up this process")
+        Self::process(Pid::this())?
+            .ok_or(Errno::ESRCH)
+            .doing("look up this process")
     }
 
     fn process(pid: Pid) -> Result<Option<ProcessInfo>> {
-        let Some(found) = kernel::process(pid).doing("look up a process")? else { return Ok(None) };
+        let Some(found) = kernel::process(pid).doing("look up a process")? else {
+            return Ok(None);
+        };
         let (cpu, resident_bytes) = kernel::usage(pid).unwrap_or_default();
         let info = ProcessInfo {
-            process: Process { pid, start: found.start_microseconds() },
+            process: Process {
+                pid,
+                start: found.start_microseconds(),
+            },
             name: found.name(),
             life: match found.status {
                 kernel::ZOMBIE => Life::Ended,
@@ -102,7 +116,10 @@ impl Os for Host {
             cpu,
             resident_bytes,
         };
-        Ok(Some(ProcessInfo { is_keeper: is_keeper(&info), ..info }))
+        Ok(Some(ProcessInfo {
+            is_keeper: is_keeper(&info),
+            ..info
+        }))
     }
 
     fn pids() -> Result<Vec<Pid>> {
@@ -110,7 +127,9 @@ impl Os for Host {
     }
 
     fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
-        kernel::pids(Some(parent.process.pid)).map(Some).doing("list a process's children")
+        kernel::pids(Some(parent.process.pid))
+            .map(Some)
+            .doing("list a process's children")
     }
 
     fn owner(pid: Pid) -> Option<u32> {
@@ -135,7 +154,16 @@ impl Os for Host {
             0,
             0,
         );
-        queue.kevent(&[exit], &mut [], Some(libc::timespec { tv_sec: 0, tv_nsec: 0 })).ok()?;
+        queue
+            .kevent(
+                &[exit],
+                &mut [],
+                Some(libc::timespec {
+                    tv_sec: 0,
+                    tv_nsec: 0,
+                }),
+            )
+            .ok()?;
         Some(ExitWatch(queue))
     }
 
@@ -145,7 +173,9 @@ impl Os for Host {
 
     fn sender(info: &libc::siginfo_t) -> Option<Pid> {
         // SAFETY: This is a plain field here, and is 0 unless a process sent the signal.
-        Some(unsafe { info.si_pid() }).filter(|&pid| pid != 0).map(Pid::from_raw)
+        Some(unsafe { info.si_pid() })
+            .filter(|&pid| pid != 0)
+            .map(Pid::from_raw)
     }
 
     /// Nothing tells the terminal's signals from others here, so a keyboard signal to the foreground job is taken
@@ -156,7 +186,8 @@ impl Os for Host {
     }
 
     fn is_local(folder: &File) -> bool {
-        nix::sys::statfs::fstatfs(folder).is_ok_and(|system| system.flags().contains(calls::MNT_LOCAL))
+        nix::sys::statfs::fstatfs(folder)
+            .is_ok_and(|system| system.flags().contains(calls::MNT_LOCAL))
     }
 
     /// This goes by path, because `mkfifoat` needs macOS 13.

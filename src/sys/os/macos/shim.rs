@@ -6,7 +6,11 @@
 //! | --- | --- |
 //! | `SHIM_SANDBOX=NAME` | Denies what the agents' profiles do: the boot's id, and signals and details for any process that is not below one with the same setting. |
 //! | `SHIM_DENY_LISTS=1` | Denies listing processes. |
-#![allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "the names are Darwin's")]
+#![allow(
+    non_camel_case_types,
+    clippy::upper_case_acronyms,
+    reason = "the names are Darwin's"
+)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs;
@@ -25,7 +29,8 @@ pub const MAX_RSS_UNIT: u64 = 1024;
 /// The settings are read once, because a keeper wipes its environment.
 fn settings() -> &'static [Option<String>; 2] {
     static SETTINGS: OnceLock<[Option<String>; 2]> = OnceLock::new();
-    SETTINGS.get_or_init(|| ["SHIM_SANDBOX", "SHIM_DENY_LISTS"].map(|name| std::env::var(name).ok()))
+    SETTINGS
+        .get_or_init(|| ["SHIM_SANDBOX", "SHIM_DENY_LISTS"].map(|name| std::env::var(name).ok()))
 }
 
 struct LinuxProcess {
@@ -36,10 +41,15 @@ struct LinuxProcess {
 
 impl LinuxProcess {
     fn of(pid: i32) -> Option<Self> {
-        let line = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
+        let line =
+            String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
         let (name, rest) = line.split_once(" (")?.1.rsplit_once(") ")?;
         let user = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
-        Some(Self { name: name.into(), fields: rest.split(' ').map(String::from).collect(), user })
+        Some(Self {
+            name: name.into(),
+            fields: rest.split(' ').map(String::from).collect(),
+            user,
+        })
     }
 
     /// A field by its number in proc_pid_stat(5).
@@ -53,16 +63,27 @@ impl LinuxProcess {
 
     /// Like xnu's `proc_find`, this knows no zombies. It also applies the sandbox.
     fn reach(pid: i32) -> nix::Result<Self> {
-        let found = Self::of(pid).filter(|found| !found.is_zombie()).ok_or(Errno::ESRCH)?;
-        let Some(sandbox) = &settings()[0] else { return Ok(found) };
+        let found = Self::of(pid)
+            .filter(|found| !found.is_zombie())
+            .ok_or(Errno::ESRCH)?;
+        let Some(sandbox) = &settings()[0] else {
+            return Ok(found);
+        };
         let setting = format!("SHIM_SANDBOX={sandbox}");
         let is_inside = |pid: i32| {
             let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
             pid == Pid::this().as_raw()
-                || variables.split(|&byte| byte == 0).any(|it| it == setting.as_bytes())
+                || variables
+                    .split(|&byte| byte == 0)
+                    .any(|it| it == setting.as_bytes())
         };
-        let mut line = std::iter::successors(Some(pid), |&pid| Some(Self::of(pid)?.field(4) as i32));
-        if line.any(is_inside) { Ok(found) } else { Err(Errno::EPERM) }
+        let mut line =
+            std::iter::successors(Some(pid), |&pid| Some(Self::of(pid)?.field(4) as i32));
+        if line.any(is_inside) {
+            Ok(found)
+        } else {
+            Err(Errno::EPERM)
+        }
     }
 
     /// libproc, and the arguments of a process, are for its own user and for root.
@@ -74,7 +95,9 @@ impl LinuxProcess {
 
 /// Hands an answer back as sysctl does.
 unsafe fn answer(bytes: nix::Result<Vec<u8>>, into: *mut c_void, length: *mut usize) -> c_int {
-    let Ok(bytes) = bytes.inspect_err(|errno| errno.set()) else { return -1 };
+    let Ok(bytes) = bytes.inspect_err(|errno| errno.set()) else {
+        return -1;
+    };
     // SAFETY: The caller passes `*length` bytes of room, or a null.
     unsafe {
         if !into.is_null() && bytes.len() > *length {
@@ -102,7 +125,9 @@ pub unsafe fn sysctlbyname(
             .unwrap_or_default()
             .replace('\n', "\0")
             .into()),
-        b"hw.memsize" => nix::sys::sysinfo::sysinfo().map(|system| system.ram_total().to_ne_bytes().into()),
+        b"hw.memsize" => {
+            nix::sys::sysinfo::sysinfo().map(|system| system.ram_total().to_ne_bytes().into())
+        }
         _ => Err(Errno::ENOENT),
     };
     // SAFETY: These are the caller's own values.
@@ -156,8 +181,20 @@ fn procargs2(pid: i32) -> Option<Vec<u8>> {
     LinuxProcess::reach_own(pid).ok()?;
     let [arguments, variables] =
         ["cmdline", "environ"].map(|file| fs::read(format!("/proc/{pid}/{file}")).ok());
-    let count = arguments.as_ref()?.iter().filter(|&&byte| byte == 0).count() as i32;
-    Some([&count.to_ne_bytes()[..], b"/path/of/the/program\0\0\0\0", &arguments?, &variables?].concat())
+    let count = arguments
+        .as_ref()?
+        .iter()
+        .filter(|&&byte| byte == 0)
+        .count() as i32;
+    Some(
+        [
+            &count.to_ne_bytes()[..],
+            b"/path/of/the/program\0\0\0\0",
+            &arguments?,
+            &variables?,
+        ]
+        .concat(),
+    )
 }
 
 /// libproc turns every failure into 0, and leaves errno alone if there is none.
@@ -168,8 +205,9 @@ unsafe fn list(is_wanted: impl Fn(i32) -> bool, into: *mut c_void, size: c_int) 
     }
     let errno = Errno::last_raw();
     let names = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids =
-        names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&pid| is_wanted(pid));
+    let pids = names
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|&pid| is_wanted(pid));
     let pids: Vec<i32> = pids.take(size as usize / 4).collect();
     // SAFETY: The caller passes `size` bytes of room.
     unsafe { std::ptr::copy(pids.as_ptr(), into.cast(), pids.len()) };
@@ -185,7 +223,11 @@ pub unsafe fn proc_listallpids(into: *mut c_void, size: c_int) -> c_int {
 pub unsafe fn proc_listchildpids(parent: i32, into: *mut c_void, size: c_int) -> c_int {
     // SAFETY: These are the caller's own values.
     unsafe {
-        list(|pid| LinuxProcess::of(pid).is_some_and(|it| it.field(4) == i64::from(parent)), into, size)
+        list(
+            |pid| LinuxProcess::of(pid).is_some_and(|it| it.field(4) == i64::from(parent)),
+            into,
+            size,
+        )
     }
 }
 
@@ -196,7 +238,9 @@ pub fn mach_timebase_info(ratio: &mut [u32; 2]) -> c_int {
 }
 
 pub unsafe fn proc_pid_rusage(pid: i32, _: c_int, into: *mut *mut c_void) -> c_int {
-    let Ok(found) = LinuxProcess::reach_own(pid).inspect_err(|errno| errno.set()) else { return -1 };
+    let Ok(found) = LinuxProcess::reach_own(pid).inspect_err(|errno| errno.set()) else {
+        return -1;
+    };
     let ticks = |field| found.field(field) as u64 * 10_000_000 * 3 / 125;
     let mut info = [0; 18];
     (info[2], info[3], info[12], info[13]) = (ticks(14), ticks(15), ticks(16), ticks(17));
@@ -207,7 +251,8 @@ pub unsafe fn proc_pid_rusage(pid: i32, _: c_int, into: *mut *mut c_void) -> c_i
 }
 
 pub fn getsid(pid: Option<Pid>) -> nix::Result<Pid> {
-    LinuxProcess::reach(pid.unwrap_or_else(Pid::this).as_raw()).and_then(|_| nix::unistd::getsid(pid))
+    LinuxProcess::reach(pid.unwrap_or_else(Pid::this).as_raw())
+        .and_then(|_| nix::unistd::getsid(pid))
 }
 
 pub fn kill(pid: Pid, signal: nix::sys::signal::Signal) -> nix::Result<()> {
@@ -251,7 +296,10 @@ impl Kqueue {
         LinuxProcess::reach(changes[0].0)?;
         let pid = rustix::process::Pid::from_raw(changes[0].0).ok_or(Errno::ESRCH)?;
         let pidfd = rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty());
-        self.0.set(pidfd.map_err(|_| Errno::ESRCH)?).map(|()| 0).map_err(|_| Errno::EINVAL)
+        self.0
+            .set(pidfd.map_err(|_| Errno::ESRCH)?)
+            .map(|()| 0)
+            .map_err(|_| Errno::EINVAL)
     }
 }
 
