@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
-use super::values::{self, Span, choice};
-use crate::lock::Scope;
-use crate::lock::environment::BACKENDS;
-use crate::record::{BackendKind, Id, Slot};
-use crate::run::{Leftovers, Priority};
+use super::settings::table::{
+    CommandSettings, RunSettings, SHARING, ScopeSettings, THE_RUN, WAITING, WHICH_LOCK,
+    WaitSettings,
+};
+use super::values::{self, choice};
+use crate::lock::environment::{BACKENDS, NAME_VARIABLE, variable};
+use crate::record::{BackendKind, Id};
 
 pub const EXAMPLES: &str = "\
 runlock -- pytest -x                     one suite at a time in this git project
@@ -25,11 +27,6 @@ pub const VARIABLES: &str = "\
 RUNLOCK_DIR, _NAME, _BACKEND, _SERVER, _WAIT, _PRIORITY, _FIT, _TIME_LIMIT, _IDLE_LIMIT,
 _LEFTOVERS and _HOLDER give defaults, and so does .runlock.toml at the top of the worktree.
 The command gets RUNLOCK_RUN, and with --slots, RUNLOCK_SLOT.";
-
-const WHICH_LOCK: &str = "Which lock (default: this git project's)";
-const WAITING: &str = "Waiting";
-const SHARING: &str = "Sharing the lock and the machine";
-const THE_RUN: &str = "The run";
 
 /// Run one test suite at a time
 #[derive(Parser)]
@@ -69,9 +66,12 @@ pub struct CommonArgs {
     #[arg(long)]
     pub name: Vec<OsString>,
 
-    /// Narrow the project's lock to this clone or worktree
-    #[arg(long, help_heading = WHICH_LOCK, value_parser = choice(values::SCOPES), hide_possible_values = true)]
-    pub scope: Option<Scope>,
+    #[command(flatten)]
+    pub settings: ScopeSettings,
+
+    /// Take the lock and the settings of the project at DIR
+    #[arg(long, help_heading = WHICH_LOCK, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub project: Option<PathBuf>,
 
     /// A file or folder of this clone instead; repeatable
     #[arg(long, help_heading = WHICH_LOCK)]
@@ -108,21 +108,12 @@ pub struct CommonArgs {
 
 #[derive(Args, Debug, Default, PartialEq)]
 pub struct WaitArgs {
-    /// Give up after D, such as 90, 500ms or 1h30m [default: forever]
-    #[arg(short, long, alias = "timeout", value_name = "D", value_parser = values::wait, allow_hyphen_values = true)]
-    pub wait: Option<Span>,
+    #[command(flatten)]
+    pub settings: WaitSettings,
 
     /// Do not wait
     #[arg(short, long, aliases = ["nb", "nonblocking"])]
     pub nonblock: bool,
-
-    /// Let up to N run at once, each with a RUNLOCK_SLOT from 0
-    #[arg(long, value_name = "N", value_parser = values::slots, allow_negative_numbers = true)]
-    pub slots: Option<Slot>,
-
-    /// high, normal (default), low, or auto: short runs first
-    #[arg(long, value_name = "P", value_parser = choice(values::PRIORITIES), hide_possible_values = true)]
-    pub priority: Option<Priority>,
 
     /// Keep the place in line for 60 s, for a retry
     #[arg(long, help_heading = WAITING, value_name = "NAME")]
@@ -147,29 +138,8 @@ pub struct WaitArgs {
 
 #[derive(Args, Debug, Default, PartialEq)]
 pub struct RunArgs {
-    /// Stop the run after D; the wait does not count
-    #[arg(long, value_name = "D", value_parser = values::limit, allow_hyphen_values = true)]
-    pub time_limit: Option<Span>,
-
-    /// Also wait for the memory and cores that this command needed before
-    #[arg(long, help_heading = SHARING)]
-    pub fit: bool,
-
-    /// Wait for this much memory, such as 512M or 1.5G
-    #[arg(long, help_heading = SHARING, value_name = "SIZE", value_parser = values::size, allow_hyphen_values = true)]
-    pub memory: Option<u64>,
-
-    /// Wait for this many cores
-    #[arg(long, help_heading = SHARING, value_name = "N", value_parser = values::millicpus, allow_hyphen_values = true)]
-    pub cpus: Option<u64>,
-
-    /// Stop the run once it has been idle for D and another call waits
-    #[arg(long, help_heading = SHARING, value_name = "D", value_parser = values::limit, allow_hyphen_values = true)]
-    pub idle_limit: Option<Span>,
-
-    /// From SIGINT to SIGKILL in a stop [default: 10s]
-    #[arg(long, help_heading = THE_RUN, value_name = "D", value_parser = values::duration, allow_hyphen_values = true)]
-    pub grace: Option<Duration>,
+    #[command(flatten)]
+    pub settings: RunSettings,
 
     /// Write how the run ended to FILE, as JSON
     #[arg(long, help_heading = THE_RUN, value_name = "FILE")]
@@ -183,13 +153,8 @@ pub struct RunArgs {
 // These concern a command that runlock starts itself.
 #[derive(Args, Debug, Default, PartialEq)]
 pub struct CommandArgs {
-    /// stop (default), keep, or all: stop daemons too
-    #[arg(long, help_heading = THE_RUN, value_name = "WHAT", value_parser = choice(values::LEFTOVERS), hide_possible_values = true)]
-    pub leftovers: Option<Leftovers>,
-
-    /// Give the run a fresh TMPDIR, and remove it after
-    #[arg(long, help_heading = THE_RUN)]
-    pub private_tmp: bool,
+    #[command(flatten)]
+    pub settings: CommandSettings,
 
     #[arg(id = "command", last = true, hide = true, value_name = "COMMAND")]
     pub words: Vec<OsString>,
@@ -262,7 +227,7 @@ pub enum Action {
         #[command(flatten)]
         common: CommonArgs,
     },
-    /// Hold the lock for the parent process, until a line on stdin
+    /// Hold the lock for a script or a test runner that is running already
     Hold(Box<HoldArgs>),
     /// As a coding agent's hook, refuse a test suite that lacks the prefix
     Hook(CommonArgs),
@@ -294,12 +259,31 @@ pub struct AcquireArgs {
 
 #[derive(Args)]
 pub struct HoldArgs {
+    /// Exit once the lock is had; it lasts until this ancestor ends [default: the parent, until a line on stdin]
+    #[arg(long = "for", id = "for", value_name = "PID", value_parser = values::pid, allow_negative_numbers = true)]
+    pub ancestor: Option<i32>,
+    #[command(flatten)]
+    pub adapter: AdapterArgs,
     #[command(flatten)]
     pub common: CommonArgs,
     #[command(flatten)]
     pub wait: WaitArgs,
     #[command(flatten)]
     pub run: RunArgs,
+}
+
+// The pytest plugin and the Node package give these. They ship with their binary, so these may change.
+#[derive(Args)]
+pub struct AdapterArgs {
+    /// Read orders from this descriptor, and close stdout when the lock has been given back
+    #[arg(long, hide = true, requires = "for")]
+    pub orders_fd: Option<i32>,
+    /// Count this child of the ancestor as the run's, although it is running already
+    #[arg(long, hide = true, requires = "for", value_parser = values::pid)]
+    pub companion: Vec<i32>,
+    /// Inside a run on this project, ask for that run's lock, and leave the limits to it
+    #[arg(long, hide = true)]
+    pub join: bool,
 }
 
 #[derive(Args)]
@@ -329,12 +313,19 @@ impl Action {
         use std::mem::take;
         match self {
             Self::Doctor(call) => take(call),
-            Self::Hold(it) => CallArgs {
-                common: take(&mut it.common),
-                wait: take(&mut it.wait),
-                run: take(&mut it.run),
-                ..CallArgs::default()
-            },
+            Self::Hold(hold) => {
+                let mut common = take(&mut hold.common);
+                // An adapter always names its project, and that must not beat the user's own choice of a lock.
+                if hold.adapter.orders_fd.is_some() && variable(NAME_VARIABLE).is_some() {
+                    common.project = None;
+                }
+                CallArgs {
+                    common,
+                    wait: take(&mut hold.wait),
+                    run: take(&mut hold.run),
+                    ..CallArgs::default()
+                }
+            }
             Self::Acquire(it) => CallArgs {
                 common: take(&mut it.common),
                 wait: take(&mut it.wait),
@@ -362,7 +353,10 @@ impl CommonArgs {
         Self {
             name: [self.name, later.name].concat(),
             path: [self.path, later.path].concat(),
-            scope: later.scope.or(self.scope),
+            settings: ScopeSettings {
+                scope: later.settings.scope.or(self.settings.scope),
+            },
+            project: later.project.or(self.project),
             lock_file: later.lock_file.or(self.lock_file),
             dir: later.dir.or(self.dir),
             backend: later.backend.or(self.backend),

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::args::CallArgs;
-use super::settings::{Settings, Source, Use};
-use super::{hints, messages, output, settings_file, units, values};
+use super::settings::{Settings, Source, Use, file};
+use super::{hints, messages, output, units, values};
 use crate::lock::{Request, Result, admin, server};
 use crate::record::{BackendKind, Limit};
 use crate::run::{Exit, Program, learning};
@@ -79,7 +79,7 @@ impl Findings {
     fn add_setting(&mut self, settings: &Settings, name: &str, value: String) {
         let source = match settings.source(name) {
             Source::Default => "default".into(),
-            Source::File { line } => format!("{}, line {line}", settings_file::NAME),
+            Source::File { line } => format!("{}, line {line}", file::NAME),
             Source::Variable(variable) => variable.into(),
             Source::Flag => "flag".into(),
         };
@@ -111,6 +111,7 @@ impl Findings {
             "settings file",
             settings
                 .file
+                .path
                 .as_ref()
                 .map_or("none".into(), |path| path.display().to_string()),
             "",
@@ -210,8 +211,11 @@ impl Findings {
             ),
             ("time-limit", time(run.time_limit, "none")),
             ("idle-limit", time(run.idle_limit, "none")),
-            ("grace", time(Some(run.grace), "")),
-            ("leftovers", name_of(values::LEFTOVERS, run.leftovers)),
+            ("grace", time(Some(run.ending.grace()), "")),
+            (
+                "leftovers",
+                name_of(values::LEFTOVERS, run.ending.leftovers),
+            ),
             ("private-tmp", run.has_private_tmp.to_string()),
             (
                 "holder",

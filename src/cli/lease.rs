@@ -13,7 +13,7 @@ use crate::run::{self, Exit};
 use crate::sys::Domain;
 
 fn holder_name(flag: &HolderName) -> Result<String> {
-    let holder = settings::holder(flag.holder.as_ref())?;
+    let holder = settings::lease_holder(flag.holder.as_ref())?;
     Ok(holder
         .ok_or_else(|| Error::invalid("say whose lease it is, with --holder or RUNLOCK_HOLDER"))?
         .name)

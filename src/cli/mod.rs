@@ -5,6 +5,7 @@ mod doctor;
 mod generate;
 mod hints;
 mod history;
+mod hold;
 mod hook;
 mod lease;
 mod messages;
@@ -12,7 +13,6 @@ mod narrator;
 mod output;
 mod progress;
 mod settings;
-mod settings_file;
 mod status;
 mod units;
 mod usage;
@@ -22,19 +22,18 @@ use std::ffi::OsString;
 
 use self::args::{Action, CallArgs};
 use self::narrator::{Narrator, Purpose};
-use self::output::Verbosity;
 use self::settings::{Settings, Use};
 use crate::lock::{self, Result};
-use crate::run::{self, Exit, Work};
+use crate::run::{self, Exit, Suite};
 use crate::sys::{descriptors, fork, signal_pipe};
 
 /// Runs the command line and ends the process.
 pub fn command_line(words: Vec<OsString>) -> ! {
     let exit = match descriptors::plug_closed_streams().inspect_err(output::error) {
-        Ok(()) => usage::parse(&words).map_or_else(
-            |exit| exit,
-            |(action, call)| dispatch(action, &call, &words),
-        ),
+        Ok(()) => match usage::parse(&words) {
+            Ok((action, call)) => dispatch(action, &call, &words),
+            Err(exit) => exit,
+        },
         Err(_) => Exit::FAILURE,
     };
     match exit {
@@ -47,10 +46,9 @@ pub fn command_line(words: Vec<OsString>) -> ! {
 fn dispatch(action: Option<Action>, call: &CallArgs, words: &[OsString]) -> Exit {
     act(action, call, words).unwrap_or_else(|error| {
         output::error(&error);
-        call.run
-            .report
-            .iter()
-            .for_each(|path| run::report_failure(path, lock::Error::invalid(error.to_string())));
+        if let Some(path) = &call.run.report {
+            run::report_failure(path, error);
+        }
         Exit::FAILURE
     })
 }
@@ -59,12 +57,18 @@ fn act(action: Option<Action>, call: &CallArgs, words: &[OsString]) -> Result<Ex
     let settings = |purpose| Settings::resolve(call, purpose);
     match action {
         None => {
+            let words = &call.command.words;
             return Ok(start(
                 &settings(Use::Run)?,
-                &Work::Command(&call.command.words),
+                &Suite::Child(words.clone()),
+                Purpose::Run(&words[0]),
             ));
         }
-        Some(Action::Hold(_)) => return Ok(start(&settings(Use::Hold)?, &Work::Hold)),
+        Some(Action::Hold(args)) => {
+            let mut settings = settings(Use::Hold)?;
+            let suite = hold::suite(&args, &mut settings.call)?;
+            return Ok(start(&settings, &suite, Purpose::Hold));
+        }
         Some(Action::Acquire(acquire)) => {
             return lease::acquire(&settings(Use::Lease)?, &acquire, words);
         }
@@ -98,14 +102,9 @@ fn act(action: Option<Action>, call: &CallArgs, words: &[OsString]) -> Result<Ex
     Ok(Exit::SUCCESS)
 }
 
-fn start(settings: &Settings, work: &Work) -> Exit {
-    if settings.verbosity > Verbosity::Quiet {
-        hints::warnings(settings).iter().for_each(output::error);
+fn start(settings: &Settings, suite: &Suite, purpose: Purpose) -> Exit {
+    for warning in hints::warnings(settings) {
+        settings.verbosity.say(warning);
     }
-    let purpose = if let Work::Command(words) = work {
-        Purpose::Run(&words[0])
-    } else {
-        Purpose::Hold
-    };
-    run::run(&settings.call, work, &mut Narrator::new(settings, purpose))
+    run::run(&settings.call, suite, &mut Narrator::new(settings, purpose))
 }

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use super::output::{self, Verbosity};
 use super::progress::WaitDisplay;
 use super::settings::Settings;
-use super::{hints, messages, units};
+use super::{hints, hold, messages, units};
 use crate::record::text;
 use crate::run::{CancelReason, Notice, Observer, Outcome};
 
@@ -21,6 +21,8 @@ pub struct Narrator<'a> {
     settings: &'a Settings,
     purpose: Purpose<'a>,
     lock: String,
+    /// What people call the process that a hold is for.
+    held_program: String,
     display: WaitDisplay<'a>,
 }
 
@@ -30,6 +32,7 @@ impl<'a> Narrator<'a> {
             settings,
             purpose,
             lock: "the lock".into(),
+            held_program: "the process that holds the lock".into(),
             display: WaitDisplay::new(settings, purpose != Purpose::Lease),
         }
     }
@@ -37,7 +40,7 @@ impl<'a> Narrator<'a> {
     fn program(&self) -> String {
         match self.purpose {
             Purpose::Run(name) => messages::command(&text::recorded_command(&[name])),
-            _ => "the process that holds the lock".into(),
+            Purpose::Hold | Purpose::Lease => self.held_program.clone(),
         }
     }
 
@@ -96,6 +99,10 @@ impl Observer for Narrator<'_> {
             )),
             Notice::Asking(request) => {
                 self.lock = request.header.terms.keys.label();
+                if self.purpose == Purpose::Hold && !request.header.command.is_empty() {
+                    self.held_program =
+                        output::fit(&messages::running_command(&request.header.command), 40);
+                }
                 verbosity.trace(|| {
                     let (folder, backend) =
                         (request.location.path(), request.header.backend.name());
@@ -130,8 +137,8 @@ impl Observer for Narrator<'_> {
                 }
             }
             Notice::Started {
-                id,
-                slot,
+                header,
+                variables,
                 command,
                 keeper,
             } => {
@@ -142,20 +149,14 @@ impl Observer for Narrator<'_> {
                     )
                 });
                 if self.purpose == Purpose::Hold {
-                    // A parent that cannot be told has gone or closed its pipes, and that ends the hold.
-                    let _ =
-                        output::answer(&output::json(&serde_json::json!({"id": id, "slot": slot})));
+                    hold::print_grant(header, variables);
                 }
             }
             Notice::Stopping(reason) => {
                 output::error(&format_args!("stopping {}: {reason}", self.program()))
             }
             Notice::Leftovers(left) => {
-                let way_out = if self.purpose == Purpose::Hold {
-                    ""
-                } else {
-                    "; to leave them, use --leftovers keep"
-                };
+                let way_out = "; to leave them, use --leftovers keep";
                 verbosity.say(format_args!(
                     "stopping what {} left running: {}{way_out}",
                     self.program(),
@@ -163,11 +164,7 @@ impl Observer for Narrator<'_> {
                 ));
             }
             Notice::Daemons(left) => {
-                let way_out = if self.purpose == Purpose::Hold {
-                    ""
-                } else {
-                    "; to stop them too, use --leftovers all"
-                };
+                let way_out = "; to stop them too, use --leftovers all";
                 verbosity.say(format_args!(
                     "daemons of {} are still running: {}{way_out}",
                     self.program(),

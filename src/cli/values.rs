@@ -7,8 +7,8 @@ use clap::builder::{PossibleValue, TypedValueParser};
 
 use crate::lock::Scope;
 use crate::record::text::chosen;
-use crate::record::{Id, MAX_SLOTS, Slot};
-use crate::run::{Leftovers, Priority};
+use crate::record::{Id, Leftovers, MAX_SLOTS, Slot};
+use crate::run::Priority;
 
 /// A century. Longer would overflow a clock somewhere.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -41,6 +41,18 @@ pub const PRIORITIES: Choices<Priority> = &[
     ("low", Priority::Low),
     ("auto", Priority::Auto),
 ];
+
+pub fn scope(text: &str) -> Result<Scope, String> {
+    chosen(SCOPES, text)
+}
+
+pub fn leftovers(text: &str) -> Result<Leftovers, String> {
+    chosen(LEFTOVERS, text)
+}
+
+pub fn priority(text: &str) -> Result<Priority, String> {
+    chosen(PRIORITIES, text)
+}
 
 /// Like clap's own enums, but it forgives outer spaces as well as letter case.
 #[derive(Clone)]

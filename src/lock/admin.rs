@@ -1,7 +1,9 @@
 //! Acting on someone's record by its id: finding it for `stop`, and `break`.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
+use super::escalation::{Escalation, Schedule};
 use super::holders::{Holders, RecordStore};
 use super::keys::lock_file_of;
 use super::store::Store;
@@ -14,17 +16,32 @@ fn no_such(id: Id) -> Error {
 }
 
 /// A holder or a waiter, which can be looked at again and again.
-pub struct Subject {
-    store: Store,
+pub struct RecordWatch {
+    store: Rc<Store>,
     id: Id,
 }
 
-impl Subject {
+impl RecordWatch {
     pub fn find(options: &Options, id: Id) -> Result<(Self, Judged)> {
         let store = options.open_store()?.ok_or_else(|| no_such(id))?;
-        let subject = Self { store, id };
-        let found = subject.now()?.ok_or_else(|| no_such(id))?;
-        Ok((subject, found))
+        let watch = Self {
+            store: Rc::new(store),
+            id,
+        };
+        let found = watch.now()?.ok_or_else(|| no_such(id))?;
+        Ok((watch, found))
+    }
+
+    /// Another record in the same folder.
+    pub fn of(&self, id: Id) -> Self {
+        Self {
+            store: Rc::clone(&self.store),
+            id,
+        }
+    }
+
+    pub fn escalate(&self, schedule: Schedule) -> Escalation {
+        Escalation::begin(&self.store.folder, self.id, schedule)
     }
 
     /// Leaves a request that the call's keeper, or the waiter itself, finds at its next check.
@@ -40,8 +57,10 @@ impl Subject {
         self.store.folder.withdraw_stop(self.id);
     }
 
-    pub fn end_lease(&self, lease: &Judged) -> Result<()> {
-        lease::end(&self.store, std::slice::from_ref(lease))
+    /// Returns the calls that still run inside the lease, and so keep it.
+    pub fn end_lease(&self, lease: &Judged) -> Result<Vec<Judged>> {
+        let holders = lease::end(&self.store, std::slice::from_ref(lease))?;
+        Ok(holders.running_inside(lease.id).cloned().collect())
     }
 
     /// `None` once it neither holds nor waits.
@@ -53,7 +72,7 @@ impl Subject {
             .map(|&entry| queue.examine(&self.store, entry))
             .transpose()?
             .flatten();
-        let holder = Holders::look(&self.store, None)?.get(self.id).cloned();
+        let holder = Holders::look(&*self.store, None)?.get(self.id).cloned();
         Ok(holder.or(waiter.filter(|waiter| !waiter.verdict.is_over())))
     }
 }
@@ -62,11 +81,19 @@ impl Subject {
 pub fn break_unknown(options: &Options, id: Id) -> Result<()> {
     let judge = options.judge()?;
     let store = Store::open(&options.location, &judge)?;
-    let holder = store
+    let holders = store
         .as_ref()
-        .map(|store| store.examine(id))
-        .transpose()?
-        .flatten();
+        .map(|store| Holders::look(store, None))
+        .transpose()?;
+    let holder = holders
+        .as_ref()
+        .and_then(|holders| holders.get(id).or(holders.get_over(id)));
+    if let Some(call) = holders
+        .as_ref()
+        .and_then(|holders| holders.keeps_counting(id))
+    {
+        return Err(Cause::StillInUse { id, call: call.id }.into());
+    }
     let mut lock_files: Vec<PathBuf> = options.target.absolute_lock_file()?.into_iter().collect();
     if let Some(holder) = &holder {
         refuse_if_alive(holder)?;

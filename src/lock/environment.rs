@@ -8,6 +8,7 @@ use crate::record::{BackendKind, text};
 use crate::sys::machine;
 
 pub const DIR_VARIABLE: &str = "RUNLOCK_DIR";
+pub const NAME_VARIABLE: &str = "RUNLOCK_NAME";
 pub const BACKEND_VARIABLE: &str = "RUNLOCK_BACKEND";
 pub const AUTO_BACKEND: BackendKind = if machine::PREFERS_FLOCK {
     BackendKind::Flock

@@ -140,6 +140,8 @@ pub enum Cause {
         "{0} is alive, and `break` clears only a holder whose state is unknown; use `runlock stop {0}`"
     )]
     NotBreakable(Id),
+    #[error("{id} still counts, because {call} runs inside it; use `runlock stop {call}`")]
+    StillInUse { id: Id, call: Id },
     #[error("cannot stop {id}: {why}")]
     NotStoppable { id: Id, why: String },
     /// These are the keeper's own words for why the command did not start.

@@ -35,23 +35,22 @@ impl Guard {
     }
 }
 
-fn close_and_give_back(holding: Holding) -> Result<(), Error> {
+fn close_and_give_back(mut holding: Holding) -> Result<(), Error> {
+    // A forked child has a copy of the guard, but does not hold the lock.
+    if holding.header().process.pid != Pid::this() {
+        return Ok(());
+    }
     holding.close();
     // If the holders cannot be listed, a call may still run inside, so the lock stays until this process ends.
-    while let Some(end_of_call) = holding.nested_call()? {
-        poll::readable(end_of_call.alarm().as_slice(), CHECK_INTERVAL);
+    while let Some(call) = holding.nested_call()? {
+        poll::readable(call.fifo.alarm().as_slice(), CHECK_INTERVAL);
     }
     holding.give_back().into_iter().next().map_or(Ok(()), Err)
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        // A forked child has a copy of the guard, but does not hold the lock.
-        if let Some(holding) = self
-            .0
-            .take()
-            .filter(|holding| holding.header().process.pid == Pid::this())
-        {
+        if let Some(holding) = self.0.take() {
             let _ = close_and_give_back(holding);
         }
     }

@@ -53,10 +53,7 @@ impl Holders {
                     .is_some_and(|old| old.record == entry.record)
             };
             if over.is_empty() || (over.iter().all(is_known) && found.len() == others.len()) {
-                let running = found.iter().filter(|entry| !entry.verdict.is_over());
-                let in_use: BTreeSet<Id> = running
-                    .flat_map(|entry| entry.terms().outer.clone())
-                    .collect();
+                let in_use = in_use(&found);
                 let is_holding =
                     |entry: &Judged| !entry.verdict.is_over() || in_use.contains(&entry.id);
                 let (holding, over) = found.into_iter().partition(is_holding);
@@ -82,11 +79,27 @@ impl Holders {
         self.holding.iter().find(|entry| entry.id == id)
     }
 
-    /// A call that still runs inside this run or lease.
-    pub fn running_inside(&self, outer: Id) -> Option<&Judged> {
+    /// The runs and leases that a call still runs inside.
+    pub fn in_use(&self) -> BTreeSet<Id> {
+        in_use(&self.holding)
+    }
+
+    /// A record that no longer counts.
+    pub fn get_over(&self, id: Id) -> Option<&Judged> {
+        self.over.iter().find(|entry| entry.id == id)
+    }
+
+    /// The call for whose sake a holder that is over still counts.
+    pub fn keeps_counting(&self, id: Id) -> Option<&Judged> {
+        self.get(id).filter(|holder| holder.verdict.is_over())?;
+        self.running_inside(id).next()
+    }
+
+    /// The calls that still run inside this run or lease.
+    pub fn running_inside(&self, outer: Id) -> impl Iterator<Item = &Judged> {
         self.holding
             .iter()
-            .find(|entry| !entry.verdict.is_over() && entry.terms().outer.contains(&outer))
+            .filter(move |entry| !entry.verdict.is_over() && entry.terms().outer.contains(&outer))
     }
 
     pub fn lapsed(&self) -> impl Iterator<Item = &Judged> {
@@ -98,6 +111,14 @@ impl Holders {
     pub fn contenders(&self) -> Vec<Contender<'_>> {
         self.holding.iter().map(contender).collect()
     }
+}
+
+/// A holder counts if it is not over, or if it is among these.
+fn in_use(records: &[Judged]) -> BTreeSet<Id> {
+    let running = records.iter().filter(|entry| !entry.verdict.is_over());
+    running
+        .flat_map(|entry| entry.terms().outer.iter().copied())
+        .collect()
 }
 
 pub fn contender(entry: &Judged) -> Contender<'_> {

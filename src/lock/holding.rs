@@ -8,13 +8,24 @@ use std::time::Duration;
 
 use super::admission;
 use super::backend::{self, BackendLock, Claimant};
+use super::escalation::{Escalation, Schedule};
 use super::holders::{Holders, contender};
 use super::server::Session;
 use super::store::queue::Queue;
 use super::store::{Store, WakeFifo, private_tmp, spent, tidy};
 use super::{Cause, Error, Result};
-use crate::record::{Event, Grant, Header, Id, MAX_RECORD_BYTES, Room};
+use crate::record::{
+    Event, Grant, Header, Id, Judged, MAX_RECORD_BYTES, Member, Membership, Reach, Room,
+};
 use crate::sys::{self, Context, Pid, Process, Stat, clock, retry, unless_missing};
+
+/// A call that still runs inside a run which has ended.
+pub struct NestedCall {
+    /// This tells of its end.
+    pub fifo: WakeFifo,
+    /// Whether its own command has ended too.
+    pub is_ending: bool,
+}
 
 pub struct Holding {
     pub(super) store: Arc<Store>,
@@ -22,6 +33,7 @@ pub struct Holding {
     pub(super) record: File,
     pub(super) locks: Vec<BackendLock>,
     pub(super) budget: Room,
+    pub(super) is_closed: bool,
     pub session: Option<Session>,
 }
 
@@ -141,28 +153,99 @@ impl Holding {
         Ok(self.session.as_ref().is_some_and(Session::is_awaited))
     }
 
+    /// Whether a call inside this run waits in the queue.
+    pub fn has_waiting_call(&self) -> bool {
+        self.store.folder.has_waiter_inside(self.id())
+    }
+
     /// Admits no more nested calls. Should the mark fail, a late one still keeps others out by its own record.
-    pub fn close(&self) {
+    pub fn close(&mut self) {
+        self.is_closed = true;
         let _ = self.append(&[Event::Closing]);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
     }
 
     pub fn record_stuck(&self, processes: Vec<Process>) -> sys::Result<()> {
         retry(|| self.append(&[Event::Stuck(processes.clone())])).map(drop)
     }
 
-    /// If a call still runs inside this one, this gives the FIFO that tells of its end.
-    pub fn nested_call(&self) -> sys::Result<Option<WakeFifo>> {
+    fn nested_calls(&self) -> sys::Result<Vec<Judged>> {
+        let holders = retry(|| Holders::look(&*self.store, Some(self.id())))?;
+        Ok(holders.running_inside(self.id()).cloned().collect())
+    }
+
+    /// One call that still runs inside this one, if there is any.
+    pub fn nested_call(&self) -> sys::Result<Option<NestedCall>> {
         loop {
-            let holders = retry(|| Holders::look(&*self.store, Some(self.id())))?;
-            let Some(call) = holders.running_inside(self.id()) else {
+            let Some(call) = self
+                .nested_calls()?
+                .into_iter()
+                .min_by_key(Judged::is_ending)
+            else {
                 return Ok(None);
             };
             let fifo = self.store.folder.listen(call.id);
             if retry(|| self.store.held.stat_of(call.id.to_string()))?.is_some() {
-                return Ok(Some(fifo));
+                return Ok(Some(NestedCall {
+                    fifo,
+                    is_ending: call.is_ending(),
+                }));
             }
             self.store.folder.notify(call.id);
         }
+    }
+
+    /// Asks the calls inside this one to stop, where their processes are no longer this run's.
+    pub fn stop_nested_calls(&self) {
+        for call in self.nested_calls().unwrap_or_default() {
+            let _ = self.store.folder.request_stop(call.id);
+        }
+    }
+
+    /// Begins to end `members`, or joins whoever has begun.
+    ///
+    /// The same schedule goes on record for the nested calls among them, so that their own limits send no second
+    /// SIGINT. The processes of one that is being ended already have had theirs.
+    pub fn escalate(&self, schedule: Schedule, members: &[Member]) -> Escalation {
+        let folder = &self.store.folder;
+        let mut escalation = Escalation::begin(folder, self.id(), schedule);
+        if !escalation.is_first() {
+            return escalation;
+        }
+        let mut calls = self.nested_calls().unwrap_or_default();
+        calls.sort_by_key(|call| call.terms().outer.len());
+        let mut already_ending: Vec<Id> = Vec::new();
+        for call in calls {
+            let (Ok(record), Some(Grant::Run { command, .. })) = (&call.record, call.grant())
+            else {
+                continue;
+            };
+            let is_reached = !call.is_in_my_domain
+                || members.iter().any(|member| member.info.process == *command);
+            let is_covered = call
+                .terms()
+                .outer
+                .iter()
+                .any(|outer| already_ending.contains(outer));
+            if !is_reached || is_covered || schedule.claim(folder, call.id) {
+                continue;
+            }
+            already_ending.push(call.id);
+            if call.is_in_my_domain
+                && let Some(mut theirs) = Membership::of(record)
+            {
+                escalation.count_as_interrupted(&theirs.living(Reach::Stop).unwrap_or_default());
+            }
+        }
+        escalation
+    }
+
+    /// Removes the schedule that this run, or one around it, may have put on record.
+    pub fn forget_ending(&self) {
+        self.store.folder.forget_ending(self.id());
     }
 
     /// Removes the run's private `TMPDIR`. If a daemon may be left, it is first looked for.

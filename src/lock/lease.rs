@@ -1,6 +1,5 @@
 //! Leases: locks that rest on a record alone, and so last across commands.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -251,7 +250,8 @@ pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
     Ok(found)
 }
 
-pub(super) fn end(store: &Store, leases: &[Judged]) -> Result<()> {
+/// Returns the holders as they were once the leases had been marked as released.
+pub(super) fn end(store: &Store, leases: &[Judged]) -> Result<Holders> {
     let marks: Vec<_> = leases
         .iter()
         .map(|it| {
@@ -261,21 +261,17 @@ pub(super) fn end(store: &Store, leases: &[Judged]) -> Result<()> {
         })
         .collect();
     let holders = Holders::look(store, None)?;
-    let running = holders
-        .holding
-        .iter()
-        .filter(|entry| !entry.verdict.is_over());
-    let in_use: BTreeSet<&Id> = running.flat_map(|entry| &entry.terms().outer).collect();
+    let in_use = holders.in_use();
     for (lease, mark) in leases.iter().zip(marks) {
         // One that is not in use goes even without the mark, so that a full disk does not keep a lease alive.
         if in_use.contains(&lease.id) {
-            mark
+            mark?;
         } else {
             store.clear(&Judged {
                 verdict: Verdict::Gone,
                 ..lease.clone()
-            })
-        }?;
+            })?;
+        }
     }
-    Ok(())
+    Ok(holders)
 }

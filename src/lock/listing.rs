@@ -75,13 +75,13 @@ impl Listing {
             ..Self::default()
         };
         match &entry.verdict {
-            Verdict::Alive {
-                is_suspended: true, ..
-            } => listing.state = State::Suspended,
+            verdict if verdict.is_suspended() => listing.state = State::Suspended,
             Verdict::Unknown(why) => {
                 (listing.state, listing.reason) = (State::Unknown, Some(why.clone()))
             }
-            Verdict::Abandoned(leftovers) => listing.leftovers = leftovers.clone(),
+            Verdict::Abandoned(leftovers) => {
+                listing.leftovers = leftovers.iter().map(|member| member.info.clone()).collect();
+            }
             _ => {}
         }
         let Ok(record) = &entry.record else {

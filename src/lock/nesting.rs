@@ -4,12 +4,12 @@ use std::cell::OnceCell;
 
 use super::environment::variable;
 use super::holders::Holders;
-use crate::record::{Grant, Id, Judged, RUN_VARIABLE, Verdict};
+use crate::record::{Grant, Id, Judged, RUN_VARIABLE, RunIdentity, Verdict};
 use crate::sys::{self, Process, process};
 
-/// Whose leases a run is to be nested in.
+/// The holder whose leases a call is a step of.
 #[derive(Clone, Debug)]
-pub struct Holder {
+pub struct LeaseHolder {
     pub name: String,
     /// Whether having no lease is an error.
     pub is_required: bool,
@@ -18,18 +18,18 @@ pub struct Holder {
 #[derive(Default)]
 pub struct Ancestry {
     pub(super) named_run: Option<Id>,
-    pub(super) holder: Option<Holder>,
-    /// Looked up only if there is a run that it could matter for.
-    pub(super) ancestors: OnceCell<Vec<Process>>,
+    pub(super) holder: Option<LeaseHolder>,
+    /// This process and its ancestors. They are looked up only if there is a run that they could matter for.
+    pub(super) lineage: OnceCell<Vec<Process>>,
 }
 
 impl Ancestry {
-    pub fn new(holder: Option<Holder>) -> Self {
+    pub fn new(holder: Option<LeaseHolder>) -> Self {
         let named_run = variable(RUN_VARIABLE).and_then(|id| id.to_str()?.trim().parse().ok());
         Self {
             named_run,
             holder,
-            ancestors: OnceCell::new(),
+            lineage: OnceCell::new(),
         }
     }
 
@@ -66,8 +66,8 @@ impl Ancestry {
         let mut leases: Vec<Id> = holders
             .holding
             .iter()
-            .filter(|it| self.is_step_of(it))
-            .map(|it| it.id)
+            .filter(|holder| self.is_step_of(holder))
+            .map(|lease| lease.id)
             .collect();
         leases.sort();
         leases
@@ -77,28 +77,33 @@ impl Ancestry {
         let Ok(record) = &entry.record else {
             return Ok(false);
         };
-        // Not the wrapper: a shell's other children become its children when the shell execs runlock.
-        let roots = match record.grant {
-            _ if record.is_closing
-                || entry.verdict.is_over()
-                || matches!(entry.verdict, Verdict::Abandoned(_)) =>
-            {
-                return Ok(false);
-            }
-            Some(Grant::Run {
-                keeper, command, ..
-            }) => vec![keeper, command],
-            Some(Grant::Guard) => vec![record.header.process],
-            Some(Grant::Lease { .. }) | None => return Ok(false),
-        };
-        Ok(self.named_run == Some(entry.id)
-            || entry.is_in_my_domain && self.ancestors()?.iter().any(|it| roots.contains(it)))
+        let is_open = !record.is_closing
+            && matches!(entry.verdict, Verdict::Alive { .. } | Verdict::Unknown(_));
+        if !is_open || !matches!(record.grant, Some(Grant::Run { .. } | Grant::Guard)) {
+            return Ok(false);
+        }
+        if self.named_run == Some(entry.id) {
+            return Ok(true);
+        }
+        if !entry.is_in_my_domain {
+            return Ok(false);
+        }
+        let lineage = self.lineage()?;
+        Ok(match RunIdentity::of(record) {
+            Some(run) => run.includes(lineage),
+            // A program that has a guard waits for itself, so that its threads exclude each other.
+            None => lineage
+                .iter()
+                .skip(1)
+                .any(|&ancestor| ancestor == record.header.process),
+        })
     }
 
-    fn ancestors(&self) -> sys::Result<&[Process]> {
-        if let Some(known) = self.ancestors.get() {
+    pub(super) fn lineage(&self) -> sys::Result<&[Process]> {
+        if let Some(known) = self.lineage.get() {
             return Ok(known);
         }
-        process::ancestors().map(|found| self.ancestors.get_or_init(|| found).as_slice())
+        let found = process::lineage()?;
+        Ok(self.lineage.get_or_init(|| found))
     }
 }

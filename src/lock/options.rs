@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use super::keys::{Target, Workplace};
+use super::keys::Target;
 use super::store::{Location, Store};
-use super::{Holder, Result};
+use super::{LeaseHolder, Result};
 use crate::record::{BackendKind, Judge, Keys, Limit};
 use crate::sys::Domain;
 
@@ -18,7 +18,7 @@ pub struct Options {
     pub limit: Limit,
     pub wait: Option<Duration>,
     pub ticket: Option<OsString>,
-    pub holder: Option<Holder>,
+    pub holder: Option<LeaseHolder>,
 }
 
 impl Options {
@@ -38,11 +38,13 @@ impl Options {
 
     /// For subcommands that cover every lock unless one is named.
     pub fn keys_if_named(&self) -> Result<Option<Keys>> {
-        let keys = || {
-            self.target
-                .keys(&Workplace::default(), self.server.is_some())
-        };
-        (!self.target.is_unspecified()).then(keys).transpose()
+        if self.target.is_unspecified() {
+            return Ok(None);
+        }
+        let workplace = self.target.workplace()?;
+        self.target
+            .keys(&workplace, self.server.is_some())
+            .map(Some)
     }
 
     pub(super) fn judge(&self) -> Result<Judge> {

@@ -9,8 +9,8 @@ use super::server::Address;
 use super::store::Location;
 use super::{Error, Options, Result, checked_name};
 use crate::record::{
-    BackendKind, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES, MAX_SLOTS, Room, Signature,
-    text,
+    BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES, MAX_SLOTS,
+    Room, Signature, text,
 };
 use crate::sys::{Process, ProcessInfo, clock, user};
 
@@ -21,7 +21,9 @@ pub struct Intent<'a> {
     /// The call takes a lease for this holder.
     pub lease_for: Option<&'a str>,
     /// The call holds the lock for this process, and so is shared inside a shared run.
-    pub parent: Option<Process>,
+    pub parent: Option<&'a ProcessInfo>,
+    pub companions: &'a [Process],
+    pub ending: EndingRules,
     pub signature: Option<Signature>,
     /// The room that the call needs, and the machine's budget.
     pub room: Option<(Room, Room)>,
@@ -71,10 +73,13 @@ impl Request {
             since: clock::unix_time(),
             version: Some(env!("CARGO_PKG_VERSION").into()),
             local: false,
-            session: Some(me.session.as_raw()),
-            parent: intent.parent,
+            session: Some(intent.parent.unwrap_or(&me).session.as_raw()),
+            parent: intent.parent.map(|parent| parent.process),
             need: intent.room.map(|(need, _)| need),
             signature: intent.signature,
+            ending: intent.ending,
+            companions: intent.companions.to_vec(),
+            inside: None,
         };
         // Half is kept free for what is appended later.
         if header.to_line().len() as u64 > MAX_RECORD_BYTES / 2 {

@@ -36,6 +36,11 @@ impl Id {
         Self(bits & ((1 << (5 * LENGTH)) - 1))
     }
 
+    /// The number with which a hold tags its processes. It is too large to be anybody's real limit.
+    pub fn tag(self) -> u64 {
+        1 << 62 | self.0
+    }
+
     /// The name under which this run writes a file before renaming it into place.
     pub fn draft_name(self) -> String {
         format!(".draft.{self}")

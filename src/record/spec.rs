@@ -68,6 +68,16 @@ impl Keys {
         self.iter().any(|key| other.touch(key))
     }
 
+    /// Those of these keys that `wider` covers, if there are any.
+    pub fn within(&self, wider: &Keys) -> Option<Self> {
+        let covered: Vec<Key> = self
+            .iter()
+            .filter(|key| wider.cover(key))
+            .cloned()
+            .collect();
+        Self::try_from(covered).ok()
+    }
+
     /// A short name for all of them.
     pub fn label(&self) -> String {
         let own = || self.iter().filter(|key| !key.alias);

@@ -4,21 +4,29 @@ use std::fs::File;
 use std::path::Path;
 
 use super::{
-    BackendKind, Damage, Grant, Id, LeaseState, LockSpec, MAX_RECORD_BYTES, Record, leftovers,
+    BackendKind, Damage, Grant, Id, LeaseState, LockSpec, MAX_RECORD_BYTES, Member, Membership,
+    Record,
 };
-use crate::sys::{
-    self, Contents, Dir, Domain, Life, Process, ProcessInfo, Stat, clock, flock, user,
-};
+use crate::sys::{self, Contents, Dir, Domain, Life, Process, Stat, clock, flock, user};
+
+/// What a living holder is doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    Running,
+    Suspended,
+    /// The parent of a hold has ended, and its keeper is about to give the lock back.
+    Ending,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Alive {
-        is_suspended: bool,
+        activity: Activity,
         /// The process that was found alive, if it is one of my domain.
         witness: Option<Process>,
     },
     /// The wrapper, the keeper and the command have died, but these processes of the run have not.
-    Abandoned(Vec<ProcessInfo>),
+    Abandoned(Vec<Member>),
     Gone,
     /// A lease that has been past its TTL for so many seconds. It is as good as gone, but can be renewed.
     Lapsed(f64),
@@ -26,13 +34,31 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    const OUT_OF_SIGHT: Self = Self::Alive {
-        is_suspended: false,
+    pub const OUT_OF_SIGHT: Self = Self::Alive {
+        activity: Activity::Running,
         witness: None,
     };
 
     pub fn is_over(&self) -> bool {
         matches!(self, Self::Gone | Self::Lapsed(_))
+    }
+
+    pub fn activity(&self) -> Option<Activity> {
+        match self {
+            Self::Alive { activity, .. } => Some(*activity),
+            _ => None,
+        }
+    }
+
+    pub fn unknown_because(&self) -> Option<&str> {
+        match self {
+            Self::Unknown(why) => Some(why),
+            _ => None,
+        }
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.activity() == Some(Activity::Suspended)
     }
 
     pub fn witness(&self) -> Option<Process> {
@@ -82,16 +108,18 @@ impl Judged {
             && self.file_owner.is_some_and(user::has_say_over)
     }
 
-    /// A claim whose maker is finding out whether it stands, or a killed run whose leftovers are about to be ended.
-    pub fn is_transient(&self) -> bool {
+    /// Whether the command has ended, and what is left of the run is being cleared away.
+    pub fn is_ending(&self) -> bool {
         match self.verdict {
-            Verdict::Alive {
-                is_suspended: false,
-                ..
-            } => self.grant().is_none(),
             Verdict::Abandoned(_) => self.is_mine(),
-            _ => false,
+            _ => self.verdict.activity() == Some(Activity::Ending),
         }
+    }
+
+    /// Whether it is ending, or is a claim whose maker is finding out whether it stands.
+    pub fn is_transient(&self) -> bool {
+        let is_claim = self.verdict.activity() == Some(Activity::Running) && self.grant().is_none();
+        is_claim || self.is_ending()
     }
 }
 
@@ -216,7 +244,7 @@ impl Judge {
                 Verdict::Lapsed(-left)
             } else {
                 Verdict::Alive {
-                    is_suspended: false,
+                    activity: Activity::Running,
                     witness: tied_to,
                 }
             },
@@ -248,19 +276,35 @@ fn on_processes(record: &Record) -> sys::Result<Verdict> {
     for process in record.processes() {
         let life = process.life()?;
         if life != Life::Ended {
-            let is_suspended = life == Life::Suspended
-                || matches!(record.grant, Some(Grant::Run { command, .. }) if command.life()? == Life::Suspended);
             return Ok(Verdict::Alive {
-                is_suspended,
+                activity: activity(record, life)?,
                 witness: Some(process),
             });
         }
     }
+    // A run that has closed has seen to its own leftovers, and version 0.1 put no session on record.
+    let may_have_leftovers = !record.is_closing && record.header.session.is_some();
+    let Some(mut membership) = Membership::of(record).filter(|_| may_have_leftovers) else {
+        return Ok(Verdict::Gone);
+    };
     // Where processes cannot be listed, nobody can see the leftovers, and waiting would not change that.
-    Ok(match sys::retry(|| leftovers::find(record)) {
+    Ok(match sys::retry(|| membership.abandoned()) {
         Ok(found) if !found.is_empty() => Verdict::Abandoned(found),
         Err(error) if !error.is_denied() => return Err(error),
         _ => Verdict::Gone,
+    })
+}
+
+/// `witness_life` is that of the first process on record that lives.
+fn activity(record: &Record, witness_life: Life) -> sys::Result<Activity> {
+    let life = match record.grant {
+        Some(Grant::Run { command, .. }) if witness_life == Life::Running => command.life()?,
+        _ => witness_life,
+    };
+    Ok(match life {
+        Life::Suspended => Activity::Suspended,
+        Life::Ended if record.header.parent.is_some() => Activity::Ending,
+        Life::Running | Life::Ended => Activity::Running,
     })
 }
 

@@ -6,66 +6,80 @@ use std::os::fd::{AsFd, BorrowedFd};
 use super::outcome::CancelReason;
 use super::signals::{self, Stage};
 use crate::sys::signal_pipe::SignalPipe;
-use crate::sys::{ExitWatch, Pid, Process, Signal, poll, process};
+use crate::sys::{ExitWatch, Pid, Process, ProcessInfo, Signal, poll, process};
+
+/// Whose end makes the call pointless.
+enum Caller {
+    Parent(Pid),
+    /// The process that a hold is for.
+    Held(Process),
+    /// A background job is meant to outlive its parent.
+    Nobody,
+}
 
 pub struct CancelWatch<'a> {
     signals: &'a SignalPipe,
-    /// This is `None` for a background job, which is meant to outlive its parent.
-    parent: Option<Pid>,
-    serves_parent: bool,
-    tied_to: Option<(Process, Option<ExitWatch>)>,
+    caller: Caller,
+    tied_to: Option<Process>,
+    tied_exit: Option<ExitWatch>,
 }
 
 impl<'a> CancelWatch<'a> {
-    /// A call that `serves_parent` leaves with that parent, however it was started.
-    pub fn new(signals: &'a SignalPipe, tied_to: Option<Process>, serves_parent: bool) -> Self {
+    pub fn new(
+        signals: &'a SignalPipe,
+        tied_to: Option<Process>,
+        held: Option<&ProcessInfo>,
+    ) -> Self {
         let parent = Pid::parent();
         // Shells start a background job with SIGINT ignored, or in a process group of its own.
-        let is_foreground = ![Signal::HUP, Signal::INT]
-            .iter()
-            .any(|&signal| signals.inherited().ignores(signal))
+        let inherited = signals.inherited();
+        let is_foreground = !inherited.ignores(Signal::HUP)
+            && !inherited.ignores(Signal::INT)
             && parent.as_raw() > 0
             && process::is_in_my_group(parent);
+        let caller = match held {
+            Some(held) => Caller::Held(held.process),
+            None if is_foreground => Caller::Parent(parent),
+            None => Caller::Nobody,
+        };
         Self {
             signals,
-            parent: (is_foreground || serves_parent).then_some(parent),
-            serves_parent,
-            tied_to: tied_to.map(|process| (process, process.watch())),
+            caller,
+            tied_to,
+            tied_exit: tied_to.and_then(Process::watch),
         }
     }
 
     pub fn alarms(&self) -> Vec<BorrowedFd<'_>> {
-        let tied = self
-            .tied_to
-            .as_ref()
-            .and_then(|(_, watch)| watch.as_ref())
-            .map(AsFd::as_fd);
-        [self.signals.as_fd()].into_iter().chain(tied).collect()
+        let mut alarms = vec![self.signals.as_fd()];
+        alarms.extend(self.tied_exit.as_ref().map(AsFd::as_fd));
+        alarms
     }
 
-    /// A call that never had to wait runs even without a reader or a parent, as the bare command would. A
-    /// hold would be of no use to anybody.
     pub fn reason(&self, has_waited: bool) -> Option<CancelReason> {
         if let Some(signal) =
             signals::respond(self.signals, &self.signals.take(), Stage::Waiting, None)
         {
-            Some(CancelReason::Signal(signal))
-        } else if self
-            .tied_to
-            .as_ref()
-            .is_some_and(|(process, _)| process.has_ended())
-        {
-            Some(CancelReason::TiedProcessEnded)
-        } else if !has_waited && !self.serves_parent {
-            None
-        } else if !self.signals.inherited().ignores(Signal::HUP)
+            return Some(CancelReason::Signal(signal));
+        }
+        if self.tied_to.is_some_and(Process::has_ended) {
+            return Some(CancelReason::TiedProcessEnded);
+        }
+        // A call that never had to wait runs even without a reader or a parent, as the bare command would. A
+        // hold would be of no use to anybody.
+        if !has_waited && !matches!(self.caller, Caller::Held(_)) {
+            return None;
+        }
+        if !self.signals.inherited().ignores(Signal::HUP)
             && poll::has_lost_its_reader(stdout().as_fd())
         {
-            Some(CancelReason::ReaderGone)
-        } else {
-            self.parent
-                .filter(|&parent| parent != Pid::parent())
-                .map(|_| CancelReason::ParentGone)
+            return Some(CancelReason::ReaderGone);
         }
+        let is_caller_gone = match self.caller {
+            Caller::Parent(parent) => parent != Pid::parent(),
+            Caller::Held(process) => process.has_ended(),
+            Caller::Nobody => false,
+        };
+        is_caller_gone.then_some(CancelReason::ParentGone)
     }
 }

@@ -1,13 +1,11 @@
-//! The command to run, and what it is told of its run.
+//! Finding the program to run.
 
-use std::ffi::{CString, OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-
-use crate::record::{Header, RUN_VARIABLE, Slot};
 use crate::sys::launch::{ExecError, Launch};
 use crate::sys::signal_pipe::Inherited;
 use crate::sys::{self, Errno, files};
+use std::ffi::{CString, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 /// This is as execvp(3) has it.
 const DEFAULT_PATH: &str = "/usr/bin:/bin";
@@ -60,24 +58,11 @@ impl Program {
         })
     }
 
-    pub(super) fn launch(
-        &self,
-        run: &Header,
-        tmp: Option<&Path>,
-        slots: &[(String, Slot)],
+    pub(super) fn launch<'a>(
+        &'a self,
+        variables: &'a [(String, String)],
         signals: Inherited,
-    ) -> Launch<'_> {
-        let mut variables = vec![(RUN_VARIABLE.to_owned(), run.id.to_string())];
-        variables.extend(
-            run.slot
-                .map(|slot| ("RUNLOCK_SLOT".into(), slot.to_string())),
-        );
-        variables.extend(
-            slots
-                .iter()
-                .map(|(name, slot)| (slot_variable(name), slot.to_string())),
-        );
-        variables.extend(tmp.map(|tmp| ("TMPDIR".into(), tmp.display().to_string())));
+    ) -> Launch<'a> {
         Launch {
             file: &self.file,
             arguments: &self.arguments,
@@ -85,24 +70,6 @@ impl Program {
             signals,
         }
     }
-}
-
-/// A shell can read a variable only if its name has nothing but ASCII letters, digits and `_`.
-fn slot_variable(lock: &str) -> String {
-    let letter = |c: char| {
-        if c.is_ascii_alphanumeric() {
-            c.to_ascii_uppercase()
-        } else {
-            '_'
-        }
-    };
-    format!(
-        "RUNLOCK_SLOT_{}",
-        crate::record::text::fold(lock)
-            .chars()
-            .map(letter)
-            .collect::<String>()
-    )
 }
 
 fn search(name: &OsStr) -> Result<PathBuf, CannotRun> {

@@ -50,17 +50,6 @@ impl Exit {
         }
     }
 
-    /// The status of `hold` itself. Its parent's status is for the history only.
-    pub fn of_hold(outcome: &Outcome, conflict_code: Option<u8>) -> Self {
-        match outcome {
-            Outcome::Ran(Ending {
-                stopped: None | Some(StopReason::NotReleased),
-                ..
-            }) => Self::SUCCESS,
-            other => Self::of(other, conflict_code),
-        }
-    }
-
     /// The number that a shell would show.
     pub fn code(self) -> i32 {
         match self {

@@ -54,6 +54,8 @@ pub struct PastRun {
     #[serde(default)]
     pub waited_for: Vec<Id>,
     pub holder: Option<String>,
+    /// The run around it.
+    pub inside: Option<Id>,
 }
 
 impl PastRun {
@@ -73,6 +75,7 @@ impl PastRun {
             report,
             waited_for: Vec::new(),
             holder: terms.holder,
+            inside: header.inside,
         }
     }
 }

@@ -12,7 +12,7 @@ use super::outcome::{Ending, Outcome, StopReason};
 use super::report::{Report, ReportFile};
 use crate::lock::Error;
 use crate::record::{Header, Id};
-use crate::sys::{self, Errno, Stat, SysError, poll};
+use crate::sys::{self, Errno, Signal, Stat, SysError, poll, signal_pipe};
 
 const READER_POLL: Duration = Duration::from_millis(10);
 /// A reader that was started along with runlock is there by then, so nothing is said before.
@@ -76,6 +76,13 @@ impl<'a> Journal<'a> {
         Ok(())
     }
 
+    /// The keeper of a hold closes the descriptors that it inherited, and the report may go to one of them.
+    pub fn copy_report_descriptor(&mut self) {
+        if let Some(report) = &mut self.report {
+            report.copy_descriptor();
+        }
+    }
+
     /// A keeper that lingers must not keep the report's reader waiting.
     pub fn close_report(&mut self) {
         self.report = None;
@@ -113,28 +120,28 @@ impl<'a> Journal<'a> {
         )
     }
 
-    pub fn record(&self, outcome: &Outcome, observer: &mut dyn Observer) {
-        let (report, has_failed) = (
-            self.report_of(outcome),
-            matches!(outcome, Outcome::Failed(_)),
-        );
-        if let Some(Err(error)) = self
-            .report
-            .as_ref()
-            .map(|file| file.write(&report, self.patience()))
-            && !has_failed
-        {
-            observer.notice(Notice::Trouble(&error.into()));
-        }
-        // runlock's own failure leaves nothing behind.
-        if let Some(header) = self.header.as_ref().filter(|_| !has_failed) {
+    /// Returns the signal that ended the wait for the report's reader, if one did.
+    pub fn record(&self, outcome: &Outcome, observer: &mut dyn Observer) -> Option<Signal> {
+        let report = self.report_of(outcome);
+        // runlock's own failure leaves nothing behind, and has been told already.
+        let has_failed = matches!(outcome, Outcome::Failed(_));
+        if !has_failed && let Some(header) = &self.header {
             let row = PastRun {
                 waited_for: self.waited_for.clone(),
-                ..PastRun::new(header, report)
+                ..PastRun::new(header, report.clone())
             };
             if let Err(error) = history::append(&self.call.lock.location, Book::Runs, header, row) {
                 observer.notice(Notice::NotInHistory(&error));
             }
         }
+        let error = self
+            .report
+            .as_ref()?
+            .write(&report, self.patience())
+            .err()?;
+        if !has_failed {
+            observer.notice(Notice::Trouble(&error.into()));
+        }
+        signal_pipe::pending_fatal()
     }
 }

@@ -12,9 +12,10 @@ use super::options::RunOptions;
 use super::outcome::{Ending, StopReason};
 use super::private_tmp;
 use super::signals::{self, Stage};
-use super::supervisor::{HoldOrder, Milestone, Post, Supervised, Supervisor};
+use super::suite::{ParentLink, Starting, Suite};
+use super::supervisor::{HoldOrder, Milestone, Role, Supervised, Supervisor};
 use crate::lock::{Cause, Claim, Error, Holding, Result};
-use crate::record::{Grant, Slot};
+use crate::record::Grant;
 use crate::sys::channel::{Receiver, Sender, channel};
 use crate::sys::fork::{self, Forked};
 use crate::sys::launch::GatedCommand;
@@ -26,16 +27,11 @@ const SPARE_DESCRIPTORS: usize = 4;
 
 /// All that the keeper is told of its run.
 pub struct Plan<'a> {
-    pub task: Task,
+    pub suite: &'a Suite,
+    pub program: Option<Program>,
     pub options: &'a RunOptions,
     pub tmp: Option<PathBuf>,
-    pub slots: Vec<(String, Slot)>,
-}
-
-pub enum Task {
-    Start(Program),
-    /// The command is this process, which is running already.
-    Hold(Process),
+    pub variables: Vec<(String, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,14 +60,20 @@ impl Plan<'_> {
         keeper: Process,
         started: Instant,
     ) -> Supervised<'_> {
-        let is_hold = matches!(self.task, Task::Hold(_));
         Supervised {
+            suite: self.suite,
             command,
             keeper,
-            is_hold,
             options: self.options,
             tmp: self.tmp.as_deref(),
             started,
+        }
+    }
+
+    /// For a run that will not start after all.
+    pub fn remove_tmp(&self, holding: &Holding) {
+        if let Some(tmp) = &self.tmp {
+            let _ = holding.remove_tmp(tmp, false);
         }
     }
 }
@@ -84,155 +86,170 @@ pub fn start(
     journal: &mut Journal,
     observer: &mut dyn Observer,
 ) -> sys::Result<(Holding, KeeperHandle)> {
-    let ((to_wrapper, news), (orders, from_wrapper)) = (channel()?, channel()?);
-    match fork::split()? {
-        Forked::Parent { child } => Ok((
+    let (to_wrapper, news) = channel()?;
+    let (orders, from_wrapper) = channel()?;
+    let from_parent = match plan.suite.link() {
+        Some(ParentLink::Adapter(fd)) => Receiver::inherited(fd)?,
+        _ => from_wrapper,
+    };
+    if let Forked::Parent { child } = fork::split()? {
+        return Ok((
             claim.hand_over(),
             KeeperHandle {
                 pid: child,
                 news,
                 orders,
             },
-        )),
-        Forked::Child => fork::live_as_child(move || {
-            drop((news, orders));
-            let mut gated = None;
-            if let Err(error) = keep(
-                claim.hand_over(),
-                plan,
-                signals,
-                (&to_wrapper, from_wrapper),
-                &mut gated,
-                journal,
-                observer,
-            ) {
-                gated
-                    .into_iter()
-                    .for_each(|gated| fork::kill_and_reap(gated.pid));
-                to_wrapper.send(&KeeperNews::Failed(error.to_string()));
-            }
-        }),
-    }
-}
-
-/// It can fail only before the gate opens.
-fn keep(
-    mut holding: Holding,
-    plan: &Plan,
-    wrappers_signals: &SignalPipe,
-    (wrapper, orders): (&Sender<KeeperNews>, Receiver<HoldOrder>),
-    gated: &mut Option<GatedCommand>,
-    journal: &mut Journal,
-    observer: &mut dyn Observer,
-) -> Result<()> {
-    // 1. Fork the command, which so stays in the caller's process group, and then step aside.
-    if Pid::parent().as_raw() == 0 {
-        return Err(Error::invalid(
-            "its children get a new pid namespace that it is not in; add --fork to `unshare`",
         ));
     }
-    fork::take_keepers_name();
-    let (command, adopts_orphans) = match &plan.task {
-        Task::Start(program) => {
-            let adopts_orphans = fork::adopt_orphans();
-            let launch = program.launch(
-                holding.header(),
-                plan.tmp.as_deref(),
-                &plan.slots,
-                wrappers_signals.inherited(),
-            );
-            (gated.insert(launch.start()?).pid, adopts_orphans)
+    fork::live_as_child(move || {
+        drop((news, orders));
+        let mut keeper = Keeper {
+            plan,
+            wrapper: to_wrapper,
+            journal,
+        };
+        if let Err(error) = keeper.keep(claim.hand_over(), signals, from_parent, observer) {
+            keeper.wrapper.send(&KeeperNews::Failed(error.to_string()));
         }
-        Task::Hold(parent) => {
-            descriptors::release_input_and_output();
-            (parent.pid, false)
+    })
+}
+
+struct Keeper<'a, 'call> {
+    plan: &'a Plan<'a>,
+    wrapper: Sender<KeeperNews>,
+    journal: &'a mut Journal<'call>,
+}
+
+impl Keeper<'_, '_> {
+    /// It can fail only before the gate opens.
+    fn keep(
+        &mut self,
+        mut holding: Holding,
+        wrappers_signals: &SignalPipe,
+        orders: Receiver<HoldOrder>,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let plan = self.plan;
+
+        // 1. Fork the command, which so stays in the caller's process group, and then step aside.
+        if Pid::parent().as_raw() == 0 {
+            let problem =
+                "its children get a new pid namespace that it is not in; add --fork to `unshare`";
+            return Err(Error::invalid(problem));
         }
-    };
-    fork::step_aside()?;
-    let signals = wrappers_signals.for_child()?;
-    descriptors::check_spare(&signals, SPARE_DESCRIPTORS)?;
+        fork::take_keepers_name();
+        if plan.suite.held_parent().is_some() {
+            self.journal.copy_report_descriptor();
+        }
+        let id = holding.header().id;
+        let starting = plan.suite.prepare(
+            plan.program.as_ref(),
+            id,
+            &plan.variables,
+            wrappers_signals.inherited(),
+        )?;
+        fork::step_aside()?;
+        let signals = wrappers_signals.for_child()?;
+        descriptors::check_spare(&signals, SPARE_DESCRIPTORS)?;
 
-    // 2. Put both pids on record, and read them back.
-    let command = if let Task::Hold(parent) = plan.task {
-        parent
-    } else {
-        Process::identify(command)?
-    };
-    let keeper = ProcessInfo::current()?.process;
-    holding.grant(Grant::Run {
-        keeper,
-        command,
-        tmp: plan.tmp.clone(),
-    })?;
-    if holding
-        .session
-        .as_mut()
-        .is_some_and(|session| session.is_lost())
-    {
-        return Err(Cause::Server("lost the server just before the start".into()).into());
-    }
-    plan.tmp.as_deref().map(private_tmp::make).transpose()?;
+        // 2. Put both pids on record, and read them back.
+        let command = starting.process()?;
+        let keeper = ProcessInfo::current()?.process;
+        holding.grant(Grant::Run {
+            keeper,
+            command,
+            tmp: plan.tmp.clone(),
+        })?;
+        if holding
+            .session
+            .as_mut()
+            .is_some_and(|session| session.is_lost())
+        {
+            return Err(Cause::Server("lost the server just before the start".into()).into());
+        }
+        if let Some(tmp) = &plan.tmp {
+            private_tmp::make(tmp)?;
+        }
 
-    // 3. Open the gate. If the wrapper died before the grant, another call may have taken the lock for free.
-    if Pid::parent() != holding.header().process.pid
-        || !wrapper.send(&KeeperNews::Started { keeper, command })
-    {
-        let _ = plan.tmp.as_ref().map(|tmp| holding.remove_tmp(tmp, false));
-        return Err(Cause::Keeper(StopReason::WrapperKilled.to_string()).into());
-    }
-    if let Some(gated) = gated {
-        signals::respond(&signals, &signals.take(), Stage::Gated, Some(command));
-        gated.open_gate()?;
-    }
+        // 3. Open the gate. If the wrapper died before the grant, another call may have taken the lock for free.
+        let (mut gated, role) = match starting {
+            Starting::Child {
+                gated,
+                adopts_orphans,
+            } => (
+                Some(gated),
+                Role::KeeperOfChild {
+                    orders,
+                    adopts_orphans,
+                },
+            ),
+            Starting::Parent { tags, .. } => (None, Role::KeeperOfParent { orders, tags }),
+        };
+        if plan.suite.is_detached() {
+            holding.adopt();
+        }
+        let is_wrapper_alive = Pid::parent() == holding.header().process.pid;
+        // A parent may end as soon as it is told, so it is watched from before then.
+        let run = plan.supervised(command, keeper, Instant::now());
+        let mut supervisor = Supervisor::new(holding, run, role, &signals, observer);
+        if !is_wrapper_alive || !self.wrapper.send(&KeeperNews::Started { keeper, command }) {
+            plan.remove_tmp(supervisor.holding());
+            return Err(Cause::Keeper(StopReason::WrapperKilled.to_string()).into());
+        }
+        if let Some(gated) = &mut gated {
+            signals::respond(&signals, &signals.take(), Stage::Gated, Some(command));
+            gated.open_gate()?;
+        }
 
-    // 4. See the run through. If the wrapper is not there to hear of its end, record that too.
-    let mut tell = |mut ending: Ending, lingers: bool, observer: &mut dyn Observer| {
-        ending.exec_error = gated
-            .as_ref()
-            .filter(|_| ending.status.is_some())
-            .and_then(GatedCommand::exec_error);
-        if !wrapper.send(&KeeperNews::Done { ending, lingers }) {
-            let killed = gated.as_ref().map(|_| StopReason::WrapperKilled);
-            journal.record(
-                &Ending {
-                    stopped: ending.stopped.or(killed),
-                    ..ending
+        // 4. See the run through. Tidying is done now, when nobody is waiting for this process.
+        supervisor.holding().tidy();
+        loop {
+            match supervisor.run() {
+                Milestone::CleaningUp => {
+                    self.wrapper.send(&KeeperNews::CommandEnded);
                 }
-                .into_outcome(),
-                observer,
-            );
-        }
-        journal.close_report();
-    };
-    let run = plan.supervised(command, keeper, Instant::now());
-    let mut supervisor = Supervisor::new(
-        holding,
-        run,
-        Post::Keeper {
-            orders,
-            adopts_orphans,
-        },
-        &signals,
-        observer,
-    );
-    let mut has_told = false;
-    loop {
-        match supervisor.run() {
-            Milestone::CleaningUp => _ = wrapper.send(&KeeperNews::CommandEnded),
-            Milestone::Lingering => {
-                supervisor.observer.notice(Notice::Lingering);
-                tell(supervisor.ending(), true, supervisor.observer);
-                descriptors::detach_from_caller();
-                has_told = true;
+                Milestone::Lingering => {
+                    self.linger(supervisor, gated.as_ref());
+                    return Ok(());
+                }
+                Milestone::Over => break,
             }
-            Milestone::Over => break,
         }
+
+        // 5. Give the lock back.
+        let ending = supervisor.finish();
+        self.tell(ending, false, gated.as_ref(), observer);
+        Ok(())
     }
 
-    // 5. Give the lock back.
-    let ending = supervisor.finish();
-    if !has_told {
-        tell(ending, false, observer);
+    /// Lets the caller go on, while calls inside the run or processes that cannot be killed keep the lock.
+    fn linger(&mut self, mut supervisor: Supervisor, gated: Option<&GatedCommand>) {
+        supervisor.holding().adopt();
+        supervisor.observer.notice(Notice::Lingering);
+        self.tell(supervisor.ending(), true, gated, supervisor.observer);
+        descriptors::detach_from_caller();
+        supervisor.run_to_end();
     }
-    Ok(())
+
+    /// Tells the wrapper how the run has ended. If that is not there to record it, the keeper does.
+    fn tell(
+        &mut self,
+        mut ending: Ending,
+        lingers: bool,
+        gated: Option<&GatedCommand>,
+        observer: &mut dyn Observer,
+    ) {
+        if ending.status.is_some() {
+            ending.exec_error = gated.and_then(GatedCommand::exec_error);
+        }
+        let suite = self.plan.suite;
+        if suite.is_detached() || !self.wrapper.send(&KeeperNews::Done { ending, lingers }) {
+            if suite.dies_with_wrapper() {
+                ending.stopped.get_or_insert(StopReason::WrapperKilled);
+            }
+            self.journal.record(&ending.into_outcome(), observer);
+        }
+        self.journal.close_report();
+    }
 }

@@ -92,15 +92,13 @@ pub fn budget(sharing: &Sharing) -> Result<Room> {
 }
 
 /// The history is read only if the call's options need it.
-pub fn intent<'a>(
-    Call {
+pub fn intent(call: &Call, command: &[OsString]) -> Result<Intent<'static>> {
+    let Call {
         lock,
         workplace,
         sharing,
         ..
-    }: &Call,
-    command: &'a [OsString],
-) -> Result<Intent<'a>> {
+    } = call;
     let signature = workplace.signature(command);
     let learns_need =
         sharing.waits_for_room && (sharing.memory_bytes.is_none() || sharing.millicpus.is_none());
@@ -144,7 +142,6 @@ pub fn intent<'a>(
         }),
     };
     Ok(Intent {
-        command,
         signature: Some(signature),
         room,
         delay_s,

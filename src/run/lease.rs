@@ -39,23 +39,17 @@ pub fn acquire<'a>(
     let mut take = || -> Result<(Granted, Claim), Outcome> {
         lease::refuse_unfit(&call.lock)?;
         let intent = Intent {
+            command: words,
             lease_for: Some(holder),
             signature: None,
             ..learning::intent(call, words)?
         };
         let request = Request::new(&call.lock, &call.workplace, intent)?;
         let signals = signals::catch()?;
-        let cancel = CancelWatch::new(&signals, call.run.tied_to, false);
+        let cancel = CancelWatch::new(&signals, call.run.tied_to, None);
         observer.notice(Notice::Asking(&request));
         let mut wait = Wait::begin(&request)?;
-        let claim = turn::await_turn(
-            &mut wait,
-            &cancel,
-            call.refresh_interval,
-            &mut journal,
-            observer,
-        )?
-        .claim;
+        let claim = turn::await_turn(&mut wait, &cancel, call, &mut journal, observer)?.claim;
         let granted = lease::grant(&claim, ttl, call.run.tied_to)?;
         if let Some(reason) = cancel.reason(false) {
             return Err(Outcome::Left(reason));
@@ -136,7 +130,7 @@ fn report(
     let outcome = Outcome::Ran(Ending {
         status: Some(Status::Exited(0)),
         stopped,
-        ran_s: held_s.max(0.0),
+        ran: Duration::try_from_secs_f64(held_s).ok(),
         ..Ending::default()
     });
     let report = Report::of(&outcome, Exit::of(&outcome, None), waited, Some(lease.id));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::outcome::Usage;
-use super::tree::Descendant;
+use crate::record::Member;
 use crate::sys::{Process, ProcessInfo, clock, fork};
 
 /// Samples come this soon at first, so that a short run is seen too, and then ever more slowly up to the usual.
@@ -37,6 +37,7 @@ pub struct Meter {
     interval: Duration,
     /// The moment is given on both clocks.
     idle_since: Option<(Instant, f64)>,
+    has_been_idle: bool,
     readings: HashMap<Process, Reading>,
     credit_s: f64,
 }
@@ -54,6 +55,7 @@ impl Meter {
             last_sample: Instant::now(),
             interval: FIRST_INTERVAL,
             idle_since: None,
+            has_been_idle: false,
             readings: HashMap::new(),
             credit_s: FIRST_CREDIT_S,
         }
@@ -64,28 +66,31 @@ impl Meter {
     }
 
     /// `processes` is `None` if they could not be listed, and then the run is not known to be idle.
-    pub fn sample(&mut self, processes: Option<&[Descendant]>, cost_of_walk: Duration) {
+    pub fn sample(&mut self, processes: Option<&[Member]>, cost_of_walk: Duration) {
         let window = std::mem::replace(&mut self.last_sample, Instant::now()).elapsed();
         // With hundreds of processes, the walk is kept to a hundredth of a core.
         self.interval = (self.interval * 2)
             .min(USUAL_INTERVAL)
             .max((cost_of_walk * 100).min(USUAL_INTERVAL * 2));
         let Some(processes) = processes else {
-            return self.idle_since = None;
+            self.count_as_busy();
+            return;
         };
         let processes: Vec<&ProcessInfo> = processes.iter().map(|it| &it.info).collect();
 
         let total = fork::usage_of_reaped().0 + processes.iter().map(|it| it.cpu).sum();
         // The total falls when a process ends unseen, and that is a sign of life too.
         if total.abs_diff(self.last_total) >= window.mul_f64(IDLE_SHARE) {
-            self.idle_since = None;
+            self.count_as_busy();
         } else if window >= SHORTEST_IDLE_WINDOW {
+            self.has_been_idle = true;
             self.idle_since.get_or_insert((
                 self.last_sample - window,
                 clock::unix_time() - window.as_secs_f64(),
             ));
         }
-        (self.last_total, self.most_cpu) = (total, self.most_cpu.max(total));
+        self.last_total = total;
+        self.most_cpu = self.most_cpu.max(total);
 
         self.credit_s = FIRST_CREDIT_S.min(self.credit_s + window.as_secs_f64() * CREDIT_SHARE);
         if processes.len() > 1 {
@@ -146,6 +151,14 @@ impl Meter {
             )
         };
         processes.iter().map(own).sum()
+    }
+
+    pub fn count_as_busy(&mut self) {
+        self.idle_since = None;
+    }
+
+    pub fn has_been_idle(&self) -> bool {
+        self.has_been_idle
     }
 
     /// The time in seconds since 1970.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::exit::Exit;
 use super::outcome::{Outcome, StopReason};
 use crate::lock::{self, Lapse, Request, WaitStatus};
-use crate::record::{Id, Slot};
+use crate::record::{Header, Slot};
 use crate::sys::{Pid, ProcessInfo};
 
 pub enum Notice<'a> {
@@ -26,8 +26,8 @@ pub enum Notice<'a> {
         slot: Option<Slot>,
     },
     Started {
-        id: Id,
-        slot: Option<Slot>,
+        header: &'a Header,
+        variables: &'a [(String, String)],
         command: Pid,
         keeper: Pid,
     },

@@ -1,13 +1,11 @@
 //! All that a call is given, as plain data.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::lock::{self, Workplace};
+use crate::record::EndingRules;
 use crate::sys::Process;
-
-pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Call {
     pub lock: lock::Options,
@@ -20,27 +18,13 @@ pub struct Call {
     pub refresh_interval: Option<Duration>,
 }
 
-pub enum Work<'a> {
-    Command(&'a [OsString]),
-    /// The lock is held for this process's parent, which is running already.
-    Hold,
-}
-
+#[derive(Default)]
 pub struct RunOptions {
     pub time_limit: Option<Duration>,
     pub idle_limit: Option<Duration>,
-    pub grace: Duration,
-    pub leftovers: Leftovers,
+    pub ending: EndingRules,
     pub has_private_tmp: bool,
     pub tied_to: Option<Process>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Leftovers {
-    #[default]
-    Stop,
-    Keep,
-    All,
 }
 
 #[derive(Default)]

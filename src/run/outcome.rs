@@ -1,5 +1,7 @@
 //! How a call ends. The words for each reason are those of the report.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::command::CannotRun;
@@ -36,16 +38,22 @@ impl From<SysError> for Outcome {
 pub struct Ending {
     /// This is unknown if the keeper was killed, or if the command could not be.
     pub status: Option<Status>,
+    /// Whether the status stands in for one that the system did not tell.
+    pub is_status_assumed: bool,
     pub exec_error: Option<ExecError>,
     pub stopped: Option<StopReason>,
     /// A signal that came when there was no command left to pass it on to.
     pub late_signal: Option<Signal>,
-    pub ran_s: f64,
+    pub ran: Option<Duration>,
     pub usage: Option<Usage>,
     pub is_lock_lost: bool,
 }
 
 impl Ending {
+    /// Whether the command was stopped, or died by a signal.
+    pub fn was_cut_short(&self) -> bool {
+        self.stopped.is_some() || matches!(self.status, Some(Status::Signaled(_)))
+    }
     pub fn into_outcome(self) -> Outcome {
         self.exec_error
             .map_or(Outcome::Ran(self), |error| Outcome::CannotRun(error.into()))
@@ -77,6 +85,8 @@ pub enum StopReason {
     KeeperKilled,
     #[error("it ended, or closed the input of `runlock hold`, without a line")]
     NotReleased,
+    #[error("it was killed, or ended without telling its status")]
+    NoStatus,
 }
 
 /// Why a call left before its command started.

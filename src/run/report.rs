@@ -53,6 +53,13 @@ impl Report {
                 }),
                 _,
             ) => (Kind::Stopped, Some(reason.to_string())),
+            (
+                Outcome::Ran(Ending {
+                    is_status_assumed: true,
+                    ..
+                }),
+                _,
+            ) => (Kind::Exited, Some("status unknown".into())),
             (Outcome::Ran(_), Exit::Code(_)) => (Kind::Exited, None),
             (Outcome::Ran(_), Exit::Signal(signal)) => (Kind::Signaled, Some(signal.to_string())),
             (Outcome::Left(why @ (CancelReason::Signal(_) | CancelReason::ReaderGone)), _) => {
@@ -77,7 +84,12 @@ impl Report {
             ran: ending.is_some(),
             exit_code: exit.code(),
             waited_s: in_microseconds(waited.as_secs_f64()),
-            ran_s: in_microseconds(ending.map_or(0.0, |ending| ending.ran_s)),
+            ran_s: in_microseconds(
+                ending
+                    .and_then(|ending| ending.ran)
+                    .unwrap_or_default()
+                    .as_secs_f64(),
+            ),
             lock_lost: ending.is_some_and(|ending| ending.is_lock_lost),
             id,
             cpu_s: usage.map(|usage| in_microseconds(usage.cpu_s)),
@@ -130,6 +142,15 @@ impl ReportFile {
             }
         };
         Ok(Self { path, sink })
+    }
+
+    /// For a process that is about to close the descriptors that it inherited.
+    pub fn copy_descriptor(&mut self) {
+        if let Sink::Descriptor(fd) = self.sink
+            && let Ok(copy) = descriptors::copy_inherited(fd)
+        {
+            self.sink = Sink::Stream(copy);
+        }
     }
 
     pub fn can_be_rewritten(&self) -> bool {

@@ -1,142 +1,150 @@
 //! `runlock stop`. It leaves a request in the lock folder, and sends a signal only to wake whoever must obey it.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::lease;
-use super::options::DEFAULT_GRACE;
 use super::outcome::StopReason;
-use super::supervisor::Escalation;
-use crate::lock::admin::Subject;
-use crate::lock::{Cause, Error, Options, Result};
-use crate::record::{Grant, Id, Judged, Record, Verdict};
-use crate::sys::{Process, Signal, poll, process};
+use crate::lock::admin::RecordWatch;
+use crate::lock::{Cause, Error, Escalation, Options, Result, Schedule};
+use crate::record::{Grant, Id, Judged, Membership, Record};
+use crate::sys::{Process, Signal, poll};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// This is for a call that does not answer, or nested calls that keep an ended run. A stop takes its `--grace`.
+/// A call that does not answer, or nested calls that keep an ended run, get this long. A stop takes its `--grace`.
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Stops holders, waiters and leases, all at once, and returns when they are gone. Returns what went wrong.
 pub fn stop(options: &Options, ids: &[Id]) -> Vec<Error> {
-    let (mut stops, mut errors) = (Vec::new(), Vec::new());
-    for &id in ids.iter().collect::<std::collections::BTreeSet<_>>() {
-        match Stop::begin(options, id) {
-            Ok(stop) => stops.extend(stop),
+    let mut errors = Vec::new();
+    let mut stops = Vec::new();
+    for id in BTreeSet::from_iter(ids.iter().copied()) {
+        match begin(options, id) {
+            Ok(begun) => stops.extend(begun),
             Err(error) => errors.push(options.location.blame(error)),
         }
     }
-    while !stops.is_empty() {
-        stops.retain_mut(|stop| {
-            stop.goes_on()
-                .map_err(|error| errors.push(error))
-                .unwrap_or(false)
+    loop {
+        stops.retain_mut(|stop| match stop.goes_on() {
+            Ok(goes_on) => goes_on,
+            Err(error) => {
+                errors.push(error);
+                false
+            }
         });
-        poll::pause(if stops.is_empty() {
-            Duration::ZERO
-        } else {
-            POLL_INTERVAL
-        });
+        if stops.is_empty() {
+            return errors;
+        }
+        poll::pause(POLL_INTERVAL);
     }
-    errors
+}
+
+/// A lease is ended at once, but it holds for as long as its steps run, so those are stopped.
+fn begin(options: &Options, id: Id) -> Result<Vec<Stop>> {
+    let (watch, found) = RecordWatch::find(options, id)?;
+    if !matches!(stoppable(&found)?.grant, Some(Grant::Lease { .. })) {
+        return Ok(vec![Stop::begin(watch, &found)?]);
+    }
+    let steps = watch.end_lease(&found)?;
+    lease::record_end(&options.location, &found, Some(StopReason::Requested));
+    steps
+        .iter()
+        .map(|step| Stop::begin(watch.of(step.id), step))
+        .collect()
 }
 
 struct Stop {
-    id: Id,
-    subject: Subject,
+    watch: RecordWatch,
     woken: Vec<Process>,
     /// This is for a run whose wrapper and keeper are dead, so that nobody else can take these steps.
-    escalation: Option<Escalation>,
+    unsupervised: Option<(Membership, Escalation)>,
     last_progress: Instant,
 }
 
 impl Stop {
-    /// Gives `None` for a lease, which needs no waiting for.
-    fn begin(options: &Options, id: Id) -> Result<Option<Self>> {
-        let (subject, found) = Subject::find(options, id)?;
-        let record = stoppable(&found)?;
-        if matches!(record.grant, Some(Grant::Lease { .. })) {
-            subject.end_lease(&found)?;
-            lease::record_end(&options.location, &found, Some(StopReason::Requested));
-            return Ok(None);
-        } else if record.header.version.is_some() {
-            subject.request_stop()?;
+    fn begin(watch: RecordWatch, found: &Judged) -> Result<Self> {
+        if stoppable(found)?.header.version.is_some() {
+            watch.request_stop()?;
         }
-        Ok(Some(Self {
-            id,
-            subject,
+        Ok(Self {
+            watch,
             woken: Vec::new(),
-            escalation: None,
+            unsupervised: None,
             last_progress: Instant::now(),
-        }))
+        })
     }
 
     fn goes_on(&mut self) -> Result<bool> {
-        let Some(found) = self.subject.now()? else {
+        let Some(found) = self.watch.now()? else {
             return Ok(false);
         };
         let record = stoppable(&found)?;
-        let (keeper, command) = match record.grant {
-            Some(Grant::Run {
-                keeper, command, ..
-            }) => (Some(keeper), Some(command)),
-            _ => (None, None),
-        };
-        let supervisors: Vec<Process> = keeper.into_iter().chain([record.header.process]).collect();
-        for &process in supervisors.iter().filter(|_| found.is_in_my_domain) {
-            if !self.woken.contains(&process) {
-                self.woken.push(process);
-                // To version 0.1, this signal is the request itself. A later one finds its request unwoken too.
-                let woken = process
-                    .signal(Signal::URG)
-                    .and_then(|()| process.signal(Signal::CONT));
-                woken.or_else(|error| {
-                    if record.header.version.is_some() {
-                        Ok(())
-                    } else {
-                        Err(error)
-                    }
-                })?;
-            }
+        let mut supervisors = vec![record.header.process];
+        let mut is_run = false;
+        if let Some(Grant::Run { keeper, .. }) = record.grant {
+            supervisors.insert(0, keeper);
+            is_run = true;
+        }
+        if found.is_in_my_domain {
+            self.wake(&supervisors, record)?;
         }
         let is_supervised =
             !found.is_in_my_domain || supervisors.iter().any(|process| !process.has_ended());
-        if let Some(command) = command.filter(|_| !is_supervised) {
-            let left = match &found.verdict {
-                Verdict::Abandoned(leftovers) => leftovers.clone(),
-                _ => process::with_descendants(command.info()?.into_iter().collect())?,
-            };
-            let escalation = self
-                .escalation
-                .get_or_insert_with(|| Escalation::for_stop(DEFAULT_GRACE, true, false));
-            escalation.send_due(
-                left.iter()
-                    .filter(|it| !it.is_keeper)
-                    .map(|it| (it.process, false)),
-            );
-        } else if command.is_some() && !record.is_closing && !self.subject.is_stop_unanswered() {
+        if is_run && !is_supervised {
+            self.escalate(record)?;
+        } else if is_run && !record.is_closing && !self.watch.is_stop_unanswered() {
             self.last_progress = Instant::now();
         }
-        if self.last_progress.elapsed() > PATIENCE {
+        if self.last_progress.elapsed() > PATIENCE + record.header.ending.grace() {
             let why = "it does not end; `runlock status` shows what is left of it".into();
-            return Err(Cause::NotStoppable { id: self.id, why }.into());
+            return Err(Cause::NotStoppable { id: found.id, why }.into());
         }
         Ok(true)
+    }
+
+    fn wake(&mut self, supervisors: &[Process], record: &Record) -> Result<()> {
+        for &process in supervisors {
+            if self.woken.contains(&process) {
+                continue;
+            }
+            self.woken.push(process);
+            let woken = process
+                .signal(Signal::URG)
+                .and_then(|()| process.signal(Signal::CONT));
+            // To version 0.1, the signal is the request itself. Later versions look for a request by themselves.
+            if record.header.version.is_none() {
+                woken?;
+            }
+        }
+        Ok(())
+    }
+
+    fn escalate(&mut self, record: &Record) -> Result<()> {
+        if self.unsupervised.is_none() {
+            let schedule = Schedule::for_stop(record.header.ending.grace(), false);
+            self.unsupervised = Membership::of(record)
+                .map(|membership| (membership, self.watch.escalate(schedule)));
+        }
+        if let Some((membership, escalation)) = &mut self.unsupervised {
+            membership.begin_ending();
+            escalation.send_due(&membership.abandoned()?);
+        }
+        Ok(())
     }
 }
 
 impl Drop for Stop {
     fn drop(&mut self) {
-        self.subject.withdraw_stop();
+        self.watch.withdraw_stop();
     }
 }
 
 fn stoppable(entry: &Judged) -> Result<&Record> {
-    let why = match (&entry.verdict, &entry.record) {
-        (Verdict::Unknown(why), _) => {
-            format!(
-                "{why}; if it is gone, clear it with `runlock break {}`",
-                entry.id
-            )
-        }
+    let why = match (entry.verdict.unknown_because(), &entry.record) {
+        (Some(why), _) => format!(
+            "{why}; if it is gone, clear it with `runlock break {}`",
+            entry.id
+        ),
         _ if !entry.is_mine() => "it is another user's".into(),
         (_, Err(damage)) => damage.reason.clone(),
         (_, Ok(record)) => match record.grant {

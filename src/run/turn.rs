@@ -1,10 +1,11 @@
 //! Waiting for one's turn, as a run and a lease both do.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::cancel::CancelWatch;
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
+use super::options::Call;
 use super::outcome::{CancelReason, Outcome};
 use crate::lock::{Claim, Progress, Wait};
 
@@ -17,21 +18,29 @@ pub struct Turn {
 pub fn await_turn(
     wait: &mut Wait,
     cancel: &CancelWatch,
-    refresh_interval: Option<Duration>,
+    call: &Call,
     journal: &mut Journal,
     observer: &mut dyn Observer,
 ) -> Result<Turn, Outcome> {
-    let (began, mut has_waited, mut refresh_at) = (Instant::now(), false, None);
+    let began = Instant::now();
+    let mut has_waited = false;
+    let mut refresh_at = None;
     loop {
         let progress = wait.advance(&cancel.alarms(), refresh_at);
         journal.waited = began.elapsed();
         journal.waited_for.clone_from(&wait.waited_for);
-        if let Some(lapse) = wait.lapse.as_ref().filter(|_| !journal.has_lost_lease) {
+        if let Some(header) = &mut journal.header {
+            header.inside = wait.header().inside;
+        }
+        if let Some(lapse) = &wait.lapse
+            && !journal.has_lost_lease
+        {
             journal.has_lost_lease = true;
             observer.notice(Notice::Lapsed(lapse));
         }
         match progress? {
             Progress::Claimed(claim) => {
+                journal.header = Some(claim.holding().header().clone());
                 observer.notice(Notice::Acquired {
                     waited: journal.waited,
                     slot: claim.holding().header().slot,
@@ -44,7 +53,9 @@ pub fn await_turn(
             Progress::Waiting { status, is_news } => {
                 has_waited = true;
                 if is_news {
-                    refresh_at = refresh_interval.map(|interval| Instant::now() + interval);
+                    refresh_at = call
+                        .refresh_interval
+                        .map(|interval| Instant::now() + interval);
                 }
                 observer.notice(Notice::Waiting {
                     status: &status,

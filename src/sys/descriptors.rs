@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd;
 
 use super::os::{Host, Os};
-use super::{Context, Result};
+use super::{Context, Process, Result, Stat};
 
 /// Calls fcntl(2) on a number that may not be an open descriptor, which the safe wrappers rule out.
 fn control(fd: RawFd, request: i32) -> nix::Result<i32> {
@@ -58,12 +58,19 @@ pub fn check_spare(newest: impl AsFd, count: usize) -> Result<()> {
 /// Lets go of the caller's standard input and output.
 pub fn release_input_and_output() {
     if let Ok(null) = open_null() {
-        let _ = (unistd::dup2_stdin(&null), unistd::dup2_stdout(&null));
+        let _ = unistd::dup2_stdin(&null);
+        let _ = unistd::dup2_stdout(&null);
     }
 }
 
-/// Lets go of all the caller's pipes, files and folder, so that nobody waits for this process to end.
-pub fn detach_from_caller() {
+pub fn release_error() {
+    if let Ok(null) = open_null() {
+        let _ = unistd::dup2_stderr(&null);
+    }
+}
+
+/// Lets go of the caller's folder, and of its descriptors above the standard three.
+pub fn release_others() {
     let entries = std::fs::read_dir(Host::OPEN_DESCRIPTORS)
         .into_iter()
         .flatten()
@@ -71,15 +78,28 @@ pub fn detach_from_caller() {
     let listed: Vec<RawFd> = entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect();
-    // runlock's own descriptors are all close-on-exec, and no inherited one can be.
-    for fd in listed
-        .into_iter()
-        .filter(|&fd| fd > 2 && control(fd, libc::F_GETFD) == Ok(0))
-    {
-        let _ = unistd::close(fd);
+    for fd in listed {
+        // runlock's own descriptors are all close-on-exec, and no inherited one can be.
+        if fd > 2 && control(fd, libc::F_GETFD) == Ok(0) {
+            let _ = unistd::close(fd);
+        }
     }
+    let _ = unistd::chdir("/");
+}
+
+/// Lets go of all the caller's pipes, files and folder, so that nobody waits for this process to end.
+pub fn detach_from_caller() {
+    release_others();
     release_input_and_output();
-    let _ = (unistd::dup2_stderr(std::io::stdout()), unistd::chdir("/"));
+    release_error();
+}
+
+/// Whether standard error is a pipe or a socket that is not known to be `ancestor`'s own standard error too.
+pub fn is_error_captured_by(ancestor: Process) -> bool {
+    Stat::of(std::io::stderr(), "/dev/stderr".as_ref()).is_ok_and(|error| {
+        (error.is_fifo() || error.is_socket())
+            && Host::standard_error(ancestor.pid) != Some(error.identity)
+    })
 }
 
 /// Reads what standard input has now, and nothing past the end of a line, which may be another reader's.

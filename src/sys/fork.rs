@@ -8,7 +8,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{self, ForkResult, Pid};
-use rustix::process::{WaitOptions, WaitStatus};
+use rustix::process::WaitOptions;
 use serde::{Deserialize, Serialize};
 
 use super::os::{Host, Os};
@@ -20,6 +20,16 @@ static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 pub enum Status {
     Exited(i32),
     Signaled(Signal),
+}
+
+impl Status {
+    pub(super) fn from_raw(status: i32) -> Self {
+        if libc::WIFSIGNALED(status) {
+            Self::Signaled(Signal(libc::WTERMSIG(status)))
+        } else {
+            Self::Exited(libc::WEXITSTATUS(status))
+        }
+    }
 }
 
 pub enum Forked {
@@ -97,17 +107,13 @@ pub enum Reaped {
     NoChildren,
 }
 
-fn status_of(raw: WaitStatus) -> Status {
-    match raw.terminating_signal() {
-        Some(number) => Status::Signaled(Signal(number)),
-        None => Status::Exited(raw.exit_status().unwrap_or_default()),
-    }
-}
-
 /// Collects one child that has ended, without blocking.
 pub fn reap_any() -> Reaped {
     match rustix::process::wait(WaitOptions::NOHANG) {
-        Ok(Some((pid, raw))) => Reaped::Child(Pid::from_raw(pid.as_raw_pid()), status_of(raw)),
+        Ok(Some((pid, raw))) => Reaped::Child(
+            Pid::from_raw(pid.as_raw_pid()),
+            Status::from_raw(raw.as_raw()),
+        ),
         Err(rustix::io::Errno::CHILD) => Reaped::NoChildren,
         // After any other error, the caller's next look tries again.
         Ok(None) | Err(_) => Reaped::AllRunning,

@@ -23,15 +23,16 @@ pub struct Launch<'a> {
     pub file: &'a CStr,
     pub arguments: &'a [CString],
     /// These are set on top of the caller's environment.
-    pub variables: Vec<(String, String)>,
+    pub variables: &'a [(String, String)],
     pub signals: Inherited,
 }
 
-/// A command that waits at its gate. If this is dropped before the gate is opened, the child exits.
+/// A command that waits at its gate. If this is dropped before the gate is opened, the child is killed.
 pub struct GatedCommand {
     pub pid: Pid,
     gate: PipeWriter,
     errors: PipeReader,
+    has_passed: bool,
 }
 
 impl Launch<'_> {
@@ -44,6 +45,7 @@ impl Launch<'_> {
                 pid: child,
                 gate,
                 errors,
+                has_passed: false,
             }),
             Forked::Child => fork::live_as_child(move || {
                 drop(gate);
@@ -58,7 +60,7 @@ impl Launch<'_> {
 
     fn pass_gate(&self, mut gate: &PipeReader, parent: Pid) -> nix::Result<()> {
         Host::terminate_with_parent();
-        for (name, value) in &self.variables {
+        for (name, value) in self.variables {
             // SAFETY: A new child has one thread.
             unsafe { std::env::set_var(name, value) };
         }
@@ -99,8 +101,10 @@ impl Launch<'_> {
 }
 
 impl GatedCommand {
-    pub fn open_gate(&self) -> Result<()> {
-        retry(|| (&self.gate).write_all(&[0])).doing("start the command")
+    pub fn open_gate(&mut self) -> Result<()> {
+        retry(|| (&self.gate).write_all(&[0])).doing("start the command")?;
+        self.has_passed = true;
+        Ok(())
     }
 
     /// Why the command never began. This blocks until the child has ended or called exec.
@@ -108,5 +112,13 @@ impl GatedCommand {
         let mut errno = [0];
         (retry(|| (&self.errors).read(&mut errno)).ok() == Some(1))
             .then(|| ExecError(errno[0].into()))
+    }
+}
+
+impl Drop for GatedCommand {
+    fn drop(&mut self) {
+        if !self.has_passed {
+            fork::kill_and_reap(self.pid);
+        }
     }
 }

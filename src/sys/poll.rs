@@ -1,12 +1,17 @@
 //! Sleeping on descriptors.
 
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::select::{FdSet, select};
+use nix::sys::time::TimeVal;
 
-use super::Context;
+use super::{Context, signal_pipe};
+
+/// A wait to write looks for a fatal signal at least this often.
+const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 fn timeout(limit: Duration) -> PollTimeout {
     // Rounded up, or the last millisecond before a deadline would spin.
@@ -32,12 +37,34 @@ pub fn check_allowed() -> super::Result<()> {
         .doing("wait for events with poll(2)")
 }
 
-/// Whether nothing could be written for all of `limit`, as to a full pipe that nobody drains.
+/// Whether a read would return at once. Unlike poll(2) on macOS, select(2) also tells of the end of a named FIFO.
+pub fn would_not_block(descriptor: BorrowedFd) -> bool {
+    let mut set = FdSet::new();
+    set.insert(descriptor);
+    match select(None, &mut set, None, None, &mut TimeVal::new(0, 0)) {
+        Ok(count) => count > 0,
+        Err(_) => readable(&[descriptor], Duration::ZERO)[0],
+    }
+}
+
+/// Whether nothing could be written, as to a full pipe that nobody drains, for all of `limit` or until a fatal
+/// signal came.
 pub fn is_clogged(descriptor: BorrowedFd, limit: Duration) -> bool {
-    poll(
-        &mut [PollFd::new(descriptor, PollFlags::POLLOUT)],
-        timeout(limit),
-    ) == Ok(0)
+    let began = Instant::now();
+    loop {
+        let patience = limit
+            .saturating_sub(began.elapsed())
+            .min(SIGNAL_CHECK_INTERVAL);
+        let polled = poll(
+            &mut [PollFd::new(descriptor, PollFlags::POLLOUT)],
+            timeout(patience),
+        );
+        if !matches!(polled, Ok(0) | Err(Errno::EINTR)) {
+            return false;
+        } else if began.elapsed() >= limit || signal_pipe::pending_fatal().is_some() {
+            return true;
+        }
+    }
 }
 
 /// Whether the other end of a pipe, socket or terminal is closed.

@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
+use super::fork::Status;
 use super::os::{Host, Os};
 use super::{Context, Domain, ExitWatch, Life, Process, ProcessInfo, Result, Signal, Stat, user};
 
@@ -23,6 +25,21 @@ impl Domain {
 impl ProcessInfo {
     pub fn current() -> Result<Self> {
         Host::current_process()
+    }
+
+    /// Stands in for a living process that the system does not show.
+    pub fn hidden(process: Process, name: &str) -> Self {
+        Self {
+            process,
+            name: name.into(),
+            life: Life::Running,
+            parent: Pid::from_raw(0),
+            session: Pid::from_raw(0),
+            is_keeper: false,
+            has_threads: false,
+            cpu: Duration::ZERO,
+            resident_bytes: 0,
+        }
     }
 
     /// Gives `None` if there is no such process, or if the system hides it.
@@ -122,10 +139,40 @@ impl Process {
         Host::arguments(self.pid).unwrap_or_default()
     }
 
-    /// Whether the process was started with `setting`, a `NAME=VALUE`, in its environment.
+    /// The variables that the process was started with, each as `NAME=VALUE`. It is empty if they are hidden.
+    pub fn environment(self) -> Vec<OsString> {
+        Host::environment(self.pid).unwrap_or_default()
+    }
+
     pub fn has_variable(self, setting: &str) -> bool {
-        Host::environment(self.pid)
-            .is_some_and(|variables| variables.iter().any(|it| it == setting))
+        self.environment()
+            .iter()
+            .any(|variable| variable == setting)
+    }
+
+    /// A number that the process hands down to all that it starts, where the system has such a thing.
+    pub fn tag(self) -> Option<u64> {
+        Host::tag(self.pid)
+    }
+
+    pub fn set_tag(self, tag: u64) {
+        if self.life().is_ok_and(|life| life != Life::Ended) {
+            Host::set_tag(self.pid, tag);
+        }
+    }
+
+    pub fn ignores(self, signal: Signal) -> bool {
+        Host::ignored_signals(self.pid).is_some_and(|mask| mask & signal.bit() != 0)
+    }
+
+    /// The leader of its process group.
+    pub fn group(self) -> Option<Pid> {
+        getpgid(Some(self.pid)).ok()
+    }
+
+    /// How the process has ended, where the system tells others than its parent.
+    pub fn status(self, watch: &ExitWatch) -> Option<Status> {
+        Host::wait_status(self, watch).map(Status::from_raw)
     }
 
     /// Its memory, with each shared page divided among those who share it. This takes far longer than `info`.
@@ -151,6 +198,13 @@ pub fn flock_owner(file: &Stat) -> Option<Pid> {
 /// Whether `/proc` shows the pids of an outer namespace.
 pub fn has_outer_view() -> bool {
     Host::has_outer_view()
+}
+
+/// This process and its ancestors, the nearest first.
+pub fn lineage() -> Result<Vec<Process>> {
+    let mut lineage = ancestors()?;
+    lineage.insert(0, ProcessInfo::current()?.process);
+    Ok(lineage)
 }
 
 /// This process's parent, that one's parent, and so on.
@@ -181,13 +235,10 @@ fn all() -> Result<Vec<ProcessInfo>> {
         .collect()
 }
 
-/// The living processes that have `setting` in their environment, and started no earlier than `since`.
-/// This looks at every process on the machine.
-pub fn marked(setting: &str, since: u64) -> Result<Vec<ProcessInfo>> {
+/// The living processes that started no earlier than `since`. This looks at every process on the machine.
+pub fn started_since(since: u64) -> Result<Vec<ProcessInfo>> {
     let mut found = all()?;
-    found.retain(|it| {
-        it.life != Life::Ended && it.process.start >= since && it.process.has_variable(setting)
-    });
+    found.retain(|info| info.life != Life::Ended && info.process.start >= since);
     Ok(found)
 }
 

@@ -18,6 +18,11 @@ impl Signal {
     pub const TERM: Self = Self(libc::SIGTERM);
     pub const TSTP: Self = Self(libc::SIGTSTP);
     pub const URG: Self = Self(libc::SIGURG);
+
+    /// Its place in a set of signals.
+    pub(super) fn bit(self) -> u64 {
+        1 << (self.0 - 1)
+    }
 }
 
 impl fmt::Display for Signal {

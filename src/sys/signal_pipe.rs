@@ -34,15 +34,17 @@ static IS_WOKEN: AtomicBool = AtomicBool::new(false);
 static WAKER: AtomicI32 = AtomicI32::new(-1);
 static LISTENER: AtomicI32 = AtomicI32::new(0);
 
-fn bit(signal: Signal) -> u64 {
-    1 << (signal.0 - 1)
-}
-
 /// Every signal that can be caught, and that ends a process by default.
 pub fn fatal_signals() -> impl Iterator<Item = Signal> {
     (1..=Host::last_signal())
         .map(Signal)
         .filter(|&signal| is_fatal(signal))
+}
+
+/// A fatal signal that has been caught, and not taken from the pipe.
+pub fn pending_fatal() -> Option<Signal> {
+    let pending = SENT_BY_PROCESS.load(SeqCst) | SENT_BY_KERNEL.load(SeqCst);
+    fatal_signals().find(|signal| pending & signal.bit() != 0)
 }
 
 pub fn is_fatal(Signal(number): Signal) -> bool {
@@ -61,12 +63,12 @@ extern "C" fn note(number: c_int, info: &libc::siginfo_t, _: *mut c_void) {
         set_action(Signal(number), SIG_DFL);
         let _ = Host::kill(me, Signal(number));
     } else if !(FAILED_WRITES.contains(&number) && sender.is_none_or(|sender| sender == me)) {
-        if sender.is_some() {
+        let noted = if sender.is_some() {
             &SENT_BY_PROCESS
         } else {
             &SENT_BY_KERNEL
-        }
-        .fetch_or(bit(Signal(number)), SeqCst);
+        };
+        noted.fetch_or(Signal(number).bit(), SeqCst);
         if !IS_WOKEN.load(SeqCst) {
             // SAFETY: The buffer holds one byte, and write(2) is allowed in a handler.
             IS_WOKEN.store(
@@ -103,7 +105,7 @@ pub struct Inherited {
 
 impl Inherited {
     pub fn ignores(&self, signal: Signal) -> bool {
-        self.ignored & bit(signal) != 0
+        self.ignored & signal.bit() != 0
     }
 
     /// Comes just before exec, which resets every handler.
@@ -141,7 +143,7 @@ impl SignalPipe {
         let mut pipe = Self::open(Inherited { mask, ignored: 0 })?;
         for signal in signals {
             if set_action(signal, handler()) {
-                pipe.inherited.ignored |= bit(signal);
+                pipe.inherited.ignored |= signal.bit();
                 // These two only wake runlock. An ignored SIGCHLD would also discard exit statuses.
                 if ![Signal::CHLD, Signal::URG].contains(&signal) {
                     set_action(signal, SIG_IGN);
@@ -189,7 +191,7 @@ impl SignalPipe {
             let bits = noted.swap(0, SeqCst);
             for signal in (1..=64)
                 .map(Signal)
-                .filter(|&signal| bits & bit(signal) != 0)
+                .filter(|&signal| bits & signal.bit() != 0)
             {
                 received.push(Received {
                     signal,

@@ -62,6 +62,10 @@ impl Stat {
         self.kind.is_fifo()
     }
 
+    pub fn is_socket(&self) -> bool {
+        self.kind.is_socket()
+    }
+
     pub fn is_open_to_others(&self) -> bool {
         self.mode & 0o077 != 0
     }

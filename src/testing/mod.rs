@@ -79,5 +79,8 @@ pub fn header(id: Id, terms: LockSpec) -> Header {
         parent: None,
         need: None,
         signature: None,
+        ending: Default::default(),
+        companions: Vec::new(),
+        inside: None,
     }
 }

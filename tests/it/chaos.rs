@@ -17,7 +17,7 @@ struct Caller<'a> {
     name: String,
     random: Rng,
     disturbances: u64,
-    released: Option<&'a str>,
+    releases: &'a [String],
 }
 
 impl Caller<'_> {
@@ -86,7 +86,10 @@ impl Caller<'_> {
             self.random.u8(..4),
             self.random.choice(["", "catch"]).unwrap()
         );
-        let released = self.released.filter(|_| self.random.u8(..5) == 0);
+        let released = self
+            .random
+            .choice(self.releases)
+            .filter(|_| self.random.u8(..5) == 0);
         if released.is_none() {
             options += self
                 .random
@@ -162,17 +165,19 @@ fn nothing_overlaps_and_everything_recovers() {
         setting("TEST_CHAOS_RUNS", if is_thorough() { 3000 } else { 300 }),
         setting("TEST_CHAOS_SEED", 1),
     );
-    let (s, released) = (
-        Sandbox::new(),
-        if cfg!(darwin_shim) { None } else { released() },
-    );
+    let s = Sandbox::new();
+    let releases = if cfg!(darwin_shim) {
+        Vec::new()
+    } else {
+        releases()
+    };
     let act = |number: u64| {
         let mut caller = Caller {
             s: &s,
             name: format!("caller{number}"),
             random: Rng::with_seed(seed * CALLERS + number),
             disturbances: 0,
-            released: released.as_deref(),
+            releases: &releases,
         };
         for _ in 0..runs.div_ceil(CALLERS) {
             let lock = caller.random.choice(["a", "b"]).unwrap();

@@ -162,3 +162,25 @@ fn with_few_descriptors_a_run_can_be_stopped_or_does_not_start() {
         );
     }
 }
+
+#[test]
+fn callers_with_short_waits_get_past_a_killed_runs_worker_that_ignores_sigterm() {
+    let s = Sandbox::new();
+    let mut holder = s.holder("a", "--grace 3", "stray=deaf");
+    let keeper = parent_of(s.pid("a"));
+    holder.signal(SIGSTOP);
+    kill(keeper, SIGKILL);
+    kill(s.pid("a"), SIGKILL);
+    holder.signal(SIGKILL);
+    holder.dies_by(SIGKILL);
+    // No one call waits for as long as the grace.
+    wait_until("a call gets in", || s.is_free(""));
+    assert!(!is_alive(s.pid("a-stray")));
+    assert_eq!(
+        s.log()
+            .iter()
+            .filter(|line| line.starts_with("SIGTERM"))
+            .count(),
+        1
+    );
+}

@@ -35,7 +35,7 @@ fn it_holds_for_its_parent_until_a_line_whose_number_goes_into_the_history() {
         );
         assert_eq!(
             json(s.read("a.grant").as_bytes()),
-            serde_json::json!({"id": held["id"], "slot": 0})
+            serde_json::json!({"id": held["id"], "slot": 0, "env": {"RUNLOCK_RUN": held["id"], "RUNLOCK_SLOT": "0", "RUNLOCK_SLOT_DEFAULT": "0"}})
         );
         let mut next = s.waiter("b", "", "");
         s.let_go("a");
@@ -123,11 +123,104 @@ fn stop_and_the_limits_stop_the_parent() {
     let s = Sandbox::new();
     let mut parent = script(&s, "a", "", "sleep 1000");
     s.run(&format!("stop {}", s.run_id("a"))).success();
-    parent.finish().interrupted();
-    s.holding("b", "--time-limit 0.1", "sleep 1000")
+    parent.dies_by(SIGINT);
+    let mut limited = s.holding("b", "--time-limit 0.1", "sleep 1000").start();
+    limited.dies_by(SIGINT);
+    assert!(limited.stderr().contains("time limit"));
+}
+
+#[test]
+fn a_parent_that_ignores_the_interrupt_is_terminated_at_once() {
+    let s = Sandbox::new();
+    s.holding("a", "--time-limit 0.1 --grace 1h", "sleep 1000")
+        .ignoring(SIGINT)
+        .start()
+        .dies_by(SIGTERM);
+}
+
+#[test]
+fn a_stopped_parent_that_lets_go_is_not_kept_waiting_and_its_worker_is_still_stopped() {
+    let s = Sandbox::new();
+    let worker = s.stand_in("a", "hold catch");
+    let body = format!("trap 'echo 2 >&3; wait $hold; exit 7' INT; {worker} 3>&- & wait");
+    let mut parent = s.holding("a", "--grace 1h", &body).until_up("a");
+    let mut stop = s.runlock(&format!("stop {}", s.run_id("a"))).start();
+    parent.finish().code(7);
+    assert!(!s.is_free(""));
+    s.let_go("a");
+    stop.finish().success();
+}
+
+#[test]
+fn a_parent_that_lets_go_keeps_its_children_and_what_it_starts_later_is_not_the_runs() {
+    let s = Sandbox::new();
+    let body = format!(
+        "{} 3>&- & runlock -- {} 3>&- &
+         until [ -e child.facts ] && [ -e nested.facts ]; do :; done; echo 0 >&3; wait $hold
+         runlock -n -- true; echo $? >rival; exec {}",
+        s.stand_in("child", "hold alone=child"),
+        s.stand_in("nested", "hold"),
+        s.stand_in("later", "hold alone=later"),
+    );
+    let _parent = s.holding("a", "--grace 0.2", &body).until_up("later");
+    assert_eq!(s.read("rival"), format!("{BUSY}\n"));
+    s.run(&format!("stop {}", s.run_id("child"))).success();
+    assert_eq!(
+        ["child", "later", "nested"].map(|name| is_alive(s.pid(name))),
+        [true, true, false]
+    );
+}
+
+#[test]
+fn the_parent_is_nested_after_an_exec() {
+    let s = Sandbox::new();
+    s.shell("runlock hold --for $$ >/dev/null && exec runlock -n -- true")
         .assert()
-        .interrupted()
-        .stderr(contains("time limit"));
+        .success();
+}
+
+#[test]
+fn a_fork_that_was_never_seen_is_a_leftover() {
+    for s in Sandbox::both() {
+        s.let_go("never");
+        // The outer shell leads the group, so that only the fork itself can tell whose it is.
+        let script = "runlock hold --for $$ --grace 0.2 >/dev/null; (read x <never.gate; read x <never.gate; :) & echo $! >fork";
+        s.shell("sh -c \"$SCRIPT\"; :")
+            .env("SCRIPT", script)
+            .assert()
+            .success();
+        s.run("-- true").success();
+        assert!(!is_alive(Pid::from_raw(
+            s.read("fork").trim().parse().unwrap()
+        )));
+    }
+}
+
+#[test]
+fn for_an_ancestor_it_leaves_no_child_and_no_pipe_open() {
+    let s = Sandbox::new();
+    let script = "both=$(sh -c 'runlock hold --for $PPID 7>&1; :' 2>&1); wait; echo \"$both\"; exec runlock status --json";
+    let script = script.replace("$PPID", "'$$'");
+    let mut script = s.shell(&script).start();
+    let said = String::from_utf8(script.finish().success().get_output().stdout.clone()).unwrap();
+    let [grant, status] = [0, 1].map(|line| json(said.lines().nth(line).unwrap().as_bytes()));
+    let held = &status["locks"][0]["holders"][0];
+    assert!(
+        held["pid"] == script.pid().as_raw() && grant["env"]["RUNLOCK_RUN"] == held["id"],
+        "{said}"
+    );
+}
+
+#[test]
+fn it_holds_for_no_process_but_an_ancestor() {
+    let s = Sandbox::new();
+    let stranger = s.shell("exec sleep 1000").start();
+    s.run(&format!("hold --for {}", stranger.pid()))
+        .code(FAILURE)
+        .stderr(contains("no ancestor"));
+    s.shell("exec runlock hold --for $$").assert().code(FAILURE);
+    s.run("hold --for 0").code(FAILURE);
+    assert!(s.is_free(""));
 }
 
 #[test]

@@ -278,3 +278,27 @@ fn a_relative_folder_in_the_variable_works_with_a_warning() {
         .code(BUSY)
         .stderr(contains("other folders will not see"));
 }
+
+#[test]
+fn project_takes_the_lock_and_the_settings_of_another_folder_and_the_command_stays_here() {
+    let s = Sandbox::new();
+    s.repository("app", None);
+    s.write("app/.runlock.toml", "slots = 2");
+    s.write("app/sub/file", "");
+    let _holder = s.suite("a", "", "hold").dir("app").until_up("a");
+    assert!(s.is_free("") && !s.is_free("-x --project app"));
+    let here = s.path(".").display().to_string();
+    s.run("--project app/sub -- sh -c 'echo $RUNLOCK_SLOT; pwd -P'")
+        .success()
+        .stdout(format!("1\n{here}\n"));
+    assert_eq!(
+        s.answer("status --json --project app")["locks"][0]["name"],
+        "app"
+    );
+    s.run("--project missing -- true")
+        .code(FAILURE)
+        .stderr(contains("no such folder"));
+    s.run("--project app/sub/file -- true")
+        .code(FAILURE)
+        .stderr(contains("not a folder"));
+}

@@ -1,17 +1,16 @@
-//! The released binary and this one share a lock folder. `TEST_RELEASED` names a build of the release.
+//! Each released binary and this one share a lock folder. `TEST_RELEASED` names builds of the releases.
 
 use crate::support::*;
 
 /// Each backend, with the released binary first and then second.
 fn pairs() -> Vec<(Sandbox, String, String)> {
-    let Some(old) = released() else {
-        return Vec::new();
-    };
-    let orders = [(old.clone(), RUNLOCK.to_owned()), (RUNLOCK.to_owned(), old)];
+    let orders = releases()
+        .into_iter()
+        .flat_map(|old| [(old.clone(), RUNLOCK.to_owned()), (RUNLOCK.to_owned(), old)]);
     let on_both = |(first, second): (String, String)| {
         Sandbox::both().map(move |s| (s, first.clone(), second.clone()))
     };
-    orders.into_iter().flat_map(on_both).collect()
+    orders.flat_map(on_both).collect()
 }
 
 fn call<'a>(s: &'a Sandbox, binary: &str, words: &str) -> Call<'a> {
@@ -83,14 +82,14 @@ fn an_outer_stop_reaches_an_inner_suite_once() {
 
 #[test]
 fn stop_ends_a_waiter_of_the_release() {
-    let (s, Some(old)) = (Sandbox::new(), released()) else {
-        return;
-    };
-    let _holder = s.holder("a", "", "");
-    let mut waiter = call(&s, &old, "-- true").until_waiting();
-    s.run(&format!("stop {}", s.status()["waiters"][0]["id"]))
-        .success();
-    waiter.finish().code(BUSY);
+    for old in releases() {
+        let s = Sandbox::new();
+        let _holder = s.holder("a", "", "");
+        let mut waiter = call(&s, &old, "-- true").until_waiting();
+        s.run(&format!("stop {}", s.status()["waiters"][0]["id"]))
+            .success();
+        waiter.finish().code(BUSY);
+    }
 }
 
 #[test]
@@ -142,20 +141,21 @@ fn they_exclude_each_other_where_a_projects_key_has_changed() {
 
 #[test]
 fn the_release_reads_a_run_with_room_and_agrees_on_the_order_of_priorities() {
-    let (s, Some(old)) = (Sandbox::new(), released()) else {
-        return;
-    };
-    let _holder = s.holder("a", "--memory 1M --idle-limit 1h", "");
-    let mut normal = call(&s, &old, &format!("-- {}", s.stand_in("normal", ""))).until_waiting();
-    let (mut low, _high) = (
-        s.waiter("low", "--priority low", ""),
-        s.waiter("high", "--priority high", ""),
-    );
-    call(&s, &old, "status")
-        .assert()
-        .success()
-        .stdout(contains("unknown").not().and(contains("waiting 3")));
-    s.let_go("a");
-    let _ = (normal.finish().success(), low.finish().success());
-    assert_eq!(s.order(), ["a", "high", "normal", "low"]);
+    for old in releases() {
+        let s = Sandbox::new();
+        let _holder = s.holder("a", "--memory 1M --idle-limit 1h", "");
+        let mut normal =
+            call(&s, &old, &format!("-- {}", s.stand_in("normal", ""))).until_waiting();
+        let (mut low, _high) = (
+            s.waiter("low", "--priority low", ""),
+            s.waiter("high", "--priority high", ""),
+        );
+        call(&s, &old, "status")
+            .assert()
+            .success()
+            .stdout(contains("unknown").not().and(contains("waiting 3")));
+        s.let_go("a");
+        let _ = (normal.finish().success(), low.finish().success());
+        assert_eq!(s.order(), ["a", "high", "normal", "low"]);
+    }
 }

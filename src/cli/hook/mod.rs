@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::output;
-use super::settings_file::SettingsFile;
+use super::settings::file::SettingsFile;
 use crate::lock::Workplace;
 use crate::run::Exit;
 
@@ -45,11 +45,7 @@ pub fn answer() -> Exit {
         .as_deref()
         .map(Workplace::at)
         .unwrap_or_default();
-    let own_suites = SettingsFile::of(&workplace)
-        .ok()
-        .flatten()
-        .unwrap_or_default()
-        .commands;
+    let own_suites = SettingsFile::of(&workplace).unwrap_or_default().commands;
     let Some(line) = with_prefix(&tool_input.command, &own_suites) else {
         return Exit::SUCCESS;
     };

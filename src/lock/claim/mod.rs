@@ -56,6 +56,7 @@ impl Claim {
             record,
             locks: Vec::new(),
             budget: request.budget,
+            is_closed: false,
             session: None,
         };
         let mut claim = Box::new(Self {

@@ -5,7 +5,7 @@
 use super::check::{Finding, check};
 use crate::lock::admission::{Contender, Decision, decide};
 use crate::lock::holders::{Holders, RecordStore};
-use crate::lock::nesting::{Ancestry, Holder};
+use crate::lock::nesting::{Ancestry, LeaseHolder};
 use crate::record::{
     Damage, Expiry, Grant, Header, Id, Judged, Limit, LockSpec, Record, Room, Slot, Verdict,
 };
@@ -164,10 +164,7 @@ impl RecordStore for FakeStore<'_> {
             stuck: Vec::new(),
         };
         let verdict = match whose {
-            _ if is_alive => Verdict::Alive {
-                is_suspended: false,
-                witness: None,
-            },
+            _ if is_alive => Verdict::OUT_OF_SIGHT,
             LEASE => Verdict::Lapsed(0.0),
             _ => Verdict::Gone,
         };
@@ -199,14 +196,14 @@ impl Model for Cast {
 
     fn act(&self, me: usize, steps: &Steps<Self>) {
         let Caller { inside, .. } = self.callers[me];
-        let holder = (inside == Some(LEASE)).then(|| Holder {
+        let holder = (inside == Some(LEASE)).then(|| LeaseHolder {
             name: "job".into(),
             is_required: false,
         });
         let ancestry = Ancestry {
             named_run: inside.map(id),
             holder,
-            ancestors: Vec::new().into(),
+            lineage: Vec::new().into(),
         };
         let mut store = FakeStore {
             cast: self,
@@ -250,6 +247,7 @@ impl Model for Cast {
                 && Holders::look(&store, Some(id(me)))
                     .unwrap()
                     .running_inside(id(me))
+                    .next()
                     .is_some()
             {
                 return;

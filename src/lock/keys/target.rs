@@ -11,7 +11,7 @@ use super::resolve::resolve;
 use super::workplace::Workplace;
 use crate::lock::environment::expand_home;
 use crate::lock::{Error, Result};
-use crate::record::{Key, Keys, text};
+use crate::record::{Key, Keys, LockSpec, text};
 use crate::sys::files;
 
 const NAME_PREFIX: &str = "name/";
@@ -33,6 +33,10 @@ pub struct Target {
     pub names: Vec<OsString>,
     pub paths: Vec<PathBuf>,
     pub lock_file: Option<PathBuf>,
+    /// A folder of the project, in place of the current one.
+    pub project: Option<PathBuf>,
+    /// The terms of a run around the call, which it asks for in place of the project's lock.
+    pub borrowed: Option<LockSpec>,
 }
 
 /// The name of a lock, holder or ticket, without outer spaces. `text::fold` makes it comparable.
@@ -51,14 +55,32 @@ pub fn checked_name(what: &str, typed: &OsStr) -> Result<String> {
 impl Target {
     /// Whether no lock was named. For a run, that means the project's.
     pub fn is_unspecified(&self) -> bool {
-        self.scope.is_none()
-            && self.names.is_empty()
-            && self.paths.is_empty()
-            && self.lock_file.is_none()
+        self.scope.is_none() && self.project.is_none() && !self.names_other_locks()
+    }
+
+    fn names_other_locks(&self) -> bool {
+        !self.names.is_empty() || !self.paths.is_empty() || self.lock_file.is_some()
     }
 
     pub fn takes_project_lock(&self) -> bool {
-        self.is_unspecified() || self.scope.is_some()
+        self.scope.is_some() || !self.names_other_locks()
+    }
+
+    /// Where the call's project is looked for.
+    pub fn workplace(&self) -> Result<Workplace> {
+        match &self.project {
+            Some(folder) => Workplace::of_project(&expand_home(text::trim_path(folder))),
+            None => Ok(Workplace::default()),
+        }
+    }
+
+    /// The keys that the call would have with the project's widest scope.
+    pub fn widest_keys(&self, workplace: &Workplace) -> Result<Keys> {
+        let widest = Self {
+            scope: self.takes_project_lock().then_some(Scope::Project),
+            ..self.clone()
+        };
+        widest.keys(workplace, false)
     }
 
     pub fn keys(&self, workplace: &Workplace, is_across_machines: bool) -> Result<Keys> {
@@ -69,7 +91,9 @@ impl Target {
             .map(|name| checked_name("name", name).map(name_key));
         let mut keys = names.collect::<Result<Vec<_>>>()?;
         keys.extend(self.absolute_lock_file()?.map(|file| lock_file_key(&file)));
-        if self.takes_project_lock() {
+        if let Some(borrowed) = &self.borrowed {
+            keys.extend(borrowed.keys.iter().cloned());
+        } else if self.takes_project_lock() {
             keys.extend(project_keys(
                 workplace,
                 self.scope.unwrap_or(Scope::Project),

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 
 use super::project::Project;
 use super::repository::{Repository, Rules};
-use crate::lock::{Cause, Result};
+use super::resolve::resolve;
+use crate::lock::{Cause, Error, Result};
 use crate::record::{Signature, text};
-use crate::sys::{Errno, files};
+use crate::sys::{Errno, Stat, files};
 
 #[derive(Default)]
 pub struct Workplace {
     folder: OnceCell<PathBuf>,
+    /// Where the repository is looked for, if not around the current folder.
+    project_folder: Option<PathBuf>,
     repository: OnceCell<Option<Repository>>,
     project: OnceCell<Option<Project>>,
 }
@@ -27,9 +30,32 @@ fn cached<T>(cell: &OnceCell<T>, find: impl FnOnce() -> Result<T>) -> Result<&T>
 impl Workplace {
     pub fn at(folder: &Path) -> Self {
         Self {
-            folder: super::resolve::resolve(folder).into(),
+            folder: resolve(folder).into(),
             ..Self::default()
         }
+    }
+
+    /// The current folder, with the project that is at `folder`.
+    pub fn of_project(folder: &Path) -> Result<Self> {
+        let refusal = |why: &str| Error::invalid(format!("--project {}: {why}", folder.display()));
+        match Stat::at(folder) {
+            Ok(found) if found.is_folder() => {}
+            Ok(_) => return Err(refusal("that is not a folder")),
+            Err(error) if error.is(Errno::ENOENT) => {
+                return Err(refusal("there is no such folder"));
+            }
+            Err(error) => return Err(refusal(&error.reason())),
+        }
+        Ok(Self {
+            project_folder: Some(resolve(&files::absolute(folder)?)),
+            ..Self::default()
+        })
+    }
+
+    fn project_folder(&self) -> Result<&Path> {
+        self.project_folder
+            .as_deref()
+            .map_or_else(|| self.folder(), Ok)
     }
 
     pub fn folder(&self) -> Result<&Path> {
@@ -41,7 +67,10 @@ impl Workplace {
     }
 
     pub(super) fn repository(&self) -> Result<Option<&Repository>> {
-        cached(&self.repository, || Repository::around(self.folder()?)).map(Option::as_ref)
+        cached(&self.repository, || {
+            Repository::around(self.project_folder()?)
+        })
+        .map(Option::as_ref)
     }
 
     pub(super) fn project(&self) -> Result<Option<&Project>> {
@@ -69,15 +98,19 @@ impl Workplace {
     pub fn signature(&self, command: &[OsString]) -> Signature {
         let project = self.project_identity().ok().flatten().unwrap_or_default();
         let folder = self.folder().unwrap_or(Path::new(""));
-        let below_top = self
-            .top()
-            .ok()
-            .flatten()
-            .and_then(|top| folder.strip_prefix(top).ok());
-        let mut whole = format!("{project}\0{}", text::decode(below_top.unwrap_or(folder)));
-        command
-            .iter()
-            .for_each(|word| whole.extend(["\0", &text::mask_passwords(&text::decode(word))]));
+        let top = self.top().ok().flatten();
+        // The same command has other absolute paths in another worktree.
+        let below_top = |path: &Path| {
+            text::decode(
+                top.and_then(|top| path.strip_prefix(top).ok())
+                    .unwrap_or(path),
+            )
+        };
+        let mut whole = format!("{project}\0{}", below_top(folder));
+        for word in command {
+            whole.push('\0');
+            whole.push_str(&text::mask_passwords(&below_top(word.as_ref())));
+        }
         let short_digest = |text: &str| format!("{:016x}", text::digest(text) as u64);
         Signature {
             project: short_digest(project),

@@ -191,6 +191,7 @@ impl RecordStore for Store {
             let _ = self.forget_lease_state(over.id);
         } else {
             self.folder.set_idle(over.id, None);
+            self.folder.forget_ending(over.id);
         }
         Ok(())
     }

@@ -11,7 +11,8 @@ pub(super) mod ticket;
 pub(super) mod tidy;
 mod wake;
 
-pub use folder::{Location, Part};
+pub use folder::{Folder, Location, Part};
 pub(super) use held::Store;
 pub(super) use lapsed::Focus;
+pub(super) use notes::SIGN_OF_LIFE;
 pub use wake::WakeFifo;

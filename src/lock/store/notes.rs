@@ -1,16 +1,35 @@
-//! Small files in `marks/` about one call: a request to stop it, and since when it has been idle.
+//! Small files in `marks/` about one call: a request to stop it, the schedule of its ending, since when it has
+//! been idle, and whether a call inside it waits.
+
+use std::time::Duration;
 
 use super::folder::{Folder, Part};
 use crate::record::Id;
 use crate::sys::{self, Contents, user};
 
-pub const PREFIXES: [&str; 2] = [STOP, IDLE];
+pub const PREFIXES: [&str; 4] = [STOP, ENDING, IDLE, WAITER_INSIDE];
+const WAITER_INSIDE: &str = "waiter-inside.";
+/// A waiter touches its record and its notes several times within this.
+pub const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
+const ENDING: &str = "ending.";
+const MAX_NOTE_BYTES: u64 = 256;
 const STOP: &str = "stop.";
 const IDLE: &str = "idle.";
 
 impl Folder {
     fn read_note(&self, name: &str) -> Option<Contents> {
-        self.part(Part::Marks).ok()??.read(name, 64).ok()?
+        self.part(Part::Marks)
+            .ok()??
+            .read(name, MAX_NOTE_BYTES)
+            .ok()?
+    }
+
+    /// In a shared folder anyone can leave a file, so only this user's or root's counts.
+    fn read_trusted_note(&self, name: &str) -> Option<Vec<u8>> {
+        let note = self.read_note(name)?;
+        [0, user::effective()]
+            .contains(&note.stat.owner)
+            .then_some(note.bytes)
     }
 
     fn remove_note(&self, name: &str) {
@@ -29,12 +48,10 @@ impl Folder {
         self.remove_note(&format!("{STOP}{id}"));
     }
 
-    /// In a shared folder anyone can leave a file, so only this user's or root's counts.
     pub fn has_stop_request(&self, id: Id) -> bool {
         let name = format!("{STOP}{id}");
-        self.read_note(&name).is_some_and(|it| {
-            it.bytes == name.as_bytes() && [0, user::effective()].contains(&it.stat.owner)
-        })
+        self.read_trusted_note(&name)
+            .is_some_and(|bytes| bytes == name.as_bytes())
     }
 
     /// Removing the request tells its sender that it has been heard.
@@ -44,6 +61,37 @@ impl Folder {
             self.withdraw_stop(id);
         }
         is_requested
+    }
+
+    /// Returns whether the run had no schedule yet. A run is ended even if its schedule cannot be written.
+    pub fn begin_ending(&self, id: Id, schedule: &[u8]) -> bool {
+        let created = self
+            .marks()
+            .and_then(|marks| marks.create(format!("{ENDING}{id}"), schedule));
+        created.is_ok() || self.ending_schedule(id).is_none()
+    }
+
+    pub fn ending_schedule(&self, id: Id) -> Option<Vec<u8>> {
+        self.read_trusted_note(&format!("{ENDING}{id}"))
+    }
+
+    pub fn forget_ending(&self, id: Id) {
+        self.remove_note(&format!("{ENDING}{id}"));
+    }
+
+    /// A waiter does this again and again for each run around it, so that those need not read the queue.
+    pub fn note_waiter_inside(&self, run: Id) {
+        let name = format!("{WAITER_INSIDE}{run}");
+        if let Ok(marks) = self.marks()
+            && marks.touch(&name).is_err()
+        {
+            let _ = marks.create(&name, b"");
+        }
+    }
+
+    pub fn has_waiter_inside(&self, run: Id) -> bool {
+        self.read_note(&format!("{WAITER_INSIDE}{run}"))
+            .is_some_and(|note| note.stat.age() < SIGN_OF_LIFE)
     }
 
     pub fn set_idle(&self, id: Id, since: Option<f64>) {

@@ -31,8 +31,12 @@ fn is_mine(path: &Path) -> bool {
 }
 
 fn users_of(path: &Path) -> Vec<Process> {
-    let found = process::marked(&format!("TMPDIR={}", path.display()), 0).unwrap_or_default();
-    found.iter().map(|info| info.process).collect()
+    let setting = format!("TMPDIR={}", path.display());
+    let all = process::started_since(0).unwrap_or_default();
+    all.iter()
+        .map(|info| info.process)
+        .filter(|process| process.has_variable(&setting))
+        .collect()
 }
 
 pub fn remove(

@@ -10,13 +10,12 @@ use std::time::Duration;
 
 use super::folder::Part;
 use super::held::{self, Store};
+use super::notes::SIGN_OF_LIFE;
 use super::tidy;
 use crate::lock::admission::{Contender, Place};
 use crate::record::{Header, Id, Judged, LockSpec, Room, Verdict, text};
 use crate::sys::{self, Dir};
 
-/// A waiter touches its record several times within this.
-pub const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
 /// After this, a silent waiter that cannot be judged is removed. Should it wake, it takes its place again.
 const FORGOTTEN: Duration = Duration::from_secs(60);
 
@@ -202,18 +201,9 @@ impl Queue {
         let Some(entry) = self.entry(id) else {
             return Ok(None);
         };
-        let is_awake = |found: &Judged| {
-            !matches!(
-                found.verdict,
-                Verdict::Alive {
-                    is_suspended: true,
-                    ..
-                }
-            )
-        };
         let found = self
             .examine_or_clear(store, entry)?
-            .filter(|found| is_awake(found) && entry.shows_life(store));
+            .filter(|found| !found.verdict.is_suspended() && entry.shows_life(store));
         if found.is_none() {
             self.entries.retain(|other| *other != entry);
         }

@@ -45,6 +45,7 @@ impl Seeker<'_> {
                 obstacle: Obstacle::Connecting,
                 is_transient: false,
                 queue_length: usize::MAX,
+                ending: Vec::new(),
                 status,
             })));
         }
@@ -213,6 +214,12 @@ impl Seeker<'_> {
             obstacle,
             is_transient,
             queue_length,
+            ending: in_the_way
+                .iter()
+                .filter_map(|&id| holders.get(id))
+                .filter(|it| it.is_ending())
+                .cloned()
+                .collect(),
             status: Arc::new(status),
         })))
     }
@@ -227,6 +234,12 @@ impl Seeker<'_> {
                 .filter_map(|&id| holders.get(id))
                 .map(Judged::terms)
         };
+        let is_run = |id: &&Id| {
+            holders
+                .get(**id)
+                .is_some_and(|outer| outer.terms().holder.is_none())
+        };
+        self.header.inside = terms.outer.iter().rfind(is_run).copied();
         if let Some(holder) = &self.request.ancestry.holder {
             *self.lapse = lease::lapse(self.store, holders, &holder.name, Some(&terms.keys));
             if holder.is_required && around().all(|outer| outer.holder.is_none()) {

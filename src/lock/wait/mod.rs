@@ -138,6 +138,11 @@ impl<'a> Wait<'a> {
         }
     }
 
+    /// The request's header, with the runs that it was inside at the last attempt.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
     /// Leaves the queue and spends the ticket. That wakes the next waiter, so it is left until the command runs.
     pub fn finish(&mut self) {
         self.place.spend_ticket(&self.store);
@@ -171,7 +176,10 @@ impl<'a> Wait<'a> {
                 self.waited_for.push(id);
             }
         }
-        if let Some(leftovers) = self.takeover.end_leftovers(&blocked.status, is_overdue) {
+        let leftovers =
+            self.takeover
+                .end_leftovers(&self.store.folder, &blocked.ending, is_overdue);
+        if !leftovers.is_empty() {
             return Ok(Progress::EndingLeftovers(leftovers));
         }
         self.place.keep_ticket(&self.store, &self.header)?;
@@ -230,7 +238,7 @@ impl<'a> Wait<'a> {
         if self.request.obeys_stop && self.store.folder.take_stop_request(self.header.id) {
             return Ok(Progress::Stopped);
         }
-        let has_kept_place = self.place.show_life(&self.store);
+        let has_kept_place = self.place.show_life(&self.store, &self.header);
         if is_due
             || !has_kept_place
             || sleep

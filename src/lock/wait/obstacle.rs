@@ -8,7 +8,7 @@ use crate::lock::holders::Holders;
 use crate::lock::store::Store;
 use crate::lock::store::queue::QueueEntry;
 use crate::lock::{Result, WaitStatus};
-use crate::record::{Header, Id, Judged, LockSpec, Verdict};
+use crate::record::{Activity, Header, Id, Judged, LockSpec, Verdict};
 use crate::sys::Process;
 
 /// Each costs two descriptors. The ends of any more holders are noticed at the next check.
@@ -20,6 +20,8 @@ pub struct Blocked {
     pub is_transient: bool,
     /// How many waiters of any lock are ahead.
     pub queue_length: usize,
+    /// The holders in the way whose commands have ended.
+    pub ending: Vec<Judged>,
     pub status: Arc<WaitStatus>,
 }
 
@@ -49,7 +51,7 @@ pub struct HolderSnapshot {
 struct HolderState {
     id: Id,
     verdict: Discriminant<Verdict>,
-    is_suspended: bool,
+    activity: Option<Activity>,
     is_granted: bool,
     is_closing: bool,
 }
@@ -72,13 +74,7 @@ fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
     let state = |entry: &Judged| HolderState {
         id: entry.id,
         verdict: discriminant(&entry.verdict),
-        is_suspended: matches!(
-            entry.verdict,
-            Verdict::Alive {
-                is_suspended: true,
-                ..
-            }
-        ),
+        activity: entry.verdict.activity(),
         is_granted: entry.grant().is_some(),
         is_closing: entry.record.as_ref().is_ok_and(|record| record.is_closing),
     };

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::lock::Request;
 use crate::lock::admission::Place;
-use crate::lock::store::Store;
-use crate::lock::store::queue::{Queue, QueueRecord, SIGN_OF_LIFE};
+use crate::lock::store::queue::{Queue, QueueRecord};
 use crate::lock::store::ticket::Ticket;
+use crate::lock::store::{SIGN_OF_LIFE, Store};
 use crate::record::Header;
 use crate::sys::{self, clock};
 
@@ -69,6 +69,9 @@ impl QueuePlace {
             return Ok(false);
         };
         let record = QueueRecord::publish(store, header, number)?;
+        for &run in &header.terms.outer {
+            store.folder.note_waiter_inside(run);
+        }
         self.leave_queue(store);
         self.record = Some(record);
         Ok(true)
@@ -81,13 +84,16 @@ impl QueuePlace {
     }
 
     /// Returns false if others may have taken this waiter for absent.
-    pub fn show_life(&mut self, store: &Store) -> bool {
+    pub fn show_life(&mut self, store: &Store, header: &Header) -> bool {
         let silence = self.last_beat.elapsed();
         if silence < SHORTEST_BEAT {
             return true;
         }
         self.last_beat = Instant::now();
         self.refresh_ticket();
+        for &run in &header.terms.outer {
+            store.folder.note_waiter_inside(run);
+        }
         self.record.take_if(|record| !record.touch(store)).is_none() && silence < SIGN_OF_LIFE
     }
 

@@ -43,14 +43,10 @@ impl Sleep {
         retries: &mut u32,
         me: Id,
     ) -> Result<Option<Self>> {
-        let has_leftovers = blocked
-            .status
-            .holders
-            .iter()
-            .any(|(_, holder)| !holder.leftovers.is_empty());
+        let has_ending_holder = !blocked.ending.is_empty();
         let is_retry = match blocked.obstacle {
-            Obstacle::Collision | Obstacle::Backend(_) => blocked.is_transient || has_leftovers,
-            Obstacle::Holders(_) => has_leftovers || (blocked.is_transient && is_overdue),
+            Obstacle::Collision | Obstacle::Backend(_) => blocked.is_transient || has_ending_holder,
+            Obstacle::Holders(_) => has_ending_holder || (blocked.is_transient && is_overdue),
             _ => false,
         };
         *retries = if is_retry { *retries + 1 } else { 0 };

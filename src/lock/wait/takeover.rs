@@ -1,48 +1,57 @@
 //! Ending what is left of a run whose keeper did not live to do so.
 
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::time::Instant;
 
-use crate::lock::WaitStatus;
-use crate::sys::{ProcessInfo, Signal};
+use crate::lock::escalation::{Escalation, Schedule};
+use crate::lock::store::Folder;
+use crate::record::{Id, Judged, Member, Verdict};
+use crate::sys::ProcessInfo;
 
-/// Leftovers get this long to end by themselves, as a `tee` does.
-const SILENT_MOMENT: Duration = Duration::from_secs(2);
-const GRACE: Duration = Duration::from_secs(10);
+enum Step {
+    /// The leftovers may still end by themselves.
+    Watching {
+        since: Instant,
+    },
+    Signalling(Escalation),
+}
 
 #[derive(Default)]
 pub struct Takeover {
-    first_seen: Option<Instant>,
-    told_at: Option<Instant>,
+    runs: HashMap<Id, Step>,
 }
 
 impl Takeover {
-    /// Sends whatever signal is due, to this user's processes only. Returns them when they are first told to end.
+    /// Sends whatever signal is due, to this user's processes only. Returns those that it has begun to end now.
     pub fn end_leftovers(
         &mut self,
-        status: &WaitStatus,
+        folder: &Folder,
+        holders: &[Judged],
         is_overdue: bool,
-    ) -> Option<Vec<ProcessInfo>> {
-        let all = status
-            .holders
-            .iter()
-            .flat_map(|(_, holder)| &holder.leftovers);
-        let mine: Vec<ProcessInfo> = all.filter(|it| it.process.is_mine()).cloned().collect();
-        if mine.is_empty() {
-            *self = Self::default();
-            return None;
-        }
-        let send = |signal| mine.iter().for_each(|it| drop(it.process.signal(signal)));
-        match self.told_at {
-            None if is_overdue
-                || self.first_seen.get_or_insert_with(Instant::now).elapsed() >= SILENT_MOMENT =>
+    ) -> Vec<ProcessInfo> {
+        let mut newly_signalled = Vec::new();
+        for holder in holders {
+            let (Verdict::Abandoned(leftovers), Ok(record)) = (&holder.verdict, &holder.record)
+            else {
+                continue;
+            };
+            let mut mine: Vec<Member> = leftovers.clone();
+            mine.retain(|member| member.info.process.is_mine());
+            let rules = record.header.ending;
+            let step = self.runs.entry(holder.id).or_insert(Step::Watching {
+                since: Instant::now(),
+            });
+            if let Step::Watching { since } = step
+                && (is_overdue || since.elapsed() >= rules.silent_moment())
             {
-                [Signal::TERM, Signal::CONT].into_iter().for_each(send);
-                self.told_at = Some(Instant::now());
-                return Some(mine);
+                let schedule = Schedule::for_leftovers(rules.grace());
+                *step = Step::Signalling(Escalation::begin(folder, holder.id, schedule));
+                newly_signalled.extend(mine.iter().map(|member| member.info.clone()));
             }
-            Some(at) if at.elapsed() >= GRACE => send(Signal::KILL),
-            _ => {}
+            if let Step::Signalling(escalation) = step {
+                escalation.send_due(&mine);
+            }
         }
-        None
+        newly_signalled
     }
 }

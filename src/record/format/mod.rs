@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, text};
+use super::{EndingRules, Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, text};
 use crate::sys::{Domain, Process};
 
 #[cfg(test)]
@@ -62,6 +62,15 @@ pub struct Header {
     pub need: Option<Room>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
+    // Version 0.2 neither writes nor reads the rest.
+    #[serde(default)]
+    pub ending: EndingRules,
+    /// Children of a hold's parent that are the run's although they are older than it, as xdist's workers are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub companions: Vec<Process>,
+    /// The innermost run around this call. A lease is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inside: Option<Id>,
 }
 
 /// How the history knows a command: a digest of its project, and one of that with its folder and its words.
@@ -200,14 +209,17 @@ impl Record {
 
     /// Every process whose life keeps a run alive, the wrapper first.
     pub fn processes(&self) -> Vec<Process> {
-        let mut processes = vec![self.header.process];
-        if let Some(Grant::Run {
-            keeper, command, ..
-        }) = self.grant
-        {
-            processes.extend([keeper, command]);
+        let wrapper = self.header.process;
+        match self.grant {
+            // A parent that has let go is not the run's any more.
+            Some(Grant::Run { keeper, .. }) if self.is_closing && self.header.parent.is_some() => {
+                vec![wrapper, keeper]
+            }
+            Some(Grant::Run {
+                keeper, command, ..
+            }) => vec![wrapper, keeper, command],
+            _ => vec![wrapper],
         }
-        processes
     }
 }
 

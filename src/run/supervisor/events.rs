@@ -15,60 +15,64 @@ use crate::sys::fork::{self, Reaped, Status};
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{ExitWatch, Process, Signal, poll};
 
-/// This is for a process whose end no descriptor tells of.
+/// A process whose end no descriptor tells of is looked at this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A request to stop that comes from another pid namespace brings no signal with it.
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(400);
 
-/// Which process supervises.
-pub enum Post {
-    Keeper {
-        orders: Receiver<HoldOrder>,
-        adopts_orphans: bool,
-    },
-    /// The keeper has been killed.
-    Wrapper,
-}
-
-/// What the wrapper of a `hold` has read from its input.
+/// What the parent of a hold tells its keeper, directly or through the wrapper. The adapters write these too.
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum HoldOrder {
-    /// A line came, with this status.
+    /// The parent lets go, with this status.
     Release(i32),
-    /// The input ended without a line.
-    CleanUp,
+    /// The parent keeps the lock, and expects to end with this status.
+    Status(i32),
+    /// The input of `runlock hold` ended without a line.
+    InputClosed,
 }
 
 pub enum RunEvent {
-    /// Only the command's parent learns its status.
+    /// Not every system tells the status to others than the command's parent.
     CommandEnded(Option<Status>),
     Order(HoldOrder),
-    WrapperEnded,
+    /// Whoever gave the orders has gone. For a child, that is the wrapper.
+    OrdersEnded,
     Stop(StopReason),
     LateSignal(Signal),
     /// This follows every waking, after the events that it brought.
     Tick,
 }
 
-/// A process that is not a child, until it has ended.
-struct Watched(Process, Option<ExitWatch>);
+/// A process that is not a child.
+struct Watched {
+    process: Process,
+    exit: Option<ExitWatch>,
+}
 
 impl Watched {
     fn new(process: Process) -> Self {
-        Self(process, process.watch())
+        Self {
+            process,
+            exit: process.watch(),
+        }
     }
+}
+
+/// How the command's end is learned.
+enum CommandWatch {
+    Child(Process),
+    Other(Watched),
+    Ended,
 }
 
 pub struct Events<'a> {
     queue: VecDeque<RunEvent>,
     signals: &'a SignalPipe,
-    is_keeper: bool,
-    adopts_orphans: bool,
+    /// What signals mean while the command runs, and once it has ended.
+    stages: (Stage, Stage),
     orders: Option<Receiver<HoldOrder>>,
-    /// The command, until it has ended.
-    command: Option<Process>,
-    /// The command again, unless it is this process's child.
-    watched_command: Option<Watched>,
+    command: CommandWatch,
     has_children: bool,
     tie: Option<Watched>,
     time_limit: Option<Instant>,
@@ -76,34 +80,58 @@ pub struct Events<'a> {
 }
 
 impl<'a> Events<'a> {
-    pub fn new(
-        post: Post,
+    /// The events of a wrapper whose keeper has been killed.
+    pub fn for_wrapper(
         signals: &'a SignalPipe,
         command: Process,
-        is_hold: bool,
         options: &RunOptions,
         started: Instant,
     ) -> Self {
-        let (orders, adopts_orphans) = match post {
-            Post::Keeper {
-                orders,
-                adopts_orphans,
-            } => (Some(orders), adopts_orphans),
-            Post::Wrapper => (None, false),
-        };
-        let is_keeper = orders.is_some();
-        Self {
-            queue: (!is_keeper)
-                .then_some(RunEvent::Stop(StopReason::KeeperKilled))
-                .into_iter()
-                .collect(),
+        let mut events = Self::new(
             signals,
-            is_keeper,
-            adopts_orphans,
-            orders,
-            command: Some(command),
-            watched_command: (is_hold || !is_keeper).then(|| Watched::new(command)),
-            has_children: is_keeper && !is_hold,
+            CommandWatch::Other(Watched::new(command)),
+            options,
+            started,
+        );
+        events.stages = (Stage::Running, Stage::CleaningUp);
+        events
+            .queue
+            .push_back(RunEvent::Stop(StopReason::KeeperKilled));
+        events
+    }
+
+    pub fn for_keeper(
+        signals: &'a SignalPipe,
+        command: Process,
+        is_child: bool,
+        orders: Receiver<HoldOrder>,
+        options: &RunOptions,
+        started: Instant,
+    ) -> Self {
+        let command = if is_child {
+            CommandWatch::Child(command)
+        } else {
+            CommandWatch::Other(Watched::new(command))
+        };
+        Self {
+            orders: Some(orders),
+            ..Self::new(signals, command, options, started)
+        }
+    }
+
+    fn new(
+        signals: &'a SignalPipe,
+        command: CommandWatch,
+        options: &RunOptions,
+        started: Instant,
+    ) -> Self {
+        Self {
+            queue: VecDeque::new(),
+            signals,
+            stages: (Stage::Keeping, Stage::Keeping),
+            orders: None,
+            has_children: matches!(command, CommandWatch::Child(_)),
+            command,
             tie: options.tied_to.map(Watched::new),
             time_limit: options
                 .time_limit
@@ -112,17 +140,8 @@ impl<'a> Events<'a> {
         }
     }
 
-    pub fn is_keeper(&self) -> bool {
-        self.is_keeper
-    }
-
-    /// Whether it is proved that the run has no process left, without any search.
-    pub fn is_childless(&self) -> bool {
-        self.adopts_orphans && !self.has_children
-    }
-
-    pub fn ignores_interrupts(&self) -> bool {
-        self.signals.inherited().ignores(Signal::INT)
+    pub fn has_children(&self) -> bool {
+        self.has_children
     }
 
     /// Sleeps for at most `patience` if there is no event yet. `alarm` ends the sleep too.
@@ -133,119 +152,117 @@ impl<'a> Events<'a> {
         alarm: Option<BorrowedFd>,
     ) -> RunEvent {
         if self.queue.is_empty() {
-            let has_order = self.sleep(holding, patience, alarm);
-            self.collect(holding, has_order);
+            self.sleep(holding, patience, alarm);
+            self.collect(holding);
         }
         self.queue.pop_front().unwrap_or(RunEvent::Tick)
     }
 
-    /// Returns whether the wrapper has spoken or died.
-    fn sleep(&self, holding: &Holding, mut limit: Duration, alarm: Option<BorrowedFd>) -> bool {
-        let mut alarms: Vec<BorrowedFd> = self
-            .orders
-            .iter()
-            .map(AsFd::as_fd)
-            .chain([self.signals.as_fd()])
-            .collect();
-        alarms.extend(
-            holding
-                .session
-                .as_ref()
-                .map(|session| session.alarm())
-                .into_iter()
-                .chain(alarm),
-        );
-        for Watched(_, exit) in self.watched_command.iter().chain(&self.tie) {
-            match exit {
+    fn sleep(&self, holding: &Holding, mut limit: Duration, alarm: Option<BorrowedFd>) {
+        let mut alarms = vec![self.signals.as_fd()];
+        alarms.extend(self.orders.as_ref().map(AsFd::as_fd));
+        alarms.extend(holding.session.as_ref().map(|session| session.alarm()));
+        alarms.extend(alarm);
+        let command = match &self.command {
+            CommandWatch::Other(watched) => Some(watched),
+            _ => None,
+        };
+        for watched in command.into_iter().chain(&self.tie) {
+            match &watched.exit {
                 Some(exit) => alarms.push(exit.as_fd()),
                 None => limit = limit.min(POLL_INTERVAL),
             }
         }
-        let limit = self.time_limit.map_or(limit, |at| {
-            limit.min(at.saturating_duration_since(Instant::now()))
-        });
-        poll::readable(&alarms, limit)[0] && self.orders.is_some()
+        if let Some(time_limit) = self.time_limit {
+            limit = limit.min(time_limit.saturating_duration_since(Instant::now()));
+        }
+        poll::readable(&alarms, limit);
     }
 
-    fn collect(&mut self, holding: &mut Holding, has_order: bool) {
+    fn collect(&mut self, holding: &mut Holding) {
         let received = self.signals.take();
-        let stage = match self.command {
-            _ if self.is_keeper => Stage::Keeping,
-            Some(_) => Stage::Running,
-            None => Stage::CleaningUp,
+        let (stage, command) = match &self.command {
+            CommandWatch::Child(process) | CommandWatch::Other(Watched { process, .. }) => {
+                (self.stages.0, Some(*process))
+            }
+            CommandWatch::Ended => (self.stages.1, None),
         };
-        self.queue.extend(
-            signals::respond(self.signals, &received, stage, self.command)
-                .map(RunEvent::LateSignal),
-        );
-        // An order comes first, because a parent may release and exit in one breath.
-        if let Some(orders) = self.orders.as_mut().filter(|_| has_order) {
-            let order = orders.receive().map(RunEvent::Order);
-            self.orders.take_if(|_| order.is_none());
-            self.queue
-                .push_back(order.unwrap_or(RunEvent::WrapperEnded));
+        if let Some(signal) = signals::respond(self.signals, &received, stage, command) {
+            self.queue.push_back(RunEvent::LateSignal(signal));
         }
-        self.reap();
-        if self
-            .watched_command
-            .take_if(|Watched(command, _)| command.has_ended())
-            .is_some()
-        {
-            self.command = None;
-            self.queue.push_back(RunEvent::CommandEnded(None));
-        }
-
-        let is_woken = received.iter().any(|it| it.signal == Signal::URG);
-        let is_check_due = is_woken || self.last_stop_check.elapsed() >= STOP_CHECK_INTERVAL;
-        if is_check_due {
-            self.last_stop_check = Instant::now();
-        }
-        let reasons = [
-            (
-                holding
-                    .session
-                    .take_if(|session| session.is_lost())
-                    .is_some(),
-                StopReason::ServerLost,
-            ),
-            (
-                is_check_due && holding.take_stop_request(),
-                StopReason::Requested,
-            ),
-            (
-                self.tie
-                    .take_if(|Watched(tied, _)| tied.has_ended())
-                    .is_some(),
-                StopReason::TiedProcessEnded,
-            ),
-            (
-                self.time_limit
-                    .take_if(|at| Instant::now() >= *at)
-                    .is_some(),
-                StopReason::TimeLimit,
-            ),
-        ];
-        self.queue.extend(
-            reasons
-                .into_iter()
-                .filter(|(is_due, _)| *is_due)
-                .map(|(_, reason)| RunEvent::Stop(reason)),
-        );
+        // The end is looked for first and told last, because a parent may give an order and exit in one breath.
+        let end = self.look_for_end();
+        self.collect_orders();
+        self.queue.extend(end);
+        let is_woken = received
+            .iter()
+            .any(|received| received.signal == Signal::URG);
+        self.collect_stops(holding, is_woken);
         self.queue.push_back(RunEvent::Tick);
     }
 
-    fn reap(&mut self) {
+    fn look_for_end(&mut self) -> Option<RunEvent> {
+        let mut end = None;
         while self.has_children {
-            match fork::reap_any() {
-                Reaped::Child(pid, status)
-                    if self.command.take_if(|command| command.pid == pid).is_some() =>
+            match (fork::reap_any(), &self.command) {
+                (Reaped::Child(pid, status), CommandWatch::Child(command))
+                    if command.pid == pid =>
                 {
-                    self.queue.push_back(RunEvent::CommandEnded(Some(status)));
+                    end = Some(RunEvent::CommandEnded(Some(status)));
                 }
-                Reaped::Child(..) => {}
-                Reaped::AllRunning => break,
-                Reaped::NoChildren => self.has_children = false,
+                (Reaped::Child(..), _) => {}
+                (Reaped::AllRunning, _) => break,
+                (Reaped::NoChildren, _) => self.has_children = false,
             }
+        }
+        if let CommandWatch::Other(Watched { process, exit }) = &self.command
+            && process.has_ended()
+        {
+            let status = exit.as_ref().and_then(|exit| process.status(exit));
+            end = Some(RunEvent::CommandEnded(status));
+        }
+        if end.is_some() {
+            self.command = CommandWatch::Ended;
+        }
+        end
+    }
+
+    fn collect_orders(&mut self) {
+        while let Some(orders) = self.orders.as_mut().filter(|orders| orders.has_news()) {
+            match orders.receive() {
+                Some(order) => self.queue.push_back(RunEvent::Order(order)),
+                None => {
+                    self.orders = None;
+                    self.queue.push_back(RunEvent::OrdersEnded);
+                }
+            }
+        }
+    }
+
+    fn collect_stops(&mut self, holding: &mut Holding, is_woken: bool) {
+        let mut stop = |reason| self.queue.push_back(RunEvent::Stop(reason));
+        if holding
+            .session
+            .take_if(|session| session.is_lost())
+            .is_some()
+        {
+            stop(StopReason::ServerLost);
+        }
+        if is_woken || self.last_stop_check.elapsed() >= STOP_CHECK_INTERVAL {
+            self.last_stop_check = Instant::now();
+            if holding.take_stop_request() {
+                stop(StopReason::Requested);
+            }
+        }
+        if self.tie.take_if(|tied| tied.process.has_ended()).is_some() {
+            stop(StopReason::TiedProcessEnded);
+        }
+        if self
+            .time_limit
+            .take_if(|at| Instant::now() >= *at)
+            .is_some()
+        {
+            stop(StopReason::TimeLimit);
         }
     }
 }

@@ -58,6 +58,8 @@ pub struct ProcessInfo {
 pub trait Os {
     const PREFERS_FLOCK: bool;
     const FOLDS_PATH_CASE: bool;
+    /// Whether processes can be tagged, and every process of this user shows its environment.
+    const SHOWS_EVERY_MARK: bool;
     /// The folder that lists this process's descriptors.
     const OPEN_DESCRIPTORS: &str;
     /// The bit of a folder's mode that gives its group to what is made in it.
@@ -82,6 +84,8 @@ pub trait Os {
     fn owner(pid: Pid) -> Option<u32>;
     fn arguments(pid: Pid) -> Option<Vec<OsString>>;
     fn environment(pid: Pid) -> Option<Vec<OsString>>;
+    /// The signals that a process ignores, with signal 1 in the lowest bit.
+    fn ignored_signals(pid: Pid) -> Option<u64>;
     fn watch_exit(pid: Pid) -> Option<Self::ExitWatch>;
 
     fn last_signal() -> i32;
@@ -104,6 +108,19 @@ pub trait Os {
     /// Signals through `handle` where that rules out a reused pid.
     fn signal(pid: Pid, _handle: Option<&Self::ExitWatch>, signal: Signal) -> nix::Result<()> {
         Self::kill(pid, signal)
+    }
+    /// How a process that is no child has ended, in the form that wait(2) gives.
+    fn wait_status(_process: Process, _handle: &Self::ExitWatch) -> Option<i32> {
+        None
+    }
+    /// A number that a process hands down to all that it starts, whatever their environment.
+    fn tag(_pid: Pid) -> Option<u64> {
+        None
+    }
+    fn set_tag(_pid: Pid, _tag: u64) {}
+    /// The device and the inode of a process's standard error.
+    fn standard_error(_pid: Pid) -> Option<(u64, u64)> {
+        None
     }
     fn proportional_memory(_pid: Pid) -> Option<u64> {
         None

@@ -274,7 +274,11 @@ fn a_hold_takes_the_servers_lock_too() {
 
 #[test]
 fn the_release_and_this_binary_exclude_each_other() {
-    let (Some(site @ Site { s, .. }), Some(old)) = (&Site::new(), released()) else {
+    releases().into_iter().for_each(shares_a_server_with);
+}
+
+fn shares_a_server_with(old: String) {
+    let Some(site @ Site { s, .. }) = &Site::new() else {
         return;
     };
     for (round, (first, second)) in [(&*old, RUNLOCK), (RUNLOCK, &*old)].into_iter().enumerate() {

@@ -72,17 +72,17 @@ pub fn lacks_program(name: &str) -> bool {
     lacks(name, which::which(name).is_ok())
 }
 
-/// A build of the last release, which `.ci/run` makes. To a build over the macOS shim, it is of another system.
-pub fn released() -> Option<String> {
-    let binary = std::env::var("TEST_RELEASED").ok();
+/// Builds of the releases, oldest first, which `.ci/run` makes. To a build over the macOS shim, they are of another
+/// system.
+pub fn releases() -> Vec<String> {
+    let binaries = std::env::var("TEST_RELEASED").unwrap_or_default();
     if lacks(
-        "TEST_RELEASED, a build of the last release",
-        binary.is_some(),
+        "TEST_RELEASED, builds of the releases",
+        !binaries.is_empty(),
     ) {
-        None
-    } else {
-        binary
+        return Vec::new();
     }
+    binaries.split(':').map(String::from).collect()
 }
 
 /// Whether the binary has the Linux module, and not that of macOS or its shim.

@@ -35,8 +35,8 @@ impl Terminal {
         for end in [&pty.master, &pty.slave] {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
         }
-        // SAFETY: the request takes an integer.
         let mut call = call.before_exec(|| {
+            // SAFETY: the request takes an integer.
             Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) }).map(drop)
         });
         let device = || pty.slave.try_clone().unwrap();

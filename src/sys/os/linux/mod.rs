@@ -2,6 +2,8 @@
 
 mod cgroup;
 mod procfs;
+mod tag;
+mod wait_status;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -14,7 +16,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use rustix::time::ClockId;
 
-use super::interface::{Domain, KEEPER_NAME, Os, ProcessInfo, read_clock};
+use super::interface::{Domain, KEEPER_NAME, Os, Process, ProcessInfo, read_clock};
 use crate::sys::{Context, Errno, Result, Signal, unless_missing};
 
 pub struct Host;
@@ -25,6 +27,7 @@ pub type ExitWatch = OwnedFd;
 impl Os for Host {
     const PREFERS_FLOCK: bool = true;
     const FOLDS_PATH_CASE: bool = false;
+    const SHOWS_EVERY_MARK: bool = true;
     const OPEN_DESCRIPTORS: &str = "/proc/self/fd";
     const INHERIT_GROUP: u32 = 0o2000;
     const MAX_RSS_UNIT: u64 = 1024;
@@ -112,6 +115,30 @@ impl Os for Host {
 
     fn environment(pid: Pid) -> Option<Vec<OsString>> {
         procfs::environment(pid)
+    }
+
+    fn ignored_signals(pid: Pid) -> Option<u64> {
+        let status = procfs::read_of(pid, "status")?;
+        let mask = status
+            .lines()
+            .find_map(|line| line.strip_prefix("SigIgn:"))?;
+        u64::from_str_radix(mask.trim(), 16).ok()
+    }
+
+    fn wait_status(process: Process, handle: &ExitWatch) -> Option<i32> {
+        wait_status::of(process, handle)
+    }
+
+    fn tag(pid: Pid) -> Option<u64> {
+        tag::get(pid)
+    }
+
+    fn set_tag(pid: Pid, tag: u64) {
+        tag::set(pid, tag);
+    }
+
+    fn standard_error(pid: Pid) -> Option<(u64, u64)> {
+        procfs::standard_error(pid)
     }
 
     fn watch_exit(pid: Pid) -> Option<ExitWatch> {

@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 use rustix::process::PidfdFlags;
 
 use crate::sys::os::interface::{KEEPER_NAME, Life, Process, ProcessInfo};
-use crate::sys::{Context, Result, SysError, unless_missing};
+use crate::sys::{Context, Result, Stat, SysError, unless_missing};
 
 /// How many namespaces this process is below the one that `/proc` shows.
 static DEPTH: OnceLock<usize> = OnceLock::new();
@@ -221,6 +221,27 @@ fn parse_stat(line: &str) -> Option<ProcessInfo> {
         cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second().max(1)),
         resident_bytes: count(24)? * rustix::param::page_size() as u64,
     })
+}
+
+/// The status that a zombie's parent has not collected yet.
+pub fn status_of_zombie(process: Process) -> Option<i32> {
+    const EXIT_CODE_FIELD: usize = 52;
+    let line = read_of(process.pid, "stat")?;
+    let info = parse_stat(&line)?;
+    if info.process.start != process.start || info.life != Life::Ended {
+        return None;
+    }
+    let (_, fields) = line.rsplit_once(") ")?;
+    fields
+        .split_whitespace()
+        .nth(EXIT_CODE_FIELD - 3)?
+        .parse()
+        .ok()
+}
+
+pub fn standard_error(pid: Pid) -> Option<(u64, u64)> {
+    let link = format!("/proc/{}/fd/2", shown_pid(pid).ok()??);
+    Some(Stat::at(Path::new(&link)).ok()?.identity)
 }
 
 /// In the middle of an exec, a process shows no arguments and no variables, so it is given a moment to finish.

@@ -28,7 +28,9 @@ pub struct KernelInfo {
     _unread_1: [u8; 24],
     pub status: u8,
     pid: i32,
-    _unread_2: [u8; 199],
+    _unread_2: [u8; 188],
+    pub ignored_signals: u32,
+    _unread_priorities: [u8; 7],
     name: [u8; 17],
     _unread_3: [u8; 160],
     pub user: u32,
@@ -42,6 +44,7 @@ pub struct KernelInfo {
 const _: () = assert!(
     size_of::<KernelInfo>() == 648
         && offset_of!(KernelInfo, status) == 36
+        && offset_of!(KernelInfo, ignored_signals) == 232
         && offset_of!(KernelInfo, name) == 243
         && offset_of!(KernelInfo, user) == 420
         && offset_of!(KernelInfo, parent) == 560

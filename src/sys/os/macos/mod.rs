@@ -52,6 +52,8 @@ fn is_keeper(info: &ProcessInfo) -> bool {
 impl Os for Host {
     const PREFERS_FLOCK: bool = false;
     const FOLDS_PATH_CASE: bool = true;
+    // The kernel hides the environment of the system's own programs, such as /bin/sleep.
+    const SHOWS_EVERY_MARK: bool = false;
     const OPEN_DESCRIPTORS: &str = "/dev/fd";
     // A new file always has its folder's group here, and chmod fails whole if it asks for the bit from outside it.
     const INHERIT_GROUP: u32 = 0;
@@ -142,6 +144,10 @@ impl Os for Host {
 
     fn environment(pid: Pid) -> Option<Vec<OsString>> {
         Some(kernel::arguments_and_environment(pid)?.1)
+    }
+
+    fn ignored_signals(pid: Pid) -> Option<u64> {
+        Some(kernel::process(pid).ok()??.ignored_signals.into())
     }
 
     fn watch_exit(pid: Pid) -> Option<ExitWatch> {

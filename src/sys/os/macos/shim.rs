@@ -167,6 +167,7 @@ fn kinfo_proc(pid: i32) -> Option<Vec<u8>> {
         (0, &found.field(22).to_ne_bytes()[..]),
         (36, &[status]),
         (40, &pid.to_ne_bytes()),
+        (232, &(found.field(33) as u32).to_ne_bytes()),
         (243, &found.name.as_bytes()[..found.name.len().min(16)]),
         (420, &found.user.to_ne_bytes()),
         (560, &(found.field(4) as i32).to_ne_bytes()),

@@ -1,0 +1,46 @@
+//! How a run is to be ended. This is on record, because whoever finds the run killed must end it too.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// What becomes of the processes that outlive the command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Leftovers {
+    #[default]
+    Stop,
+    Keep,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EndingRules {
+    grace_ms: u64,
+    pub leftovers: Leftovers,
+}
+
+impl EndingRules {
+    pub fn new(grace: Duration, leftovers: Leftovers) -> Self {
+        Self {
+            grace_ms: grace.as_millis() as u64,
+            leftovers,
+        }
+    }
+
+    /// The time from a stop's first signal to its SIGKILL.
+    pub fn grace(self) -> Duration {
+        Duration::from_millis(self.grace_ms)
+    }
+
+    /// Leftovers get this long to end by themselves, as a `tee` does.
+    pub fn silent_moment(self) -> Duration {
+        self.grace().min(Duration::from_secs(2))
+    }
+}
+
+impl Default for EndingRules {
+    fn default() -> Self {
+        Self::new(Duration::from_secs(10), Leftovers::default())
+    }
+}

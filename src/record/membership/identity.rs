@@ -1,0 +1,129 @@
+//! Whether one process is a run's. Where that is in doubt, it is not.
+
+use std::ffi::OsString;
+
+use crate::record::{Grant, Header, Id, Record};
+use crate::sys::{Pid, Process, ProcessInfo, machine};
+
+pub const RUN_VARIABLE: &str = "RUNLOCK_RUN";
+
+/// No more pids than this are given out within one tick of the clock that start times have.
+const PIDS_PER_TICK: i32 = 4096;
+
+/// What the record says of a run's processes.
+#[derive(Clone)]
+pub struct RunIdentity {
+    pub id: Id,
+    pub wrapper: Process,
+    pub keeper: Process,
+    /// For a hold, this is the parent.
+    pub command: Process,
+    /// The caller's session. Version 0.1 put none on record.
+    pub session: Option<Pid>,
+    pub is_hold: bool,
+    /// Children of a hold's parent that are the run's although they are older than it.
+    pub companions: Vec<Process>,
+}
+
+/// What a process was started with. Its forks show the same.
+#[derive(PartialEq)]
+pub struct Image {
+    arguments: Vec<OsString>,
+    environment: Vec<OsString>,
+}
+
+impl Image {
+    pub fn of(process: Process) -> Self {
+        Self {
+            arguments: process.arguments(),
+            environment: process.environment(),
+        }
+    }
+}
+
+impl RunIdentity {
+    pub fn of(record: &Record) -> Option<Self> {
+        let Some(Grant::Run {
+            keeper, command, ..
+        }) = record.grant
+        else {
+            return None;
+        };
+        Some(Self::new(&record.header, keeper, command))
+    }
+
+    pub(super) fn new(header: &Header, keeper: Process, command: Process) -> Self {
+        Self {
+            id: header.id,
+            wrapper: header.process,
+            keeper,
+            command,
+            session: header.session.map(Pid::from_raw),
+            is_hold: header.parent.is_some(),
+            companions: header.companions.clone(),
+        }
+    }
+
+    /// Whether the process whose lineage this is belongs to the run. The process itself comes first.
+    ///
+    /// The wrapper does not count as an ancestor: a shell's other children become its children when the shell
+    /// execs runlock.
+    pub fn includes(&self, lineage: &[Process]) -> bool {
+        if !self.is_hold {
+            return lineage.contains(&self.keeper) || lineage.contains(&self.command);
+        }
+        match lineage.iter().position(|&process| process == self.command) {
+            Some(0) => true,
+            Some(parent) => !self.is_older(lineage[parent - 1]),
+            None => lineage.first().is_some_and(|&caller| self.has_tag(caller)),
+        }
+    }
+
+    /// Whether a process was there before the grant, and so is not the run's, whoever its parent is.
+    pub(super) fn is_older(&self, process: Process) -> bool {
+        if process == self.command || self.companions.contains(&process) {
+            return false;
+        }
+        if process.start != self.keeper.start {
+            return process.start < self.keeper.start;
+        }
+        // Start times are coarse, so the order of the pids decides within one tick.
+        let pids_later = process.pid.as_raw() - self.keeper.pid.as_raw();
+        !(0..PIDS_PER_TICK).contains(&pids_later)
+            && !self.has_tag(process)
+            && !self.has_variable(process)
+    }
+
+    fn has_tag(&self, process: Process) -> bool {
+        self.is_hold && process.tag() == Some(self.id.tag())
+    }
+
+    pub(super) fn has_variable(&self, process: Process) -> bool {
+        process.has_variable(&format!("{RUN_VARIABLE}={}", self.id))
+    }
+
+    /// Whether a process that hangs below no known one is the run's. `parent_image` is that of a hold's parent.
+    pub(super) fn recognises(&self, info: &ProcessInfo, parent_image: Option<&Image>) -> bool {
+        if self.has_tag(info.process) || self.has_variable(info.process) {
+            return true;
+        }
+        let is_fork = || parent_image.is_some_and(|image| *image == Image::of(info.process));
+        Some(info.session) == self.session
+            && (self.is_unmarked_in_own_group(info.process) || is_fork())
+            && is_orphan(info)
+    }
+
+    /// Where a mark may not show, a process group that the run leads has to serve as one.
+    fn is_unmarked_in_own_group(&self, process: Process) -> bool {
+        let own_groups = [Some(self.wrapper.pid), Some(self.command.pid)];
+        !machine::SHOWS_EVERY_MARK
+            && own_groups.contains(&process.group())
+            && (self.is_hold || process.environment().is_empty())
+    }
+}
+
+/// Whoever adopts an orphan is pid 1, or is in another session.
+fn is_orphan(info: &ProcessInfo) -> bool {
+    info.parent.as_raw() == 1
+        || matches!(ProcessInfo::of(info.parent), Ok(Some(parent)) if parent.session != info.session)
+}

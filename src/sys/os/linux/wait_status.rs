@@ -1,0 +1,36 @@
+//! How a process that is no child has ended.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use super::procfs;
+use crate::sys::Process;
+
+// These are from <linux/pidfd.h>.
+const PIDFD_GET_INFO: u32 = 0xc040_ff0b;
+const PIDFD_INFO_EXIT: u64 = 1 << 3;
+
+/// The first version of `struct pidfd_info`.
+#[repr(C)]
+#[derive(Default)]
+struct PidfdInfo {
+    mask: u64,
+    _unread: [u32; 13],
+    exit_code: i32,
+}
+
+/// Before Linux 6.15, the status is lost once the parent has collected it.
+pub fn of(process: Process, pidfd: &OwnedFd) -> Option<i32> {
+    let collected = || {
+        let mut info = PidfdInfo {
+            mask: PIDFD_INFO_EXIT,
+            ..PidfdInfo::default()
+        };
+        // SAFETY: The request names the size of the struct, and the call writes no more than that.
+        let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO as _, &mut info) };
+        (result == 0).then_some((info.mask & PIDFD_INFO_EXIT != 0).then_some(info.exit_code))
+    };
+    match collected()? {
+        Some(status) => Some(status),
+        None => procfs::status_of_zombie(process).or_else(|| collected()?),
+    }
+}
