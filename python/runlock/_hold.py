@@ -1,16 +1,18 @@
-"""One `runlock hold`, from its wait to its release. PYTEST_DONT_REWRITE"""
+"""One `runlock hold` for this process, from its wait to its release. PYTEST_DONT_REWRITE"""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
-from importlib.metadata import distributions
+from collections.abc import Sequence
 from pathlib import Path
 
 _RUNLOCK_FAILED = 125
+_INTERRUPTED = 128 + signal.SIGINT
 
 
 class NotHeld(Exception):
@@ -21,48 +23,79 @@ class NotHeld(Exception):
 
 
 class Hold:
-    """Has the lock for this process, and tells the processes that it starts."""
+    """Has the lock, and puts the run's variables into the environment.
 
-    def __init__(self, folder: Path) -> None:
+    `runlock hold` exits as soon as the lock is had, so the tests see no child. Its keeper stays, reads orders from
+    a pipe, and closes its output once it has given the lock back.
+    """
+
+    def __init__(self, options: Sequence[str]) -> None:
+        self._owner = os.getpid()
+        self._start(options)
+        self.variables: dict[str, str] = json.loads(self._await_grant())["env"]
+        self._replaced = {name: os.environ.get(name) for name in self.variables}
+        os.environ.update(self.variables)
+
+    def _start(self, options: Sequence[str]) -> None:
+        keepers_end, own_end = os.pipe()
+        self._orders = open(own_end, "wb", buffering=0)
+        link = [f"--for={self._owner}", f"--orders-fd={keepers_end}"]
         try:
             self._process = subprocess.Popen(
-                [_binary(), "hold"], cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+                [_binary(), "hold", *link, *options],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                pass_fds=[keepers_end],
             )
         except OSError as error:
+            self._orders.close()
             print(f"runlock: {error}; install the runlock package again", file=sys.stderr)
             raise NotHeld(_RUNLOCK_FAILED) from error
-        granted = json.loads(self._await_turn())
-        self._owner = os.getpid()
-        self._replaced = {name: os.environ.pop(name, None) for name in ("RUNLOCK_RUN", "RUNLOCK_SLOT")}
-        os.environ["RUNLOCK_RUN"] = granted["id"]
-        if granted["slot"] is not None:
-            os.environ["RUNLOCK_SLOT"] = str(granted["slot"])
+        finally:
+            os.close(keepers_end)
 
-    def _await_turn(self) -> bytes:
+    def _await_grant(self) -> bytes:
         assert self._process.stdout
         try:
-            line = self._process.stdout.readline()
+            grant = self._process.stdout.readline()
+            status = self._process.wait()
         except KeyboardInterrupt:
-            # The signal ends a wait. The line ends a hold that began in the same instant.
+            # The signal ends a wait. The order ends a hold that began in the same instant.
             self._process.terminate()
-            self._let_go(128 + signal.SIGINT)
-            raise NotHeld(128 + signal.SIGINT) from None
-        if not line:
-            self._process.communicate()
-            status = self._process.returncode
+            self._let_go(_INTERRUPTED)
+            raise NotHeld(_INTERRUPTED) from None
+        if not grant:
+            self._let_go(status)
             raise NotHeld(128 - status if status < 0 else status or _RUNLOCK_FAILED)
-        return line
+        return grant
+
+    def _order(self, what: str, status: int) -> None:
+        # If the keeper has been killed, the lock lasts as long as this process.
+        with contextlib.suppress(OSError):
+            self._orders.write(json.dumps({what: status}).encode() + b"\n")
 
     def _let_go(self, status: int) -> None:
-        self._process.communicate(b"%d\n" % status)
+        self._order("release", status)
+        with contextlib.suppress(OSError):
+            self._orders.close()
+            self._process.communicate()
+
+    def keep_to_the_end(self, status: int) -> None:
+        """Tells the status for the history. The lock lasts until this process has ended."""
+        # A test that forks may let its child run on to pytest's end.
+        if os.getpid() == self._owner:
+            self._order("status", status)
+            self._orders.close()
+            assert self._process.stdout
+            self._process.stdout.close()
 
     def release(self, status: int) -> None:
-        # A test that forks may let its child run on to pytest's end.
         if os.getpid() != self._owner:
             return
         for name, value in self._replaced.items():
-            os.environ.pop(name, None)
-            if value is not None:
+            if value is None:
+                os.environ.pop(name, None)
+            else:
                 os.environ[name] = value
         self._let_go(status)
 
@@ -71,11 +104,14 @@ def _binary() -> Path:
     """The binary that was installed with this very package, whatever `PATH` says."""
     site = Path(__file__).parent.parent
     # `pip install --target` moves the binary here, and leaves its old place on record.
-    places = [site / "bin" / "runlock"]
+    if (moved := site / "bin" / "runlock").is_file():
+        return moved
+
+    from importlib.metadata import distributions
+
     for package in distributions(name="runlock", path=[str(site), *sys.path]):
-        places += [Path(file.locate()) for file in package.files or () if file.name == "runlock"]
+        for file in package.files or ():
+            if file.name == "runlock" and (place := Path(file.locate())).is_file():
+                return place
         break
-    for place in places:
-        if place.is_file():
-            return place
     raise FileNotFoundError("the package has lost its binary")
