@@ -22,6 +22,7 @@ mod measuring;
 mod nesting;
 mod priority;
 mod projects;
+mod promises;
 mod queue;
 mod records;
 #[cfg(not(darwin_shim))]

@@ -1,0 +1,97 @@
+//! Each way in, as a user would set it up, around one line of shell that stands for the suite.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use crate::support::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    Prefix,
+    /// `runlock hold`, with the recipe of version 0.2, but ending without a line.
+    Hold,
+    HoldFor,
+    Pytest,
+}
+
+const PYTEST_SUITE: &str = "import os, subprocess
+def test_it():
+    assert subprocess.Popen(['sh', '-c', os.environ['SUITE']]).wait() == 0
+";
+
+impl Way {
+    /// A project on each backend, or none if this way needs a program that is missing.
+    pub fn projects(self, settings: &str) -> Vec<Sandbox> {
+        if self == Self::Pytest && lacks_program("pytest") {
+            return Vec::new();
+        }
+        let projects: Vec<Sandbox> = Sandbox::both().collect();
+        for s in &projects {
+            s.repository(".", None);
+            s.write(".runlock.toml", settings);
+            self.install(s);
+        }
+        projects
+    }
+
+    fn install(self, s: &Sandbox) {
+        let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
+        if self == Self::Pytest {
+            // This is the layout that `pip install --target` leaves.
+            std::fs::create_dir_all(s.path("site/bin")).unwrap();
+            symlink(RUNLOCK, s.path("site/bin/runlock")).unwrap();
+            symlink(checkout.join("python/runlock"), s.path("site/runlock")).unwrap();
+            s.write(
+                "pytest.ini",
+                "[pytest]\nrunlock = true\naddopts = -s -p runlock.plugin\n",
+            );
+            s.write("test_it.py", PYTEST_SUITE);
+        }
+    }
+
+    /// The line of shell that makes its process the runner, which runs `$SUITE`.
+    fn line(self) -> &'static str {
+        match self {
+            Self::Prefix => r#"exec runlock -- sh -c 'sh -c "$SUITE"; exit'"#,
+            Self::Hold => {
+                r#"mkfifo in$$ out$$; runlock hold <in$$ >out$$ & hold=$!
+                   exec 3>in$$; read -r grant <out$$ || { wait $hold; exit; }
+                   id=${grant#*'"id":"'}; export RUNLOCK_RUN=${id%%'"'*}; sh -c "$SUITE" 3>&-; exit"#
+            }
+            Self::HoldFor => {
+                r#"grant=$(runlock hold --for $$) || exit
+                   id=${grant#*'"id":"'}; export RUNLOCK_RUN=${id%%'"'*}; sh -c "$SUITE"; exit"#
+            }
+            Self::Pytest => "exec pytest -q test_it.py",
+        }
+    }
+
+    pub fn run<'a>(self, s: &'a Sandbox, suite: &str) -> Call<'a> {
+        self.run_after(s, ":", suite)
+    }
+
+    /// The same, from a shell that has run `before`.
+    pub fn run_after<'a>(self, s: &'a Sandbox, before: &str, suite: &str) -> Call<'a> {
+        s.shell(&format!("{before}\n{}", self.line()))
+            .with_python()
+            .env("PYTHONPATH", s.path("site"))
+            .env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+            .env("PYTHONDONTWRITEBYTECODE", "1")
+            .env("SUITE", suite)
+    }
+
+    /// Whether the history can know the status of a runner that ends by itself.
+    pub fn knows_status(self) -> bool {
+        !matches!(self, Self::Hold | Self::HoldFor) || tells_status_of_others()
+    }
+}
+
+/// Linux does from 6.15 on.
+fn tells_status_of_others() -> bool {
+    let release = duct::cmd!("uname", "-r").read().unwrap();
+    let version: Vec<u32> = release
+        .split(['.', '-'])
+        .map_while(|part| part.parse().ok())
+        .collect();
+    IS_LINUX && version >= vec![6, 15]
+}
