@@ -3,7 +3,7 @@
 use super::settings::Settings;
 use super::{messages, output, units};
 use crate::lock::Result;
-use crate::run::history::{self, Book, PastRun};
+use crate::run::history::{self, PastRun, RowKind};
 use crate::run::report::Kind;
 use crate::sys::Signal;
 
@@ -17,15 +17,12 @@ pub fn show(
     struct HistoryJson {
         runs: Vec<PastRun>,
     }
-    let (lock, books) = (
-        &settings.call.lock,
-        if with_leases {
-            &[Book::Runs, Book::Leases][..]
-        } else {
-            &[Book::Runs]
-        },
-    );
-    let mut runs = history::read(&lock.location, books, lock.keys_if_named()?.as_ref())?;
+    let lock = &settings.call.lock;
+    let mut kinds = vec![RowKind::Run, RowKind::Refusal];
+    if with_leases {
+        kinds.push(RowKind::Lease);
+    }
+    let mut runs = history::read(&lock.location, &kinds, lock.keys_if_named()?.as_ref())?;
     runs.drain(..runs.len().saturating_sub(last.unwrap_or(usize::MAX)));
     settings.say_if_narrowed();
     output::answer(&match is_json {
@@ -45,7 +42,7 @@ pub fn show(
 fn row(run: &PastRun) -> Vec<String> {
     let report = &run.report;
     let result = match report.outcome {
-        Kind::Exited if run.holder.is_some() => report.reason.clone().unwrap_or_default(),
+        Kind::Exited if report.reason.is_some() => report.reason.clone().unwrap_or_default(),
         Kind::Exited => format!("exit {}", report.exit_code),
         Kind::Signaled => Signal(report.exit_code.saturating_sub(128)).to_string(),
         Kind::Stopped => "stopped".into(),

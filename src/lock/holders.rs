@@ -16,8 +16,8 @@ pub trait RecordStore {
     fn examine(&self, id: Id) -> sys::Result<Option<Judged>>;
     /// My own record, which needs no verdict.
     fn read_back(&self, me: Id) -> sys::Result<Option<Result<Record, Damage>>>;
-    /// Removes a record that is over, with all that belongs to it.
-    fn clear(&self, over: &Judged) -> sys::Result<()>;
+    /// Removes a record that is over, with all that belongs to it. Returns whether nobody else was quicker.
+    fn clear(&self, over: &Judged) -> sys::Result<bool>;
 }
 
 pub struct Holders {
@@ -67,12 +67,16 @@ impl Holders {
         }
     }
 
-    /// Clears what is over for good. A record that cannot be removed stays over, and is in nobody's way.
-    pub fn sweep(&self, store: &impl RecordStore) {
-        let is_renewable = |entry: &&Judged| matches!(entry.verdict, Verdict::Lapsed(age) if age < LAPSED_LEASE_KEPT.as_secs_f64());
-        for entry in self.over.iter().filter(|entry| !is_renewable(entry)) {
-            let _ = store.clear(entry);
+    /// Clears what is over for good, and returns it. A record that cannot be removed is in nobody's way.
+    pub fn sweep(&self, store: &impl RecordStore) -> Vec<Judged> {
+        let mut cleared = Vec::new();
+        for entry in &self.over {
+            let is_renewable = matches!(entry.verdict, Verdict::Lapsed(age) if age < LAPSED_LEASE_KEPT.as_secs_f64());
+            if !is_renewable && store.clear(entry).unwrap_or(false) {
+                cleared.push(entry.clone());
+            }
         }
+        cleared
     }
 
     pub fn get(&self, id: Id) -> Option<&Judged> {

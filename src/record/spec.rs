@@ -19,6 +19,13 @@ pub struct Key {
 }
 
 impl Key {
+    pub fn new(path: String, label: String) -> Self {
+        Self {
+            path,
+            label,
+            alias: false,
+        }
+    }
     pub fn covers(&self, other: &Key) -> bool {
         other.path.starts_with(&self.path)
     }
@@ -32,11 +39,7 @@ pub struct Keys(Vec<Key>);
 impl Keys {
     /// Stands in for keys that cannot be read.
     pub fn everything() -> Self {
-        Self(vec![Key {
-            path: String::new(),
-            label: "(every lock)".into(),
-            alias: false,
-        }])
+        Self(vec![Key::new(String::new(), "(every lock)".into())])
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, Key> {

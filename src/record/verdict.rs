@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use super::{
     BackendKind, Damage, Grant, Id, LeaseState, LockSpec, MAX_RECORD_BYTES, Member, Membership,
@@ -83,6 +84,8 @@ pub struct Judged {
     pub is_in_other_namespace: bool,
     /// Who owns the file. Unlike the record's own word, this can be trusted.
     pub file_owner: Option<u32>,
+    /// When the file was last written or touched.
+    pub touched: f64,
 }
 
 impl Judged {
@@ -162,6 +165,7 @@ impl Judge {
                 is_in_my_domain: false,
                 is_in_other_namespace: false,
                 file_owner: stat.map(|stat| stat.owner),
+                touched: 0.0,
             }))
         };
         let Contents { bytes, stat, file } = match folder.read(name, MAX_RECORD_BYTES) {
@@ -220,7 +224,6 @@ impl Judge {
             },
         };
         let is_in_other_namespace = has_same_kernel && theirs.pid_namespace != mine.pid_namespace;
-        let file_owner = Some(stat.owner);
         Ok(Some(Judged {
             id,
             record: Ok(record),
@@ -228,7 +231,12 @@ impl Judge {
             lease,
             is_in_my_domain,
             is_in_other_namespace,
-            file_owner,
+            file_owner: Some(stat.owner),
+            touched: stat
+                .modified
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_secs_f64(),
         }))
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::exit::Exit;
-use super::history::{self, Book, PastRun};
+use super::history::{self, PastRun};
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome, StopReason};
@@ -89,12 +89,11 @@ impl<'a> Journal<'a> {
     }
 
     fn report_of(&self, outcome: &Outcome) -> Report {
-        let id = self.header.as_ref().map(|header| header.id);
         let report = Report::of(
             outcome,
             Exit::of(outcome, self.call.conflict_code),
             self.waited,
-            id,
+            self.header.as_ref(),
         );
         Report {
             lock_lost: report.lock_lost || (report.ran && self.has_lost_lease),
@@ -130,7 +129,7 @@ impl<'a> Journal<'a> {
                 waited_for: self.waited_for.clone(),
                 ..PastRun::new(header, report.clone())
             };
-            if let Err(error) = history::append(&self.call.lock.location, Book::Runs, header, row) {
+            if let Err(error) = history::append(&self.call.lock.location, header, row) {
                 observer.notice(Notice::NotInHistory(&error));
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::cancel::CancelWatch;
 use super::exit::Exit;
-use super::history::{self, Book, PastRun};
+use super::history::{self, PastRun};
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
@@ -85,16 +85,16 @@ impl PendingLease<'_> {
             waited_for: self.journal.waited_for,
             ..PastRun::new(&header, report)
         };
-        let _ = history::append(self.location, Book::Leases, &header, row);
+        let _ = history::append(self.location, &header, row);
     }
 }
 
 /// Returns how many leases the holder had.
 pub fn release(options: &Options, holder: &str) -> lock::Result<usize> {
     let leases = lease::release(options, holder).map_err(|error| options.location.blame(error))?;
-    leases
-        .iter()
-        .for_each(|lease| record_end(&options.location, lease, None));
+    for lease in &leases {
+        record_end(&options.location, lease, None);
+    }
     Ok(leases.len())
 }
 
@@ -114,7 +114,6 @@ pub(super) fn record_end(location: &Location, lease: &Judged, stopped: Option<St
     );
     let _ = history::append(
         location,
-        Book::Leases,
         &record.header,
         PastRun::new(&record.header, report),
     );
@@ -133,7 +132,7 @@ fn report(
         ran: Duration::try_from_secs_f64(held_s).ok(),
         ..Ending::default()
     });
-    let report = Report::of(&outcome, Exit::of(&outcome, None), waited, Some(lease.id));
+    let report = Report::of(&outcome, Exit::of(&outcome, None), waited, Some(lease));
     Report {
         reason: report.reason.or(Some(how.into())),
         ..report

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::exit::Exit;
 use super::outcome::{CancelReason, Ending, Outcome};
 use crate::lock::environment::expand_home;
-use crate::record::{Id, text};
+use crate::record::{Header, Id, text};
 use crate::sys::{self, Context, Stat, descriptors, files, poll};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ pub fn in_microseconds(seconds: f64) -> f64 {
 }
 
 impl Report {
-    pub fn of(outcome: &Outcome, exit: Exit, waited: Duration, id: Option<Id>) -> Self {
+    pub fn of(outcome: &Outcome, exit: Exit, waited: Duration, header: Option<&Header>) -> Self {
         let (kind, reason) = match (outcome, exit) {
             (
                 Outcome::Ran(Ending {
@@ -91,7 +91,7 @@ impl Report {
                     .as_secs_f64(),
             ),
             lock_lost: ending.is_some_and(|ending| ending.is_lock_lost),
-            id,
+            id: header.map(|header| header.id),
             cpu_s: usage.map(|usage| in_microseconds(usage.cpu_s)),
             peak_memory_bytes: usage.map(|usage| usage.peak_memory_bytes),
         }

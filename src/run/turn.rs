@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::cancel::CancelWatch;
+use super::history;
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
@@ -27,6 +28,9 @@ pub fn await_turn(
     let mut refresh_at = None;
     loop {
         let progress = wait.advance(&cancel.alarms(), refresh_at);
+        for cleared in wait.cleared.drain(..) {
+            history::append_killed(&call.lock.location, &cleared);
+        }
         journal.waited = began.elapsed();
         journal.waited_for.clone_from(&wait.waited_for);
         if let Some(header) = &mut journal.header {

@@ -86,3 +86,37 @@ fn a_run_that_works_is_not_idle() {
     s.let_go("a");
     holder.finish().success();
 }
+
+#[test]
+fn a_run_that_was_killed_with_its_keeper_is_in_the_history_once() {
+    for s in Sandbox::both() {
+        let mut holder = s.holder("a", "", "");
+        let mut waiters = ["b", "c"].map(|name| s.waiter(name, "", ""));
+        holder.kill_with_keeper(parent_of(s.pid("a")));
+        for waiter in &mut waiters {
+            waiter.finish().success();
+        }
+        let rows: Vec<_> = s
+            .history()
+            .into_iter()
+            .filter(|row| row["id"] == s.run_id("a"))
+            .collect();
+        assert!(
+            rows.len() == 1 && rows[0]["outcome"] == "stopped" && rows[0]["exit_code"] == 137,
+            "{rows:?}"
+        );
+    }
+}
+
+#[test]
+fn refusals_are_shown_but_push_no_run_out_of_the_history() {
+    let s = Sandbox::new();
+    s.run("-- true").success();
+    s.run("acquire --holder job").success();
+    s.run("-n -- false").code(BUSY);
+    let user = nix::unistd::getuid();
+    let refusals = format!("locks/history/{user}.refusals");
+    s.write(&refusals, s.read(&refusals).repeat(2500));
+    let rows = s.history();
+    assert!(rows.len() == 1001 && rows[0]["command"][0] == "true" && rows[1]["outcome"] == "busy");
+}

@@ -176,6 +176,7 @@ impl RecordStore for FakeStore<'_> {
             is_in_my_domain: true,
             is_in_other_namespace: false,
             file_owner: Some(sys::user::effective()),
+            touched: 0.0,
         }))
     }
 
@@ -183,9 +184,9 @@ impl RecordStore for FakeStore<'_> {
         Ok(self.examine(me)?.map(|own| own.record))
     }
 
-    fn clear(&self, over: &Judged) -> sys::Result<()> {
+    fn clear(&self, over: &Judged) -> sys::Result<bool> {
         self.steps.call(Call::Remove(whose(over.id)));
-        Ok(())
+        Ok(true)
     }
 }
 

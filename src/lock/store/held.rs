@@ -86,11 +86,11 @@ impl Store {
             .map(drop)
     }
 
-    /// Removes a record, and wakes whoever waits for it.
-    pub fn remove(&self, id: Id) -> sys::Result<()> {
-        self.held.remove_any(id.to_string())?;
+    /// Removes a record, and wakes whoever waits for it. Returns whether it was there.
+    pub fn remove(&self, id: Id) -> sys::Result<bool> {
+        let was_there = self.held.remove_any(id.to_string())?;
         self.folder.notify(id);
-        Ok(())
+        Ok(was_there)
     }
 
     pub fn set_lease_state(&self, lease: Id, state: &LeaseState) -> sys::Result<File> {
@@ -167,7 +167,7 @@ impl RecordStore for Store {
             .map(|found| Record::parse(&found.bytes)))
     }
 
-    fn clear(&self, over: &Judged) -> sys::Result<()> {
+    fn clear(&self, over: &Judged) -> sys::Result<bool> {
         match (&over.record, &over.verdict) {
             // Its keeper would have removed the private TMPDIR. The path can be believed only from a record of my own.
             (
@@ -186,13 +186,13 @@ impl RecordStore for Store {
             }
             _ => {}
         }
-        self.remove(over.id)?;
+        let was_there = self.remove(over.id)?;
         if over.terms().holder.is_some() {
             let _ = self.forget_lease_state(over.id);
         } else {
             self.folder.set_idle(over.id, None);
             self.folder.forget_ending(over.id);
         }
-        Ok(())
+        Ok(was_there)
     }
 }

@@ -31,6 +31,7 @@ pub struct Seeker<'a> {
     pub place: &'a mut QueuePlace,
     pub server: &'a mut Option<Server>,
     pub lapse: &'a mut Option<Lapse>,
+    pub cleared: &'a mut Vec<Judged>,
     pub may_wait: bool,
 }
 
@@ -50,7 +51,7 @@ impl Seeker<'_> {
             })));
         }
         let holders = Holders::look(&**store, Some(self.header.id))?;
-        holders.sweep(&**store);
+        self.cleared.extend(holders.sweep(&**store));
         store.folder.index_lapsed(holders.lapsed());
         self.find_outer_runs(&holders)?;
 

@@ -23,7 +23,7 @@ use self::takeover::Takeover;
 use super::server::Server;
 use super::store::{Focus, Store};
 use super::{Cause, Claim, Lapse, Request, Result, WaitStatus};
-use crate::record::{Header, Id};
+use crate::record::{Header, Id, Judged};
 use crate::sys::{Errno, ProcessInfo};
 
 /// How long past its limit a call waits out something that is about to pass, so that a free lock is won.
@@ -62,6 +62,8 @@ pub struct Wait<'a> {
     pub waited_for: Vec<Id>,
     /// The lease that this step should have run in.
     pub lapse: Option<Lapse>,
+    /// The records of the dead that this call has removed, for the caller to take.
+    pub cleared: Vec<Judged>,
 }
 
 fn open_store(request: &Request) -> Result<Arc<Store>> {
@@ -108,6 +110,7 @@ impl<'a> Wait<'a> {
             sleep: None,
             waited_for: Vec::new(),
             lapse: None,
+            cleared: Vec::new(),
         })
     }
 
@@ -160,6 +163,7 @@ impl<'a> Wait<'a> {
             place: &mut self.place,
             server: &mut self.server,
             lapse: &mut self.lapse,
+            cleared: &mut self.cleared,
             may_wait: !is_overdue,
         };
         let blocked = match seeker.try_acquire()? {

@@ -245,5 +245,6 @@ fn a_killed_keeper_lets_nobody_in_beside_the_suite(way: Way) {
         let mut next = s.waiter("b", "", "");
         s.let_go("a");
         next.finish().success();
+        await_row(&s, &s.run_id("a"));
     }
 }

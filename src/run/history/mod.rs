@@ -1,0 +1,121 @@
+//! Past runs and leases.
+
+mod files;
+mod row;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub use self::files::RowKind;
+use self::files::{HistoryFolder, ROWS_KEPT};
+use self::row::{FORMAT, StoredRow};
+pub use self::row::{Measures, PastRun};
+use super::exit::Exit;
+use super::outcome::{Ending, Outcome, StopReason};
+use super::report::{Kind, Report};
+use crate::lock::Result;
+use crate::lock::store::Location;
+use crate::record::{Grant, Header, Judged, Key, Keys, text};
+
+pub(super) fn append(location: &Location, header: &Header, run: PastRun) -> Result<()> {
+    let kind = match (&run.holder, run.report.outcome) {
+        (Some(_), _) => RowKind::Lease,
+        (None, Kind::Busy) => RowKind::Refusal,
+        (None, _) => RowKind::Run,
+    };
+    let line = text::json_line(&StoredRow::new(header, run));
+    Ok(HistoryFolder::open_or_create(location)?.append(kind, &line)?)
+}
+
+/// Adds the row that a run would have had, if its wrapper and its keeper had not both been killed.
+pub(super) fn append_killed(location: &Location, cleared: &Judged) {
+    let Ok(record) = &cleared.record else { return };
+    if !cleared.is_mine() || record.is_closing || !matches!(record.grant, Some(Grant::Run { .. })) {
+        return;
+    }
+    // A keeper touches its record every few seconds, so the run lasted at least until then.
+    let outcome = Outcome::Ran(Ending {
+        stopped: Some(StopReason::WrapperKilled),
+        ran: Duration::try_from_secs_f64(cleared.touched - record.header.since).ok(),
+        ..Ending::default()
+    });
+    let report = Report::of(
+        &outcome,
+        Exit::of(&outcome, None),
+        Duration::ZERO,
+        Some(&record.header),
+    );
+    let _ = append(
+        location,
+        &record.header,
+        PastRun::new(&record.header, report),
+    );
+}
+
+/// Visits the measures of a user's runs, oldest first. A history that is damaged or missing has fewer or none.
+pub(super) fn for_each_measured(location: &Location, user: u32, mut visit: impl FnMut(Measures)) {
+    if let Ok(Some(folder)) = HistoryFolder::open(location) {
+        let _ = folder.for_each_line(RowKind::Run, user, |line| {
+            if let Some(measures) = Measures::opening(line) {
+                visit(measures);
+            }
+        });
+    }
+}
+
+/// Every user's last rows, or only those on `keys`, oldest first. A line that is damaged or newer is skipped.
+pub fn read(location: &Location, kinds: &[RowKind], keys: Option<&Keys>) -> Result<Vec<PastRun>> {
+    let Some(folder) = HistoryFolder::open(location)? else {
+        return Ok(Vec::new());
+    };
+    let is_wanted = |row: &StoredRow| {
+        keys.is_none_or(|keys| {
+            row.keys
+                .iter()
+                .any(|path| keys.touch(&Key::new(path.clone(), String::new())))
+        })
+    };
+    let mut rows = Vec::new();
+    for user in folder.users()? {
+        for &kind in kinds {
+            let mut stored: Vec<StoredRow> = Vec::new();
+            folder.for_each_line(kind, user, |line| {
+                stored.extend(
+                    serde_json::from_slice(line)
+                        .ok()
+                        .filter(|row: &StoredRow| row.format == FORMAT),
+                );
+            })?;
+            let surplus = stored.len().saturating_sub(ROWS_KEPT);
+            rows.extend(
+                stored
+                    .into_iter()
+                    .skip(surplus)
+                    .filter(is_wanted)
+                    .map(|row| row.run),
+            );
+        }
+    }
+    rows.sort_by(|a, b| a.since.total_cmp(&b.since));
+    Ok(with_lease_endings(rows))
+}
+
+/// A lease has one row from when it was taken, and another if it was ended by hand. They are shown as one.
+fn with_lease_endings(rows: Vec<PastRun>) -> Vec<PastRun> {
+    let mut merged: Vec<PastRun> = Vec::new();
+    let mut first_rows = HashMap::new();
+    for row in rows {
+        if let (Some(_), Some(lease)) = (&row.holder, row.report.id) {
+            let first = *first_rows.entry(lease).or_insert(merged.len());
+            if let Some(taken) = merged.get_mut(first) {
+                taken.report = Report {
+                    waited_s: taken.report.waited_s,
+                    ..row.report
+                };
+                continue;
+            }
+        }
+        merged.push(row);
+    }
+    merged
+}
