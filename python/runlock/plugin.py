@@ -9,6 +9,8 @@ from collections.abc import Generator
 
 import pytest
 
+from runlock._locker import Locker
+from runlock._needs import WHOLE_PROJECT, parse_rules, resource_name
 from runlock._start import Start, how_pytest_was_started
 
 # The options with which pytest runs no test.
@@ -30,6 +32,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--runlock", action="store_const", const=True, help=purpose)
     group.addoption("--no-runlock", action="store_const", const=False, dest="runlock", help="take no lock")
     parser.addini("runlock", purpose, type="bool", default=False)
+    parser.addini("runlock_use", "take these resources of the project, in place of its whole lock", type="args")
+    parser.addini(
+        "runlock_needs", "RESOURCE: the markers and fixtures with which a test needs it", type="linelist"
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "runlock(*resources): wait for these resources, or with none for the whole project"
+    )
 
 
 def _is_turned_off(config: pytest.Config, start: Start) -> bool:
@@ -46,16 +58,37 @@ def _wants_project(config: pytest.Config) -> bool:
         raise pytest.UsageError(f"the setting `runlock` must be true or false: {error}") from None
 
 
+def _early_needs(config: pytest.Config) -> set[str]:
+    """What is to be had before any conftest.py is loaded."""
+    wants_project = _wants_project(config)
+    resources = {resource_name(name) for word in config.getini("runlock_use") for name in word.split(",")}
+    resources.discard("")
+    return resources or ({WHOLE_PROJECT} if wants_project else set())
+
+
+def _begin(config: pytest.Config, args: list[str], start: Start) -> None:
+    rules = parse_rules(config.getini("runlock_needs"))
+    if start is Start.WORKER:
+        from runlock._xdist import Worker
+
+        config.pluginmanager.register(Worker(rules))
+        return
+    locker = Locker(config, start, rules)
+    config.pluginmanager.register(locker)
+    if needs := _early_needs(config):
+        from runlock._hold import NotHeld
+        from runlock._session import run_nothing
+
+        try:
+            locker.take(needs)
+        except NotHeld as refusal:
+            run_nothing(config, args, refusal.status)
+
+
 # As the outermost wrapper, this runs before any conftest.py is loaded and before output is captured.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     start = how_pytest_was_started()
-    if not _is_turned_off(early_config, start) and start is not Start.WORKER and _wants_project(early_config):
-        from runlock._hold import NotHeld
-        from runlock._session import SessionHolds, run_nothing
-
-        try:
-            SessionHolds(early_config, start).take(["--join"])
-        except NotHeld as refusal:
-            run_nothing(early_config, args, refusal.status)
+    if not _is_turned_off(early_config, start):
+        _begin(early_config, args, start)
     yield

@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
 use super::settings::table::{
-    CommandSettings, RunSettings, SHARING, ScopeSettings, THE_RUN, WAITING, WHICH_LOCK,
-    WaitSettings,
+    CommandSettings, RunSettings, SHARING, SIDE_BY_SIDE, ScopeSettings, THE_RUN, WAITING,
+    WHICH_LOCK, WaitSettings,
 };
 use super::values::{self, choice};
 use crate::lock::environment::{BACKENDS, NAME_VARIABLE, variable};
@@ -17,6 +17,7 @@ use crate::record::{BackendKind, Id};
 pub const EXAMPLES: &str = "\
 runlock -- pytest -x                     one suite at a time in this git project
 runlock --name db -w 5m -- make test     a named lock; give up after 5 minutes
+runlock --slots 3 --port PORT -- ./e2e   three at once, each with a free port
 runlock status                           who holds what, and who waits";
 
 pub const EXIT_CODES: &str = "\
@@ -26,7 +27,8 @@ the command's own, or: 75 gave up waiting; 124 stopped by runlock;
 pub const VARIABLES: &str = "\
 RUNLOCK_DIR, _NAME, _BACKEND, _SERVER, _WAIT, _PRIORITY, _FIT, _TIME_LIMIT, _IDLE_LIMIT,
 _LEFTOVERS and _HOLDER give defaults, and so does .runlock.toml at the top of the worktree.
-The command gets RUNLOCK_RUN, and with --slots, RUNLOCK_SLOT.";
+RUNLOCK_PORTS=LOW-HIGH is the range for ports. The command gets RUNLOCK_RUN; with slots,
+RUNLOCK_SLOT; with --use, RUNLOCK_SLOT_NAME and RUNLOCK_WARM; with --workers, RUNLOCK_WORKERS.";
 
 /// Run one test suite at a time
 #[derive(Parser)]
@@ -68,6 +70,10 @@ pub struct CommonArgs {
 
     #[command(flatten)]
     pub settings: ScopeSettings,
+
+    /// Take only this resource of the project, with its slot and variables; repeatable
+    #[arg(long = "use", id = "use", help_heading = SIDE_BY_SIDE, value_name = "NAME")]
+    pub resources: Vec<OsString>,
 
     /// Take the lock and the settings of the project at DIR
     #[arg(long, help_heading = WHICH_LOCK, value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -114,6 +120,10 @@ pub struct WaitArgs {
     /// Do not wait
     #[arg(short, long, aliases = ["nb", "nonblocking"])]
     pub nonblock: bool,
+
+    /// Set the variable NAME to a free TCP port; repeatable
+    #[arg(long, help_heading = SIDE_BY_SIDE, value_name = "NAME", value_parser = values::variable_name)]
+    pub port: Vec<String>,
 
     /// Keep the place in line for 60 s, for a retry
     #[arg(long, help_heading = WAITING, value_name = "NAME")]
@@ -348,11 +358,12 @@ impl Action {
 }
 
 impl CommonArgs {
-    /// Names and paths add up. Of any other option the later counts, as it does on one side of a subcommand.
+    /// Names, paths and resources add up. Of any other option the later counts, as it does on one side of a subcommand.
     pub fn followed_by(self, later: Self) -> Self {
         Self {
             name: [self.name, later.name].concat(),
             path: [self.path, later.path].concat(),
+            resources: [self.resources, later.resources].concat(),
             settings: ScopeSettings {
                 scope: later.settings.scope.or(self.settings.scope),
             },

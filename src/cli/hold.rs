@@ -1,14 +1,12 @@
 //! `runlock hold`.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 
 use super::args::HoldArgs;
 use super::output;
 use crate::lock::Result;
 use crate::record::{Header, Id, Slot};
-use crate::run::{self, Call, ParentLink, Suite};
+use crate::run::{self, Call, ParentLink, Suite, Variables};
 use crate::sys::Pid;
 
 /// Its JSON form is promised: fields may be added, never changed.
@@ -16,7 +14,7 @@ use crate::sys::Pid;
 struct HoldGrant<'a> {
     id: Id,
     slot: Option<Slot>,
-    env: BTreeMap<&'a str, &'a str>,
+    env: &'a Variables,
 }
 
 /// The process to hold for. An adapter's call is fitted to the run around it.
@@ -42,14 +40,11 @@ pub fn suite(args: &HoldArgs, call: &mut Call) -> Result<Suite> {
     Ok(suite)
 }
 
-pub fn print_grant(header: &Header, variables: &[(String, String)]) {
+pub fn print_grant(header: &Header, variables: &Variables) {
     let grant = HoldGrant {
         id: header.id,
         slot: header.slot,
-        env: variables
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_str()))
-            .collect(),
+        env: variables,
     };
     // A parent that cannot be told has gone or closed its pipes, and that ends the hold.
     let _ = output::answer(&output::json(&grant));

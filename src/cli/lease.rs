@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::args::{AcquireArgs, HolderName, Ttl};
 use super::narrator::{Narrator, Purpose};
 use super::settings::{self, Settings};
-use super::{hints, output, units};
+use super::{hints, messages, output, units};
 use crate::lock::lease::{self, DEFAULT_TTL, Granted};
 use crate::lock::{Error, Result};
 use crate::run::{self, Exit};
@@ -20,13 +20,11 @@ fn holder_name(flag: &HolderName) -> Result<String> {
 }
 
 pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> Result<Exit> {
-    let (holder, ttl) = (
-        holder_name(&args.holder)?,
-        args.ttl.ttl.unwrap_or(DEFAULT_TTL),
-    );
-    hints::warnings(settings)
-        .iter()
-        .for_each(|warning| settings.verbosity.say(warning));
+    let holder = holder_name(&args.holder)?;
+    let ttl = args.ttl.ttl.unwrap_or(DEFAULT_TTL);
+    for warning in hints::warnings(settings) {
+        settings.verbosity.say(warning);
+    }
     let lease = match run::lease::acquire(
         &settings.call,
         &holder,
@@ -63,6 +61,7 @@ fn grant(granted: &Granted) -> String {
         format!("holder: {}", granted.holder),
     ];
     lines.extend(granted.slot.map(|slot| format!("slot: {slot}")));
+    lines.extend(messages::allotment(&granted.allotment).map(|given| format!("has: {given}")));
     lines.push(format!(
         "expires: {expires} (in {})",
         units::time_until(granted.expires)
@@ -83,12 +82,13 @@ pub fn renew(settings: &Settings, holder: &HolderName, ttl: &Ttl) -> Result<()> 
     let lock = &settings.call.lock;
     let renewed = lease::renew(lock, &holder_name(holder)?, ttl.ttl.unwrap_or(DEFAULT_TTL));
     renewed
-        .map_err(|error| lock.location.blame(error))
+        .map_err(|error| lock.location.with_advice(error))
         .inspect_err(|_| settings.say_if_narrowed())
 }
 
 pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
-    let (lock, holder) = (&settings.call.lock, holder_name(holder)?);
+    let lock = &settings.call.lock;
+    let holder = holder_name(holder)?;
     if run::lease::release(lock, &holder)? == 0 {
         let on_lock = lock
             .keys_if_named()?

@@ -6,7 +6,7 @@ use super::output::fit;
 use super::units::{cores, duration, size, time_since, time_until};
 use crate::lock::environment::variable;
 use crate::lock::{Listing, Shortage, State, Whereabouts};
-use crate::record::Room;
+use crate::record::{Allotment, Room};
 use crate::sys::ProcessInfo;
 
 /// People are told that a run is idle from this many seconds on.
@@ -63,6 +63,19 @@ pub fn room(room: Room) -> String {
         size(room.memory_bytes),
         cores(room.cpus())
     )
+}
+
+/// The slots of its resources and its ports, as in `db 1, PORT=20412`.
+pub fn allotment(allotment: &Allotment) -> Option<String> {
+    let slots = allotment
+        .slots
+        .iter()
+        .map(|(name, slot)| format!("{name} {slot}"));
+    let ports = allotment
+        .ports
+        .iter()
+        .map(|(name, port)| format!("{name}={port}"));
+    (!allotment.is_empty()).then(|| slots.chain(ports).collect::<Vec<_>>().join(", "))
 }
 
 pub fn need(holder: &Listing) -> Option<String> {

@@ -23,6 +23,7 @@ use std::ffi::OsString;
 use self::args::{Action, CallArgs};
 use self::narrator::{Narrator, Purpose};
 use self::settings::{Settings, Use};
+use self::status::Form;
 use crate::lock::{self, Result};
 use crate::run::{self, Exit, Suite};
 use crate::sys::{descriptors, fork, signal_pipe};
@@ -85,7 +86,14 @@ fn act(action: Option<Action>, call: &CallArgs, words: &[OsString]) -> Result<Ex
         }
         Some(Action::Status {
             json, watch, ids, ..
-        }) => status::show(settings(Use::Look)?, json, watch, ids),
+        }) => {
+            let form = match (ids, json) {
+                (true, _) => Form::Ids,
+                (_, true) => Form::Json,
+                _ => Form::Table,
+            };
+            status::show(settings(Use::Look)?, form, watch)
+        }
         Some(Action::History {
             json, last, leases, ..
         }) => history::show(&settings(Use::Look)?, json, last, leases),

@@ -29,11 +29,10 @@ pub struct WaitDisplay<'a> {
 
 impl<'a> WaitDisplay<'a> {
     pub fn new(settings: &'a Settings, is_for_run: bool) -> Self {
-        let forecast = Forecast::new(&settings.call.lock.location);
         Self {
             settings,
             is_for_run,
-            forecast,
+            forecast: Forecast::new(&settings.call.lock.location),
             logged_at: None,
             has_live_line: false,
             hints_given: Vec::new(),
@@ -45,19 +44,16 @@ impl<'a> WaitDisplay<'a> {
         if self.settings.verbosity == Verbosity::Quiet {
             return;
         }
-        for name in status
-            .holders
-            .iter()
-            .take(HOLDERS_NAMED)
-            .map(|(_, holder)| messages::brief(holder))
-        {
+        for (_, holder) in status.holders.iter().take(HOLDERS_NAMED) {
+            let name = messages::brief(holder);
             if self.seen.len() <= HOLDERS_NAMED && !self.seen.contains(&name) {
                 self.seen.push(name);
             }
         }
         if suits_live_line(status) {
             self.give_hints(status, true);
-            return self.draw(status);
+            self.draw(status);
+            return;
         }
         // Whoever has the terminal now may have written on that line.
         self.has_live_line = false;
@@ -80,133 +76,122 @@ impl<'a> WaitDisplay<'a> {
 
     /// If the wait was announced in a log, this says whom it was for.
     pub fn logged_wait(&self) -> Option<String> {
-        let (named, more) = self.seen.split_at(self.seen.len().min(HOLDERS_NAMED));
-        let more = if more.is_empty() { "" } else { " and others" };
-        self.logged_at.map(|_| {
-            if named.is_empty() {
-                String::new()
-            } else {
-                format!(", behind {}{more}", named.join(", "))
-            }
+        self.logged_at?;
+        Some(match self.seen.len() {
+            0 => String::new(),
+            1..=HOLDERS_NAMED => format!(", behind {}", self.seen.join(", ")),
+            _ => format!(
+                ", behind {} and others",
+                self.seen[..HOLDERS_NAMED].join(", ")
+            ),
         })
     }
 
     pub fn erase(&mut self) {
-        if std::mem::take(&mut self.has_live_line) {
+        if self.has_live_line {
+            self.has_live_line = false;
             output::write_stderr(ERASE_LINE);
         }
     }
 
-    /// How long it should be until this call's turn. Room can come free in too many ways to tell.
+    /// How long it should be until this call's turn. Room and ports can come free in too many ways to tell.
     fn time_to_turn(&mut self, status: &WaitStatus) -> Option<String> {
+        if !status.is_for_lock() {
+            return None;
+        }
         let holders: Vec<&Listing> = status.holders.iter().map(|(_, holder)| holder).collect();
-        let waiters: Vec<&Listing> = status
-            .waiters
-            .as_ref()
-            .filter(|_| status.shortage.is_none())?
-            .iter()
-            .collect();
-        self.forecast
-            .starts(&holders, &waiters, status.capacity)
+        let waiters: Vec<&Listing> = status.waiters.as_ref()?.iter().collect();
+        let starts = self.forecast.starts(&holders, &waiters, status.capacity);
+        starts
             .get(waiters.len())
             .map(|&start| units::time_until(start))
     }
 
+    /// How many are ahead, and how long that should take.
+    fn outlook(&mut self, status: &WaitStatus) -> Option<String> {
+        let mut parts = Vec::new();
+        if let Some(count) = ahead(status) {
+            parts.push(format!("{count} ahead of you{}", for_room(status)));
+        }
+        if status.is_for_lock()
+            && let Some((_, holder)) = status.holders.first()
+            && let Some(seconds) = self.forecast.usual_duration(holder)
+        {
+            parts.push(format!(
+                "that command usually takes {}",
+                units::exact_duration(seconds)
+            ));
+        }
+        if let Some(time) = self.time_to_turn(status) {
+            parts.push(format!("your turn should come in about {time}"));
+        }
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+
     fn log(&mut self, status: &WaitStatus, verb: &str) {
-        let mut holders = holder_lines(status).into_iter();
-        let headline = match &status.shortage {
-            Some(shortage) => {
-                format!(
-                    "{verb} room to run under {}: {}",
-                    status.lock,
-                    messages::shortage(shortage)
-                )
-            }
-            None => format!(
-                "{verb} {}{}",
-                status.lock,
-                holders
-                    .next()
-                    .map(|line| format!(": {line}"))
-                    .unwrap_or_default()
+        let lock = &status.lock;
+        let mut holders = holder_lines(status);
+        let headline = match (&status.shortage, status.full_range) {
+            (Some(shortage), _) => format!(
+                "{verb} room to run under {lock}: {}",
+                messages::shortage(shortage)
             ),
+            (_, Some(range)) => {
+                format!("{verb} a port to run under {lock}: too few of {range} are free")
+            }
+            _ if holders.is_empty() => format!("{verb} {lock}"),
+            _ => format!("{verb} {lock}: {}", holders.remove(0)),
         };
-        let usual = status
-            .holders
-            .first()
-            .filter(|_| status.shortage.is_none())
-            .and_then(|(_, it)| self.forecast.usual_duration(it));
-        let outlook = [
-            ahead(status).map(|count| format!("{count} ahead of you{}", for_room(status))),
-            usual.map(|seconds| {
-                format!(
-                    "that command usually takes {}",
-                    units::exact_duration(seconds)
-                )
-            }),
-            self.time_to_turn(status)
-                .map(|time| format!("your turn should come in about {time}")),
-        ];
-        let outlook = Some(outlook.into_iter().flatten().collect::<Vec<_>>().join("; "))
-            .filter(|it| !it.is_empty());
-        let lines: Vec<String> = if self.logged_at.replace(Instant::now()).is_some() {
-            vec![
-                headline
-                    + &outlook
-                        .map(|outlook| format!(" ({outlook})"))
-                        .unwrap_or_default(),
-            ]
-        } else {
-            let also = if status.shortage.is_some() {
-                ""
-            } else {
-                "also "
-            };
-            [headline]
-                .into_iter()
-                .chain(outlook)
-                .chain(holders.map(|line| format!("{also}{line}")))
-                .collect()
-        };
+        let outlook = self.outlook(status);
+        let mut lines = vec![headline];
+        if self.logged_at.is_none() {
+            let also = if status.is_for_lock() { "also " } else { "" };
+            lines.extend(outlook);
+            lines.extend(holders.iter().map(|line| format!("{also}{line}")));
+        } else if let Some(outlook) = outlook {
+            lines[0] += &format!(" ({outlook})");
+        }
+        self.logged_at = Some(Instant::now());
         // This is one write, so that the lines stay together in a shared log.
-        output::write_stderr(
-            &lines
-                .iter()
-                .map(|line| output::line(line) + "\n")
-                .collect::<String>(),
-        );
+        let text: String = lines.iter().map(|line| output::line(line) + "\n").collect();
+        output::write_stderr(&text);
+    }
+
+    /// What stands in brackets on the live line.
+    fn live_notes(&mut self, status: &WaitStatus) -> String {
+        let mut notes = Vec::new();
+        if let Some(count) = ahead(status) {
+            notes.push(format!("{count} ahead{}", for_room(status)));
+        }
+        if status.holders.len() > 1 {
+            notes.push(format!("{} holders", status.holders.len()));
+        }
+        if let Some(time) = self.time_to_turn(status) {
+            notes.push(format!("about {time}"));
+        }
+        if notes.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", notes.join(", "))
+        }
     }
 
     fn draw(&mut self, status: &WaitStatus) {
         // Room is left for the `^C` that the terminal echoes, which must not wrap.
         let columns = terminal::size(stderr()).columns.saturating_sub(3);
-        let time = self
-            .time_to_turn(status)
-            .map(|time| format!("about {time}"));
-        let more = (status.holders.len() > 1).then(|| format!("{} holders", status.holders.len()));
-        let notes: Vec<String> = [
-            ahead(status).map(|count| format!("{count} ahead{}", for_room(status))),
-            more,
-            time,
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
-        let notes = if notes.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", notes.join(", "))
+        let notes = self.live_notes(status);
+        let what = match (&status.shortage, status.full_range) {
+            (Some(shortage), _) => messages::what_is_short(shortage),
+            (_, Some(_)) => "a port",
+            _ => &status.lock,
         };
-        let what = status
-            .shortage
-            .as_ref()
-            .map_or(status.lock.as_str(), |it| messages::what_is_short(it));
-        let holder = status.holders.first().map(|(_, holder)| holder);
-        let [full, short, shortest] = holder.map_or_else(Default::default, |it| {
-            messages::holder_forms(it).map(|form| format!(": {form}"))
-        });
-        let task = holder.map(messages::task).unwrap_or_default();
-
+        let ([full, short, shortest], task) = match status.holders.first() {
+            Some((_, holder)) => (
+                messages::holder_forms(holder).map(|form| format!(": {form}")),
+                messages::task(holder),
+            ),
+            None => Default::default(),
+        };
         let cut = output::fit(what, 12);
         let starts = [
             format!("{what}{notes}{full}"),
@@ -218,20 +203,12 @@ impl<'a> WaitDisplay<'a> {
         let fits = |start: &&String| {
             output::width(start) + output::width(&task).min(COMMAND_COLUMNS) <= columns
         };
-        let line = output::fit(
-            &format!(
-                "{}{}",
-                starts.iter().find(fits).unwrap_or(&starts[3]),
-                output::plain(&task)
-            ),
-            columns,
-        );
-        let (dim, undim) = if variable("NO_COLOR").is_some() {
-            ("", "")
-        } else {
-            ("\x1b[2m", "\x1b[0m")
-        };
-        output::write_stderr(&format!("\r{dim}{line}{undim}\x1b[K"));
+        let start = starts.iter().find(fits).unwrap_or(&starts[3]);
+        let mut line = output::fit(&format!("{start}{}", output::plain(&task)), columns);
+        if variable("NO_COLOR").is_none() {
+            line = format!("\x1b[2m{line}\x1b[0m");
+        }
+        output::write_stderr(&format!("\r{line}\x1b[K"));
         self.has_live_line = true;
     }
 
@@ -240,17 +217,15 @@ impl<'a> WaitDisplay<'a> {
         let hint = |(_, holder): &(String, Listing)| {
             hints::about_holder(holder, self.settings, self.is_for_run, is_live)
         };
-        let trouble = status
-            .server_trouble
-            .as_ref()
-            .map(|trouble| format!("{trouble}; trying again"));
-        let hints: Vec<String> = status
+        let mut hints: Vec<String> = status
             .holders
             .iter()
             .filter_map(hint)
             .take(HOLDERS_NAMED)
-            .chain(trouble)
             .collect();
+        if let Some(trouble) = &status.server_trouble {
+            hints.push(format!("{trouble}; trying again"));
+        }
         for hint in hints {
             if !self.hints_given.contains(&hint) {
                 self.erase();
@@ -262,34 +237,34 @@ impl<'a> WaitDisplay<'a> {
 }
 
 fn ahead(status: &WaitStatus) -> Option<String> {
-    (status.ahead > 0).then(|| {
-        format!(
-            "{}{}",
-            status.ahead,
-            if status.may_be_more_ahead {
-                " or more"
-            } else {
-                ""
-            }
-        )
-    })
+    match status.ahead {
+        0 => None,
+        count if status.may_be_more_ahead => Some(format!("{count} or more")),
+        count => Some(count.to_string()),
+    }
 }
 
 /// Why a lock that nobody holds is not had yet.
 fn for_room(status: &WaitStatus) -> &'static str {
     let first = status.waiters.iter().flatten().next();
-    let lacks_room = status.holders.is_empty() && first.is_some_and(|it| it.memory_bytes.is_some());
+    let lacks_room =
+        status.holders.is_empty() && first.is_some_and(|waiter| waiter.memory_bytes.is_some());
     if lacks_room { ", waiting for room" } else { "" }
 }
 
 fn holder_lines(status: &WaitStatus) -> Vec<String> {
-    let line =
-        |(what, holder): &(String, Listing)| match (messages::need(holder), messages::held(holder))
-        {
-            (Some(need), held) if status.shortage.is_some() => format!("{need} are {held}"),
-            (_, held) if *what == status.lock => held,
-            (_, held) => format!("{what} is {held}"),
-        };
+    let line = |(lock, holder): &(String, Listing)| {
+        let held = messages::held(holder);
+        match (
+            messages::need(holder),
+            messages::allotment(&holder.allotment),
+        ) {
+            (Some(need), _) if status.shortage.is_some() => format!("{need} are {held}"),
+            (_, Some(given)) if status.full_range.is_some() => format!("{given}: {held}"),
+            _ if *lock == status.lock => held,
+            _ => format!("{lock} is {held}"),
+        }
+    };
     status
         .holders
         .iter()

@@ -35,10 +35,8 @@ pub fn time_until(moment: f64) -> String {
 
 pub fn size(bytes: u64) -> String {
     let power = (1..5).rfind(|power| bytes >> (10 * power) > 0).unwrap_or(1);
-    let (number, unit) = (
-        bytes as f64 / (1u64 << (10 * power)) as f64,
-        ["K", "M", "G", "T"][power - 1],
-    );
+    let number = bytes as f64 / (1u64 << (10 * power)) as f64;
+    let unit = ["K", "M", "G", "T"][power - 1];
     if number < 9.95 {
         format!("{number:.1}{unit}").replace(".0", "")
     } else {
@@ -46,25 +44,12 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-pub fn cores(count: f64) -> String {
-    format!("{count} core{}", if count == 1.0 { "" } else { "s" })
+/// A number and its noun, as in `1 slot` or `3 slots`.
+pub fn counted(count: f64, noun: &str) -> String {
+    let plural = if count == 1.0 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_are_short() {
-        let told = [0.4, 42.0, 90.0, 130.0, 1800.0, 5400.0, 90_000.0].map(duration);
-        assert_eq!(told, ["0s", "42s", "90s", "2m10s", "30m", "1h30m", "1d1h"]);
-        assert_eq!(
-            [0.0, 0.52, 5.0, 10.2].map(exact_duration),
-            ["0s", "0.5s", "5s", "10s"]
-        );
-        assert_eq!(
-            [100, 1 << 20, 1000 << 20, 3 << 29].map(size),
-            ["0.1K", "1M", "1000M", "1.5G"]
-        );
-    }
+pub fn cores(count: f64) -> String {
+    counted(count, "core")
 }

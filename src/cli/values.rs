@@ -6,8 +6,9 @@ use std::time::Duration;
 use clap::builder::{PossibleValue, TypedValueParser};
 
 use crate::lock::Scope;
+use crate::lock::provision::Workers;
 use crate::record::text::chosen;
-use crate::record::{Id, Leftovers, MAX_SLOTS, Slot};
+use crate::record::{Id, Leftovers, MAX_SLOTS, PortRange, Slot};
 use crate::run::Priority;
 
 /// A century. Longer would overflow a clock somewhere.
@@ -196,6 +197,45 @@ pub fn slots(text: &str) -> Result<Slot, String> {
         .ok()
         .filter(|count| (1..=MAX_SLOTS).contains(count));
     count.ok_or_else(|| "there can be 1 to 1,024 slots".into())
+}
+
+pub fn workers(text: &str) -> Result<Workers, String> {
+    match text.trim().parse() {
+        Ok(count) if (1..=MOST_CORES as u32).contains(&count) => Ok(Workers::Count(count)),
+        _ if text.trim().eq_ignore_ascii_case("auto") => Ok(Workers::Auto),
+        _ => Err("write auto, or a number from 1 to 65,536".into()),
+    }
+}
+
+pub fn port_range(text: &str) -> Result<PortRange, String> {
+    let port = |text: &str| text.trim().parse::<u16>().ok();
+    match text
+        .split_once(['-', '\u{2013}'])
+        .map(|(low, high)| (port(low), port(high)))
+    {
+        Some((Some(low), Some(high))) if 0 < low && low <= high => Ok(PortRange { low, high }),
+        _ => Err("write LOW-HIGH, such as 20000-29999, with ports from 1 to 65535".into()),
+    }
+}
+
+/// Whether a shell can read a variable of this name.
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// The name of a variable that runlock is to set.
+pub fn variable_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if !is_variable_name(name) || name.len() > 200 {
+        Err(format!(
+            "'{name:.40}' is no variable's name; write one such as PORT, of letters, digits and _"
+        ))
+    } else if name.starts_with("RUNLOCK_") {
+        Err("names that begin with RUNLOCK_ are runlock's own".into())
+    } else {
+        Ok(name.into())
+    }
 }
 
 pub fn pid(text: &str) -> Result<i32, String> {

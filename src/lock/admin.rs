@@ -145,5 +145,5 @@ pub fn try_folder(options: &Options, header: &crate::record::Header) -> Result<b
         store.try_publishing(header)?;
         Ok(store.held.is_local())
     };
-    try_it().map_err(|error| options.location.blame(error))
+    try_it().map_err(|error| options.location.with_advice(error))
 }

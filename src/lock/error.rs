@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::listing::{Lapse, Listing, WaitStatus};
-use crate::record::Id;
+use crate::record::{Id, PortRange};
 use crate::sys::SysError;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -134,6 +134,11 @@ pub enum Cause {
     Deadlock { lock: String, holders: String },
     #[error("deadlock: {} is held by pid {pid}, the flock(1) around this call; use either flock or runlock", .file.display())]
     InsideFlock { file: PathBuf, pid: i32 },
+    #[error(
+        "too few ports of {0} are free, and no wait could help: other programs or the runs around this call have \
+         them; give a wider range in RUNLOCK_PORTS"
+    )]
+    NoPorts(PortRange),
     #[error("no holder or waiter has the id {0}; `runlock status` lists them")]
     NoSuchId(Id),
     #[error(

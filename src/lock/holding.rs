@@ -9,11 +9,12 @@ use std::time::Duration;
 use super::admission;
 use super::backend::{self, BackendLock, Claimant};
 use super::escalation::{Escalation, Schedule};
-use super::holders::{Holders, contender};
+use super::holders::Holders;
+use super::nesting::Ancestry;
 use super::server::Session;
 use super::store::queue::Queue;
-use super::store::{Store, WakeFifo, private_tmp, spent, tidy};
-use super::{Cause, Error, Result};
+use super::store::{Breadth, Focus, Store, WakeFifo, private_tmp, spent, tidy};
+use super::{Cause, Error, Request, Result};
 use crate::record::{
     Event, Grant, Header, Id, Judged, MAX_RECORD_BYTES, Member, Membership, Reach, Room,
 };
@@ -29,15 +30,29 @@ pub struct NestedCall {
 
 pub struct Holding {
     pub(super) store: Arc<Store>,
-    pub(super) header: Header,
-    pub(super) record: File,
+    header: Header,
+    record: File,
+    /// The identity of the worktree, for which the slots of its resources stay warm.
+    worktree: String,
     pub(super) locks: Vec<BackendLock>,
-    pub(super) budget: Room,
-    pub(super) is_closed: bool,
+    budget: Room,
+    is_closed: bool,
     pub session: Option<Session>,
 }
 
 impl Holding {
+    pub(super) fn new(store: &Arc<Store>, header: Header, record: File, request: &Request) -> Self {
+        Self {
+            store: Arc::clone(store),
+            header,
+            record,
+            worktree: request.worktree.identity.clone(),
+            locks: Vec::new(),
+            budget: request.budget,
+            is_closed: false,
+            session: None,
+        }
+    }
     pub fn header(&self) -> &Header {
         &self.header
     }
@@ -106,7 +121,9 @@ impl Holding {
     /// Keeps the files fresh against cleaners of `/tmp`. Fails if the record has gone.
     pub fn refresh(&self) -> Result<()> {
         sys::touch(&self.record);
-        self.locks.iter().for_each(BackendLock::refresh);
+        for lock in &self.locks {
+            lock.refresh();
+        }
         if self.is_on_record().unwrap_or(true) {
             Ok(())
         } else {
@@ -116,9 +133,9 @@ impl Holding {
 
     /// For a keeper that outlives its wrapper. Scripts that read the lock's pid must find a living one.
     pub fn adopt(&mut self) {
-        self.locks
-            .iter_mut()
-            .for_each(|lock| lock.adopt(Pid::this()));
+        for lock in &mut self.locks {
+            lock.adopt(Pid::this());
+        }
     }
 
     pub fn take_stop_request(&self) -> bool {
@@ -130,27 +147,67 @@ impl Holding {
         self.store.folder.set_idle(self.id(), since);
     }
 
-    /// Whether a living call waits for this run's lock or for its room.
-    pub fn is_awaited(&self) -> sys::Result<bool> {
-        let holders = Holders::look(&*self.store, None)?;
+    /// Notes that this worktree is the last to have had its slots.
+    pub fn note_slots(&self) {
+        for resource in &self.header.terms.resources {
+            self.store.folder.note_use(
+                resource,
+                self.header.allotment.slots[&resource.name],
+                &self.worktree,
+            );
+        }
+    }
+
+    /// Whether this run, which is past its idle limit, is among the fewest whose end lets a waiter go.
+    pub fn must_give_way(&self) -> sys::Result<bool> {
         let mut queue = Queue::list(&self.store)?;
         queue.read_all(&self.store)?;
-        let contenders: Vec<_> = holders.holding.iter().map(contender).collect();
-        let waits_for_me = |waiter: &_| {
-            admission::blockers(*waiter, &contenders, self.budget).contains(&self.id())
-        };
-        for waiter in queue
-            .contenders()
-            .into_iter()
-            .filter(waits_for_me)
-            .map(|it| it.id)
-            .collect::<Vec<_>>()
-        {
-            if queue.confirm(&self.store, waiter)?.is_some() {
-                return Ok(true);
+        for entry in queue.entries.clone() {
+            queue.confirm(&self.store, entry.id)?;
+        }
+        let holders = Holders::look(&*self.store, None)?;
+        queue
+            .entries
+            .retain(|entry| holders.get(entry.id).is_none());
+        let folder = &self.store.folder;
+        let is_ending =
+            |holder: &&Judged| holder.is_ending() || folder.ending_schedule(holder.id).is_some();
+        let ending: Vec<Id> = holders
+            .holding
+            .iter()
+            .filter(is_ending)
+            .map(|holder| holder.id)
+            .collect();
+        let idle = self.past_idle_limit(&holders);
+        let needed = admission::must_give_way(
+            &idle,
+            &ending,
+            &holders.contenders(),
+            &queue.contenders(),
+            self.budget,
+        );
+        Ok(needed.contains(&self.id()) || self.session.as_ref().is_some_and(Session::is_awaited))
+    }
+
+    /// Every keeper puts these in the same order, so they agree on who gives way: the first to be past its limit.
+    fn past_idle_limit(&self, holders: &Holders) -> Vec<Id> {
+        let now = clock::unix_time();
+        let mut idle = Vec::new();
+        for holder in &holders.holding {
+            let limit_ms = holder
+                .record
+                .as_ref()
+                .ok()
+                .and_then(|record| record.header.idle_limit_ms);
+            let due = limit_ms.and_then(|limit_ms| {
+                Some(self.store.folder.idle_since(holder.id)? + limit_ms as f64 / 1000.0)
+            });
+            if holder.id == self.id() || due.is_some_and(|due| due <= now) {
+                idle.push((due.unwrap_or(now), holder.id));
             }
         }
-        Ok(self.session.as_ref().is_some_and(Session::is_awaited))
+        idle.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        idle.into_iter().map(|(_, id)| id).collect()
     }
 
     /// Whether a call inside this run waits in the queue.
@@ -161,6 +218,7 @@ impl Holding {
     /// Admits no more nested calls. Should the mark fail, a late one still keeps others out by its own record.
     pub fn close(&mut self) {
         self.is_closed = true;
+        self.note_slots();
         let _ = self.append(&[Event::Closing]);
     }
 
@@ -173,7 +231,9 @@ impl Holding {
     }
 
     fn nested_calls(&self) -> sys::Result<Vec<Judged>> {
-        let holders = retry(|| Holders::look(&*self.store, Some(self.id())))?;
+        let no_ancestry = Ancestry::default();
+        let focus = Focus::new(&self.store, &self.header, &no_ancestry, Breadth::Narrow);
+        let holders = retry(|| Holders::look(&focus, Some(self.id())))?;
         Ok(holders.running_inside(self.id()).cloned().collect())
     }
 

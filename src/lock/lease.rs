@@ -1,15 +1,17 @@
 //! Leases: locks that rest on a record alone, and so last across commands.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::claim::is_admitted;
+use super::admission::{Contender, is_admitted};
 use super::holders::{Holders, RecordStore, contender};
 use super::store::Store;
 use super::{Cause, Claim, Error, Lapse, Listing, Options, Result};
 use crate::record::{
-    Expiry, Grant, Header, Id, Judged, Keys, LeaseState, MAX_RECORD_BYTES, Room, Slot, Verdict,
+    Allotment, Expiry, Grant, Header, Id, Judged, Keys, LeaseState, MAX_RECORD_BYTES, Room, Slot,
+    Verdict,
 };
 use crate::sys::{self, Process, clock, user};
 
@@ -25,6 +27,10 @@ pub struct Granted {
     pub expires: f64,
     /// The lapsed leases that this one displaced.
     pub reclaimed: Vec<Listing>,
+    #[serde(flatten)]
+    pub allotment: Allotment,
+    /// The variables that its steps get.
+    pub env: BTreeMap<String, String>,
 }
 
 pub fn refuse_unfit(options: &Options) -> Result<()> {
@@ -42,8 +48,14 @@ pub fn refuse_unfit(options: &Options) -> Result<()> {
 }
 
 /// Makes a lease of a claim. It is still withdrawn if the claim is dropped, until `keep` is called.
-pub fn grant(claim: &Claim, ttl: Duration, tied_to: Option<Process>) -> Result<Granted> {
-    let (holding, header) = (claim.holding(), claim.holding().header());
+pub fn grant(
+    claim: &Claim,
+    ttl: Duration,
+    tied_to: Option<Process>,
+    env: BTreeMap<String, String>,
+) -> Result<Granted> {
+    let holding = claim.holding();
+    let header = holding.header();
     let expiry = Expiry::after(ttl, &header.domain)?;
     let granted = Granted {
         id: header.id,
@@ -52,6 +64,8 @@ pub fn grant(claim: &Claim, ttl: Duration, tied_to: Option<Process>) -> Result<G
         slot: header.slot,
         expires: expiry.unix_time(),
         reclaimed: claim.reclaimed.clone(),
+        allotment: header.allotment.clone(),
+        env,
     };
     holding.grant(Grant::Lease { expiry, tied_to })?;
     holding.keep_for(ttl);
@@ -66,6 +80,7 @@ pub fn keep(claim: Claim) {
         terms.holder.as_deref().unwrap_or_default(),
         Some(&terms.keys),
     );
+    holding.note_slots();
     holding.tidy();
 }
 
@@ -211,18 +226,23 @@ fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result
     }
     store.folder.forget_index();
     let holders = Holders::look(store, None)?;
-    let (contenders, mut outcome) = (holders.contenders(), Ok(()));
+    let contenders = holders.contenders();
+    let mut outcome = Ok(());
     for lease in late {
-        let is_rival = |it: &&super::admission::Contender| {
-            it.id != lease.id
-                && !it.is_inside(lease.id)
-                && it.terms.keys.overlap(&lease.terms().keys)
+        let me = contender(lease);
+        let is_rival = |other: &&Contender| {
+            let has_my_port = me
+                .allotment
+                .ports
+                .values()
+                .any(|&port| other.allotment.has_port(port));
+            other.id != me.id
+                && !other.is_inside(me.id)
+                && (other.terms.keys.overlap(&me.terms.keys) || has_my_port)
         };
         let others: Vec<_> = contenders.iter().filter(is_rival).copied().collect();
-        if let Some(old) = lease
-            .lease
-            .as_ref()
-            .filter(|_| !is_admitted(contender(lease), &others, Room::UNLIMITED))
+        if let Some(old) = &lease.lease
+            && !is_admitted(me, &others, Room::UNLIMITED)
         {
             store.set_lease_state(lease.id, old)?;
             outcome = Err(Cause::LapsedAndInUse {

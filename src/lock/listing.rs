@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Grant, Id, Judged, Key, LeaseState, Room, Signature, Slot, Verdict};
+use crate::record::{
+    Allotment, Grant, Id, Judged, Key, LeaseState, PortRange, Room, Signature, Slot, Verdict,
+};
 use crate::sys::{Life, Pid, ProcessInfo};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +54,8 @@ pub struct Listing {
     pub cpus: Option<f64>,
     pub idle_s: Option<f64>,
     pub expected_start: Option<f64>,
+    #[serde(flatten)]
+    pub allotment: Allotment,
     #[serde(skip)]
     pub whereabouts: Whereabouts,
     #[serde(skip)]
@@ -98,6 +102,7 @@ impl Listing {
             cwd: Some(header.cwd.clone()),
             since: Some(header.since),
             slot: header.slot,
+            allotment: header.allotment.clone(),
             holder: header.terms.holder.clone(),
             expires: if let Some(LeaseState::Until(expiry)) = &entry.lease {
                 Some(expiry.unix_time())
@@ -115,7 +120,7 @@ impl Listing {
             },
             signature: header.signature.clone(),
             history_user: header.user,
-            capacity: header.terms.limit.capacity(),
+            capacity: header.terms.capacity(),
             ..listing
         }
     }
@@ -177,8 +182,17 @@ pub struct WaitStatus {
     /// Those ahead, in order, if they are few enough to read.
     pub waiters: Option<Vec<Listing>>,
     pub shortage: Option<Shortage>,
+    /// The range of which too few ports are free.
+    pub full_range: Option<PortRange>,
     /// Why the server cannot be asked just now.
     pub server_trouble: Option<String>,
+}
+
+impl WaitStatus {
+    /// Whether it is a lock that is lacking, and not room or ports.
+    pub fn is_for_lock(&self) -> bool {
+        self.shortage.is_none() && self.full_range.is_none()
+    }
 }
 
 /// The room that a request lacks.

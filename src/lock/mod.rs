@@ -31,6 +31,7 @@ mod listing;
 mod nesting;
 mod options;
 mod outer_run;
+pub mod provision;
 mod request;
 #[cfg_attr(not(feature = "postgres"), path = "server/absent.rs")]
 pub mod server;

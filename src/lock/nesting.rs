@@ -19,6 +19,8 @@ pub struct LeaseHolder {
 pub struct Ancestry {
     pub(super) named_run: Option<Id>,
     pub(super) holder: Option<LeaseHolder>,
+    /// The tag that this process has inherited, if the system has tags.
+    pub(super) tag: OnceCell<Option<u64>>,
     /// This process and its ancestors. They are looked up only if there is a run that they could matter for.
     pub(super) lineage: OnceCell<Vec<Process>>,
 }
@@ -29,6 +31,7 @@ impl Ancestry {
         Self {
             named_run,
             holder,
+            tag: OnceCell::new(),
             lineage: OnceCell::new(),
         }
     }
@@ -60,6 +63,18 @@ impl Ancestry {
         self.holder
             .as_ref()
             .is_some_and(|holder| lease.is_my_lease() && lease.terms().is_lease_of(&holder.name))
+    }
+
+    /// A quick test, which errs towards yes. `roots` are the run's keeper and command.
+    pub(super) fn may_be_inside(&self, run: Id, roots: &[Process]) -> sys::Result<bool> {
+        if roots.is_empty() {
+            return Ok(false);
+        }
+        let lineage = self.lineage()?;
+        let tag = self.tag.get_or_init(|| lineage.first()?.tag());
+        Ok(self.named_run == Some(run)
+            || *tag == Some(run.tag())
+            || roots.iter().any(|root| lineage.contains(root)))
     }
 
     fn leases(&self, holders: &Holders) -> Vec<Id> {
@@ -99,7 +114,7 @@ impl Ancestry {
         })
     }
 
-    pub(super) fn lineage(&self) -> sys::Result<&[Process]> {
+    fn lineage(&self) -> sys::Result<&[Process]> {
         if let Some(known) = self.lineage.get() {
             return Ok(known);
         }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::keys::Target;
+use super::provision::Provisions;
 use super::store::{Location, Store};
 use super::{LeaseHolder, Result};
 use crate::record::{BackendKind, Judge, Keys, Limit};
@@ -19,6 +20,7 @@ pub struct Options {
     pub wait: Option<Duration>,
     pub ticket: Option<OsString>,
     pub holder: Option<LeaseHolder>,
+    pub provisions: Provisions,
 }
 
 impl Options {
@@ -33,6 +35,7 @@ impl Options {
             wait: None,
             ticket: None,
             holder: None,
+            provisions: Provisions::default(),
         }
     }
 

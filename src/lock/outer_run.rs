@@ -38,5 +38,5 @@ pub fn run_around(options: &Options, workplace: &Workplace) -> Result<Option<Out
         }
         Ok(None)
     };
-    look().map_err(|error| options.location.blame(error))
+    look().map_err(|error| options.location.with_advice(error))
 }

@@ -2,15 +2,17 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use super::keys::Workplace;
+use super::keys::{Workplace, Worktree};
 use super::nesting::Ancestry;
+use super::provision::Provisions;
 use super::server::Address;
 use super::store::Location;
 use super::{Error, Options, Result, checked_name};
 use crate::record::{
-    BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES, MAX_SLOTS,
-    Room, Signature, text,
+    Allotment, BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
+    MAX_SLOTS, Room, Signature, text,
 };
 use crate::sys::{Process, ProcessInfo, clock, user};
 
@@ -24,6 +26,7 @@ pub struct Intent<'a> {
     pub parent: Option<&'a ProcessInfo>,
     pub companions: &'a [Process],
     pub ending: EndingRules,
+    pub idle_limit: Option<Duration>,
     pub signature: Option<Signature>,
     /// The room that the call needs, and the machine's budget.
     pub room: Option<(Room, Room)>,
@@ -41,9 +44,12 @@ pub struct Request {
     pub(super) lock_file: Option<PathBuf>,
     /// The clone's `objects` folder, and whether the call wants the whole clone to itself.
     pub(super) backstop: Option<(PathBuf, bool)>,
-    pub(super) wait: Option<std::time::Duration>,
+    pub(super) wait: Option<Duration>,
     pub(super) ticket: Option<String>,
     pub(super) server: Option<Address>,
+    pub(super) provisions: Provisions,
+    /// This is looked up only for a call that has resources or ports.
+    pub(super) worktree: Worktree,
     pub(super) budget: Room,
     pub(super) delay_s: f64,
     pub(super) obeys_stop: bool,
@@ -53,7 +59,8 @@ impl Request {
     pub fn new(options: &Options, workplace: &Workplace, intent: Intent) -> Result<Self> {
         refuse_contradictions(options)?;
         let keys = options.target.keys(workplace, options.server.is_some())?;
-        let (judge, me) = (options.judge()?, ProcessInfo::current()?);
+        let judge = options.judge()?;
+        let me = ProcessInfo::current()?;
         let header = Header {
             format: Header::FORMAT,
             id: Id::random(),
@@ -62,6 +69,8 @@ impl Request {
                 limit: options.limit,
                 outer: Vec::new(),
                 holder: intent.lease_for.map(String::from),
+                resources: options.target.resources(workplace)?,
+                ports: options.provisions.ports.clone(),
             },
             slot: None,
             backend: judge.backend,
@@ -80,6 +89,9 @@ impl Request {
             ending: intent.ending,
             companions: intent.companions.to_vec(),
             inside: None,
+            idle_limit_ms: intent.idle_limit.map(|limit| limit.as_millis() as u64),
+            allotment: Allotment::default(),
+            env: Default::default(),
         };
         // Half is kept free for what is appended later.
         if header.to_line().len() as u64 > MAX_RECORD_BYTES / 2 {
@@ -95,7 +107,14 @@ impl Request {
         } else {
             None
         };
+        let needs_worktree = !header.terms.resources.is_empty() || header.terms.ports.is_some();
         Ok(Self {
+            worktree: if needs_worktree {
+                workplace.worktree()?
+            } else {
+                Worktree::default()
+            },
+            provisions: options.provisions.clone(),
             header,
             location: options.location.clone(),
             judge,
@@ -133,7 +152,16 @@ fn refuse_contradictions(options: &Options) -> Result<()> {
             "a mkdir lock cannot be shared; use --backend flock, or --name in place of --lock-file"
                 .into()
         }
-        _ => return Ok(()),
+        (Limit::Shared, _) if !options.target.resources.is_empty() => {
+            "--use gives each run a slot of its own, so it cannot be --shared; give the resource more slots".into()
+        }
+        _ => match &options.provisions.ports {
+            Some(ports) if ports.names.len() > ports.range.size() => format!(
+                "this call needs {} ports, and RUNLOCK_PORTS={} has only {}",
+                ports.names.len(), ports.range, ports.range.size()
+            ),
+            _ => return Ok(()),
+        },
     };
     Err(Error::invalid(problem))
 }

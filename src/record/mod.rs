@@ -1,5 +1,6 @@
 //! Who holds a lock or waits for one: the record, and the verdict on it.
 
+mod allotment;
 mod ending;
 mod format;
 mod id;
@@ -10,11 +11,12 @@ mod spec;
 pub mod text;
 mod verdict;
 
+pub use allotment::{Allotment, MAX_SLOTS, PortRange, Resource, Slot, WantedPorts};
 pub use ending::{EndingRules, Leftovers};
 pub use format::{BackendKind, Damage, Event, Grant, Header, MAX_RECORD_BYTES, Record, Signature};
 pub use id::Id;
 pub use lease::{Expiry, LeaseState};
 pub use membership::{Member, Membership, RUN_VARIABLE, Reach, RunIdentity};
 pub use room::Room;
-pub use spec::{Key, Keys, Limit, LockSpec, MAX_SLOTS, Slot};
+pub use spec::{Key, Keys, Limit, LockSpec};
 pub use verdict::{Activity, Judge, Judged, Verdict};

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, text};
+use super::{Id, Resource, Slot, WantedPorts, text};
 
-pub type Slot = u16;
-pub const MAX_SLOTS: Slot = 1024;
+/// The last part of a resource's key begins with this.
+const RESOURCE_PREFIX: &str = "use.";
 
 /// One lock. Keys are paths whose every part ends in `/`, and a key covers those that start with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,24 @@ impl Key {
             alias: false,
         }
     }
+    /// The key of a resource of this project. Every release's lock on the project covers it.
+    pub fn resource(&self, name: &str) -> Self {
+        Self {
+            path: format!(
+                "{}{RESOURCE_PREFIX}{:032x}/",
+                self.path,
+                text::digest(text::fold(name))
+            ),
+            label: format!("{} ({name})", self.label),
+            alias: self.alias,
+        }
+    }
+
+    pub fn is_resource(&self) -> bool {
+        let last_part = self.path.rsplit('/').nth(1).unwrap_or_default();
+        !self.path.starts_with("path/") && last_part.starts_with(RESOURCE_PREFIX)
+    }
+
     pub fn covers(&self, other: &Key) -> bool {
         other.path.starts_with(&self.path)
     }
@@ -81,6 +99,12 @@ impl Keys {
         Self::try_from(covered).ok()
     }
 
+    /// The name of the first of these that `other` wants too, or else a name for all of them.
+    pub fn label_beside(&self, other: &Keys) -> String {
+        let shared = self.iter().find(|key| other.touch(key));
+        shared.map_or_else(|| self.label(), |key| key.label.clone())
+    }
+
     /// A short name for all of them.
     pub fn label(&self) -> String {
         let own = || self.iter().filter(|key| !key.alias);
@@ -133,6 +157,11 @@ pub struct LockSpec {
     /// The name on a lease; `None` for a run.
     #[serde(deserialize_with = "Option::deserialize")]
     pub holder: Option<String>,
+    /// Versions 0.1 and 0.2 read neither of these. To them, the key of a resource is exclusive.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<Resource>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ports: Option<WantedPorts>,
 }
 
 impl LockSpec {
@@ -142,6 +171,26 @@ impl LockSpec {
             limit: Limit::Exclusive,
             outer: Vec::new(),
             holder: None,
+            resources: Vec::new(),
+            ports: None,
+        }
+    }
+
+    /// The resource that has this key, if it is among those asked for.
+    pub fn resource(&self, key: &str) -> Option<&Resource> {
+        self.resources.iter().find(|resource| resource.key == key)
+    }
+
+    /// How many may hold the lock at once, as far as these terms go.
+    pub fn capacity(&self) -> usize {
+        let fewest_slots = self
+            .resources
+            .iter()
+            .map(|resource| resource.count.into())
+            .min();
+        match fewest_slots {
+            Some(count) if self.keys.iter().all(Key::is_resource) => count,
+            _ => self.limit.capacity(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Finding the program to run.
 
+use super::variables::Variables;
 use crate::sys::launch::{ExecError, Launch};
 use crate::sys::signal_pipe::Inherited;
 use crate::sys::{self, Errno, files};
@@ -58,11 +59,7 @@ impl Program {
         })
     }
 
-    pub(super) fn launch<'a>(
-        &'a self,
-        variables: &'a [(String, String)],
-        signals: Inherited,
-    ) -> Launch<'a> {
+    pub(super) fn launch<'a>(&'a self, variables: &'a Variables, signals: Inherited) -> Launch<'a> {
         Launch {
             file: &self.file,
             arguments: &self.arguments,

@@ -13,7 +13,8 @@ use super::outcome::{Ending, StopReason};
 use super::private_tmp;
 use super::signals::{self, Stage};
 use super::suite::{ParentLink, Starting, Suite};
-use super::supervisor::{HoldOrder, Milestone, Role, Supervised, Supervisor};
+use super::supervisor::{HoldOrder, Milestone, Overseer, Supervised, Supervisor};
+use super::variables::Variables;
 use crate::lock::{Cause, Claim, Error, Holding, Result};
 use crate::record::Grant;
 use crate::sys::channel::{Receiver, Sender, channel};
@@ -31,7 +32,7 @@ pub struct Plan<'a> {
     pub program: Option<Program>,
     pub options: &'a RunOptions,
     pub tmp: Option<PathBuf>,
-    pub variables: Vec<(String, String)>,
+    pub variables: Variables,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -179,12 +180,12 @@ impl Keeper<'_, '_> {
                 adopts_orphans,
             } => (
                 Some(gated),
-                Role::KeeperOfChild {
+                Overseer::KeeperOfChild {
                     orders,
                     adopts_orphans,
                 },
             ),
-            Starting::Parent { tags, .. } => (None, Role::KeeperOfParent { orders, tags }),
+            Starting::Parent { tags, .. } => (None, Overseer::KeeperOfParent { orders, tags }),
         };
         if plan.suite.is_detached() {
             holding.adopt();
@@ -203,6 +204,7 @@ impl Keeper<'_, '_> {
         }
 
         // 4. See the run through. Tidying is done now, when nobody is waiting for this process.
+        supervisor.holding().note_slots();
         supervisor.holding().tidy();
         loop {
             match supervisor.run() {

@@ -11,7 +11,7 @@ use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome, StopReason};
 use super::report::Report;
-use super::{learning, signals, turn};
+use super::{learning, signals, turn, variables};
 use crate::lock::lease::{self, Granted};
 use crate::lock::store::Location;
 use crate::lock::{self, Claim, Intent, Options, Request, Wait};
@@ -50,7 +50,12 @@ pub fn acquire<'a>(
         observer.notice(Notice::Asking(&request));
         let mut wait = Wait::begin(&request)?;
         let claim = turn::await_turn(&mut wait, &cancel, call, &mut journal, observer)?.claim;
-        let granted = lease::grant(&claim, ttl, call.run.tied_to)?;
+        let granted = lease::grant(
+            &claim,
+            ttl,
+            call.run.tied_to,
+            variables::of_claim(&claim, None),
+        )?;
         if let Some(reason) = cancel.reason(false) {
             return Err(Outcome::Left(reason));
         }
@@ -91,7 +96,8 @@ impl PendingLease<'_> {
 
 /// Returns how many leases the holder had.
 pub fn release(options: &Options, holder: &str) -> lock::Result<usize> {
-    let leases = lease::release(options, holder).map_err(|error| options.location.blame(error))?;
+    let leases =
+        lease::release(options, holder).map_err(|error| options.location.with_advice(error))?;
     for lease in &leases {
         record_end(&options.location, lease, None);
     }

@@ -45,4 +45,5 @@ pub use self::outcome::{CancelReason, Outcome};
 pub use self::outer_run::join_outer_run;
 pub use self::stop::stop;
 pub use self::suite::{ParentLink, Suite};
+pub use self::variables::Variables;
 pub use self::wrapper::run;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::exit::Exit;
 use super::outcome::{Outcome, StopReason};
+use super::variables::Variables;
 use crate::lock::{self, Lapse, Request, WaitStatus};
 use crate::record::{Header, Slot};
 use crate::sys::{Pid, ProcessInfo};
@@ -27,7 +28,7 @@ pub enum Notice<'a> {
     },
     Started {
         header: &'a Header,
-        variables: &'a [(String, String)],
+        variables: &'a Variables,
         command: Pid,
         keeper: Pid,
     },

@@ -17,6 +17,7 @@ pub fn join_outer_run(call: &mut Call, suite: &Suite) -> Result<()> {
         return Ok(());
     };
     call.sharing = Sharing::default();
+    call.lock.provisions.workers = None;
     call.run.time_limit = None;
     call.run.idle_limit = None;
     call.run.ending = outer.record.header.ending;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::exit::Exit;
 use super::outcome::{CancelReason, Ending, Outcome};
 use crate::lock::environment::expand_home;
-use crate::record::{Header, Id, text};
+use crate::record::{Allotment, Header, Id, text};
 use crate::sys::{self, Context, Stat, descriptors, files, poll};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,8 @@ pub struct Report {
     pub id: Option<Id>,
     pub cpu_s: Option<f64>,
     pub peak_memory_bytes: Option<u64>,
+    #[serde(flatten)]
+    pub allotment: Allotment,
 }
 
 pub fn in_microseconds(seconds: f64) -> f64 {
@@ -92,6 +94,9 @@ impl Report {
             ),
             lock_lost: ending.is_some_and(|ending| ending.is_lock_lost),
             id: header.map(|header| header.id),
+            allotment: header
+                .map(|header| header.allotment.clone())
+                .unwrap_or_default(),
             cpu_s: usage.map(|usage| in_microseconds(usage.cpu_s)),
             peak_memory_bytes: usage.map(|usage| usage.peak_memory_bytes),
         }

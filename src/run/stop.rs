@@ -21,7 +21,7 @@ pub fn stop(options: &Options, ids: &[Id]) -> Vec<Error> {
     for id in BTreeSet::from_iter(ids.iter().copied()) {
         match begin(options, id) {
             Ok(begun) => stops.extend(begun),
-            Err(error) => errors.push(options.location.blame(error)),
+            Err(error) => errors.push(options.location.with_advice(error)),
         }
     }
     loop {

@@ -9,6 +9,7 @@ use super::command::Program;
 use super::exit::Exit;
 use super::outcome::{Ending, Outcome, StopReason};
 use super::signals::Stage;
+use super::variables::Variables;
 use crate::lock::{Error, Result};
 use crate::record::Id;
 use crate::sys::fork::{self, Status};
@@ -183,7 +184,7 @@ impl Suite {
         &self,
         program: Option<&Program>,
         run: Id,
-        variables: &[(String, String)],
+        variables: &Variables,
         signals: Inherited,
     ) -> sys::Result<Starting> {
         let Self::Parent(parent) = self else {

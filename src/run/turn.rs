@@ -28,15 +28,15 @@ pub fn await_turn(
     let mut refresh_at = None;
     loop {
         let progress = wait.advance(&cancel.alarms(), refresh_at);
-        for cleared in wait.cleared.drain(..) {
+        for cleared in wait.take_cleared() {
             history::append_killed(&call.lock.location, &cleared);
         }
         journal.waited = began.elapsed();
         journal.waited_for.clone_from(&wait.waited_for);
         if let Some(header) = &mut journal.header {
-            header.inside = wait.header().inside;
+            header.inside = wait.inside();
         }
-        if let Some(lapse) = &wait.lapse
+        if let Some(lapse) = wait.lapse()
             && !journal.has_lost_lease
         {
             journal.has_lost_lease = true;

@@ -1,35 +1,39 @@
 //! The variables that a run gets. A command is started with them, and the grant of a hold or a lease lists them.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::lock::Claim;
-use crate::record::{RUN_VARIABLE, text};
+use crate::lock::environment::variable;
+use crate::lock::provision::{WORKERS_VARIABLE, slot_variable};
+use crate::record::RUN_VARIABLE;
 
-/// Of two with one name, the later counts.
-pub fn of_run(claim: &Claim, tmp: Option<&Path>) -> Vec<(String, String)> {
+/// Other tools' variables of this kind would make a serial suite parallel. This one only says what `-n auto` means.
+const XDIST_VARIABLE: &str = "PYTEST_XDIST_AUTO_NUM_WORKERS";
+
+pub type Variables = BTreeMap<String, String>;
+
+pub fn of_claim(claim: &Claim, tmp: Option<&Path>) -> Variables {
     let header = claim.holding().header();
-    let mut variables = vec![(RUN_VARIABLE.to_owned(), header.id.to_string())];
-    if let Some(slot) = header.slot {
-        variables.push(("RUNLOCK_SLOT".into(), slot.to_string()));
+    let mut variables = claim.outer_variables.clone();
+    // Each step of a lease is a run with an id of its own.
+    if header.terms.holder.is_none() {
+        variables.insert(RUN_VARIABLE.into(), header.id.to_string());
     }
-    for (name, slot) in &claim.slots {
-        variables.push((slot_variable(name), slot.to_string()));
+    if let Some(slot) = header.slot {
+        variables.insert("RUNLOCK_SLOT".into(), slot.to_string());
+    }
+    for (name, slot) in &claim.named_slots {
+        variables.insert(slot_variable(name), slot.to_string());
+    }
+    variables.extend(header.env.clone());
+    if let Some(workers) = variables.get(WORKERS_VARIABLE).cloned()
+        && variable(XDIST_VARIABLE).is_none()
+    {
+        variables.entry(XDIST_VARIABLE.into()).or_insert(workers);
     }
     if let Some(tmp) = tmp {
-        variables.push(("TMPDIR".into(), tmp.display().to_string()));
+        variables.insert("TMPDIR".into(), tmp.display().to_string());
     }
     variables
-}
-
-/// A shell can read a variable only if its name has nothing but ASCII letters, digits and `_`.
-fn slot_variable(lock: &str) -> String {
-    let letter = |c: char| {
-        if c.is_ascii_alphanumeric() {
-            c.to_ascii_uppercase()
-        } else {
-            '_'
-        }
-    };
-    let name: String = text::fold(lock).chars().map(letter).collect();
-    format!("RUNLOCK_SLOT_{name}")
 }

@@ -13,7 +13,7 @@ use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome};
 use super::suite::{ParentLink, Suite};
-use super::supervisor::{Role, Supervisor};
+use super::supervisor::{Overseer, Supervisor};
 use super::{learning, private_tmp, signals, turn, variables};
 use crate::lock::{Cause, Error, Holding, Intent, Request, Wait, Workplace};
 use crate::sys::signal_pipe::SignalPipe;
@@ -67,6 +67,7 @@ fn wrap(
         parent: suite.held_parent(),
         companions: suite.companions(),
         ending: call.run.ending,
+        idle_limit: call.run.idle_limit,
         ..learning::intent(call, &suite.learned_words())?
     };
     let request = Request::new(&call.lock, &call.workplace, intent)?;
@@ -92,7 +93,7 @@ fn wrap(
         .has_private_tmp
         .then(private_tmp::choose)
         .transpose()?;
-    let variables = variables::of_run(&turn.claim, tmp.as_deref());
+    let variables = variables::of_claim(&turn.claim, tmp.as_deref());
     let plan = Plan {
         suite,
         program,
@@ -142,7 +143,7 @@ fn wrap(
         _ => {
             fork::wait_for(keeper.pid);
             let run = plan.supervised(command, keeper_process, started);
-            let supervisor = Supervisor::new(holding, run, Role::Wrapper, &signals, observer);
+            let supervisor = Supervisor::new(holding, run, Overseer::Wrapper, &signals, observer);
             (supervisor.run_to_end(), None)
         }
     };

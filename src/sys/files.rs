@@ -21,6 +21,11 @@ pub fn link_target(path: &Path) -> Option<PathBuf> {
     path.read_link().ok()
 }
 
+/// When a file was made, if its file system keeps that.
+pub fn birth_time(path: &Path) -> Option<std::time::SystemTime> {
+    path.metadata().ok()?.created().ok()
+}
+
 pub fn is_folder(path: &Path) -> bool {
     Stat::at(path).is_ok_and(|found| found.is_folder())
 }

@@ -1,5 +1,6 @@
 //! Starting the command: a child that waits at a gate, and calls exec once the gate is opened.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io::{PipeReader, PipeWriter, Read, Write};
@@ -23,7 +24,7 @@ pub struct Launch<'a> {
     pub file: &'a CStr,
     pub arguments: &'a [CString],
     /// These are set on top of the caller's environment.
-    pub variables: &'a [(String, String)],
+    pub variables: &'a BTreeMap<String, String>,
     pub signals: Inherited,
 }
 

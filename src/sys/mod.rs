@@ -16,6 +16,7 @@ pub mod machine;
 pub mod net;
 mod os;
 pub mod poll;
+pub mod port;
 pub mod process;
 pub mod remove;
 mod signal;

@@ -82,5 +82,8 @@ pub fn header(id: Id, terms: LockSpec) -> Header {
         ending: Default::default(),
         companions: Vec::new(),
         inside: None,
+        idle_limit_ms: None,
+        allotment: Default::default(),
+        env: Default::default(),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::resources::ResourceTable;
 use super::table::{
     CommandSettings, Group, RunSettings, ScopeSettings, Source, Sources, WaitSettings,
 };
@@ -9,7 +10,6 @@ use super::toml_input::{self, Assignment, Flaw};
 use crate::lock::{Cause, Result, Workplace};
 use crate::sys::files;
 
-pub const NAME: &str = ".runlock.toml";
 const MAX_BYTES: u64 = 64 * 1024;
 
 #[derive(Debug, Default)]
@@ -23,11 +23,14 @@ pub struct SettingsFile {
     pub(super) command: CommandSettings,
     /// The project's own suites, as words, for the hook.
     pub commands: Vec<Vec<String>>,
+    /// The suites that the hook lets through.
+    pub except: Vec<Vec<String>>,
+    pub resources: Vec<ResourceTable>,
 }
 
 impl SettingsFile {
     pub fn of(workplace: &Workplace) -> Result<Self> {
-        let Some(path) = workplace.top()?.map(|top| top.join(NAME)) else {
+        let Some(path) = workplace.top()?.map(|top| top.join(super::FILE_NAME)) else {
             return Ok(Self::default());
         };
         let Some(bytes) = files::read(&path, MAX_BYTES)? else {
@@ -63,6 +66,8 @@ impl SettingsFile {
             );
             match key.as_str() {
                 "commands" => file.commands = assignment.commands()?,
+                "except" => file.except = assignment.commands()?,
+                "resources" => file.resources = ResourceTable::parse_all(&assignment)?,
                 _ => file.set(&key, &assignment)?,
             }
         }
@@ -79,7 +84,7 @@ impl SettingsFile {
         let keys: Vec<String> = groups.iter().flat_map(|group| group.keys()).collect();
         if !keys.iter().any(|known| known == key) {
             let problem = format!(
-                "there is no such key; the keys are {} and commands",
+                "there is no such key; the keys are {}, commands, except and resources",
                 keys.join(", ")
             );
             return Err(assignment.flaw(problem));
@@ -124,11 +129,27 @@ mod tests {
             file.commands.iter().all(|words| !words.is_empty()),
             "{source:?}"
         );
+        for resource in &file.resources {
+            for name in resource
+                .ports
+                .iter()
+                .chain(resource.env.iter().map(|rule| &rule.name))
+            {
+                let is_name = name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+                assert!(
+                    is_name && !name.is_empty() && !name.starts_with("RUNLOCK_"),
+                    "{source:?}"
+                );
+            }
+        }
     }
 
     #[test]
     fn a_fuzzed_file_holds_only_good_values_or_names_one_of_its_lines() {
-        let seed = "slots = 10\nfit = true\nTime_Limit = 1.5\nmemory = '2 GiB'\ncommands = [\"./e2e.sh -x\"]\n";
+        let seed = "slots = 10\nfit = true\nTime_Limit = 1.5\nmemory = '2 GiB'\ncommands = [\"./e2e.sh -x\"]\n\
+                    [resources.web]\nports = ['PORT']\nenv = { RUNLOCK = '{{{PORT}}}/{slot}' }\n";
         for mut random in cases() {
             let source =
                 String::from_utf8_lossy(&mutated(&mut random, seed.as_bytes())).into_owned();

@@ -3,6 +3,7 @@
 
 pub mod file;
 mod resolver;
+pub mod resources;
 pub mod table;
 mod toml_input;
 
@@ -23,6 +24,7 @@ use crate::record::text;
 use crate::run::Call;
 use crate::sys::startup;
 
+pub const FILE_NAME: &str = ".runlock.toml";
 pub const LOG_INTERVAL: Duration = Duration::from_secs(30);
 const LIVE_INTERVAL: Duration = Duration::from_secs(2);
 

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::file::SettingsFile;
+use super::resources::{self, Misuse, ResourceTable};
 use super::table::{Group, RunSettings, Source, Sources, WaitSettings};
 use crate::cli::args::{CallArgs, CommonArgs, WaitArgs};
 use crate::cli::values::{self, Span};
@@ -11,11 +12,13 @@ use crate::lock::environment::{
     self, AUTO_BACKEND, BACKEND_VARIABLE, DIR_VARIABLE, NAME_VARIABLE, parsed_variable, variable,
 };
 use crate::lock::store::Location;
-use crate::lock::{Error, LeaseHolder, Options, Result, Scope, Target, checked_name};
-use crate::record::{EndingRules, Limit};
+use crate::lock::{Cause, Error, LeaseHolder, Options, Result, Scope, Target, checked_name};
+use crate::record::{EndingRules, Limit, PortRange, WantedPorts};
 use crate::run::{Call, RunOptions, Sharing};
 use crate::sys::{Pid, Process};
 
+const CPUS_VARIABLE: &str = "RUNLOCK_MACHINE_CPUS";
+const PORTS_VARIABLE: &str = "RUNLOCK_PORTS";
 const HOLDER_VARIABLE: &str = "RUNLOCK_HOLDER";
 
 /// What a call does with its settings. Each reads all that the one before it does.
@@ -51,6 +54,7 @@ impl Resolver {
             }
             self.scope(&args.common, &mut call.lock)?;
             self.waiting(&args.wait, &mut call)?;
+            self.resources_and_ports(args, &mut call.lock)?;
         }
         if purpose >= Use::Hold {
             let run =
@@ -58,6 +62,7 @@ impl Resolver {
                     .settings
                     .resolve(&self.file.run, &self.file.lines, &mut self.sources)?;
             self.room(&run, &mut call.sharing)?;
+            call.lock.provisions.own_millicpus = run.cpus;
             set_limits(&run, &mut call.run);
             call.lock.holder = lease_holder(args.run.holder.as_ref())?;
             self.note_source("holder", args.run.holder.is_some(), HOLDER_VARIABLE);
@@ -69,6 +74,10 @@ impl Resolver {
                 &mut self.sources,
             )?;
             call.run.has_private_tmp = command.private_tmp == Some(true);
+        }
+        if call.lock.provisions.shares_cores() {
+            call.lock.provisions.machine_millicpus =
+                parsed_variable(CPUS_VARIABLE, values::millicpus)?;
         }
         Ok(call)
     }
@@ -88,6 +97,12 @@ impl Resolver {
             names: args.name.clone(),
             paths: args.path.clone(),
             lock_file: args.lock_file.clone(),
+            // This is enough to look at them. A call that takes them reads their tables later.
+            resources: self
+                .select(&args.resources)?
+                .into_iter()
+                .map(|table| (table.name, table.slots))
+                .collect(),
             project: args.project.clone(),
             borrowed: None,
         };
@@ -114,8 +129,8 @@ impl Resolver {
     }
 
     fn scope(&mut self, args: &CommonArgs, lock: &mut Options) -> Result<()> {
-        // A narrower scope has no meaning across machines, so there the file's does not apply.
-        if lock.server.is_some() {
+        // The file's scope is for plain runs, and a narrower one has no meaning across machines.
+        if lock.server.is_some() || !args.resources.is_empty() {
             return Ok(());
         }
         let resolved =
@@ -136,6 +151,9 @@ impl Resolver {
             ));
         }
         let mut in_file = self.file.wait;
+        if !call.lock.target.resources.is_empty() {
+            in_file.slots = None;
+        }
         if args.shared || args.exclusive {
             in_file.slots = None;
             self.sources.note("slots", Source::Flag);
@@ -144,6 +162,7 @@ impl Resolver {
             wait,
             slots,
             priority,
+            workers,
         } = flags.resolve(&in_file, &self.file.lines, &mut self.sources)?;
         call.lock.wait = wait.and_then(|Span(wait)| wait);
         call.lock.limit = match slots {
@@ -151,9 +170,57 @@ impl Resolver {
             None if args.shared => Limit::Shared,
             None => Limit::Exclusive,
         };
+        call.lock.provisions.workers = workers;
         call.lock.ticket = args.ticket.clone();
         call.sharing.priority = priority.unwrap_or_default();
         call.run.tied_to = args.pid.map(find_process).transpose()?;
+        Ok(())
+    }
+
+    fn select(&self, names: &[OsString]) -> Result<Vec<ResourceTable>> {
+        resources::select(names, &self.file.resources).map_err(|misuse| match misuse {
+            Misuse::OnCommandLine(error) => error,
+            Misuse::InFile(flaw) => {
+                let path = self.file.path.clone().unwrap_or_default();
+                Cause::Settings {
+                    path,
+                    line: flaw.line,
+                    problem: flaw.problem,
+                }
+                .into()
+            }
+        })
+    }
+
+    /// With `--use`, `--slots` and `-x` give the count of each resource.
+    fn resources_and_ports(&mut self, args: &CallArgs, lock: &mut Options) -> Result<()> {
+        let used = self.select(&args.common.resources)?;
+        let mut count = args.wait.exclusive.then_some(1);
+        if let Limit::Slots(slots) = lock.limit
+            && !used.is_empty()
+        {
+            let target = &lock.target;
+            if target.scope.is_some() || !target.names.is_empty() || !target.paths.is_empty() {
+                return Err(Error::invalid(
+                    "with --use, --slots counts the resources' slots, and cannot count those of --name, --path or \
+                     --scope too; give the resources their slots in .runlock.toml",
+                ));
+            }
+            count = Some(slots);
+            lock.limit = Limit::Exclusive;
+        }
+        lock.target.resources = used
+            .iter()
+            .map(|table| (table.name.clone(), count.unwrap_or(table.slots)))
+            .collect();
+        lock.provisions.env = used.iter().flat_map(|table| table.env.clone()).collect();
+        let names = resources::port_names(&args.wait.port, &used)?;
+        if !names.is_empty() {
+            let range =
+                parsed_variable(PORTS_VARIABLE, values::port_range)?.unwrap_or(PortRange::DEFAULT);
+            self.note_source("ports", false, PORTS_VARIABLE);
+            lock.provisions.ports = Some(WantedPorts { names, range });
+        }
         Ok(())
     }
 
@@ -198,7 +265,7 @@ pub fn read_machine_size(sharing: &mut Sharing, sources: &mut Sources) -> Result
         Result::Ok(value)
     };
     sharing.machine_memory_bytes = read("machine memory", "RUNLOCK_MACHINE_MEMORY", values::size)?;
-    sharing.machine_millicpus = read("machine cores", "RUNLOCK_MACHINE_CPUS", values::millicpus)?;
+    sharing.machine_millicpus = read("machine cores", CPUS_VARIABLE, values::millicpus)?;
     Ok(())
 }
 

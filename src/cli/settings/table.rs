@@ -6,11 +6,13 @@ use clap::Args;
 
 use crate::cli::values::{self, Span, choice};
 use crate::lock::environment::parsed_variable;
+use crate::lock::provision::Workers;
 use crate::lock::{Result, Scope};
 use crate::record::{Leftovers, Slot};
 use crate::run::Priority;
 
 pub const WHICH_LOCK: &str = "Which lock (default: this git project's)";
+pub const SIDE_BY_SIDE: &str = "Side by side";
 pub const WAITING: &str = "Waiting";
 pub const SHARING: &str = "Sharing the lock and the machine";
 pub const THE_RUN: &str = "The run";
@@ -98,6 +100,10 @@ group!(WaitSettings {
     /// high, normal (default), low, or auto: short runs first
     #[arg(value_name = "P", value_parser = choice(values::PRIORITIES), hide_possible_values = true)]
     priority: Priority = values::priority, "RUNLOCK_PRIORITY";
+
+    /// Set RUNLOCK_WORKERS to N, or with auto to a fair share of the cores
+    #[arg(help_heading = SIDE_BY_SIDE, value_name = "N|auto", allow_negative_numbers = true)]
+    workers: Workers = values::workers;
 });
 
 group!(RunSettings {

@@ -2,127 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use crate::record::{Header, Id, Key, Limit, LockSpec, Room, Slot};
+use super::contender::Contender;
+use crate::record::{Id, Key, Limit, Slot};
 
-/// A position in the queue. A lower one is earlier.
-pub type Place = u64;
+/// Any of these slots will do, and the first is the best. Or else these holders are in the way.
+pub type Vacancy = Result<Vec<Option<Slot>>, Vec<Id>>;
 
-/// A holder, a waiter, or the one who asks.
-#[derive(Clone, Copy, Debug)]
-pub struct Contender<'a> {
-    pub id: Id,
-    pub terms: &'a LockSpec,
-    pub slot: Option<Slot>,
-    pub place: Place,
-    pub need: Option<Room>,
-    pub user: u32,
-    /// Its record cannot be read, so it may be inside any run.
-    pub is_damaged: bool,
-    /// Whether it is a lease that this user could renew.
-    pub is_renewable: bool,
-}
-
-impl<'a> Contender<'a> {
-    /// A contender that has no slot, no place and no need.
-    pub fn new(id: Id, terms: &'a LockSpec) -> Self {
-        Self {
-            id,
-            terms,
-            slot: None,
-            place: Place::MAX,
-            need: None,
-            user: 0,
-            is_damaged: false,
-            is_renewable: false,
-        }
-    }
-
-    pub fn of(header: &'a Header) -> Self {
-        Self {
-            slot: header.slot,
-            need: header.need,
-            user: header.user,
-            ..Self::new(header.id, &header.terms)
-        }
-    }
-
-    pub fn is_inside(&self, run: Id) -> bool {
-        self.terms.outer.contains(&run)
-    }
-
-    pub(super) fn is_before(&self, other: &Contender) -> bool {
-        (self.place, self.id) < (other.place, other.id)
-    }
-
-    /// Whether `holder` cannot be expected to end while this call waits.
-    pub(super) fn holds_up(&self, holder: &Contender) -> bool {
-        self.is_inside(holder.id) || self.has_same_holder_as(holder)
-    }
-
-    fn has_same_holder_as(&self, lease: &Contender) -> bool {
-        self.user == lease.user
-            && self
-                .terms
-                .holder
-                .as_deref()
-                .is_some_and(|name| lease.terms.is_lease_of(name))
-    }
-
-    fn shares_with(&self, other: &Contender) -> bool {
-        self.terms.limit == Limit::Shared && other.terms.limit == Limit::Shared
-    }
-
-    /// A nested call yields only to waiters in its own run, because the others may be waiting for that very run.
-    fn yields_to(&self, waiter: &Contender, holders: &[Contender]) -> bool {
-        waiter.is_before(self)
-            && self.terms.outer.iter().all(|&run| waiter.is_inside(run))
-            && !self.shares_with(waiter)
-            && self.competes_with(waiter, holders)
-    }
-
-    fn competes_with(&self, other: &Contender, holders: &[Contender]) -> bool {
-        self.terms
-            .keys
-            .iter()
-            .any(|key| capacity_beside(*self, key, other, holders).is_some())
-    }
-}
-
-/// The waiters that `me` must let go first. For a further lease of a holder, those are not the ones that wait for
-/// that holder's leases, or behind one that does.
-pub fn ahead<'a>(
-    me: Contender,
-    holders: &[Contender],
-    waiters: &'a [Contender<'a>],
-) -> impl DoubleEndedIterator<Item = &'a Contender<'a>> {
-    let own_leases: Vec<&Contender> = holders
+pub(super) fn competes(me: Contender, other: &Contender, holders: &[Contender]) -> bool {
+    me.terms
+        .keys
         .iter()
-        .filter(|holder| me.has_same_holder_as(holder))
-        .collect();
-    let mut stuck: Vec<&Contender> = Vec::new();
-    for waiter in waiters.iter().filter(|_| !own_leases.is_empty()) {
-        let waits_for_me =
-            |blockers: Vec<Id>| own_leases.iter().any(|lease| blockers.contains(&lease.id));
-        if free_slots(*waiter, holders).is_err_and(waits_for_me)
-            || stuck.iter().rev().any(|it| waiter.yields_to(it, holders))
-        {
-            stuck.push(waiter);
-        }
-    }
-    let stuck: BTreeSet<Id> = stuck.iter().map(|waiter| waiter.id).collect();
-    waiters
-        .iter()
-        .filter(move |waiter| me.yields_to(waiter, holders) && !stuck.contains(&waiter.id))
-}
-
-/// The holders that `me` competes with, whether or not it would fit beside them.
-pub fn rivals<'a>(
-    me: Contender,
-    holders: &'a [Contender<'a>],
-) -> impl Iterator<Item = &'a Contender<'a>> {
-    holders
-        .iter()
-        .filter(move |other| me.competes_with(other, holders))
+        .any(|key| capacity_beside(me, key, other, holders).is_some())
 }
 
 /// The innermost run or lease around `contender` that holds `key` already, and so lends it.
@@ -131,17 +21,8 @@ pub fn lender<'a>(
     key: &Key,
     holders: &'a [Contender<'a>],
 ) -> Option<&'a Contender<'a>> {
-    let holding = |&id: &Id| {
-        holders
-            .iter()
-            .find(|holder| holder.id == id && !holder.is_damaged)
-    };
     contender
-        .terms
-        .outer
-        .iter()
-        .rev()
-        .filter_map(holding)
+        .enclosing(holders)
         .find(|outer| outer.terms.keys.cover(key))
 }
 
@@ -162,7 +43,7 @@ fn capacity_beside(
     if me.is_inside(other.id) || my_lender.is_some_and(|lender| !other.is_inside(lender.id)) {
         return None;
     }
-    let capacity = |their_key| {
+    let capacity = |their_key: &Key| {
         if lender(*other, their_key, holders).is_some_and(|lender| !me.is_inside(lender.id)) {
             return None;
         }
@@ -171,26 +52,28 @@ fn capacity_beside(
         } else {
             key
         };
-        let mut around_both = holders
-            .iter()
-            .filter(|run| me.is_inside(run.id) && other.is_inside(run.id));
-        let take_turns = !me.terms.outer.is_empty()
-            && !me.shares_with(other)
-            && around_both.any(|run| run.terms.keys.touch(contested));
-        Some(if take_turns {
-            1
+        if take_turns(me, other, contested, holders) {
+            Some(1)
+        } else if key.path == their_key.path && key.is_resource() {
+            // The resource's own slots decide between two that use it.
+            None
         } else {
-            me.terms.limit.capacity().min(other.terms.limit.capacity())
-        })
+            Some(me.terms.limit.capacity().min(other.terms.limit.capacity()))
+        }
     };
     their_keys.filter_map(capacity).min()
 }
 
-/// The slots that `me` could have beside `holders`, or else the holders in its way.
-pub(super) fn free_slots(
-    me: Contender,
-    holders: &[Contender],
-) -> Result<Vec<Option<Slot>>, Vec<Id>> {
+/// Two calls inside one run take turns with that run's lock, unless both are shared.
+fn take_turns(me: Contender, other: &Contender, key: &Key, holders: &[Contender]) -> bool {
+    !me.shares_with(other)
+        && me
+            .enclosing(holders)
+            .any(|run| other.is_inside(run.id) && run.terms.keys.touch(key))
+}
+
+/// Whether the keys that `me` asks for have room for it beside `holders`.
+pub(super) fn vacancy(me: Contender, holders: &[Contender]) -> Vacancy {
     let mut blockers = BTreeSet::new();
     for key in me.terms.keys.iter() {
         let beside: Vec<(Id, usize)> = holders
@@ -219,17 +102,18 @@ pub(super) fn free_slots(
             .iter()
             .all(|key| lender(me, key, holders).is_some())
     };
-    let wanted = borrowed
-        .filter(|&slot| slot < count || is_all_lent())
-        .map_or(0..count, |slot| slot..slot + 1);
-    let taken: BTreeSet<Slot> = rivals(me, holders).filter_map(|rival| rival.slot).collect();
+    let wanted = match borrowed {
+        Some(slot) if slot < count || is_all_lent() => slot..slot + 1,
+        _ => 0..count,
+    };
+    let rivals = || holders.iter().filter(|other| competes(me, other, holders));
+    let taken: BTreeSet<Slot> = rivals().filter_map(|rival| rival.slot).collect();
     let free: Vec<_> = wanted
         .filter(|slot| !taken.contains(slot))
         .map(Some)
         .collect();
     if free.is_empty() {
-        Err(rivals(me, holders).map(|rival| rival.id).collect())
-    } else {
-        Ok(free)
+        return Err(rivals().map(|rival| rival.id).collect());
     }
+    Ok(free)
 }

@@ -1,6 +1,7 @@
 //! Whether a wait can ever end, for a call that is inside a run or whose holder has leases.
 
-use super::conflict::{Contender, free_slots};
+use super::contender::Contender;
+use super::vacancy;
 use crate::record::Id;
 
 /// The holders that `me` waits for, if they in turn wait for a holder that `me` holds up.
@@ -52,7 +53,9 @@ fn stuck<'a>(
         let before = pending.len();
         pending = pending
             .iter()
-            .filter_map(|&(waiter, _)| Some((waiter, free_slots(waiter, &held_up).err()?)))
+            .filter_map(|&(waiter, _)| {
+                Some((waiter, vacancy::of_locks_and_ports(waiter, &held_up).err()?))
+            })
             .collect();
         if pending.len() == before {
             return pending;
@@ -71,7 +74,7 @@ pub fn held_up_by(me: Contender, holders: &[Contender], waiters: &[Contender]) -
     loop {
         let blocked: Vec<&Contender> = waiters
             .iter()
-            .filter(|it| free_slots(**it, &held_up).is_err())
+            .filter(|it| vacancy::of_locks_and_ports(**it, &held_up).is_err())
             .collect();
         let is_new = |holder: &&Contender| {
             held_up.iter().all(|known| known.id != holder.id)

@@ -1,8 +1,8 @@
 //! The one function that decides.
 
-use super::conflict::{Contender, ahead, free_slots};
-use super::{deadlock, room};
-use crate::record::{Id, Limit, Room, Slot};
+use super::contender::Contender;
+use super::{deadlock, order, ports, resources, room, vacancy};
+use crate::record::{Id, Limit, Resource, Room, Slot};
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
@@ -11,12 +11,20 @@ pub enum Decision {
     WaitForHolders(Vec<Id>),
     /// This is the nearest waiter ahead that wants the same lock.
     WaitBehind(Id),
-    /// The locks are free. The holders have the room that is lacking, or a waiter is due to get room first.
-    WaitForRoom {
+    /// The locks are free. The holders have what is lacking, or a waiter is due to get its share first.
+    WaitForShare {
+        of: Pool,
         holders: Vec<Id>,
         behind: Option<Id>,
     },
     Refuse(Refusal),
+}
+
+/// What the runs of every lock share.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pool {
+    Ports,
+    Room,
 }
 
 #[derive(Debug, PartialEq)]
@@ -26,6 +34,8 @@ pub enum Refusal {
     AlreadyLeased(Id),
     /// These holders cannot end before a run or a lease that the asker holds up.
     Deadlock(Vec<Id>),
+    /// The same, where the holders have the ports that are lacking.
+    NoPorts,
 }
 
 /// `waiters` are in the order of the queue. Neither list contains `me`. `budget` is the machine's room.
@@ -38,32 +48,56 @@ pub fn decide(
     if let Some(refusal) = refusal(me, holders) {
         return Decision::Refuse(refusal);
     }
-    let slots = free_slots(me, holders);
-    if slots.is_err()
+    let locks = vacancy::of_locks(me, holders);
+    let port_owners = ports::blockers(me, holders);
+    if (locks.is_err() || !port_owners.is_empty())
         && let Some(cycle) = deadlock::cycle(me, holders, waiters)
     {
-        return Decision::Refuse(Refusal::Deadlock(cycle));
+        return Decision::Refuse(if locks.is_err() {
+            Refusal::Deadlock(cycle)
+        } else {
+            Refusal::NoPorts
+        });
     }
-    match (ahead(me, holders, waiters).next_back(), slots) {
-        (Some(waiter), _) => Decision::WaitBehind(waiter.id),
-        (None, Err(blockers)) => Decision::WaitForHolders(blockers),
-        (None, Ok(slots)) => {
-            match (
-                room::blockers(me, holders, budget),
-                room::next_ahead(me, holders, waiters),
-            ) {
-                (holders, None) if holders.is_empty() => Decision::Go(slots),
-                (holders, behind) => Decision::WaitForRoom { holders, behind },
-            }
-        }
+    if let Some(waiter) = order::ahead(me, holders, waiters).next_back() {
+        return Decision::WaitBehind(waiter.id);
     }
+    let slots = match locks {
+        Ok(slots) => slots,
+        Err(blockers) => return Decision::WaitForHolders(blockers),
+    };
+    let wait_for = |of, holders: Vec<Id>, behind: Option<Id>| {
+        (!holders.is_empty() || behind.is_some()).then_some(Decision::WaitForShare {
+            of,
+            holders,
+            behind,
+        })
+    };
+    wait_for(
+        Pool::Ports,
+        port_owners,
+        order::next_for_ports(me, holders, waiters),
+    )
+    .or_else(|| {
+        wait_for(
+            Pool::Room,
+            room::blockers(me, holders, budget),
+            order::next_for_room(me, holders, waiters),
+        )
+    })
+    .unwrap_or(Decision::Go(slots))
 }
 
-/// The holders that keep `me` out, whatever the queue.
-pub fn blockers(me: Contender, holders: &[Contender], budget: Room) -> Vec<Id> {
-    free_slots(me, holders)
-        .err()
-        .unwrap_or_else(|| room::blockers(me, holders, budget))
+/// Whether `me` can have the very slots and ports that it names, beside `holders`.
+pub fn is_admitted(me: Contender, holders: &[Contender], budget: Room) -> bool {
+    let has_free_slot = |resource: &Resource| {
+        let free = resources::free_slots(me, resource, holders).unwrap_or_default();
+        me.slot_of(&resource.key)
+            .is_some_and(|slot| free.contains(&slot))
+    };
+    matches!(decide(me, holders, &[], budget), Decision::Go(slots) if slots.contains(&me.slot))
+        && me.terms.resources.iter().all(has_free_slot)
+        && ports::are_mine_alone(me, holders)
 }
 
 fn refusal(me: Contender, holders: &[Contender]) -> Option<Refusal> {

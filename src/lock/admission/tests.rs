@@ -303,7 +303,8 @@ fn a_small_run_waits_behind_a_large_one_only_if_that_lacks_nothing_but_room() {
     let small = needing(1, 3, "c/");
     assert_eq!(
         with_waiter(needing(6, 2, "b/")).decide(&small),
-        Decision::WaitForRoom {
+        Decision::WaitForShare {
+            of: Pool::Room,
             holders: Vec::new(),
             behind: Some(Id::from_bits(2))
         }

@@ -17,7 +17,7 @@ use super::admission::{Contender, lender};
 use super::holders::Holders;
 use super::store::{Part, Store, tidy};
 use super::{Listing, Request, Result};
-use crate::record::{BackendKind, Header, Id, Judge, Limit, text};
+use crate::record::{BackendKind, Header, Id, Judge, Key, Limit, text};
 use crate::sys::flock::LockMode;
 use crate::sys::{self, Pid};
 
@@ -32,11 +32,17 @@ pub enum BackendLock {
 /// The locks that `me` needs. Leases and shared runs rest on records alone, unless other tools must see them.
 pub fn sites(request: &Request, me: Contender, holders: &Holders) -> Vec<Site> {
     let contenders = holders.contenders();
-    let site = |key| match (lender(me, key, &contenders), &request.lock_file) {
+    let site = |key: &Key| match (lender(me, key, &contenders), &request.lock_file) {
         (None, Some(file)) => Some(Site::LockFile(file.clone())),
         _ if me.terms.holder.is_some() || me.terms.limit == Limit::Shared => None,
+        // No earlier release takes this lock, so it needs no second name.
+        _ if key.alias && key.is_resource() => None,
         (lender, _) => {
-            let slot = me.slot.map(|slot| slot.to_string()).unwrap_or_default();
+            let slot = me
+                .slot_of(&key.path)
+                .or(me.slot)
+                .map(|slot| slot.to_string())
+                .unwrap_or_default();
             let lender = lender
                 .map(|lender| lender.id.to_string())
                 .unwrap_or_default();

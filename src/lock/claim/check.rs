@@ -4,10 +4,10 @@
 //! the other. Both may withdraw; both cannot stand.
 
 use crate::lock::Result;
-use crate::lock::admission::{Contender, Decision, decide};
+use crate::lock::admission::{Contender, is_admitted};
 use crate::lock::holders::{Holders, RecordStore, contender};
 use crate::lock::nesting::Ancestry;
-use crate::record::{Header, Judged, Limit, Room};
+use crate::record::{Header, Judged, Limit, Resource, Room};
 
 pub enum Finding {
     Stands {
@@ -61,13 +61,26 @@ pub fn check(
     }
 }
 
-/// Whether `me` can have the slot that it names, beside `holders`.
-pub fn is_admitted(me: Contender, holders: &[Contender], budget: Room) -> bool {
-    matches!(decide(me, holders, &[], budget), Decision::Go(slots) if slots.contains(&me.slot))
-}
-
 fn displaces(me: Contender, lease: Contender) -> bool {
+    if me
+        .allotment
+        .ports
+        .values()
+        .any(|&port| lease.allotment.has_port(port))
+    {
+        return true;
+    }
+    let share_only_resources = me.terms.keys.iter().all(|key| {
+        lease
+            .terms
+            .keys
+            .overlapping(key)
+            .all(|theirs| theirs.path == key.path && key.is_resource())
+    });
+    let has_same_slot =
+        |resource: &Resource| me.slot_of(&resource.key) == lease.slot_of(&resource.key);
     let could_coexist = match (me.terms.limit, lease.terms.limit) {
+        _ if share_only_resources => !me.terms.resources.iter().any(has_same_slot),
         (Limit::Exclusive, _) | (_, Limit::Exclusive) => false,
         (Limit::Shared, Limit::Shared) => true,
         _ => me.slot != lease.slot,

@@ -4,18 +4,20 @@ mod check;
 #[cfg(test)]
 mod search;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::check::Finding;
-pub(super) use self::check::is_admitted;
-use super::admission::{Contender, lender};
+use super::admission::{self, Contender, lender};
 use super::backend::{self, Occupant, Site};
 use super::holders::Holders;
 use super::keys::name_of;
+use super::provision::{self, Chosen};
 use super::server::Session;
-use super::store::Store;
+use super::store::{Breadth, Focus, Store};
 use super::{Cause, Holding, Listing, Request, Result};
-use crate::record::{Header, Keys, Slot};
+use crate::record::{Header, Limit, Slot};
+use crate::sys::port::{self, PortState};
 
 pub struct Claim {
     /// This is `None` only while the claim is being handed over or dropped.
@@ -23,26 +25,51 @@ pub struct Claim {
     /// The lapsed leases that this claim displaced.
     pub reclaimed: Vec<Listing>,
     /// Each named lock of which the call or its holder has a slot.
-    pub slots: Vec<(String, Slot)>,
+    pub named_slots: Vec<(String, Slot)>,
+    /// What the call gets from the runs and leases around it.
+    pub outer_variables: BTreeMap<String, String>,
 }
 
 pub(super) enum Claimed {
     Stands(Box<Claim>),
     Collided,
+    /// No run has these ports, but another program does.
+    PortsInUse(Vec<(u16, PortState)>),
     Occupied(Site, Box<Occupant>),
 }
 
+/// What an attempt has seen and chosen.
+pub(super) struct Proposal<'a> {
+    pub header: &'a Header,
+    pub slot: Option<Slot>,
+    pub chosen: Chosen,
+    pub holders: &'a Holders,
+    pub breadth: Breadth,
+}
+
 impl Claim {
-    /// Publishes `header`, looks again, and takes the backend's locks. `me` has chosen its slot.
+    /// Publishes the proposal, looks again, and takes the backend's locks.
     pub(super) fn make(
         request: &Request,
         store: &Arc<Store>,
-        header: &Header,
-        me: Contender,
-        holders: &Holders,
+        proposal: Proposal,
     ) -> Result<Claimed> {
+        let Proposal {
+            header,
+            slot,
+            chosen,
+            holders,
+            breadth,
+        } = proposal;
+        let me = Contender {
+            slot,
+            allotment: &chosen.allotment,
+            ..Contender::of(header)
+        };
         let mut header = Header {
-            slot: me.slot,
+            slot,
+            allotment: chosen.allotment.clone(),
+            env: provision::of_claim(me, &request.provisions, &chosen, &request.worktree, holders),
             ..header.clone()
         };
         if header.terms.holder.is_some() {
@@ -50,28 +77,16 @@ impl Claim {
             header.terms.outer.clear();
         }
         let record = store.publish_claim(&header)?;
-        let holding = Holding {
-            store: Arc::clone(store),
-            header,
-            record,
-            locks: Vec::new(),
-            budget: request.budget,
-            is_closed: false,
-            session: None,
-        };
         let mut claim = Box::new(Self {
-            holding: Some(holding),
+            holding: Some(Holding::new(store, header, record, request)),
             reclaimed: Vec::new(),
-            slots: named_slots(me, holders),
+            named_slots: named_slots(me, holders),
+            outer_variables: provision::of_outer_runs(me, holders),
         });
 
-        match check::check(
-            &**store,
-            claim.holding().header(),
-            me,
-            &request.ancestry,
-            request.budget,
-        )? {
+        let written = claim.holding().header();
+        let focus = Focus::new(store, written, &request.ancestry, breadth);
+        match check::check(&focus, written, me, &request.ancestry, request.budget)? {
             Finding::Stands { reclaimed } => {
                 claim.reclaimed = reclaimed.iter().map(Listing::of).collect()
             }
@@ -84,10 +99,26 @@ impl Claim {
                 .into());
             }
         }
+        let in_use = ports_in_use(me, holders)?;
+        if !in_use.is_empty() {
+            return Ok(Claimed::PortsInUse(in_use));
+        }
         for site in backend::sites(request, me, holders) {
             match backend::take(&site, &claim.holding().claimant())? {
                 Ok(lock) => claim.holding_mut().locks.extend(lock),
                 Err(occupant) => return Ok(Claimed::Occupied(site, occupant)),
+            }
+        }
+        for resource in &me.terms.resources {
+            let slot = chosen.allotment.slots[&resource.name];
+            if !chosen.warm.contains(resource) {
+                store.folder.forget_use(resource, slot)?;
+            } else if !store
+                .folder
+                .was_last_used_by(resource, slot, &request.worktree.identity)
+            {
+                // Another worktree has had the slot since it was chosen.
+                return Ok(Claimed::Collided);
             }
         }
         Ok(Claimed::Stands(claim))
@@ -119,25 +150,49 @@ impl Drop for Claim {
     }
 }
 
+/// A port that is lent is not tried, because the run around this one may be listening on it.
+fn ports_in_use(me: Contender, holders: &Holders) -> Result<Vec<(u16, PortState)>> {
+    let mut in_use = Vec::new();
+    for (name, &port) in &me.allotment.ports {
+        if admission::ports::lent(me, name, &holders.contenders()).is_none() {
+            let state = port::state(port)?;
+            if state != PortState::Free {
+                in_use.push((port, state));
+            }
+        }
+    }
+    Ok(in_use)
+}
+
 /// The slots of the leases around a call, and then its own. On a lock that is lent, the lender's slot counts.
 fn named_slots(me: Contender, holders: &Holders) -> Vec<(String, Slot)> {
     let contenders = holders.contenders();
-    let named = |keys: &Keys, slot_of: &dyn Fn(&_) -> Option<Slot>| -> Vec<(String, Slot)> {
-        keys.iter()
-            .filter_map(|key| Some((name_of(key)?.to_owned(), slot_of(key)?)))
-            .collect()
+    let mut slots = Vec::new();
+    let mut add = |key, slot: Option<Slot>| {
+        if let (Some(name), Some(slot)) = (name_of(key), slot) {
+            slots.push((name.to_owned(), slot));
+        }
     };
-    let leases = contenders
+    for lease in contenders
         .iter()
-        .filter(|it| it.terms.holder.is_some() && me.is_inside(it.id));
-    let own = named(&me.terms.keys, &|key| match lender(me, key, &contenders) {
-        Some(lender) if lender.slot.is_some() => lender.slot,
-        _ => me
-            .slot
-            .filter(|_| matches!(me.terms.limit, crate::record::Limit::Slots(_))),
-    });
-    leases
-        .flat_map(|lease| named(&lease.terms.keys, &|_| lease.slot))
-        .chain(own)
-        .collect()
+        .filter(|outer| outer.terms.holder.is_some() && me.is_inside(outer.id))
+    {
+        for key in lease.terms.keys.iter() {
+            add(key, lease.slot);
+        }
+    }
+    let own_slot = if matches!(me.terms.limit, Limit::Slots(_)) {
+        me.slot
+    } else {
+        None
+    };
+    for key in me.terms.keys.iter() {
+        add(
+            key,
+            lender(me, key, &contenders)
+                .and_then(|lender| lender.slot)
+                .or(own_slot),
+        );
+    }
+    slots
 }

@@ -97,7 +97,9 @@ impl Cast {
                 .map_or(Limit::Exclusive, |caller| caller.limit),
             outer: on_disk.inside.map(id).into_iter().collect(),
             holder: (whose == LEASE).then(|| "job".into()),
-            keys: keys(&[&memory.map_or("a/".into(), |_| format!("{whose}/"))]),
+            ..LockSpec::exclusive(keys(
+                &[&memory.map_or("a/".into(), |_| format!("{whose}/"))],
+            ))
         };
         let need = memory.map(|memory_bytes| Room {
             memory_bytes,
@@ -205,6 +207,7 @@ impl Model for Cast {
             named_run: inside.map(id),
             holder,
             lineage: Vec::new().into(),
+            ..Ancestry::default()
         };
         let mut store = FakeStore {
             cast: self,

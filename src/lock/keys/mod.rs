@@ -14,4 +14,4 @@ mod workplace;
 
 pub use target::{Scope, Target, checked_name};
 pub(super) use target::{is_same_project, lock_file_of, name_of};
-pub use workplace::Workplace;
+pub use workplace::{Workplace, Worktree};

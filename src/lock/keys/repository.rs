@@ -34,6 +34,8 @@ pub struct Repository {
     pub top: PathBuf,
     /// The folder that all worktrees of the clone share.
     common: PathBuf,
+    /// This worktree's own git folder.
+    pub git_dir: PathBuf,
     is_linked: bool,
     clone: FolderId,
     worktree: FolderId,
@@ -145,11 +147,11 @@ impl Repository {
         let clone = linked_to
             .as_ref()
             .map_or(Ok(worktree.clone()), |common| FolderId::of(common, &head))?;
-        let (is_linked, common) = (linked_to.is_some(), linked_to.unwrap_or(git_dir));
         Ok(Some(Self {
             top: top.to_owned(),
-            common,
-            is_linked,
+            is_linked: linked_to.is_some(),
+            common: linked_to.unwrap_or_else(|| git_dir.clone()),
+            git_dir,
             clone,
             worktree,
             origin_urls: OnceCell::new(),

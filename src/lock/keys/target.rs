@@ -11,7 +11,7 @@ use super::resolve::resolve;
 use super::workplace::Workplace;
 use crate::lock::environment::expand_home;
 use crate::lock::{Error, Result};
-use crate::record::{Key, Keys, LockSpec, text};
+use crate::record::{Key, Keys, LockSpec, Resource, Slot, text};
 use crate::sys::files;
 
 const NAME_PREFIX: &str = "name/";
@@ -33,6 +33,8 @@ pub struct Target {
     pub names: Vec<OsString>,
     pub paths: Vec<PathBuf>,
     pub lock_file: Option<PathBuf>,
+    /// The name of each resource, and how many slots it has.
+    pub resources: Vec<(String, Slot)>,
     /// A folder of the project, in place of the current one.
     pub project: Option<PathBuf>,
     /// The terms of a run around the call, which it asks for in place of the project's lock.
@@ -55,7 +57,10 @@ pub fn checked_name(what: &str, typed: &OsStr) -> Result<String> {
 impl Target {
     /// Whether no lock was named. For a run, that means the project's.
     pub fn is_unspecified(&self) -> bool {
-        self.scope.is_none() && self.project.is_none() && !self.names_other_locks()
+        self.scope.is_none()
+            && self.project.is_none()
+            && self.resources.is_empty()
+            && !self.names_other_locks()
     }
 
     fn names_other_locks(&self) -> bool {
@@ -63,7 +68,35 @@ impl Target {
     }
 
     pub fn takes_project_lock(&self) -> bool {
-        self.scope.is_some() || !self.names_other_locks()
+        self.takes_scope() || !self.resources.is_empty()
+    }
+
+    /// Whether the call takes the project's lock in some scope, and not just resources of it.
+    fn takes_scope(&self) -> bool {
+        self.scope.is_some() || (self.resources.is_empty() && !self.names_other_locks())
+    }
+
+    /// The resources that the call needs a slot of.
+    pub fn resources(&self, workplace: &Workplace) -> Result<Vec<Resource>> {
+        let mut resources = self
+            .borrowed
+            .as_ref()
+            .map(|outer| outer.resources.clone())
+            .unwrap_or_default();
+        if self.resources.is_empty() {
+            return Ok(resources);
+        }
+        let project = &project_keys(workplace, Scope::Project, false)?[0];
+        for (name, count) in &self.resources {
+            let key = project.resource(name).path;
+            resources.retain(|known| known.key != key);
+            resources.push(Resource {
+                name: name.clone(),
+                key,
+                count: *count,
+            });
+        }
+        Ok(resources)
     }
 
     /// Where the call's project is looked for.
@@ -93,12 +126,21 @@ impl Target {
         keys.extend(self.absolute_lock_file()?.map(|file| lock_file_key(&file)));
         if let Some(borrowed) = &self.borrowed {
             keys.extend(borrowed.keys.iter().cloned());
-        } else if self.takes_project_lock() {
+        } else if self.takes_scope() {
             keys.extend(project_keys(
                 workplace,
                 self.scope.unwrap_or(Scope::Project),
                 is_across_machines,
             )?);
+        }
+        if !self.resources.is_empty() {
+            for project in project_keys(workplace, Scope::Project, false)? {
+                keys.extend(
+                    self.resources
+                        .iter()
+                        .map(|(name, _)| project.resource(name)),
+                );
+            }
         }
         for path in &self.paths {
             keys.extend(paths::keys(
@@ -112,15 +154,13 @@ impl Target {
 
     /// The clone's `objects` folder if this is the project's lock, and whether the lock covers the whole clone.
     pub fn backstop(&self, workplace: &Workplace) -> Result<Option<(PathBuf, bool)>> {
-        let repository = if self.takes_project_lock() {
-            workplace.repository()?
-        } else {
-            None
-        };
-        Ok(
-            repository
-                .map(|repository| (repository.objects(), self.scope != Some(Scope::Worktree))),
-        )
+        if !self.takes_project_lock() {
+            return Ok(None);
+        }
+        let is_whole = self.takes_scope() && self.scope != Some(Scope::Worktree);
+        Ok(workplace
+            .repository()?
+            .map(|repository| (repository.objects(), is_whole)))
     }
 
     pub fn absolute_lock_file(&self) -> Result<Option<PathBuf>> {
@@ -132,19 +172,20 @@ impl Target {
     }
 
     fn refuse_contradictions(&self, is_across_machines: bool) -> Result<()> {
-        let count = self.names.len() + self.paths.len();
+        let count = self.names.len() + self.paths.len() + self.resources.len();
         let local_only = [
             (self.lock_file.is_some(), "--lock-file"),
             (!self.paths.is_empty(), "--path"),
+            (!self.resources.is_empty(), "--use"),
             (
                 self.scope.is_some_and(|scope| scope != Scope::Project),
                 "a --scope narrower than the project",
             ),
         ];
         let problem = if count > MAX_KEYS {
-            format!("{count} names and paths are too many: the limit is 1,000")
+            format!("{count} names, paths and resources are too many: the limit is 1,000")
         } else if self.lock_file.is_some() && (count > 0 || self.scope.is_some()) {
-            "--lock-file cannot be combined with --name, --path or --scope".into()
+            "--lock-file cannot be combined with --name, --path, --use or --scope".into()
         } else if let Some((_, option)) = local_only
             .iter()
             .find(|(is_given, _)| *is_given && is_across_machines)
@@ -160,11 +201,10 @@ impl Target {
 }
 
 fn name_key(name: String) -> Key {
-    Key {
-        path: format!("{NAME_PREFIX}{:032x}/", text::digest(text::fold(&name))),
-        label: name,
-        alias: false,
-    }
+    Key::new(
+        format!("{NAME_PREFIX}{:032x}/", text::digest(text::fold(&name))),
+        name,
+    )
 }
 
 fn lock_file_key(file: &Path) -> Key {

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use super::project::Project;
 use super::repository::{Repository, Rules};
@@ -18,6 +19,14 @@ pub struct Workplace {
     project_folder: Option<PathBuf>,
     repository: OnceCell<Option<Repository>>,
     project: OnceCell<Option<Project>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Worktree {
+    pub path: String,
+    pub identity: String,
+    /// Whether a later worktree at the same path would have another identity.
+    pub is_certain: bool,
 }
 
 fn cached<T>(cell: &OnceCell<T>, find: impl FnOnce() -> Result<T>) -> Result<&T> {
@@ -52,7 +61,7 @@ impl Workplace {
         })
     }
 
-    fn project_folder(&self) -> Result<&Path> {
+    pub fn project_folder(&self) -> Result<&Path> {
         self.project_folder
             .as_deref()
             .map_or_else(|| self.folder(), Ok)
@@ -87,6 +96,26 @@ impl Workplace {
         Ok(self
             .repository()?
             .map(|repository| repository.top.as_path()))
+    }
+
+    /// What tells this worktree from every other. Outside a repository, the folder stands in for it.
+    pub fn worktree(&self) -> Result<Worktree> {
+        let (top, own_folder) = match self.repository()? {
+            Some(repository) => (repository.top.as_path(), repository.git_dir.as_path()),
+            None => (self.project_folder()?, self.project_folder()?),
+        };
+        // A removed worktree's path and inode are soon another's, but not its time of birth.
+        let birth =
+            files::birth_time(own_folder).and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let path = text::decode(top);
+        Ok(Worktree {
+            identity: format!(
+                "{:032x}",
+                text::digest(format!("{path}\0{}", birth.unwrap_or_default().as_nanos()))
+            ),
+            is_certain: birth.is_some(),
+            path,
+        })
     }
 
     /// What makes this project the same one in every clone.

@@ -29,7 +29,7 @@ const WAITS_BETWEEN_LOOKS: usize = 5;
 
 #[derive(Serialize, Deserialize)]
 pub enum LinkOrder {
-    Ask(Question, Option<Place>),
+    Ask(Box<Question>, Option<Place>),
     Release,
 }
 

@@ -112,7 +112,7 @@ impl Server {
             .filter(|_| self.asked.as_ref() != Some(&question))
         {
             link.orders
-                .send(&LinkOrder::Ask(question.clone(), self.place));
+                .send(&LinkOrder::Ask(Box::new(question.clone()), self.place));
             self.asked = Some(question);
         }
         Ok(self.answer.clone())

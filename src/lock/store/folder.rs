@@ -50,7 +50,7 @@ impl Location {
     }
 
     /// Adds the way out to an error that concerns a file in this folder.
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn with_advice(&self, error: Error) -> Error {
         let folder = self.path();
         Error::from(match error.into_cause() {
             Cause::System(error) if error.is_below(&folder) && error.is_read_only() => {

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use super::folder::{Folder, Location, Part};
-use super::lapsed::Focus;
+use super::index::Index;
 use super::private_tmp;
 use crate::lock::holders::{LAPSED_LEASE_KEPT, RecordStore};
 use crate::lock::{Listing, Result};
@@ -22,8 +23,7 @@ pub struct Store {
     pub folder: Folder,
     pub held: Dir,
     pub judge: Judge,
-    /// With a focus, a listing leaves out lapsed leases that cannot matter.
-    pub focus: Option<Focus>,
+    index: OnceLock<Index>,
 }
 
 fn state_name(lease: Id) -> String {
@@ -53,7 +53,7 @@ impl Store {
             folder,
             held,
             judge: judge.clone(),
-            focus: None,
+            index: OnceLock::new(),
         })
     }
 
@@ -66,8 +66,13 @@ impl Store {
             folder,
             held,
             judge: judge.clone(),
-            focus: None,
+            index: OnceLock::new(),
         }))
+    }
+
+    /// What it says never changes, so it is read once.
+    pub(super) fn index(&self) -> &Index {
+        self.index.get_or_init(|| self.folder.read_index())
     }
 
     pub fn record_path(&self, id: Id) -> PathBuf {
@@ -141,16 +146,11 @@ impl Store {
 
 impl RecordStore for Store {
     fn list(&self) -> sys::Result<Vec<Id>> {
-        let mut ids = self
-            .held
-            .names()?
+        let names = self.held.names()?;
+        Ok(names
             .iter()
             .filter_map(|name| name.to_str()?.parse().ok())
-            .collect();
-        self.focus
-            .iter()
-            .for_each(|focus| self.folder.skip_unrelated(&mut ids, focus));
-        Ok(ids)
+            .collect())
     }
 
     fn examine(&self, id: Id) -> sys::Result<Option<Judged>> {

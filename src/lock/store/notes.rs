@@ -1,5 +1,4 @@
-//! Small files in `marks/` about one call: a request to stop it, the schedule of its ending, since when it has
-//! been idle, and whether a call inside it waits.
+//! Small files in `marks/` about one call, each named after its id.
 
 use std::time::Duration;
 
@@ -7,7 +6,8 @@ use super::folder::{Folder, Part};
 use crate::record::Id;
 use crate::sys::{self, Contents, user};
 
-pub const PREFIXES: [&str; 4] = [STOP, ENDING, IDLE, WAITER_INSIDE];
+pub const PREFIXES: [&str; 5] = [STOP, ENDING, IDLE, WAITER_INSIDE, LACKS_SHARE];
+const LACKS_SHARE: &str = "lacks-share.";
 const WAITER_INSIDE: &str = "waiter-inside.";
 /// A waiter touches its record and its notes several times within this.
 pub const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
@@ -92,6 +92,21 @@ impl Folder {
     pub fn has_waiter_inside(&self, run: Id) -> bool {
         self.read_note(&format!("{WAITER_INSIDE}{run}"))
             .is_some_and(|note| note.stat.age() < SIGN_OF_LIFE)
+    }
+
+    /// A waiter says that it has its locks but for room or ports. Those behind it then need not read further.
+    pub fn note_lacking_share(&self, waiter: Id) {
+        let _ = self
+            .marks()
+            .and_then(|marks| marks.create(format!("{LACKS_SHARE}{waiter}"), b""));
+    }
+
+    pub fn is_lacking_share(&self, waiter: Id) -> bool {
+        self.read_note(&format!("{LACKS_SHARE}{waiter}")).is_some()
+    }
+
+    pub fn forget_lacking_share(&self, waiter: Id) {
+        self.remove_note(&format!("{LACKS_SHARE}{waiter}"));
     }
 
     pub fn set_idle(&self, id: Id, since: Option<f64>) {

@@ -16,6 +16,8 @@ use crate::lock::admission::{Contender, Place};
 use crate::record::{Header, Id, Judged, LockSpec, Room, Verdict, text};
 use crate::sys::{self, Dir};
 
+/// The queue is read in steps of this many records, the nearest first, until one is in the way.
+pub const READ_AT_ONCE: usize = 8;
 /// After this, a silent waiter that cannot be judged is removed. Should it wake, it takes its place again.
 const FORGOTTEN: Duration = Duration::from_secs(60);
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::folder::Part;
 use super::held::{self, Store};
-use super::{lapsed, notes, ticket, wake};
+use super::{lapsed, notes, sticky, ticket, wake};
 use crate::lock::holders::LAPSED_LEASE_KEPT;
 use crate::record::{Id, MAX_RECORD_BYTES, Record, text};
 use crate::sys::{self, Dir};
@@ -59,8 +59,14 @@ pub fn clear_litter(store: &Store, marks: &Dir) -> sys::Result<()> {
             let _ = dir.remove_any(draft);
         }
     }
-    // The next look then meets every lapsed lease, and clears those that are too old to renew.
+    // The next look then meets every holder, and clears the dead and the leases that are too old to renew.
     store.folder.forget_index();
+    let waiters = queue
+        .as_ref()
+        .map(Dir::names)
+        .transpose()?
+        .unwrap_or_default();
+    let waiters: Vec<String> = waiters.iter().map(text::decode).collect();
     for name in old_names(marks) {
         let id_after = |prefix| {
             name.strip_prefix(prefix)
@@ -77,10 +83,15 @@ pub fn clear_litter(store: &Store, marks: &Dir) -> sys::Result<()> {
             .find_map(id_after)
         {
             store.held.stat_of(id.to_string())?.is_none()
+                && !waiters.iter().any(|name| name.contains(&id.to_string()))
         } else if has_digest_after(lapsed::LOSS_PREFIX) {
             marks
                 .stat_of(&name)?
                 .is_some_and(|note| note.age() > LAPSED_LEASE_KEPT)
+        } else if sticky::is_name(&name) {
+            marks
+                .stat_of(&name)?
+                .is_some_and(|note| note.age() > sticky::KEPT)
         } else {
             has_digest_after(ticket::PREFIX)
         };

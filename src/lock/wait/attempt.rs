@@ -2,248 +2,124 @@
 
 use std::sync::Arc;
 
+use super::describe::{Hindrance, Scene};
 use super::obstacle::{Blocked, HolderSnapshot, Obstacle};
 use super::place::QueuePlace;
-use crate::lock::admission::{self, Contender, Decision, Refusal, decide};
-use crate::lock::claim::Claimed;
+use super::refusal;
+use crate::lock::admission::{self, Contender, Decision, Pool, Refusal, decide};
+use crate::lock::claim::{Claimed, Proposal};
 use crate::lock::holders::Holders;
+use crate::lock::provision::{self, PortSearch};
 use crate::lock::server::{Answer, Question, Server};
-use crate::lock::store::Store;
-use crate::lock::store::queue::Queue;
-use crate::lock::{
-    Cause, Claim, Error, Lapse, Listing, Request, Result, Shortage, WaitStatus, backend, lease,
-};
+use crate::lock::store::queue::{Queue, READ_AT_ONCE};
+use crate::lock::store::{Breadth, Focus, Store};
+use crate::lock::{Cause, Claim, Lapse, Request, Result, backend, lease};
 use crate::record::{Header, Id, Judged, Limit, Slot};
 
-/// The queue is read in steps of this many records, the nearest first, until one is in the way.
-const READ_AT_ONCE: usize = 8;
-
-pub enum Attempt {
+pub enum Tried {
     Claimed(Box<Claim>),
     Blocked(Box<Blocked>),
+    /// Another attempt, made at once, will know more.
+    Undecided,
 }
 
-/// The parts of a wait that an attempt works with.
-pub struct Seeker<'a> {
+/// What lasts from one attempt to the next.
+pub struct Attempts<'a> {
     pub request: &'a Request,
-    pub store: &'a Arc<Store>,
-    pub header: &'a mut Header,
-    pub place: &'a mut QueuePlace,
-    pub server: &'a mut Option<Server>,
-    pub lapse: &'a mut Option<Lapse>,
-    pub cleared: &'a mut Vec<Judged>,
-    pub may_wait: bool,
+    pub store: Arc<Store>,
+    /// The request's header, with the runs that it is inside as of the last attempt.
+    pub header: Header,
+    pub place: QueuePlace,
+    pub server: Option<Server>,
+    pub breadth: Breadth,
+    pub port_search: PortSearch,
+    /// The lease that this step should have run in.
+    pub lapse: Option<Lapse>,
+    /// The records of the dead that this call has removed.
+    pub cleared: Vec<Judged>,
 }
 
-impl Seeker<'_> {
-    pub fn try_acquire(mut self) -> Result<Attempt> {
-        let (store, budget) = (self.store, self.request.budget);
-        if let Some(server) = self.server
+/// Where one decision leads.
+enum Lead {
+    Done(Tried),
+    Hindered(Hindrance),
+    /// More is known of the queue now.
+    DecideAgain,
+}
+
+impl Attempts<'_> {
+    pub fn try_once(&mut self, may_wait: bool) -> Result<Tried> {
+        if let Some(server) = &mut self.server
             && server.is_connecting()?
         {
-            let status = Arc::default();
-            return Ok(Attempt::Blocked(Box::new(Blocked {
-                obstacle: Obstacle::Connecting,
-                is_transient: false,
-                queue_length: usize::MAX,
-                ending: Vec::new(),
-                status,
-            })));
+            return Ok(Tried::Blocked(Box::new(Blocked::connecting())));
         }
-        let holders = Holders::look(&**store, Some(self.header.id))?;
-        self.cleared.extend(holders.sweep(&**store));
-        store.folder.index_lapsed(holders.lapsed());
+        // 1. Look at the holders.
+        let store = Arc::clone(&self.store);
+        let focus = Focus::new(
+            &store,
+            &self.request.header,
+            &self.request.ancestry,
+            self.breadth,
+        );
+        let holders = Holders::look(&focus, Some(self.header.id))?;
+        self.cleared.extend(holders.sweep(&focus));
+        focus.update_index(&holders);
         self.find_outer_runs(&holders)?;
 
-        let mut queue = Queue::list(store)?;
-        // A waiter that has the lock already is about to leave the queue.
+        // 2. List the queue. A waiter that has the lock already is about to leave it.
+        let header = self.header.clone();
+        let mut queue = Queue::list(&store)?;
         queue
             .entries
-            .retain(|entry| entry.id != self.header.id && holders.get(entry.id).is_none());
-        queue.assume_like(self.header);
-        let header = self.header.clone();
+            .retain(|entry| entry.id != header.id && holders.get(entry.id).is_none());
+        queue.assume_like(&header);
         let me = Contender {
             place: self.place.number(&queue),
             ..Contender::of(&header)
         };
-        let contenders = holders.contenders();
-        let mut is_all_read = self.read_queue(&mut queue, me)?;
+        let mut scene = Scene::new(&store, me, &holders, queue, self.request.budget)?;
+        // Whose turn it is for ports depends on all their holders.
+        if focus.has_skipped_living()
+            && header.terms.ports.is_some()
+            && !scene.queue.entries.is_empty()
+        {
+            return Ok(self.widen());
+        }
 
-        let mut status = WaitStatus {
-            lock: me.terms.keys.label(),
-            capacity: me.terms.limit.capacity(),
-            ..WaitStatus::default()
-        };
-        let mut in_the_way: Vec<Id> = admission::rivals(me, &contenders)
-            .map(|rival| rival.id)
-            .collect();
-        let mut others = Vec::new();
-        let could_go = |contender: Contender| {
-            matches!(decide(contender, &contenders, &[], budget), Decision::Go(_))
-        };
-        let any_transient = |ids: &[Id]| {
-            ids.iter()
-                .filter_map(|&id| holders.get(id))
-                .any(Judged::is_transient)
-        };
-        let (obstacle, is_transient) = loop {
-            let decision = decide(me, &contenders, &queue.contenders(), budget);
-            match decision {
-                Decision::WaitBehind(id) => {
-                    let Some((entry, waiter)) = queue.confirm(store, id)? else {
-                        continue;
-                    };
-                    others.extend(self.other_tool(in_the_way.is_empty()));
-                    let is_transient = others.is_empty()
-                        && could_go(me)
-                        && waiter
-                            .record
-                            .as_ref()
-                            .is_ok_and(|record| could_go(Contender::of(&record.header)));
-                    break (
-                        Obstacle::Waiter(entry, waiter.verdict.witness()),
-                        is_transient,
-                    );
-                }
-                _ if !is_all_read => {
-                    is_all_read = queue.read_nearest(store, me.place, READ_AT_ONCE)?
-                }
-                Decision::Refuse(Refusal::Deadlock(_))
-                    if queue.drop_absent_from_cycles(store)? => {}
-                Decision::Refuse(refusal) => return Err(self.refused(refusal, &holders)),
-                Decision::WaitForHolders(ids) => {
-                    break (
-                        Obstacle::Holders(HolderSnapshot::of(&holders, me.terms, &ids)),
-                        any_transient(&ids),
-                    );
-                }
-                Decision::WaitForRoom {
-                    holders: ids,
-                    behind,
-                } => {
-                    let ahead = behind.map(|id| queue.confirm(store, id)).transpose()?;
-                    if matches!(ahead, Some(None)) {
-                        continue;
-                    }
-                    let (entry, waiter) = ahead.flatten().unzip();
-                    let is_moving = |it: &Judged| {
-                        it.record
-                            .as_ref()
-                            .is_ok_and(|it| could_go(Contender::of(&it.header)))
-                    };
-                    let is_transient = any_transient(&ids)
-                        || (ids.is_empty() && waiter.as_ref().is_some_and(is_moving));
-                    let (with_room, in_use) = admission::in_use(&contenders);
-                    status.shortage = me.need.map(|need| Shortage {
-                        need,
-                        in_use,
-                        budget,
-                    });
-                    status.ahead = usize::from(entry.is_some());
-                    in_the_way = with_room;
-                    break (
-                        Obstacle::Room(HolderSnapshot::of(&holders, me.terms, &in_the_way), entry),
-                        is_transient,
-                    );
-                }
-                Decision::Go(slots) => match self.ask_server(me, slots, &contenders, &queue)? {
-                    Answer::Granted(slot) => {
-                        match Claim::make(
-                            self.request,
-                            store,
-                            &header,
-                            Contender { slot, ..me },
-                            &holders,
-                        )? {
-                            Claimed::Stands(mut claim) => {
-                                claim
-                                    .add_session(self.server.take().and_then(Server::into_session));
-                                return Ok(Attempt::Claimed(claim));
-                            }
-                            Claimed::Collided => break (Obstacle::Collision, true),
-                            Claimed::Occupied(site, occupant) => {
-                                others.push(occupant.listing);
-                                break (Obstacle::Backend(site), occupant.is_transient);
-                            }
-                        }
-                    }
-                    Answer::Pending => break (Obstacle::Asking, false),
-                    Answer::Wait {
-                        holders: elsewhere,
-                        ahead,
-                        trouble,
-                    } => {
-                        others.extend(
-                            elsewhere
-                                .into_iter()
-                                .filter(|it| it.id.is_none_or(|id| !in_the_way.contains(&id))),
-                        );
-                        (status.ahead, status.server_trouble) = (ahead, trouble);
-                        break (
-                            Obstacle::Server(HolderSnapshot::of(&holders, me.terms, &in_the_way)),
-                            false,
-                        );
-                    }
-                },
+        // 3. Decide, and act on that.
+        let hindrance = loop {
+            match self.follow_decision(&mut scene, &focus, may_wait)? {
+                Lead::Done(tried) => return Ok(tried),
+                Lead::Hindered(hindrance) => break hindrance,
+                Lead::DecideAgain => {}
             }
         };
-        if !matches!(obstacle, Obstacle::Server(_) | Obstacle::Asking) {
+        if focus.has_skipped_living() {
+            return Ok(self.widen());
+        }
+        self.breadth = Breadth::Wide;
+        let waits_for_server = matches!(hindrance.obstacle, Obstacle::Server(_) | Obstacle::Asking);
+        if !waits_for_server && let Some(server) = &mut self.server {
             // Other machines must not wait for a call that cannot start on its own.
-            self.server.iter_mut().for_each(Server::stand_down);
+            server.stand_down();
         }
+        Ok(Tried::Blocked(Box::new(scene.describe(hindrance))))
+    }
 
-        let ahead: Vec<Id> = admission::ahead(me, &contenders, &queue.contenders())
-            .map(|it| it.id)
-            .collect();
-        (status.ahead, status.may_be_more_ahead) = (status.ahead + ahead.len(), !is_all_read);
-        if is_all_read && status.ahead == ahead.len() && ahead.len() <= READ_AT_ONCE {
-            let listing = |&id| Some(Listing::of(&queue.examine(store, queue.entry(id)?).ok()??));
-            status.waiters = Some(ahead.iter().filter_map(listing).collect());
-        }
-        status.holders = in_the_way
-            .iter()
-            .filter_map(|&id| holders.get(id))
-            .map(|it| self.named(it))
-            .collect();
-        status
-            .holders
-            .extend(others.into_iter().map(|other| (status.lock.clone(), other)));
-        let queue_length = queue
-            .entries
-            .partition_point(|entry| entry.place < me.place);
-        Ok(Attempt::Blocked(Box::new(Blocked {
-            obstacle,
-            is_transient,
-            queue_length,
-            ending: in_the_way
-                .iter()
-                .filter_map(|&id| holders.get(id))
-                .filter(|it| it.is_ending())
-                .cloned()
-                .collect(),
-            status: Arc::new(status),
-        })))
+    fn widen(&mut self) -> Tried {
+        self.breadth = Breadth::Wide;
+        Tried::Undecided
     }
 
     fn find_outer_runs(&mut self, holders: &Holders) -> Result<()> {
+        let outer_ids = self.request.ancestry.outer(holders)?;
+        let outer: Vec<&Judged> = outer_ids.iter().filter_map(|&id| holders.get(id)).collect();
+        let is_lease = |outer: &&Judged| outer.terms().holder.is_some();
         let terms = &mut self.header.terms;
-        terms.outer = self.request.ancestry.outer(holders)?;
-        let around = || {
-            terms
-                .outer
-                .iter()
-                .filter_map(|&id| holders.get(id))
-                .map(Judged::terms)
-        };
-        let is_run = |id: &&Id| {
-            holders
-                .get(**id)
-                .is_some_and(|outer| outer.terms().holder.is_none())
-        };
-        self.header.inside = terms.outer.iter().rfind(is_run).copied();
         if let Some(holder) = &self.request.ancestry.holder {
-            *self.lapse = lease::lapse(self.store, holders, &holder.name, Some(&terms.keys));
-            if holder.is_required && around().all(|outer| outer.holder.is_none()) {
+            self.lapse = lease::lapse(&self.store, holders, &holder.name, Some(&terms.keys));
+            if holder.is_required && !outer.iter().any(is_lease) {
                 return Err(Cause::NoLease {
                     holder: holder.name.clone(),
                     lock: None,
@@ -253,77 +129,196 @@ impl Seeker<'_> {
             }
         }
         // A test runner cannot know how the run around it was started.
-        let is_in_shared =
-            around().any(|outer| outer.limit == Limit::Shared && outer.keys.overlap(&terms.keys));
-        terms.limit = if self.header.parent.is_some() && is_in_shared {
+        let is_shared = |outer: &&Judged| {
+            outer.terms().limit == Limit::Shared && outer.terms().keys.overlap(&terms.keys)
+        };
+        terms.limit = if self.header.parent.is_some() && outer.iter().any(is_shared) {
             Limit::Shared
         } else {
             self.request.header.terms.limit
         };
+        terms.outer = outer_ids;
+        self.header.inside = outer
+            .iter()
+            .rfind(|outer| !is_lease(outer))
+            .map(|run| run.id);
         Ok(())
     }
 
-    /// Returns whether all that matters has been read. Any waiter may be part of a deadlock, even a later one.
-    fn read_queue(&self, queue: &mut Queue, me: Contender) -> Result<bool> {
-        if me.terms.outer.is_empty() && me.terms.holder.is_none() {
-            return Ok(queue.read_nearest(self.store, me.place, READ_AT_ONCE)?);
+    /// The queue is read from the nearest waiter on, and only until one is in the way.
+    fn follow_decision(
+        &mut self,
+        scene: &mut Scene,
+        focus: &Focus,
+        may_wait: bool,
+    ) -> Result<Lead> {
+        let decision = decide(
+            scene.me,
+            &scene.contenders,
+            &scene.queue.contenders(),
+            self.request.budget,
+        );
+        match decision {
+            Decision::WaitBehind(waiter) => self.wait_behind(scene, waiter),
+            Decision::WaitForShare {
+                of,
+                behind: Some(waiter),
+                ..
+            } if self.store.folder.is_lacking_share(waiter) => {
+                let Some((entry, found)) = scene.queue.confirm(&self.store, waiter)? else {
+                    return Ok(Lead::DecideAgain);
+                };
+                let obstacle = Obstacle::WaiterForShare(entry, found.verdict.witness());
+                Ok(Lead::Hindered(scene.lacking_share(
+                    of,
+                    obstacle,
+                    Some(&found),
+                )))
+            }
+            _ if !scene.is_all_read => {
+                scene.is_all_read =
+                    scene
+                        .queue
+                        .read_nearest(&self.store, scene.me.place, READ_AT_ONCE)?;
+                Ok(Lead::DecideAgain)
+            }
+            Decision::Refuse(Refusal::Deadlock(_) | Refusal::NoPorts)
+                if scene.queue.drop_absent_from_cycles(&self.store)? =>
+            {
+                Ok(Lead::DecideAgain)
+            }
+            Decision::Refuse(why) => Err(refusal::error(why, scene.me.terms, scene.holders)),
+            Decision::WaitForHolders(blockers) => {
+                let obstacle =
+                    Obstacle::Holders(HolderSnapshot::of(scene.holders, scene.me.terms, &blockers));
+                Ok(Lead::Hindered(Hindrance::new(
+                    obstacle,
+                    scene.is_any_transient(&blockers),
+                )))
+            }
+            Decision::WaitForShare { of, behind, .. } => self.wait_for_share(scene, of, behind),
+            Decision::Go(slots) => self.go(scene, focus, slots, may_wait),
         }
-        queue.read_all(self.store)?;
-        Ok(true)
+    }
+
+    fn wait_behind(&self, scene: &mut Scene, waiter: Id) -> Result<Lead> {
+        let Some((entry, found)) = scene.queue.confirm(&self.store, waiter)? else {
+            return Ok(Lead::DecideAgain);
+        };
+        let mut hindrance = Hindrance::new(Obstacle::Waiter(entry, found.verdict.witness()), false);
+        // Whoever holds the lock file or the repository has no record here.
+        if scene.rivals().is_empty() {
+            hindrance
+                .others
+                .extend(backend::other_occupant(self.request, &self.header));
+        }
+        hindrance.is_transient = hindrance.others.is_empty() && scene.is_moving(&found);
+        Ok(Lead::Hindered(hindrance))
+    }
+
+    fn wait_for_share(&self, scene: &mut Scene, pool: Pool, behind: Option<Id>) -> Result<Lead> {
+        let ahead = match behind {
+            Some(waiter) => match scene.queue.confirm(&self.store, waiter)? {
+                None => return Ok(Lead::DecideAgain),
+                confirmed => confirmed,
+            },
+            None => None,
+        };
+        let (entry, found) = ahead.unzip();
+        let snapshot = HolderSnapshot::of(scene.holders, scene.me.terms, &scene.owners_of(pool));
+        Ok(Lead::Hindered(scene.lacking_share(
+            pool,
+            Obstacle::Share(snapshot, entry),
+            found.as_ref(),
+        )))
+    }
+
+    fn go(
+        &mut self,
+        scene: &mut Scene,
+        focus: &Focus,
+        slots: Vec<Option<Slot>>,
+        may_wait: bool,
+    ) -> Result<Lead> {
+        let (me, worktree) = (scene.me, &self.request.worktree);
+        let unexamined_ports = focus.skipped_ports();
+        let Some(chosen) = provision::choose(
+            me,
+            &scene.contenders,
+            worktree,
+            &self.store.folder,
+            &unexamined_ports,
+            &self.port_search,
+        ) else {
+            return self.lack_ports(scene, focus);
+        };
+        let slot = match self.ask_server(scene, slots, may_wait)? {
+            Answer::Granted(slot) => slot,
+            Answer::Pending => return Ok(Lead::Hindered(Hindrance::new(Obstacle::Asking, false))),
+            Answer::Wait {
+                holders,
+                ahead,
+                trouble,
+            } => {
+                return Ok(Lead::Hindered(
+                    scene.held_elsewhere(holders, ahead, trouble),
+                ));
+            }
+        };
+        let proposal = Proposal {
+            header: &self.header,
+            slot,
+            chosen,
+            holders: scene.holders,
+            breadth: self.breadth,
+        };
+        Ok(match Claim::make(self.request, &self.store, proposal)? {
+            Claimed::Stands(mut claim) => {
+                claim.add_session(self.server.take().and_then(Server::into_session));
+                Lead::Done(Tried::Claimed(claim))
+            }
+            Claimed::PortsInUse(ports) => {
+                self.port_search.note(ports);
+                Lead::Done(Tried::Undecided)
+            }
+            Claimed::Collided => Lead::Hindered(Hindrance::new(Obstacle::Collision, true)),
+            Claimed::Occupied(site, occupant) => Lead::Hindered(Hindrance {
+                others: vec![occupant.listing],
+                ..Hindrance::new(Obstacle::Backend(site), occupant.is_transient)
+            }),
+        })
+    }
+
+    /// The records leave enough ports, but other programs have some of them.
+    fn lack_ports(&mut self, scene: &mut Scene, focus: &Focus) -> Result<Lead> {
+        if focus.has_skipped_living() || self.breadth == Breadth::Narrow {
+            return Ok(Lead::Done(self.widen()));
+        }
+        if let Some(wanted) = &scene.me.terms.ports
+            && !self
+                .port_search
+                .can_wait_help(scene.me, wanted, &scene.contenders)
+        {
+            return Err(Cause::NoPorts(wanted.range).into());
+        }
+        self.wait_for_share(scene, Pool::Ports, None)
     }
 
     fn ask_server(
         &mut self,
-        me: Contender,
+        scene: &Scene,
         slots: Vec<Option<Slot>>,
-        holders: &[Contender],
-        queue: &Queue,
+        may_wait: bool,
     ) -> Result<Answer> {
-        let Some(server) = self.server else {
+        let Some(server) = &mut self.server else {
             return Ok(Answer::Granted(slots[0]));
         };
-        let holds_up = admission::held_up_by(me, holders, &queue.contenders());
         server.ask(Question {
-            terms: me.terms.clone(),
+            terms: scene.me.terms.clone(),
             slots,
-            holds_up,
-            may_wait: self.may_wait,
+            holds_up: admission::held_up_by(scene.me, &scene.contenders, &scene.queue.contenders()),
+            may_wait,
             delay_s: self.request.delay_s,
-        })
-    }
-
-    /// Whoever holds the lock file or the repository without a record here.
-    fn other_tool(&self, has_no_rival: bool) -> Option<Listing> {
-        has_no_rival.then(|| backend::other_occupant(self.request, self.header))?
-    }
-
-    fn named(&self, rival: &Judged) -> (String, Listing) {
-        let theirs = &rival.terms().keys;
-        let shared_key = theirs.iter().find(|key| self.header.terms.keys.touch(key));
-        (
-            shared_key.map_or_else(|| theirs.label(), |key| key.label.clone()),
-            self.store.listing(rival),
-        )
-    }
-
-    fn refused(&self, refusal: Refusal, holders: &Holders) -> Error {
-        let terms = &self.header.terms;
-        Error::from(match refusal {
-            Refusal::ExclusiveInsideShared(run) => Cause::ExclusiveInsideShared(run),
-            Refusal::LeaseInsideRun(run) => Cause::LeaseInsideRun(run),
-            Refusal::AlreadyLeased(lease) => Cause::AlreadyLeased {
-                holder: terms.holder.clone().unwrap_or_default(),
-                lock: holders
-                    .get(lease)
-                    .map(|lease| self.named(lease).0)
-                    .unwrap_or_default(),
-            },
-            Refusal::Deadlock(ids) => Cause::deadlock(
-                terms.keys.label(),
-                ids.iter()
-                    .filter_map(|&id| holders.get(id))
-                    .map(Listing::of),
-            ),
         })
     }
 }

@@ -4,8 +4,10 @@
 //! stand, or to give up by dropping the wait.
 
 mod attempt;
+mod describe;
 mod obstacle;
 mod place;
+mod refusal;
 mod sleep;
 mod takeover;
 
@@ -13,21 +15,24 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::attempt::{Attempt, Seeker};
-use self::obstacle::{Blocked, Obstacle};
+use self::attempt::{Attempts, Tried};
+use self::obstacle::{Blocked, Obstacle, Outlook};
 pub use self::place::MAX_PLACE_OFFSET;
 use self::place::QueuePlace;
 pub(super) use self::sleep::CHECK_INTERVAL;
 use self::sleep::Sleep;
 use self::takeover::Takeover;
+use super::provision::PortSearch;
 use super::server::Server;
-use super::store::{Focus, Store};
+use super::store::{Breadth, Store};
 use super::{Cause, Claim, Lapse, Request, Result, WaitStatus};
 use crate::record::{Header, Id, Judged};
 use crate::sys::{Errno, ProcessInfo};
 
 /// How long past its limit a call waits out something that is about to pass, so that a free lock is won.
-const TRANSIENT_PATIENCE: Duration = Duration::from_secs(2);
+const PASSING_PATIENCE: Duration = Duration::from_secs(2);
+/// The same for a lock that is known not to be busy, where a loaded machine may only be slow.
+const FREE_PATIENCE: Duration = Duration::from_secs(30);
 const HOLDERS_REMEMBERED: usize = 100;
 
 pub enum Progress {
@@ -44,44 +49,30 @@ pub enum Progress {
     Stopped,
 }
 
+/// The best that a call has seen of its queue.
+struct Headway {
+    fewest_ahead: usize,
+    most_holders: usize,
+    last_improved: Instant,
+}
+
 pub struct Wait<'a> {
-    request: &'a Request,
-    store: Arc<Store>,
-    /// The request's header, with the runs that it is inside as of the last attempt.
-    header: Header,
-    place: QueuePlace,
-    server: Option<Server>,
+    attempts: Attempts<'a>,
     deadline: Option<Instant>,
-    /// The fewest waiters ahead and the most holders that were seen, and when that last improved.
-    best_seen: (usize, usize, Instant),
+    headway: Headway,
     /// How many times in a row the call has tried again without being woken.
     retries: u32,
     takeover: Takeover,
     sleep: Option<Sleep>,
     /// The holders that were seen in the way.
     pub waited_for: Vec<Id>,
-    /// The lease that this step should have run in.
-    pub lapse: Option<Lapse>,
-    /// The records of the dead that this call has removed, for the caller to take.
-    pub cleared: Vec<Judged>,
 }
 
 fn open_store(request: &Request) -> Result<Arc<Store>> {
-    let holder = request.header.terms.holder.clone().or(request
-        .ancestry
-        .holder
-        .as_ref()
-        .map(|it| it.name.clone()));
-    let focus = Focus {
-        keys: request.header.terms.keys.clone(),
-        holder,
-    };
-    let store = Store::open_or_create(&request.location, &request.judge)
-        .map_err(|it| request.location.blame(it))?;
-    Ok(Arc::new(Store {
-        focus: Some(focus),
-        ..store
-    }))
+    let store = Store::open_or_create(&request.location, &request.judge);
+    store
+        .map(Arc::new)
+        .map_err(|error| request.location.with_advice(error))
 }
 
 impl<'a> Wait<'a> {
@@ -94,23 +85,37 @@ impl<'a> Wait<'a> {
             .map(|address| Server::connect(address, &request.header))
             .transpose()?;
         let store = open_store(request)?;
+        let depends_on_all =
+            request.header.need.is_some() || request.provisions.shares_cores() || server.is_some();
         Ok(Self {
-            request,
-            header: Header {
-                local: store.held.is_local(),
-                ..request.header.clone()
+            attempts: Attempts {
+                request,
+                header: Header {
+                    local: store.held.is_local(),
+                    ..request.header.clone()
+                },
+                place: QueuePlace::new(request, &store),
+                store,
+                server,
+                breadth: if depends_on_all {
+                    Breadth::Wide
+                } else {
+                    Breadth::Narrow
+                },
+                port_search: PortSearch::default(),
+                lapse: None,
+                cleared: Vec::new(),
             },
-            place: QueuePlace::new(request, &store),
-            store,
-            server,
             deadline: request.wait.and_then(|limit| began.checked_add(limit)),
-            best_seen: (usize::MAX, 0, began),
+            headway: Headway {
+                fewest_ahead: usize::MAX,
+                most_holders: 0,
+                last_improved: began,
+            },
             retries: 0,
             takeover: Takeover::default(),
             sleep: None,
             waited_for: Vec::new(),
-            lapse: None,
-            cleared: Vec::new(),
         })
     }
 
@@ -131,83 +136,95 @@ impl<'a> Wait<'a> {
                 // A cleaner may remove an empty folder at any moment.
                 Err(error)
                     if vanishings < 3
-                        && matches!(error.cause(), Cause::System(it) if it.is(Errno::ENOENT)) =>
+                        && matches!(error.cause(), Cause::System(cause) if cause.is(Errno::ENOENT)) =>
                 {
                     vanishings += 1;
-                    self.store = open_store(self.request)?;
+                    self.reopen_store()?;
                 }
-                other => return other.map_err(|error| self.request.location.blame(error)),
+                other => {
+                    return other
+                        .map_err(|error| self.attempts.request.location.with_advice(error));
+                }
             }
         }
     }
 
-    /// The request's header, with the runs that it was inside at the last attempt.
-    pub fn header(&self) -> &Header {
-        &self.header
+    /// The innermost run around the call, as of the last attempt.
+    pub fn inside(&self) -> Option<Id> {
+        self.attempts.header.inside
+    }
+
+    /// The lease that this step should have run in.
+    pub fn lapse(&self) -> Option<&Lapse> {
+        self.attempts.lapse.as_ref()
+    }
+
+    /// The records of the dead that the call has removed since this was last asked.
+    pub fn take_cleared(&mut self) -> Vec<Judged> {
+        std::mem::take(&mut self.attempts.cleared)
     }
 
     /// Leaves the queue and spends the ticket. That wakes the next waiter, so it is left until the command runs.
     pub fn finish(&mut self) {
-        self.place.spend_ticket(&self.store);
-        self.place.leave_queue(&self.store);
+        let Attempts { place, store, .. } = &mut self.attempts;
+        place.spend_ticket(store);
+        place.leave_queue(store);
+    }
+
+    /// The folder is opened by path each time, to be where everyone else is even if it was replaced.
+    fn reopen_store(&mut self) -> Result<Progress> {
+        self.attempts.store = open_store(self.attempts.request)?;
+        Ok(Progress::Pending)
     }
 
     fn attempt(&mut self) -> Result<Progress> {
         let is_overdue = self
             .deadline
             .is_some_and(|deadline| Instant::now() >= deadline);
-        let seeker = Seeker {
-            request: self.request,
-            store: &self.store,
-            header: &mut self.header,
-            place: &mut self.place,
-            server: &mut self.server,
-            lapse: &mut self.lapse,
-            cleared: &mut self.cleared,
-            may_wait: !is_overdue,
+        let blocked = match self.attempts.try_once(!is_overdue)? {
+            Tried::Claimed(claim) => return Ok(Progress::Claimed(claim)),
+            Tried::Undecided => return Ok(Progress::Pending),
+            Tried::Blocked(blocked) => blocked,
         };
-        let blocked = match seeker.try_acquire()? {
-            Attempt::Claimed(claim) => return Ok(Progress::Claimed(claim)),
-            Attempt::Blocked(blocked) => blocked,
-        };
-        let in_the_way = blocked
-            .status
-            .holders
-            .iter()
-            .filter_map(|(_, holder)| holder.id);
-        for id in in_the_way.filter(|_| !blocked.is_transient) {
-            if self.waited_for.len() < HOLDERS_REMEMBERED && !self.waited_for.contains(&id) {
-                self.waited_for.push(id);
-            }
-        }
-        let leftovers =
-            self.takeover
-                .end_leftovers(&self.store.folder, &blocked.ending, is_overdue);
+        self.remember_holders(&blocked);
+        let deadline = self.deadline_for(&blocked);
+        let Attempts {
+            place,
+            store,
+            header,
+            ..
+        } = &mut self.attempts;
+        let leftovers = self
+            .takeover
+            .end_leftovers(&store.folder, &blocked.ending, is_overdue);
         if !leftovers.is_empty() {
             return Ok(Progress::EndingLeftovers(leftovers));
         }
-        self.place.keep_ticket(&self.store, &self.header)?;
-        let deadline = self.deadline_for(&blocked);
+        place.keep_ticket(store, header)?;
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(match &blocked.status.server_trouble {
                 Some(trouble) => Cause::Server(trouble.clone()).into(),
                 None => Cause::Busy(WaitStatus::clone(&blocked.status)).into(),
             });
         }
+        match blocked.obstacle {
+            Obstacle::Share(..) | Obstacle::WaiterForShare(..) => {
+                place.say_if_lacking_share(store, true)
+            }
+            Obstacle::Collision => {}
+            _ => place.say_if_lacking_share(store, false),
+        }
         // There is no sleep before another attempt, because only from now on can others see this call and wake it.
-        if !matches!(blocked.obstacle, Obstacle::Connecting)
-            && self.place.join_queue(&self.store, &self.header)?
-        {
-            self.store = open_store(self.request)?;
-            return Ok(Progress::Pending);
+        if !matches!(blocked.obstacle, Obstacle::Connecting) && place.join_queue(store, header)? {
+            return self.reopen_store();
         }
         self.sleep = Sleep::new(
-            &self.store,
+            store,
             blocked,
             deadline,
             is_overdue,
             &mut self.retries,
-            self.header.id,
+            header.id,
         )?;
         Ok(self
             .sleep
@@ -215,21 +232,39 @@ impl<'a> Wait<'a> {
             .map_or(Progress::Pending, |sleep| shown(sleep, true)))
     }
 
+    fn remember_holders(&mut self, blocked: &Blocked) {
+        if blocked.is_transient() {
+            return;
+        }
+        for id in blocked
+            .status
+            .holders
+            .iter()
+            .filter_map(|(_, holder)| holder.id)
+        {
+            if self.waited_for.len() < HOLDERS_REMEMBERED && !self.waited_for.contains(&id) {
+                self.waited_for.push(id);
+            }
+        }
+    }
+
     /// In a burst of calls, the patience for what is about to pass counts from the last sign of progress.
     fn deadline_for(&mut self, blocked: &Blocked) -> Option<Instant> {
-        let (ahead, holders) = (blocked.queue_length, blocked.status.holders.len());
-        let (fewest, most, _) = self.best_seen;
-        if ahead < fewest || holders > most {
-            self.best_seen = (ahead.min(fewest), holders.max(most), Instant::now());
+        let headway = &mut self.headway;
+        let holders = blocked.status.holders.len();
+        if blocked.queue_length < headway.fewest_ahead || holders > headway.most_holders {
+            headway.fewest_ahead = headway.fewest_ahead.min(blocked.queue_length);
+            headway.most_holders = headway.most_holders.max(holders);
+            headway.last_improved = Instant::now();
         }
-        match blocked.obstacle {
+        let patience = match (&blocked.obstacle, blocked.outlook) {
             // The server's link has time limits of its own.
-            Obstacle::Connecting | Obstacle::Asking => None,
-            _ if blocked.is_transient => {
-                Some(self.deadline?.max(self.best_seen.2) + TRANSIENT_PATIENCE)
-            }
-            _ => self.deadline,
-        }
+            (Obstacle::Connecting | Obstacle::Asking, _) => return None,
+            (_, Outlook::Lasting) => return self.deadline,
+            (_, Outlook::Passing) => PASSING_PATIENCE,
+            (_, Outlook::Free) => FREE_PATIENCE,
+        };
+        Some(self.deadline?.max(headway.last_improved) + patience)
     }
 
     fn nap(
@@ -238,21 +273,27 @@ impl<'a> Wait<'a> {
         alarms: &[BorrowedFd],
         refresh_at: Option<Instant>,
     ) -> Result<Progress> {
-        let is_due = sleep.nap(self.server.as_ref(), alarms, refresh_at);
-        if self.request.obeys_stop && self.store.folder.take_stop_request(self.header.id) {
+        let Attempts {
+            request,
+            place,
+            store,
+            header,
+            server,
+            ..
+        } = &mut self.attempts;
+        let is_due = sleep.nap(server.as_ref(), alarms, refresh_at);
+        if request.obeys_stop && store.folder.take_stop_request(header.id) {
             return Ok(Progress::Stopped);
         }
-        let has_kept_place = self.place.show_life(&self.store, &self.header);
+        let has_kept_place = place.show_life(store, header);
         if is_due
             || !has_kept_place
             || sleep
                 .blocked
                 .obstacle
-                .has_changed(&self.store, &self.header)?
+                .has_changed(store, header, &request.ancestry)?
         {
-            // The folder is opened by path each time, to be where everyone else is even if it was replaced.
-            self.store = open_store(self.request)?;
-            return Ok(Progress::Pending);
+            return self.reopen_store();
         }
         Ok(shown(self.sleep.insert(sleep), false))
     }
@@ -271,7 +312,8 @@ fn shown(sleep: &Sleep, is_news: bool) -> Progress {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        self.place.leave_queue(&self.store);
-        self.place.refresh_ticket();
+        let Attempts { place, store, .. } = &mut self.attempts;
+        place.leave_queue(store);
+        place.refresh_ticket();
     }
 }

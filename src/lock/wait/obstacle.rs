@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use crate::lock::backend::{self, Site};
 use crate::lock::holders::Holders;
-use crate::lock::store::Store;
+use crate::lock::nesting::Ancestry;
 use crate::lock::store::queue::QueueEntry;
+use crate::lock::store::{Breadth, Focus, Store};
 use crate::lock::{Result, WaitStatus};
 use crate::record::{Activity, Header, Id, Judged, LockSpec, Verdict};
 use crate::sys::Process;
@@ -16,8 +17,7 @@ const MAX_WATCHED: usize = 64;
 
 pub struct Blocked {
     pub obstacle: Obstacle,
-    /// Whether it will probably be out of the way, or show itself to be a holder, in a moment.
-    pub is_transient: bool,
+    pub outlook: Outlook,
     /// How many waiters of any lock are ahead.
     pub queue_length: usize,
     /// The holders in the way whose commands have ended.
@@ -25,12 +25,39 @@ pub struct Blocked {
     pub status: Arc<WaitStatus>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outlook {
+    Lasting,
+    /// The obstacle will probably be out of the way, or show itself to be a holder, in a moment.
+    Passing,
+    /// The lock has room for this call and for all who are ahead. They are only going in one by one.
+    Free,
+}
+
+impl Blocked {
+    pub fn connecting() -> Self {
+        Self {
+            obstacle: Obstacle::Connecting,
+            outlook: Outlook::Lasting,
+            queue_length: usize::MAX,
+            ending: Vec::new(),
+            status: Arc::default(),
+        }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.outlook != Outlook::Lasting
+    }
+}
+
 pub enum Obstacle {
     /// Only the nearest waiter is watched, so a release wakes no herd.
     Waiter(QueueEntry, Option<Process>),
     Holders(HolderSnapshot),
-    /// Room depends on the holders and waiters of every lock, so each check is a whole attempt.
-    Room(HolderSnapshot, Option<QueueEntry>),
+    /// The same, for a waiter that has said that it lacks only room or ports.
+    WaiterForShare(QueueEntry, Option<Process>),
+    /// Room and ports depend on the holders of every lock, so each check is a whole attempt.
+    Share(HolderSnapshot, Option<QueueEntry>),
     Backend(Site),
     /// Another claim was made at the same moment.
     Collision,
@@ -69,8 +96,10 @@ impl HolderSnapshot {
 }
 
 fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
-    let matters =
-        |entry: &&Judged| mine.outer.contains(&entry.id) || entry.terms().keys.overlap(&mine.keys);
+    let matters = |entry: &&Judged| {
+        let theirs = entry.terms();
+        mine.outer.contains(&entry.id) || theirs.keys.overlap(&mine.keys)
+    };
     let state = |entry: &Judged| HolderState {
         id: entry.id,
         verdict: discriminant(&entry.verdict),
@@ -82,14 +111,18 @@ fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
 }
 
 impl Obstacle {
-    pub fn has_changed(&self, store: &Store, me: &Header) -> Result<bool> {
+    pub fn has_changed(&self, store: &Store, me: &Header, ancestry: &Ancestry) -> Result<bool> {
         Ok(match self {
             Self::Waiter(entry, _) => !entry.shows_life(store),
+            Self::WaiterForShare(entry, _) => {
+                !entry.shows_life(store) || !store.folder.is_lacking_share(entry.id)
+            }
             Self::Holders(snapshot) => {
-                states(&Holders::look(store, Some(me.id))?, &me.terms) != snapshot.states
+                let focus = Focus::new(store, me, ancestry, Breadth::Wide);
+                states(&Holders::look(&focus, Some(me.id))?, &me.terms) != snapshot.states
             }
             Self::Backend(site) => !backend::is_occupied(site, store, me),
-            Self::Room(..)
+            Self::Share(..)
             | Self::Collision
             | Self::Connecting
             | Self::Asking

@@ -7,7 +7,7 @@ use crate::lock::admission::Place;
 use crate::lock::store::queue::{Queue, QueueRecord};
 use crate::lock::store::ticket::Ticket;
 use crate::lock::store::{SIGN_OF_LIFE, Store};
-use crate::record::Header;
+use crate::record::{Header, Id};
 use crate::sys::{self, clock};
 
 /// No priority moves a place further than this, so nobody starves.
@@ -20,6 +20,9 @@ pub struct QueuePlace {
     record: Option<QueueRecord>,
     ticket: Option<Ticket>,
     last_beat: Instant,
+    id: Id,
+    /// Whether this waiter has told the others that it lacks only room or ports.
+    lacks_share: bool,
 }
 
 impl QueuePlace {
@@ -37,6 +40,8 @@ impl QueuePlace {
             record: None,
             ticket,
             last_beat: Instant::now(),
+            id: request.header.id,
+            lacks_share: false,
         }
     }
 
@@ -72,15 +77,28 @@ impl QueuePlace {
         for &run in &header.terms.outer {
             store.folder.note_waiter_inside(run);
         }
-        self.leave_queue(store);
-        self.record = Some(record);
+        if let Some(outdated) = self.record.replace(record) {
+            let _ = outdated.entry.remove(store);
+        }
         Ok(true)
+    }
+
+    /// Those who wait behind this call for room or ports are woken once it waits for something else.
+    pub fn say_if_lacking_share(&mut self, store: &Store, lacks_share: bool) {
+        if lacks_share && !self.lacks_share {
+            store.folder.note_lacking_share(self.id);
+        } else if !lacks_share && self.lacks_share {
+            store.folder.forget_lacking_share(self.id);
+            store.folder.notify(self.id);
+        }
+        self.lacks_share = lacks_share;
     }
 
     pub fn leave_queue(&mut self, store: &Store) {
         if let Some(record) = self.record.take() {
             let _ = record.entry.remove(store);
         }
+        self.say_if_lacking_share(store, false);
     }
 
     /// Returns false if others may have taken this waiter for absent.
@@ -105,7 +123,9 @@ impl QueuePlace {
     }
 
     pub fn refresh_ticket(&self) {
-        self.ticket.iter().for_each(Ticket::refresh);
+        if let Some(ticket) = &self.ticket {
+            ticket.refresh();
+        }
     }
 
     pub fn spend_ticket(&mut self, store: &Store) {

@@ -12,7 +12,7 @@ use crate::sys::{ExitWatch, Process, poll};
 
 /// How often a waiter shows life, and checks on what no FIFO tells, such as a TTL or a killed container.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(750);
-/// This is for what wakes nobody when it ends, such as another tool's lock.
+/// Another tool does not wake runlock when it frees its lock, so that lock is looked at this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Sleep {
@@ -45,8 +45,12 @@ impl Sleep {
     ) -> Result<Option<Self>> {
         let has_ending_holder = !blocked.ending.is_empty();
         let is_retry = match blocked.obstacle {
-            Obstacle::Collision | Obstacle::Backend(_) => blocked.is_transient || has_ending_holder,
-            Obstacle::Holders(_) => has_ending_holder || (blocked.is_transient && is_overdue),
+            Obstacle::Collision | Obstacle::Backend(_) => {
+                blocked.is_transient() || has_ending_holder
+            }
+            Obstacle::Holders(_) | Obstacle::Share(_, None) => {
+                has_ending_holder || (blocked.is_transient() && is_overdue)
+            }
             _ => false,
         };
         *retries = if is_retry { *retries + 1 } else { 0 };
@@ -72,8 +76,10 @@ impl Sleep {
 
     fn set_alarms(&mut self, store: &Store) -> Result<bool> {
         let (holders, waiter) = match &self.blocked.obstacle {
-            Obstacle::Waiter(entry, process) => (&[][..], Some((entry, *process))),
-            Obstacle::Room(snapshot, behind) => (
+            Obstacle::Waiter(entry, process) | Obstacle::WaiterForShare(entry, process) => {
+                (&[][..], Some((entry, *process)))
+            }
+            Obstacle::Share(snapshot, behind) => (
                 &snapshot.watched[..],
                 behind.as_ref().map(|entry| (entry, None)),
             ),

@@ -1,11 +1,14 @@
 //! The record of a run, a waiter or a lease, as JSON lines: a header that never changes, then events.
 //! docs/format.md describes it for other programs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{EndingRules, Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, text};
+use super::{
+    Allotment, EndingRules, Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, text,
+};
 use crate::sys::{Domain, Process};
 
 #[cfg(test)]
@@ -71,6 +74,13 @@ pub struct Header {
     /// The innermost run around this call. A lease is none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inside: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_limit_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Allotment::is_empty")]
+    pub allotment: Allotment,
+    /// The variables of its resources, ports and workers. The calls inside it get them too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
 }
 
 /// How the history knows a command: a digest of its project, and one of that with its folder and its words.
@@ -124,7 +134,7 @@ pub struct Record {
 pub struct Damage {
     pub reason: String,
     /// The worst that it may ask for.
-    pub terms: LockSpec,
+    pub terms: Box<LockSpec>,
     pub is_newer: bool,
 }
 
@@ -227,7 +237,7 @@ impl Damage {
     pub fn total(reason: String) -> Self {
         Self {
             reason,
-            terms: LockSpec::exclusive(Keys::everything()),
+            terms: Box::new(LockSpec::exclusive(Keys::everything())),
             is_newer: false,
         }
     }

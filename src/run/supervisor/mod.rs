@@ -39,7 +39,7 @@ pub struct Supervised<'a> {
 }
 
 /// Which process supervises.
-pub enum Role {
+pub enum Overseer {
     KeeperOfChild {
         orders: Receiver<HoldOrder>,
         adopts_orphans: bool,
@@ -118,7 +118,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
     pub fn new(
         holding: Holding,
         run: Supervised<'a>,
-        role: Role,
+        role: Overseer,
         signals: &'a SignalPipe,
         observer: &'o mut dyn Observer,
     ) -> Self {
@@ -134,7 +134,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             )
         };
         let (events, meter, tags) = match role {
-            Role::KeeperOfChild {
+            Overseer::KeeperOfChild {
                 orders,
                 adopts_orphans,
             } => {
@@ -143,7 +143,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 }
                 (keepers_events(orders, true), Some(Meter::new(None)), None)
             }
-            Role::KeeperOfParent { orders, tags } => {
+            Overseer::KeeperOfParent { orders, tags } => {
                 membership.remember_parent();
                 (
                     keepers_events(orders, false),
@@ -151,7 +151,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                     Some(tags),
                 )
             }
-            Role::Wrapper => (
+            Overseer::Wrapper => (
                 Events::for_wrapper(signals, run.command, run.options, run.started),
                 None,
                 None,
@@ -419,7 +419,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             .idle_limit
             .is_some_and(|limit| meter.idle_for() >= limit);
         // If the queue cannot be read, nobody is known to wait, and the next sample asks again.
-        if is_over_limit && self.holding.is_awaited().unwrap_or(false) {
+        if is_over_limit && self.holding.must_give_way().unwrap_or(false) {
             self.stop(StopReason::Idle);
         }
     }

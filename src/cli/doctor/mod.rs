@@ -1,0 +1,281 @@
+//! `runlock doctor`: what a call with these options would use here, and what its surroundings take away.
+
+mod surroundings;
+
+use std::time::Duration;
+
+use super::args::CallArgs;
+use super::settings::resources::ResourceTable;
+use super::settings::{FILE_NAME, Settings, Source, Use};
+use super::{hints, messages, output, units, values};
+use crate::lock::provision::Workers;
+use crate::lock::{Request, Result, admin, server};
+use crate::record::{Limit, PortRange};
+use crate::run::{Call, Exit, Program, learning};
+use crate::sys::{files, machine};
+
+#[derive(Default)]
+struct Findings {
+    rows: Vec<Vec<String>>,
+    notes: Vec<String>,
+    problems: Vec<String>,
+}
+
+pub fn examine(args: &CallArgs) -> Result<Exit> {
+    let features = if cfg!(feature = "postgres") {
+        "with --server"
+    } else {
+        "without --server"
+    };
+    let mut findings = Findings::default();
+    findings.add(
+        "version",
+        format!("{}, {features}", env!("CARGO_PKG_VERSION")),
+    );
+    if let Err(error) =
+        Settings::resolve(args, Use::Run).and_then(|settings| findings.look(settings, args))
+    {
+        findings.problems.push(error.to_string());
+    }
+    let mut text = output::aligned(findings.rows.into_iter()) + "\n";
+    for note in &findings.notes {
+        text += &format!("note: {}\n", output::plain(note));
+    }
+    for problem in &findings.problems {
+        text += &format!("a run cannot start: {}\n", output::plain(problem));
+    }
+    if !findings.problems.is_empty() {
+        output::answer(&text)?;
+        return Ok(Exit::FAILURE);
+    }
+    output::answer(&(text + "a run can start here\n"))?;
+    Ok(Exit::SUCCESS)
+}
+
+impl Findings {
+    fn add(&mut self, name: &str, value: String) {
+        self.rows.push(vec![name.into(), value]);
+    }
+
+    fn add_setting(&mut self, settings: &Settings, key: &str, value: String) {
+        let source = match settings.source(key) {
+            Source::Default => "default".into(),
+            Source::File { line } => format!("{FILE_NAME}, line {line}"),
+            Source::Variable(variable) => variable.into(),
+            Source::Flag => "flag".into(),
+        };
+        let name = if key == "dir" { "lock folder" } else { key };
+        self.add(name, format!("{value} ({source})"));
+    }
+
+    fn look(&mut self, mut settings: Settings, args: &CallArgs) -> Result<()> {
+        self.notes.extend(hints::warnings(&settings));
+        let lock = settings.call.lock.clone();
+        self.add_setting(&settings, "dir", lock.location.path().display().to_string());
+        self.add_setting(&settings, "backend", lock.backend.name().into());
+        let request = Request::new(
+            &lock,
+            &settings.call.workplace,
+            learning::intent(&settings.call, &args.command.words)?,
+        )?;
+        self.add_setting(&settings, "lock", request.header.terms.keys.label());
+        self.look_at_project(&settings);
+        for (key, value) in values_of(&settings.call) {
+            self.add_setting(&settings, key, value);
+        }
+        if let Some(need) = request.header.need {
+            self.add("this call needs", messages::room(need));
+        }
+        self.look_at_machine(&mut settings)?;
+        if let Some(name) = args.command.words.first()
+            && let Err(why) = Program::find(&args.command.words)
+        {
+            self.problems
+                .push(hints::cannot_run(&name.to_string_lossy(), why));
+        }
+        let backstop = request
+            .backstop_folder()
+            .filter(|objects| files::is_folder(objects));
+        self.add(
+            "backstop",
+            backstop.map_or("none".into(), |objects| objects.display().to_string()),
+        );
+        self.notes.extend(surroundings::limits(&request));
+        match admin::try_folder(&lock, &request.header) {
+            Ok(true) => {}
+            Ok(false) => self.notes.push(
+                "the lock folder is not on a file system that is known to be local; across machines, use --server".into(),
+            ),
+            Err(error) => self.problems.push(error.to_string()),
+        }
+        if let Some(url) = &lock.server {
+            self.add_setting(
+                &settings,
+                "server",
+                server::examine(&server::Address::parse(url)?)?,
+            );
+        }
+        Ok(())
+    }
+
+    fn look_at_project(&mut self, settings: &Settings) {
+        let workplace = &settings.call.workplace;
+        let project = workplace.project_identity().ok().flatten();
+        self.add(
+            "project",
+            project
+                .unwrap_or("none: this folder is in no git repository that can be read")
+                .into(),
+        );
+        let file = settings.file.path.as_ref();
+        self.add(
+            "settings file",
+            file.map_or("none".into(), |path| path.display().to_string()),
+        );
+        for table in &settings.file.resources {
+            self.add(
+                &format!("resource {}", table.name),
+                describe_resource(table),
+            );
+        }
+        let Ok(folder) = workplace.project_folder() else {
+            return;
+        };
+        let top = workplace.top().ok().flatten();
+        // Outside a repository, no folder is the top, and only the current one is likely to be meant.
+        let below_top = folder
+            .ancestors()
+            .take_while(|&above| top.map_or(above == folder, |top| above != top));
+        for ignored in below_top
+            .map(|above| above.join(FILE_NAME))
+            .filter(|file| files::is_regular(file))
+        {
+            self.notes.push(format!(
+                "{} is not read; only the one at the top of a git worktree is",
+                ignored.display()
+            ));
+        }
+    }
+
+    fn look_at_machine(&mut self, settings: &mut Settings) -> Result<()> {
+        let budget = match settings
+            .read_machine_size()
+            .and_then(|()| learning::budget(&settings.call.sharing))
+        {
+            Ok(budget) => budget,
+            Err(error) => {
+                self.notes
+                    .push(format!("{error}; a call with --fit would fail"));
+                return Ok(());
+            }
+        };
+        self.add(
+            "machine",
+            format!(
+                "{} of memory, {} cores",
+                units::size(machine::memory_bytes()?),
+                machine::cores()
+            ),
+        );
+        self.add_setting(
+            settings,
+            "machine memory",
+            format!("{} for --fit runs", units::size(budget.memory_bytes)),
+        );
+        self.add_setting(
+            settings,
+            "machine cores",
+            format!("{} for --fit runs", budget.cpus()),
+        );
+        Ok(())
+    }
+}
+
+fn describe_resource(table: &ResourceTable) -> String {
+    let mut parts = vec![units::counted(table.slots.into(), "slot")];
+    if !table.ports.is_empty() {
+        parts.push(format!("ports {}", table.ports.join(", ")));
+    }
+    let variables: Vec<&str> = table.env.iter().map(|rule| rule.name.as_str()).collect();
+    if !variables.is_empty() {
+        parts.push(format!("sets {}", variables.join(", ")));
+    }
+    format!("{} ({FILE_NAME}, line {})", parts.join("; "), table.line)
+}
+
+fn name_of<T: PartialEq>(choices: values::Choices<T>, value: T) -> String {
+    let found = choices.iter().find(|(_, choice)| *choice == value);
+    found.map_or("", |(name, _)| name).into()
+}
+
+/// Each setting's key, and its value in words.
+fn values_of(call: &Call) -> [(&'static str, String); 15] {
+    let Call {
+        lock, sharing, run, ..
+    } = call;
+    let time = |time: Option<Duration>, none: &str| {
+        time.map_or(none.into(), |time| {
+            humantime::format_duration(time).to_string()
+        })
+    };
+    let slots = match lock.limit {
+        _ if !lock.target.resources.is_empty() => {
+            let counts = lock
+                .target
+                .resources
+                .iter()
+                .map(|(name, count)| format!("{count} of {name}"));
+            counts.collect::<Vec<_>>().join(", ")
+        }
+        Limit::Exclusive => "none: exclusive".into(),
+        Limit::Shared => "none: shared".into(),
+        Limit::Slots(count) => count.to_string(),
+    };
+    let ports = match &lock.provisions.ports {
+        Some(ports) => format!("{} from {}", ports.names.join(", "), ports.range),
+        None => format!("none of {}", PortRange::DEFAULT),
+    };
+    let workers = match lock.provisions.workers {
+        Some(Workers::Auto) => "auto".into(),
+        Some(Workers::Count(count)) => count.to_string(),
+        None => "not set".into(),
+    };
+    [
+        (
+            "scope",
+            lock.target
+                .scope
+                .map_or("project".into(), |scope| name_of(values::SCOPES, scope)),
+        ),
+        ("slots", slots),
+        ("ports", ports),
+        ("workers", workers),
+        ("wait", time(lock.wait, "forever")),
+        ("priority", name_of(values::PRIORITIES, sharing.priority)),
+        ("fit", sharing.waits_for_room.to_string()),
+        (
+            "memory",
+            sharing.memory_bytes.map_or("learned".into(), units::size),
+        ),
+        (
+            "cpus",
+            sharing.millicpus.map_or("learned".into(), |millicpus| {
+                (millicpus as f64 / 1000.0).to_string()
+            }),
+        ),
+        ("time-limit", time(run.time_limit, "none")),
+        ("idle-limit", time(run.idle_limit, "none")),
+        ("grace", time(Some(run.ending.grace()), "")),
+        (
+            "leftovers",
+            name_of(values::LEFTOVERS, run.ending.leftovers),
+        ),
+        ("private-tmp", run.has_private_tmp.to_string()),
+        (
+            "holder",
+            lock.holder
+                .as_ref()
+                .map_or("none".into(), |holder| holder.name.clone()),
+        ),
+    ]
+}

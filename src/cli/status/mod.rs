@@ -1,0 +1,142 @@
+//! `runlock status`.
+
+mod table;
+
+use std::collections::BTreeSet;
+use std::io::stdout;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use super::settings::Settings;
+use super::{output, units};
+use crate::lock::status::{Overview, status};
+use crate::lock::{Error, Listing, LockStatus, Result, State};
+use crate::record::{Id, Room};
+use crate::run::forecast::Forecast;
+use crate::run::learning;
+use crate::sys::{fork, terminal, user};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const ENTER_ALTERNATE_SCREEN: &str = "\x1b[?1049h";
+const LEAVE_ALTERNATE_SCREEN: &str = "\x1b[?1049l";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Table,
+    Json,
+    /// The ids that `stop` takes, for completion.
+    Ids,
+}
+
+#[derive(serde::Serialize)]
+struct StatusJson {
+    locks: Vec<LockStatus>,
+}
+
+pub fn show(mut settings: Settings, form: Form, is_watched: bool) -> Result<()> {
+    let budget = settings
+        .read_machine_size()
+        .and_then(|()| learning::budget(&settings.call.sharing))
+        .ok();
+    let render = || render(&settings, form, budget);
+    settings.say_if_narrowed();
+    if !is_watched {
+        return output::answer(&render()?);
+    }
+    let interrupted = catch_ctrl_c()?;
+    if form == Form::Json || !output::can_redraw(&stdout()) {
+        let mut shown = String::new();
+        return repeat(&interrupted, || {
+            let text = render()?;
+            if text != shown {
+                output::answer(&text)?;
+                shown = text;
+            }
+            Ok(())
+        });
+    }
+    output::answer(ENTER_ALTERNATE_SCREEN)?;
+    let watched = repeat(&interrupted, || output::answer(&frame(&render()?)));
+    watched.and(output::answer(LEAVE_ALTERNATE_SCREEN))
+}
+
+fn render(settings: &Settings, form: Form, budget: Option<Room>) -> Result<String> {
+    let Overview {
+        mut locks,
+        room_in_use,
+    } = status(&settings.call.lock)?;
+    if form == Form::Ids {
+        return Ok(own_ids(&locks));
+    }
+    add_expected_starts(&mut locks, &mut Forecast::new(&settings.call.lock.location));
+    if form == Form::Json {
+        return Ok(output::json(&StatusJson { locks }));
+    }
+    let mut text = table::render(&locks, settings);
+    if let (Some(in_use), Some(budget)) = (room_in_use, budget) {
+        text += &room_line(in_use, budget);
+    }
+    Ok(text)
+}
+
+fn catch_ctrl_c() -> Result<Receiver<()>> {
+    // The handler has a thread of its own.
+    fork::forbid();
+    let (interrupt, interrupted) = mpsc::channel();
+    ctrlc::set_handler(move || interrupt.send(()).unwrap_or_default())
+        .map_err(|error| Error::invalid(format!("cannot watch for Ctrl-C: {error}")))?;
+    Ok(interrupted)
+}
+
+fn repeat(interrupted: &Receiver<()>, mut show: impl FnMut() -> Result<()>) -> Result<()> {
+    loop {
+        show()?;
+        if interrupted.recv_timeout(WATCH_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+            return Ok(());
+        }
+    }
+}
+
+/// A frame is drawn over the last one, which does not flicker as clearing would.
+fn frame(text: &str) -> String {
+    let lines = text.lines().take(terminal::size(stdout()).rows - 1);
+    let lines: String = lines.map(|line| format!("\x1b[K{line}\n")).collect();
+    format!("\x1b[H{lines}\x1b[J")
+}
+
+fn own_ids(locks: &[LockStatus]) -> String {
+    let all = locks
+        .iter()
+        .flat_map(|lock| lock.holders.iter().chain(&lock.waiters));
+    let own = all.filter(|listing| listing.user == Some(user::effective()));
+    let ids: BTreeSet<Id> = own.filter_map(|listing| listing.id).collect();
+    ids.iter().map(|id| format!("{id}\n")).collect()
+}
+
+fn add_expected_starts(locks: &mut [LockStatus], forecast: &mut Forecast) {
+    // A waiter inside a run is not in line with the others.
+    let is_in_line = |waiter: &Listing| waiter.inside.is_none() && waiter.state == State::Alive;
+    for lock in locks.iter_mut().filter(|lock| !lock.waiters.is_empty()) {
+        let holders: Vec<&Listing> = lock.holders.iter().collect();
+        let waiters: Vec<&Listing> = lock
+            .waiters
+            .iter()
+            .filter(|waiter| is_in_line(waiter))
+            .collect();
+        let starts = forecast.starts(&holders, &waiters, 1);
+        let in_line = lock.waiters.iter_mut().filter(|waiter| is_in_line(waiter));
+        for (waiter, start) in in_line.zip(starts) {
+            waiter.expected_start = Some(start);
+        }
+    }
+}
+
+fn room_line(in_use: Room, budget: Room) -> String {
+    format!(
+        "\nroom in use: {} of {} of memory, {} of {}\n",
+        units::size(in_use.memory_bytes),
+        units::size(budget.memory_bytes),
+        in_use.cpus(),
+        units::cores(budget.cpus())
+    )
+}

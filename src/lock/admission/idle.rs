@@ -1,0 +1,42 @@
+//! Which idle runs must give way.
+
+use super::contender::Contender;
+use super::decide::{Decision, decide};
+use crate::record::{Id, Room};
+
+/// The fewest of the `idle` holders whose end would let a waiter go, for the first waiter that they can help.
+///
+/// `idle` has first those that are to be stopped first. `ending` are on their way out already.
+pub fn must_give_way(
+    idle: &[Id],
+    ending: &[Id],
+    holders: &[Contender],
+    waiters: &[Contender],
+    budget: Room,
+) -> Vec<Id> {
+    for (index, &waiter) in waiters.iter().enumerate() {
+        let others = [&waiters[..index], &waiters[index + 1..]].concat();
+        let could_go_without = |stopped: &[Id]| {
+            let stays = |holder: &Contender| {
+                !stopped
+                    .iter()
+                    .chain(ending)
+                    .any(|&id| holder.id == id || holder.is_inside(id))
+            };
+            let staying: Vec<Contender> = holders.iter().copied().filter(stays).collect();
+            matches!(decide(waiter, &staying, &others, budget), Decision::Go(_))
+        };
+        if could_go_without(&[]) || !could_go_without(idle) {
+            continue;
+        }
+        let mut needed = idle.to_vec();
+        for spared in idle.iter().rev() {
+            let fewer: Vec<Id> = needed.iter().copied().filter(|id| id != spared).collect();
+            if could_go_without(&fewer) {
+                needed = fewer;
+            }
+        }
+        return needed;
+    }
+    Vec::new()
+}

@@ -1,0 +1,120 @@
+//! Which earlier waiters a call must let go first.
+
+use std::collections::BTreeSet;
+
+use super::contender::Contender;
+use super::{conflict, ports, resources, room, vacancy};
+use crate::record::{Id, Resource};
+
+/// The waiters that `me` must let go first for a lock. `waiters` are in the order of the queue.
+pub fn ahead<'a>(
+    me: Contender,
+    holders: &[Contender],
+    waiters: &'a [Contender<'a>],
+) -> impl DoubleEndedIterator<Item = &'a Contender<'a>> {
+    let stuck = stuck_behind_own_leases(me, holders, waiters);
+    let earlier = &waiters[..waiters.partition_point(|waiter| waiter.is_before(&me))];
+    let is_scarce = |resource: &&Resource| {
+        let users = resources::users(resource, holders, holders)
+            .chain(resources::users(resource, earlier, holders));
+        !resources::has_room(resource, users)
+    };
+    let scarce: Vec<&Resource> = me.terms.resources.iter().filter(is_scarce).collect();
+    earlier
+        .iter()
+        .filter(move |waiter| !stuck.contains(&waiter.id) && yields(me, waiter, &scarce, holders))
+}
+
+/// `scarce` are the resources that have too few slots for all who are ahead and for `me`.
+fn yields(me: Contender, waiter: &Contender, scarce: &[&Resource], holders: &[Contender]) -> bool {
+    // A nested call yields only to waiters in its own run, because the others may be waiting for that very run.
+    if !me.terms.outer.iter().all(|&run| waiter.is_inside(run)) || me.shares_with(waiter) {
+        return false;
+    }
+    let uses_too = |resource: &Resource| resources::both_use(me, waiter, resource, holders);
+    // With a slot for everybody, a waiter that something else keeps out is passed. One that can go is about to,
+    // and going beside it would only make the two claims collide.
+    conflict::competes(me, waiter, holders)
+        || scarce.iter().copied().any(uses_too)
+        || (me.terms.resources.iter().any(uses_too)
+            && waiter.need.is_none()
+            && vacancy::of_locks_and_ports(*waiter, holders).is_ok())
+}
+
+/// A further lease of a holder passes the waiters that wait for that holder's leases, or behind one that does.
+fn stuck_behind_own_leases(
+    me: Contender,
+    holders: &[Contender],
+    waiters: &[Contender],
+) -> BTreeSet<Id> {
+    let own_leases: Vec<Id> = holders
+        .iter()
+        .filter(|holder| me.has_same_holder_as(holder))
+        .map(|lease| lease.id)
+        .collect();
+    if own_leases.is_empty() {
+        return BTreeSet::new();
+    }
+    let mut stuck: Vec<&Contender> = Vec::new();
+    for waiter in waiters {
+        let blockers = vacancy::of_locks_and_ports(*waiter, holders)
+            .err()
+            .unwrap_or_default();
+        let resources: Vec<&Resource> = waiter.terms.resources.iter().collect();
+        if blockers.iter().any(|blocker| own_leases.contains(blocker))
+            || stuck
+                .iter()
+                .rev()
+                .any(|earlier| yields(*waiter, earlier, &resources, holders))
+        {
+            stuck.push(waiter);
+        }
+    }
+    stuck.iter().map(|waiter| waiter.id).collect()
+}
+
+/// The nearest earlier waiter that lacks nothing but room. One that waits for a lock holds up nobody's room.
+pub(super) fn next_for_room(
+    me: Contender,
+    holders: &[Contender],
+    waiters: &[Contender],
+) -> Option<Id> {
+    if !room::is_asked_for(&me) {
+        return None;
+    }
+    nearest_with_free_locks(me, holders, waiters, |waiter| {
+        room::is_asked_for(waiter) && ports::blockers(*waiter, holders).is_empty()
+    })
+}
+
+/// The nearest earlier waiter that lacks nothing but ports, if there are too few for both.
+pub(super) fn next_for_ports(
+    me: Contender,
+    holders: &[Contender],
+    waiters: &[Contender],
+) -> Option<Id> {
+    // That waiter may be waiting for the ports of a holder that cannot end before this call.
+    if me.terms.ports.is_none() || holders.iter().any(|holder| me.holds_up(holder)) {
+        return None;
+    }
+    nearest_with_free_locks(me, holders, waiters, |waiter| {
+        let may_lack_only_room =
+            waiter.need.is_some() && ports::blockers(*waiter, holders).is_empty();
+        ports::are_too_few_for_both(me, *waiter, holders) && !may_lack_only_room
+    })
+}
+
+fn nearest_with_free_locks(
+    me: Contender,
+    holders: &[Contender],
+    waiters: &[Contender],
+    is_rival: impl Fn(&Contender) -> bool,
+) -> Option<Id> {
+    let mut earlier = waiters.iter().rev().filter(|waiter| waiter.is_before(&me));
+    let nearest = earlier.find(|waiter| {
+        is_rival(waiter)
+            && vacancy::of_locks(**waiter, holders).is_ok()
+            && ahead(**waiter, holders, waiters).next_back().is_none()
+    });
+    nearest.map(|waiter| waiter.id)
+}

@@ -1,0 +1,43 @@
+//! What a call asks to be given, as plain data.
+
+use super::template::{Piece, Template};
+use crate::record::WantedPorts;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Workers {
+    Auto,
+    Count(u32),
+}
+
+/// A variable that a resource sets.
+#[derive(Clone, Debug)]
+pub struct EnvRule {
+    pub resource: String,
+    pub name: String,
+    pub value: Template,
+}
+
+#[derive(Clone, Default)]
+pub struct Provisions {
+    pub ports: Option<WantedPorts>,
+    pub env: Vec<EnvRule>,
+    pub workers: Option<Workers>,
+    /// The cores that the call has said it needs, in thousandths.
+    pub own_millicpus: Option<u64>,
+    /// The machine's cores, in thousandths, if a variable gives them.
+    pub machine_millicpus: Option<u64>,
+}
+
+impl Provisions {
+    /// Whether any variable depends on how many other runs there are.
+    pub fn shares_cores(&self) -> bool {
+        let is_named = self
+            .env
+            .iter()
+            .any(|rule| rule.value.pieces().contains(&Piece::Workers));
+        let is_auto = self
+            .workers
+            .map_or(is_named, |workers| workers == Workers::Auto);
+        is_auto && self.own_millicpus.is_none()
+    }
+}

@@ -1,0 +1,83 @@
+//! Resources and ports: what a call asks for, and what it is given.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub type Slot = u16;
+pub const MAX_SLOTS: Slot = 1024;
+
+/// A part of the project's lock, which has slots of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub name: String,
+    /// The path of its key.
+    pub key: String,
+    pub count: Slot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PortRange {
+    pub low: u16,
+    pub high: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WantedPorts {
+    /// The variables that are each to get a port.
+    pub names: Vec<String>,
+    pub range: PortRange,
+}
+
+/// Its JSON form is promised: fields may be added, never changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Allotment {
+    /// The slot of each resource, by the resource's name.
+    #[serde(default)]
+    pub slots: BTreeMap<String, Slot>,
+    /// Each port, by the name of its variable.
+    #[serde(default)]
+    pub ports: BTreeMap<String, u16>,
+}
+
+impl PortRange {
+    /// This is below the ports that outgoing connections use.
+    pub const DEFAULT: Self = Self {
+        low: 20_000,
+        high: 29_999,
+    };
+
+    pub fn size(self) -> usize {
+        (self.low..=self.high).len()
+    }
+
+    pub fn contains(self, port: u16) -> bool {
+        (self.low..=self.high).contains(&port)
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.low <= other.high && other.low <= self.high
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}-{}", self.low, self.high)
+    }
+}
+
+impl Allotment {
+    pub const NONE: &Self = &Self {
+        slots: BTreeMap::new(),
+        ports: BTreeMap::new(),
+    };
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty() && self.ports.is_empty()
+    }
+
+    pub fn has_port(&self, port: u16) -> bool {
+        self.ports.values().any(|&own| own == port)
+    }
+}
