@@ -20,6 +20,7 @@ mod lifetime;
 mod lock_file;
 mod measuring;
 mod nesting;
+mod node;
 mod priority;
 mod projects;
 mod promises;

@@ -18,7 +18,7 @@ macro_rules! table {
     };
 }
 
-table!(prefix: Way::Prefix, hold: Way::Hold, hold_for: Way::HoldFor, pytest: Way::Pytest; [
+table!(prefix: Way::Prefix, hold: Way::Hold, hold_for: Way::HoldFor, pytest: Way::Pytest, vitest: Way::VITEST, jest: Way::JEST; [
     it_waits_its_turn_and_runs_nothing_without_the_lock,
     a_run_has_one_true_row_in_the_history,
     leftovers_are_gone_before_the_lock_passes_on,

@@ -3,6 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use crate::support::node::{NodeRunner, node_installations};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,7 +13,14 @@ pub enum Way {
     Hold,
     HoldFor,
     Pytest,
+    Node(NodeRunner),
 }
+
+const NODE_SUITE: &str = "test('it', async () => {
+  const suite = require('node:child_process').spawn('sh', ['-c', process.env.SUITE], { stdio: 'ignore' });
+  expect(await new Promise((resolve) => suite.on('exit', resolve))).toBe(0);
+}, 600000);
+";
 
 const PYTEST_SUITE: &str = "import os, subprocess
 def test_it():
@@ -20,9 +28,16 @@ def test_it():
 ";
 
 impl Way {
+    pub const VITEST: Self = Self::Node(NodeRunner::Vitest);
+    pub const JEST: Self = Self::Node(NodeRunner::Jest);
     /// A project on each backend, or none if this way needs a program that is missing.
     pub fn projects(self, settings: &str) -> Vec<Sandbox> {
-        if self == Self::Pytest && lacks_program("pytest") {
+        let lacks_runner = match self {
+            Self::Pytest => lacks_program("pytest"),
+            Self::Node(_) => node_installations().is_empty(),
+            _ => false,
+        };
+        if lacks_runner {
             return Vec::new();
         }
         let projects: Vec<Sandbox> = Sandbox::both().collect();
@@ -36,6 +51,11 @@ impl Way {
 
     fn install(self, s: &Sandbox) {
         let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
+        if let Self::Node(runner) = self {
+            runner.install(s, &node_installations()[0]);
+            runner.configure(s, "{}", "");
+            s.write("it.test.js", NODE_SUITE);
+        }
         if self == Self::Pytest {
             // This is the layout that `pip install --target` leaves.
             std::fs::create_dir_all(s.path("site/bin")).unwrap();
@@ -63,6 +83,8 @@ impl Way {
                    id=${grant#*'"id":"'}; export RUNLOCK_RUN=${id%%'"'*}; sh -c "$SUITE"; exit"#
             }
             Self::Pytest => "exec pytest -q test_it.py",
+            Self::Node(NodeRunner::Vitest) => "exec node_modules/.bin/vitest run",
+            Self::Node(NodeRunner::Jest) => "exec node_modules/.bin/jest",
         }
     }
 

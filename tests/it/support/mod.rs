@@ -3,6 +3,7 @@
 mod call;
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 pub mod island;
+pub mod node;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod sandbox;

@@ -1,0 +1,134 @@
+// One `runlock hold` for this process, from its wait to its release.
+//
+// `hold` exits as soon as the lock is had. Its keeper stays, reads orders from a descriptor, and closes its output
+// once it has given the lock back.
+"use strict";
+
+const { spawn } = require("node:child_process");
+const { once } = require("node:events");
+const { constants } = require("node:os");
+
+const { RUNLOCK_FAILED, binaryPath } = require("./binary.js");
+const { Overlay } = require("./overlay.js");
+
+/** @typedef {import("node:net").Socket} Socket */
+
+// Node closes a child's input when the child exits, so the orders need a descriptor of their own.
+const ORDERS_FD = 3;
+
+class Hold {
+  /** Whatever is put here is undone when the lock is given back. */
+  overlay = new Overlay();
+  /** @type {Record<string, string>} */
+  variables = {};
+  #orders;
+  #output;
+  /** Covers a runner that exits before its tests have ended. */
+  #tellExitCode = (/** @type {number} */ code) => this.#order({ status: code });
+
+  /**
+   * Waits for the lock, and puts the run's variables into the environment.
+   * If the lock is not had, this process ends with runlock's status.
+   * @param {string} project
+   * @param {import("../types/options.js").Options} options
+   * @param {boolean} isWholeProject Take the whole lock, even beside resources.
+   */
+  static async take(project, { use = [], workers }, isWholeProject = false) {
+    const link = [`--for=${process.pid}`, `--orders-fd=${ORDERS_FD}`, "--join"];
+    const wishes = [`--project=${project}`, ...use.map((name) => `--use=${name}`)];
+    if (workers !== undefined) {
+      wishes.push(`--workers=${workers}`);
+    }
+    if (isWholeProject) {
+      wishes.push("--scope=project");
+    }
+    const child = spawn(binaryPath(), ["hold", ...link, ...wishes], { stdio: ["ignore", "pipe", "inherit", "pipe"] });
+    const hold = new Hold(/** @type {Socket} */ (child.stdio[ORDERS_FD]), /** @type {Socket} */ (child.stdout));
+    const [grant, status] = await Promise.all([firstLine(hold.#output), statusOf(child)]);
+    if (!grant) {
+      process.exit(status || RUNLOCK_FAILED);
+    }
+    hold.#begin(JSON.parse(grant).env);
+    return hold;
+  }
+
+  /**
+   * @param {Socket} orders
+   * @param {Socket} output
+   */
+  constructor(orders, output) {
+    this.#orders = orders;
+    this.#output = output;
+    // If the keeper has been killed, the lock lasts as long as this process.
+    orders.on("error", () => {});
+  }
+
+  /** @param {Record<string, string>} variables */
+  #begin(variables) {
+    this.variables = variables;
+    this.overlay.put(process.env, variables);
+    this.#orders.unref();
+    this.#output.unref();
+    process.once("exit", this.#tellExitCode);
+  }
+
+  /** @param {{ status: number } | { release: number }} order */
+  #order(order) {
+    process.off("exit", this.#tellExitCode);
+    this.#orders.write(`${JSON.stringify(order)}\n`);
+  }
+
+  /**
+   * Tells the status for the history. The lock lasts until this process has ended.
+   * @param {number} status
+   */
+  keepToTheEnd(status) {
+    this.#order({ status });
+  }
+
+  /** @param {number} status */
+  async release(status) {
+    this.overlay.lift();
+    this.#order({ release: status });
+    if (!this.#output.closed) {
+      await once(this.#output.ref(), "close");
+    }
+    this.#orders.destroy();
+  }
+}
+
+/**
+ * Gives an empty string if the stream ends first.
+ * @param {Socket} stream
+ * @returns {Promise<string>}
+ */
+function firstLine(stream) {
+  return new Promise((resolve) => {
+    let text = "";
+    stream.setEncoding("utf8");
+    stream.on("close", () => resolve(""));
+    stream.on("data", (chunk) => {
+      text += chunk;
+      if (text.endsWith("\n")) {
+        resolve(text);
+      }
+    });
+  });
+}
+
+/**
+ * The status as a shell would give it.
+ * @param {import("node:child_process").ChildProcess} child
+ * @returns {Promise<number>}
+ */
+function statusOf(child) {
+  return new Promise((resolve) => {
+    child.on("exit", (code, signal) => resolve(signal ? 128 + constants.signals[signal] : Number(code)));
+    child.on("error", (error) => {
+      console.error(`runlock: ${error.message}; install the runlock package again`);
+      process.exit(RUNLOCK_FAILED);
+    });
+  });
+}
+
+module.exports = { Hold };

@@ -1,0 +1,21 @@
+// Ends a round. jest calls this after every global teardown.
+"use strict";
+
+const { load, round } = require("./round.js");
+
+/** @param {{ success: boolean }} results */
+module.exports = async function endRound(results) {
+  const { config, hold, replaced } = /** @type {Required<typeof round>} */ (round);
+  const status = results.success ? 0 : config.testFailureExitCode;
+  if (config.watch || config.watchAll) {
+    round.hold = undefined;
+    await hold?.release(status);
+  } else {
+    hold?.keepToTheEnd(status);
+  }
+  if (!replaced.testResultsProcessor) {
+    return results;
+  }
+  const processor = await load(replaced.testResultsProcessor, config.rootDir);
+  return processor(results);
+};

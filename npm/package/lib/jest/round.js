@@ -1,0 +1,42 @@
+// What the modules that jest loads by their paths share.
+"use strict";
+
+const { createRequire } = require("node:module");
+const path = require("node:path");
+const { pathToFileURL } = require("node:url");
+
+/**
+ * The parts of jest that are used here.
+ * @typedef {object} GlobalConfig
+ * @property {string} rootDir
+ * @property {number} testFailureExitCode
+ * @property {boolean} watch
+ * @property {boolean} watchAll
+ * @property {boolean} listTests
+ * @property {boolean} [collectTests]
+ *
+ * @typedef {{ context: { config: { runner: string } } }} Test
+ *
+ * @typedef {object} Round
+ * @property {import("../../types/options.js").Options} options
+ * @property {{ testSequencer?: string, testResultsProcessor?: string }} replaced The project's own settings.
+ * @property {GlobalConfig} [config]
+ * @property {import("../hold.js").Hold} [hold]
+ * @property {{ Runner: any, maxWorkers: number }} [limited] The runner to start, with fewer workers.
+ */
+
+/** @type {Round} */
+const round = { options: {}, replaced: {} };
+
+/**
+ * Loads a module that jest's settings name, in either module system.
+ * @param {string} name
+ * @param {string} rootDir
+ */
+async function load(name, rootDir) {
+  const file = createRequire(path.join(rootDir, "package.json")).resolve(name.replace("<rootDir>", () => rootDir));
+  const { default: exported } = await import(pathToFileURL(file).href);
+  return exported.__esModule ? exported.default : exported;
+}
+
+module.exports = { load, round };

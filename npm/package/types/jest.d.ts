@@ -1,0 +1,6 @@
+import type { Options } from "./options.js";
+
+export type { Options };
+
+/** Makes jest wait for the project's lock, and have it while tests run. `config` may be a function that gives one. */
+export function withRunlock<Config extends object>(config?: Config, options?: Options): Config;

@@ -1,0 +1,303 @@
+//! The npm package: its command, and what is particular to the adapters. `promises` has the rest.
+
+use crate::support::node::{NodeRunner, install_package, node_installations};
+use crate::support::*;
+
+const SETTINGS: &str =
+    "grace = 0.2\n[resources.db]\nports = ['PORT']\nenv = { DB = 'shop_{slot}_{run}' }\n";
+
+/// A statement that notes `kind` and the run's variables.
+fn note(kind: &str) -> String {
+    format!(
+        "require('node:fs').appendFileSync('notes', `{kind} ${{process.env.DB}} ${{process.env.RUNLOCK_RUN}}\\n`);"
+    )
+}
+
+fn notes(s: &Sandbox) -> Vec<String> {
+    s.read("notes").lines().map(String::from).collect()
+}
+
+/// A project for each version of each runner.
+fn projects() -> impl Iterator<Item = (Sandbox, NodeRunner)> {
+    node_installations().into_iter().flat_map(|installation| {
+        [NodeRunner::Vitest, NodeRunner::Jest].map(|runner| {
+            let s = Sandbox::new();
+            s.repository(".", None);
+            s.write(".runlock.toml", SETTINGS);
+            s.write(
+                "a.test.js",
+                format!("test('a', () => {{ {} }});", note("test")),
+            );
+            runner.install(&s, &installation);
+            runner.configure(&s, "{ use: ['db'] }", "");
+            (s, runner)
+        })
+    })
+}
+
+fn call<'a>(s: &'a Sandbox, runner: NodeRunner, vitest_words: &str, jest_words: &str) -> Call<'a> {
+    let words = match runner {
+        NodeRunner::Vitest => vitest_words,
+        NodeRunner::Jest => jest_words,
+    };
+    s.shell(&format!("exec {} {words}", runner.program()))
+}
+
+fn run_once(s: &Sandbox, runner: NodeRunner) -> Call<'_> {
+    call(s, runner, "run --reporter=dot", "--reporters=default")
+}
+
+fn watch(s: &Sandbox, runner: NodeRunner) -> Call<'_> {
+    call(s, runner, "--watch", "--watchAll")
+}
+
+/// A watcher may miss an edit that comes just as it starts, so this edits until the edit is seen.
+fn edit_until(s: &Sandbox, test: &str, mut is_seen: impl FnMut() -> bool) {
+    let mut looks = 0;
+    wait_until("the watcher starts a round", || {
+        if looks % 150 == 0 {
+            s.write("a.test.js", format!("{test} // {looks}"));
+        }
+        looks += 1;
+        is_seen()
+    });
+}
+
+#[test]
+fn the_command_becomes_the_binary_or_says_what_is_missing() {
+    if lacks_program("node") {
+        return;
+    }
+    let s = Sandbox::new();
+    install_package(&s);
+    let line = format!(
+        "exec node_modules/.bin/runlock -- {}",
+        s.stand_in("a", "hold")
+    );
+    let mut run = s.shell(&line).until_up("a");
+    assert_eq!(s.status()["holders"][0]["pid"], run.pid().as_raw());
+    run.signal(SIGTERM);
+    run.dies_by(SIGTERM);
+
+    let passes_all_on = r#"node_modules/.bin/runlock -- sh -c 'echo "$0" >&7; exit 3' 'a  *' 7>&1"#;
+    s.shell(passes_all_on).assert().code(3).stdout("a  *\n");
+    s.shell("ln -s node_modules/runlock/bin/runlock.bin global && ./global -- true")
+        .assert()
+        .success();
+    s.write(
+        "node_modules/@runlock/aix-ppc64/runlock",
+        "#!/bin/sh\nexit 9",
+    );
+    s.shell("chmod +x node_modules/@runlock/aix-ppc64/runlock; node_modules/.bin/runlock -- true")
+        .assert()
+        .success();
+
+    std::fs::remove_dir_all(s.path("node_modules/@runlock")).unwrap();
+    let without_binary = || {
+        s.shell("node_modules/.bin/runlock -- true")
+            .assert()
+            .code(FAILURE)
+    };
+    without_binary().stderr(contains("there is no binary for"));
+    let listed = "npm pkg set optionalDependencies.@runlock/$(node -p 'process.platform+`-`+process.arch')=1";
+    s.shell(listed)
+        .dir("node_modules/runlock")
+        .assert()
+        .success();
+    without_binary().stderr(contains("without --omit=optional"));
+}
+
+#[test]
+fn a_bad_option_is_an_error_that_names_it() {
+    if lacks_program("node") {
+        return;
+    }
+    let s = Sandbox::new();
+    install_package(&s);
+    for (options, problem) in [
+        ("{ uses: ['db'] }", "unknown option 'uses'"),
+        ("{ use: 'db' }", "use takes a list"),
+        ("{ workers: 0 }", "workers takes a number"),
+    ] {
+        for adapter in [
+            "require('runlock/vitest').runlock(",
+            "require('runlock/jest').withRunlock({}, ",
+        ] {
+            let script = format!("{adapter}{options})");
+            Call::new(&s, "node")
+                .args(["-e", &script])
+                .assert()
+                .failure()
+                .stderr(contains(problem));
+        }
+    }
+}
+
+#[test]
+fn a_single_run_is_locked_from_before_its_set_up_until_after_its_teardown() {
+    for (s, runner) in projects() {
+        let probe = "require('node:child_process').execSync('env -u RUNLOCK_RUN runlock status --ids >at-teardown');";
+        s.write(
+            "setup.cjs",
+            format!(
+                "module.exports = () => {{ {} return () => {{ {probe} }} }}",
+                note("setup")
+            ),
+        );
+        s.write(
+            "teardown.cjs",
+            format!("module.exports = () => {{ {probe} }}"),
+        );
+        s.write(
+            "jest-preset.json",
+            r#"{"globalSetup": "./setup.cjs", "globalTeardown": "./teardown.cjs"}"#,
+        );
+        s.write("setup.mjs", "export { default } from './setup.cjs';");
+        let settings = match runner {
+            NodeRunner::Vitest => "globalSetup: './setup.mjs', env: { DB: 'the-developers-own' }",
+            NodeRunner::Jest => "preset: './jest-preset.json'",
+        };
+        runner.configure(&s, "{ use: ['db'] }", settings);
+
+        let _holder = s.holder("a", "--use db", "");
+        call(&s, runner, "list --filesOnly", "--listTests")
+            .assert()
+            .success();
+        run_once(&s, runner)
+            .env("RUNLOCK_WAIT", "0")
+            .assert()
+            .code(BUSY);
+        let mut run = run_once(&s, runner).until_waiting();
+        assert!(notes(&s).is_empty());
+        s.let_go("a");
+        run.finish().success();
+
+        let id = s.read("at-teardown").trim().to_owned();
+        assert_eq!(
+            notes(&s),
+            ["setup", "test"].map(|kind| format!("{kind} shop_0_{id} {id}"))
+        );
+    }
+}
+
+#[test]
+fn a_watcher_has_the_lock_only_for_a_round_and_each_round_has_its_own_variables() {
+    for (s, runner) in projects() {
+        let mut watcher = watch(&s, runner).start();
+        wait_until("the first round runs", || !notes(&s).is_empty());
+        let _holder = s.holder("a", "", "");
+        let test = format!("test('a', () => {{ {} }});", note("again"));
+        edit_until(&s, &test, || watcher.stderr().contains("waiting for"));
+        assert_eq!(notes(&s).len(), 1);
+        s.let_go("a");
+        wait_until("the second round runs", || notes(&s).len() > 1);
+        s.run("-- true").success();
+
+        let second = &notes(&s)[1];
+        let id = second.rsplit(' ').next().unwrap();
+        assert_eq!(*second, format!("again shop_0_{id} {id}"));
+        assert!(!notes(&s)[0].contains(id) && !watcher.has_ended());
+    }
+}
+
+#[test]
+fn a_stop_in_a_later_round_leaves_no_worker_behind() {
+    for (s, runner) in projects() {
+        runner.configure(
+            &s,
+            "{}",
+            if runner == NodeRunner::Vitest {
+                "isolate: false"
+            } else {
+                ""
+            },
+        );
+        let _watcher = watch(&s, runner).start();
+        wait_until("the first round runs", || !notes(&s).is_empty());
+        s.run("-- true").success();
+        let spin = "test('a', () => { require('node:fs').writeFileSync('worker', `${process.pid}`); for (;;); });";
+        edit_until(&s, spin, || !s.read("worker").is_empty());
+        s.run(&format!("stop {}", s.holder_id())).success();
+        assert!(!is_alive(Pid::from_raw(s.read("worker").parse().unwrap())));
+    }
+}
+
+#[test]
+fn workers_lowers_the_runners_count_and_never_raises_it() {
+    let test = "test('a', () => require('node:fs').appendFileSync('notes', \
+                `${process.env.VITEST_POOL_ID ?? process.env.JEST_WORKER_ID}\\n`));";
+    for (s, runner) in projects() {
+        for name in ["a", "b", "c"] {
+            s.write(&format!("{name}.test.js"), test);
+        }
+        for (own, setting, is_serial) in [(3, 9, false), (3, 1, true), (1, 3, true)] {
+            s.write(".runlock.toml", format!("workers = {setting}"));
+            s.write("notes", "");
+            runner.configure(&s, "{}", &format!("maxWorkers: {own}, cache: false"));
+            run_once(&s, runner).assert().success();
+            assert_eq!(
+                notes(&s) == ["1", "1", "1"],
+                is_serial,
+                "{runner:?} {own} {setting}: {:?}",
+                notes(&s)
+            );
+        }
+    }
+}
+
+#[test]
+fn jest_keeps_the_projects_own_sequencer_and_processor() {
+    for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Jest) {
+        let sort = format!("sort(tests) {{ {} return tests; }}", note("sort"));
+        s.write(
+            "order.js",
+            format!("module.exports = class {{ {sort} cacheResults() {{}} }};"),
+        );
+        s.write(
+            "after.js",
+            format!(
+                "module.exports = (results) => {{ {} return results; }};",
+                note("after")
+            ),
+        );
+        runner.configure(
+            &s,
+            "{}",
+            "testSequencer: '<rootDir>/order.js', testResultsProcessor: './after.js'",
+        );
+        run_once(&s, runner).assert().success();
+        let notes = notes(&s);
+        let kinds: Vec<&str> = notes
+            .iter()
+            .filter_map(|line| line.split(' ').next())
+            .collect();
+        assert_eq!(kinds, ["sort", "test", "after"]);
+    }
+}
+
+#[test]
+fn vitest_projects_share_one_lock_and_a_plugin_that_none_has_is_an_error() {
+    for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Vitest) {
+        let project = |name: &str| format!("{{ extends: true, test: {{ name: '{name}' }} }}");
+        runner.configure(
+            &s,
+            "{ use: ['db'] }",
+            &format!("projects: [{}, {}]", project("x"), project("y")),
+        );
+        run_once(&s, runner).assert().success();
+        let [first, second] = &notes(&s)[..] else {
+            panic!("{:?}", notes(&s))
+        };
+        assert!(first == second && first.contains("shop_0"));
+
+        runner.configure(
+            &s,
+            "{}",
+            "projects: [{ test: { name: 'x', globals: true } }]",
+        );
+        run_once(&s, runner)
+            .assert()
+            .failure()
+            .stderr(contains("no project has the plugin"));
+    }
+}

@@ -1,0 +1,88 @@
+//! vitest and jest, with the npm package installed in a sandbox.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::{RUNLOCK, Sandbox, lacks};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NodeRunner {
+    Vitest,
+    Jest,
+}
+
+/// Folders that each have a version of vitest and of jest, newest first. `.ci/run` makes them.
+pub fn node_installations() -> Vec<PathBuf> {
+    let folders = std::env::var("TEST_NODE_MODULES").unwrap_or_default();
+    if lacks(
+        "TEST_NODE_MODULES, with vitest and jest",
+        !folders.is_empty(),
+    ) {
+        return Vec::new();
+    }
+    folders.split(':').map(PathBuf::from).collect()
+}
+
+impl NodeRunner {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Vitest => "vitest",
+            Self::Jest => "jest",
+        }
+    }
+
+    /// The runner's path from the top of the sandbox.
+    pub fn program(self) -> String {
+        format!("node_modules/.bin/{}", self.name())
+    }
+
+    pub fn install(self, s: &Sandbox, installation: &Path) {
+        install_package(s);
+        for part in [self.name().to_owned(), format!(".bin/{}", self.name())] {
+            symlink(installation.join(&part), s.path("node_modules").join(&part)).unwrap();
+        }
+    }
+
+    /// `options` are the adapter's, and `settings` are the runner's own, as the fields of an object.
+    pub fn configure(self, s: &Sandbox, options: &str, settings: &str) {
+        match self {
+            Self::Vitest => s.write(
+                "vitest.config.mjs",
+                format!(
+                    "import {{ runlock }} from 'runlock/vitest';
+                     export default {{ plugins: [runlock({options})], test: {{ globals: true, {settings} }} }};"
+                ),
+            ),
+            Self::Jest => s.write(
+                "jest.config.js",
+                format!(
+                    "const {{ withRunlock }} = require('runlock/jest');
+                     const config = {{ watchman: false, cacheDirectory: '<rootDir>/node_modules/.cache', {settings} }};
+                     module.exports = withRunlock(config, {options});"
+                ),
+            ),
+        }
+    }
+}
+
+/// The layout that npm leaves.
+pub fn install_package(s: &Sandbox) {
+    let platform = duct::cmd!("node", "-p", "process.platform + '-' + process.arch")
+        .read()
+        .unwrap();
+    let binary = s.path(format!("node_modules/@runlock/{platform}/runlock"));
+    fs::create_dir_all(binary.parent().unwrap()).unwrap();
+    fs::create_dir_all(s.path("node_modules/.bin")).unwrap();
+    symlink(RUNLOCK, binary).unwrap();
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("npm/package");
+    duct::cmd!("cp", "-R", source, s.path("node_modules/runlock"))
+        .run()
+        .unwrap();
+    symlink(
+        "../runlock/bin/runlock.bin",
+        s.path("node_modules/.bin/runlock"),
+    )
+    .unwrap();
+    s.write("package.json", "{}");
+}
