@@ -1,5 +1,6 @@
 //! What to do next. Following a hint must never lead to a lock that excludes nobody.
 
+use std::io::{IsTerminal, stderr};
 use std::path::Path;
 
 use super::messages::{self, IDLE_TOLD_S};
@@ -91,7 +92,9 @@ pub fn about_holder(
             Some(format!("{who} was killed and left {} running, which only their user can end", messages::processes(&holder.leftovers)))
         }
         _ if holder.idle_s.is_some_and(|idle| idle >= IDLE_TOLD_S) => {
-            Some(format!("{who} is idle, perhaps at a debugger's prompt or in a watch mode{}", or_stop()))
+            // An agent would follow the advice, and the holder may be a person's debugger.
+            let advice = if stderr().is_terminal() { or_stop() } else { String::new() };
+            Some(format!("{who} is idle, perhaps at a debugger's prompt or in a watch mode{advice}"))
         }
         (_, Some(name)) if is_for_run && holder.expires.is_some() => {
             Some(format!("if this run is part of that lease's work, give it {}", messages::command(&["--holder".into(), name.clone()])))
@@ -116,6 +119,10 @@ pub fn cannot_run(name: &str, why: CannotRun) -> String {
             "; the file exists, so check the interpreter in its #! line, and for a CRLF there"
                 .into()
         }
+        _ if ["cd", "pushd", "source", ".", "export", "set"].contains(&name) => format!(
+            "; only a shell knows it, so put it before runlock, as in `{name} ... && runlock -- COMMAND`, \
+             or use `runlock -- bash -c '{name} ... && COMMAND'`"
+        ),
         _ if is_shell => format!("; for a line of shell, use `runlock -- sh -c {quoted}`"),
         _ if is_assignment => format!("; to set a variable, use `runlock -- env {quoted} COMMAND`"),
         _ => String::new(),

@@ -45,7 +45,7 @@ pub use error::{Cause, Error, Result};
 pub use escalation::{Escalation, Prospect, Schedule};
 pub use guard::Guard;
 pub use holding::Holding;
-pub use keys::{Scope, Target, Workplace, checked_name};
+pub use keys::{Scope, Target, Workplace, checked_name, resolve};
 pub use listing::{Lapse, Listing, LockStatus, Shortage, State, WaitStatus, Whereabouts};
 pub use nesting::LeaseHolder;
 pub use options::Options;

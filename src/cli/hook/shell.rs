@@ -1,14 +1,27 @@
-//! The simple commands in a line of shell.
+//! The commands in a line of shell, and the steps that they form.
 
-use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::ops::Range;
 
-use tree_sitter::{Node, ParseOptions, Parser};
+use tree_sitter::{Node, Parser};
 
 const MAX_LINE_BYTES: usize = 256 * 1024;
-const PATIENCE: Duration = Duration::from_millis(250);
-/// What stands in these is text, even if a shell would run a part of it.
-const QUOTING: [&str; 3] = ["string", "heredoc_body", "comment"];
+/// A word holds the text of all that is nested in it, so the work grows with the depth.
+const MAX_DEPTH: usize = 200;
+/// The parser groups these otherwise than a shell does, so only the order of their parts is used.
+const CHAINS: [&str; 5] = [
+    "program",
+    "list",
+    "pipeline",
+    "redirected_statement",
+    "negated_command",
+];
+/// A `cd` inside one of these is forgotten after it.
+const SCOPES: [&str; 4] = [
+    "subshell",
+    "command_substitution",
+    "process_substitution",
+    "function_definition",
+];
 
 pub struct Word {
     /// Its quotes have been removed.
@@ -17,63 +30,171 @@ pub struct Word {
 }
 
 /// A program and its arguments, without the assignments and redirections around them.
-pub type SimpleCommand = Vec<Word>;
-
-/// Gives `None` for a line that is malformed, too long or too slow to parse.
-pub fn simple_commands(line: &str) -> Option<Vec<SimpleCommand>> {
-    let mut parser = Parser::new();
-    parser
-        .set_language(&tree_sitter_bash::LANGUAGE.into())
-        .ok()
-        .filter(|()| line.len() <= MAX_LINE_BYTES)?;
-    let began = Instant::now();
-    let mut check_time = |_: &_| {
-        if began.elapsed() > PATIENCE {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
-    };
-    let options = ParseOptions::new().progress_callback(&mut check_time);
-    let tree = parser.parse_with_options(
-        &mut |at, _| line.as_bytes().get(at..).unwrap_or_default(),
-        None,
-        Some(options),
-    )?;
-
-    let (mut commands, mut pending) = (
-        Vec::new(),
-        vec![Some(tree.root_node()).filter(|root| !root.has_error())?],
-    );
-    while let Some(node) = pending.pop() {
-        if node.kind() == "command" {
-            commands.push(words(node, line));
-        }
-        pending.extend(
-            node.named_children(&mut node.walk())
-                .filter(|child| !QUOTING.contains(&child.kind())),
-        );
-    }
-    Some(commands)
+pub struct SimpleCommand {
+    pub words: Vec<Word>,
+    /// Where the innermost subshell around it ends.
+    pub scope_end: usize,
 }
 
-fn words(command: Node, line: &str) -> SimpleCommand {
-    let word = |node: Node| {
-        let typed = line.get(node.byte_range())?;
-        let unquoted = shlex::split(typed)
-            .filter(|parts| parts.len() == 1)
-            .and_then(|mut parts| parts.pop());
-        Some(Word {
-            text: unquoted.unwrap_or_else(|| typed.to_owned()),
-            offset: node.start_byte(),
-        })
+#[derive(Clone, Copy, PartialEq)]
+pub enum Joint {
+    Then,
+    And,
+    Or,
+    Background,
+}
+
+/// A pipeline at the top level.
+pub struct Pipeline {
+    pub range: Range<usize>,
+    pub after: Joint,
+}
+
+#[derive(Default)]
+pub struct ParsedLine {
+    pub commands: Vec<SimpleCommand>,
+    pub pipelines: Vec<Pipeline>,
+    pub functions: Vec<String>,
+    /// Where a variable or a function is set for the commands that follow, and whether it is exported.
+    pub definitions: Vec<(usize, bool)>,
+    /// Where an `&` stands, at any depth.
+    pub backgrounds: Vec<usize>,
+    pub has_here_document: bool,
+    pub replaces_path: bool,
+}
+
+impl ParsedLine {
+    /// Gives `None` for a line that is malformed, too long or too deep, or that a shell might read otherwise.
+    pub fn of(line: &str) -> Option<Self> {
+        if line.len() > MAX_LINE_BYTES {
+            return None;
+        }
+        let mut parser = Parser::new();
+        parser
+            .set_language(&tree_sitter_bash::LANGUAGE.into())
+            .ok()?;
+        let tree = parser.parse(line, None)?;
+        let root = tree.root_node();
+        if root.has_error() {
+            return None;
+        }
+        let mut parsed = Self::default();
+        parsed.visit(root, line, line.len(), 0)?;
+        parsed
+            .commands
+            .sort_by_key(|command| command.words[0].offset);
+        parsed.note_pipelines(root, &mut true);
+        Some(parsed)
+    }
+
+    fn visit(&mut self, node: Node, line: &str, scope_end: usize, depth: usize) -> Option<()> {
+        let text = |node: Node| line.get(node.byte_range());
+        let name = || text(node.child_by_field_name("name")?);
+        match node.kind() {
+            _ if depth > MAX_DEPTH => return None,
+            "heredoc_body" | "comment" => return Some(()),
+            "command" => self.note_command(node, line, scope_end),
+            "function_definition" => {
+                self.functions.push(name()?.to_owned());
+                self.definitions.push((node.start_byte(), false));
+            }
+            "variable_assignment" if name()? == "PATH" => {
+                self.replaces_path |= !text(node)?[4..].contains("PATH")
+            }
+            "heredoc_redirect" => {
+                self.has_here_document = true;
+                is_ended_as_in_a_shell(node, line).then_some(())?;
+            }
+            "&" => self.backgrounds.push(node.start_byte()),
+            _ => {}
+        }
+        let scope_end = if SCOPES.contains(&node.kind()) {
+            node.end_byte()
+        } else {
+            scope_end
+        };
+        for child in node.children(&mut node.walk()) {
+            let is_lasting = match child.kind() {
+                "variable_assignment" => !["command", "declaration_command"].contains(&node.kind()),
+                kind => ["declaration_command", "unset_command", "for_statement"].contains(&kind),
+            };
+            if is_lasting {
+                self.definitions
+                    .push((child.start_byte(), text(child)?.starts_with("export ")));
+            }
+            self.visit(child, line, scope_end, depth + 1)?;
+        }
+        Some(())
+    }
+
+    fn note_command(&mut self, command: Node, line: &str, scope_end: usize) {
+        let word = |node: Node| {
+            let typed = line.get(node.byte_range())?;
+            let text = match shlex::split(typed) {
+                Some(mut parts) if parts.len() == 1 => parts.remove(0),
+                _ => typed.to_owned(),
+            };
+            Some(Word {
+                text,
+                offset: node.start_byte(),
+            })
+        };
+        let mut cursor = command.walk();
+        let arguments = command.children_by_field_name("argument", &mut cursor);
+        let name = command.child_by_field_name("name");
+        let words: Vec<Word> = name.into_iter().chain(arguments).filter_map(word).collect();
+        if !words.is_empty() {
+            self.commands.push(SimpleCommand { words, scope_end });
+        }
+    }
+
+    fn note_pipelines(&mut self, chain: Node, is_at_start: &mut bool) {
+        for part in chain.children(&mut chain.walk()) {
+            let joint = match part.kind() {
+                ";" => Some(Joint::Then),
+                "&&" => Some(Joint::And),
+                "||" => Some(Joint::Or),
+                "&" => Some(Joint::Background),
+                _ => None,
+            };
+            *is_at_start |= joint.is_some() || chain.kind() == "program";
+            match (joint, self.pipelines.last_mut()) {
+                (Some(joint), Some(last)) => last.after = joint,
+                _ if part.kind() == "comment" => {}
+                _ if CHAINS.contains(&part.kind()) => self.note_pipelines(part, is_at_start),
+                (_, Some(last)) if !*is_at_start => last.range.end = part.end_byte(),
+                _ => {
+                    self.pipelines.push(Pipeline {
+                        range: part.byte_range(),
+                        after: Joint::Then,
+                    });
+                    *is_at_start = false;
+                }
+            }
+        }
+    }
+}
+
+/// The parser also ends a here-document at a line that only contains its delimiter.
+fn is_ended_as_in_a_shell(redirect: Node, line: &str) -> bool {
+    let mut cursor = redirect.walk();
+    let Some(end) = redirect
+        .children(&mut cursor)
+        .find(|child| child.kind() == "heredoc_end")
+    else {
+        return false;
     };
-    let mut cursor = command.walk();
-    let arguments = command.children_by_field_name("argument", &mut cursor);
-    command
-        .child_by_field_name("name")
-        .into_iter()
-        .chain(arguments)
-        .filter_map(word)
-        .collect()
+    let (Some(before), Some(after)) = (line.get(..end.start_byte()), line.get(end.end_byte()..))
+    else {
+        return false;
+    };
+    let strips_tabs = redirect
+        .children(&mut redirect.walk())
+        .any(|child| child.kind() == "<<-");
+    let before = if strips_tabs {
+        before.trim_end_matches('\t')
+    } else {
+        before
+    };
+    before.ends_with('\n') && (after.is_empty() || after.starts_with('\n'))
 }

@@ -12,6 +12,7 @@ mod resolve;
 mod target;
 mod workplace;
 
+pub use resolve::resolve;
 pub use target::{Scope, Target, checked_name};
 pub(super) use target::{is_same_project, lock_file_of, name_of};
 pub use workplace::{Workplace, Worktree};

@@ -1,4 +1,6 @@
-//! `runlock hook`. Which command lines are suites is tested beside the code.
+//! `runlock hook`.
+
+mod meaning;
 
 use assert_cmd::assert::Assert;
 use serde_json::json;
@@ -30,7 +32,129 @@ fn a_suite_without_the_prefix_is_refused_with_the_line_to_run() {
     hook(&s, event(&s, "runlock -- pytest"))
         .success()
         .stderr("");
-    assert!(!s.path("locks").exists());
+    assert!(s.path("locks").is_dir());
+}
+
+/// The line that the hook asks for in `app/sub`, if it refuses.
+fn asked(s: &Sandbox, line: &str) -> Option<String> {
+    let answer = hook(s, event(s, line)).code(predicates::iter::in_iter([0, 2]));
+    let said = String::from_utf8(answer.get_output().stderr.clone()).unwrap();
+    Some(said.split_once('\n')?.1.strip_suffix('\n')?.to_owned())
+}
+
+#[test]
+fn it_knows_nine_suites_in_ten_and_stops_few_other_lines() {
+    let s = Sandbox::new();
+    let (suites, others) = include_str!("lines.txt")
+        .split_once("[suite]\n")
+        .unwrap()
+        .1
+        .split_once("\n[other]\n")
+        .unwrap();
+    let missed: Vec<&str> = suites
+        .lines()
+        .filter(|line| asked(&s, line).is_none())
+        .collect();
+    let stopped: Vec<&str> = others
+        .lines()
+        .filter(|line| asked(&s, line).is_some())
+        .collect();
+    let counts = [suites, others].map(|lines| lines.lines().count());
+    tell(&format!(
+        "of {counts:?} lines, missed {missed:?} and stopped {stopped:?}"
+    ));
+    assert!(missed.len() * 10 <= counts[0] && stopped.len() * 20 <= counts[1]);
+}
+
+#[test]
+fn the_prefix_goes_before_each_suite_and_nowhere_else() {
+    let s = Sandbox::new();
+    // `%` stands where the prefix belongs.
+    for marked in [
+        "A=1 B='x y' %/opt/venv/bin/python3.12 -W error -m pytest -k 'é or b' > log 2>&1 | tail",
+        "cd a && %tox -e py || %nox; (%ctest -j2) & %bundle exec rspec",
+        "time -p A=1 %env -u X B=2 timeout -s INT 5m nice -n 5 uv run --with x pytest",
+        "exec %cargo +nightly --offline test; command -v pytest",
+        "%npx -y jest@29; node build.js --test",
+        "if true; then %pytest; fi; for a in b; do %vitest run; done; { %jest; }",
+        "echo 'a; pytest' \"b; $(%pytest)\" # ; pytest",
+        "cat <<END\npytest\nEND\n%pytest",
+        "cat <<END\n  END\npytest\nEND",
+        "npm ci && %npm test; npm run build",
+        "npm run api & sleep 1; %npm test",
+        "runlock -w 9 -- pytest; timeout 9 /usr/bin/runlock -- make test",
+        "pytest() { :; }; alias jest=true; pytest; jest",
+        "pytest | jest",
+        "make -C \"$dir\" test",
+        "./reset.sh && npm run test:watch",
+        "./reset.sh && npm run serve && pytest",
+    ] {
+        let line = marked.replace('%', "");
+        assert_eq!(
+            asked(&s, &line).unwrap_or(line),
+            marked.replace('%', "runlock -- ")
+        );
+    }
+}
+
+#[test]
+fn the_line_names_the_right_project_resources_and_binary() {
+    let s = Sandbox::new();
+    s.repository("app", None);
+    s.repository("other", None);
+    s.write("app/sub/file", "");
+    s.write(
+        "app/.runlock.toml",
+        "except = ['make test-unit', 'tests/run.sh']\n[resources.web]\ncommands = ['npm run e2e']",
+    );
+    let other = s.path("other").display().to_string();
+    for (line, wanted) in [
+        ("make -C .. test", "runlock -- make -C .. test".to_owned()),
+        (
+            "make -C ../../other test",
+            format!("runlock --project {other} -- make -C ../../other test"),
+        ),
+        (
+            "cargo test --manifest-path=../../other/Cargo.toml",
+            format!(
+                "runlock --project {other} -- cargo test --manifest-path=../../other/Cargo.toml"
+            ),
+        ),
+        (
+            "cd ../../other && pytest",
+            "cd ../../other && runlock -- pytest".into(),
+        ),
+        (
+            "./a.sh && cd ../../other && pytest",
+            format!("runlock --project {other} -- bash -c './a.sh && cd ../../other && pytest'"),
+        ),
+        (
+            "ls; ./a.sh && pytest -k 'x' && ls",
+            r"ls; runlock -- bash -c './a.sh && pytest -k '\''x'\''' && ls".into(),
+        ),
+        (
+            "timeout 9 npm run e2e",
+            "runlock --use web -- timeout 9 npm run e2e".into(),
+        ),
+        (
+            "sh -c 'npm run e2e; jest'",
+            "runlock --scope project --use web -- sh -c 'npm run e2e; jest'".into(),
+        ),
+        (
+            "bash ./tests/run.sh",
+            "runlock -- bash ./tests/run.sh".into(),
+        ),
+        (
+            "bash ../tests/run.sh; nice make test-unit",
+            "bash ../tests/run.sh; nice make test-unit".into(),
+        ),
+        ("PATH=/opt pytest", format!("PATH=/opt {RUNLOCK} -- pytest")),
+    ] {
+        assert_eq!(asked(&s, line).unwrap_or(line.into()), wanted);
+    }
+    s.run("-- cd api")
+        .code(127)
+        .stderr(contains("put it before runlock"));
 }
 
 #[test]
@@ -53,6 +177,10 @@ fn what_it_does_not_understand_is_let_through() {
         r#"{"tool_input": {"command": 7}}"#.into(),
         format!(r#"{{"tool_input": {}"#, "[".repeat(500_000)),
         event(&s, "pytest 'unclosed"),
+        event(
+            &s,
+            &format!("{}pytest{}", "$(a ".repeat(9000), ")".repeat(9000)),
+        ),
         event(&s, &format!("{}pytest", "(".repeat(100_000))),
         event(&s, &format!("pytest {}", "x ".repeat(5_000_000))),
     ] {

@@ -1,0 +1,281 @@
+//! What each command of a line means in its folder and its project, and which lock it needs.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::catalogue::name_of;
+use super::meaning::{self, Meaning, Reading};
+use super::shell::{ParsedLine, SimpleCommand};
+use super::tool::{launcher, lists};
+use crate::cli::settings::file::SettingsFile;
+use crate::lock::Workplace;
+use crate::lock::environment::expand_home;
+use crate::sys::files;
+
+/// Only a shell knows these words, so the prefix goes after them.
+const SHELL_WORDS: &str = "time exec command";
+const MAX_SHELLS_IN_SHELLS: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct Need {
+    /// Another project than that of the command's folder.
+    pub project: Option<PathBuf>,
+    pub resources: BTreeSet<String>,
+    pub is_whole_project: bool,
+}
+
+pub enum Kind {
+    Suite(Need),
+    Chore,
+    Stays,
+    /// A suite whose project cannot be told.
+    Doubtful,
+    Other,
+}
+
+pub struct KnownCommand {
+    /// Where a prefix would go.
+    pub offset: usize,
+    pub program: String,
+    /// This is `None` after a `cd` to a folder that only the shell can tell.
+    pub folder: Option<PathBuf>,
+    pub kind: Kind,
+}
+
+/// The project of a folder. A broken settings file blocks nothing here: the prefix will name its flaw.
+struct Surroundings {
+    folder: PathBuf,
+    top: Option<PathBuf>,
+    settings: SettingsFile,
+}
+
+impl Surroundings {
+    fn of(folder: &Path) -> Self {
+        let workplace = Workplace::at(folder);
+        Self {
+            folder: folder.to_owned(),
+            top: workplace.top().ok().flatten().map(Path::to_owned),
+            settings: SettingsFile::of(&workplace).unwrap_or_default(),
+        }
+    }
+
+    /// An entry with a `/` names one file of the project. Any other names a program, wherever it is.
+    fn lists(&self, entries: &[Vec<String>], reading: &Reading) -> bool {
+        let is_same = |listed: &str, typed: &str| match &self.top {
+            Some(top) if listed.contains('/') => {
+                resolved(top, listed) == resolved(&self.folder, typed)
+            }
+            _ => listed == typed,
+        };
+        let matches = |entry: &[String], words: &[&str]| {
+            let is_program = is_same(&entry[0], words[0]) || entry[0] == name_of(words[0]);
+            is_program
+                && words.len() >= entry.len()
+                && entry
+                    .iter()
+                    .zip(words)
+                    .skip(1)
+                    .all(|(listed, typed)| is_same(listed, typed))
+        };
+        entries
+            .iter()
+            .any(|entry| reading.commands.iter().any(|words| matches(entry, words)))
+    }
+}
+
+fn resolved(folder: &Path, typed: &str) -> PathBuf {
+    crate::lock::resolve(&folder.join(expand_home(typed.as_ref())))
+}
+
+fn is_literal(word: &str) -> bool {
+    !word.contains(['$', '`', '*', '?', '{']) && word != "-"
+}
+
+pub fn top_of(folder: &Path) -> Option<PathBuf> {
+    Workplace::at(folder)
+        .top()
+        .ok()
+        .flatten()
+        .map(Path::to_owned)
+}
+
+pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownCommand> {
+    let mut defined = parsed.functions.clone();
+    // Each `cd` that is still in force, with the end of its subshell.
+    let mut folders: Vec<(usize, Option<PathBuf>)> = Vec::new();
+    let mut commands = Vec::new();
+    for command in &parsed.commands {
+        let all_words: Vec<&str> = command
+            .words
+            .iter()
+            .map(|word| word.text.as_str())
+            .collect();
+        let words = after_shell_words(&all_words);
+        let Some(&program) = words.first() else {
+            continue;
+        };
+        let offset = offset_of_last(command, words.len());
+        while folders
+            .pop_if(|(scope_end, _)| *scope_end <= offset)
+            .is_some()
+        {}
+        let folder = folders
+            .last()
+            .map_or(Some(start.to_owned()), |(_, folder)| folder.clone());
+        let mut kind = Kind::Other;
+        match words {
+            ["cd" | "pushd", target] if is_literal(target) => {
+                folders.push((
+                    command.scope_end,
+                    folder.as_deref().map(|folder| resolved(folder, target)),
+                ));
+            }
+            ["popd"] => drop(folders.pop()),
+            ["cd" | "pushd", ..] => folders.push((command.scope_end, None)),
+            ["alias", aliases @ ..] => {
+                defined.extend(
+                    aliases
+                        .iter()
+                        .filter_map(|alias| Some(alias.split_once('=')?.0.to_owned())),
+                );
+            }
+            _ if defined
+                .iter()
+                .any(|name| name == program || name == "runlock") => {}
+            _ => kind = kind_of(words, folder.as_deref(), start, depth),
+        }
+        commands.push(KnownCommand {
+            offset,
+            program: program.to_owned(),
+            folder,
+            kind,
+        });
+    }
+    commands
+}
+
+fn offset_of_last(command: &SimpleCommand, count: usize) -> usize {
+    command.words[command.words.len() - count].offset
+}
+
+fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
+    while let [first, rest @ ..] = words
+        && lists(SHELL_WORDS, first)
+    {
+        // `command -v` only looks, and `exec -a` would rename runlock.
+        if *first != "time" && rest.first().is_some_and(|word| word.starts_with('-')) {
+            break;
+        }
+        words = launcher("time").valued("-f -o").after_options(rest);
+    }
+    words
+}
+
+/// Where `folder` is not known, the settings are those at `start`.
+fn kind_of(words: &[&str], folder: Option<&Path>, start: &Path, depth: usize) -> Kind {
+    let reading = Reading::of(words);
+    if reading
+        .commands
+        .iter()
+        .any(|words| name_of(words[0]) == "runlock")
+    {
+        return Kind::Other;
+    }
+    let here = Surroundings::of(folder.unwrap_or(start));
+    let other = reading.place.and_then(|place| other_project(&here, place));
+    let project = other.as_ref().unwrap_or(&here);
+    let settings = &project.settings;
+    if project.lists(&settings.except, &reading) {
+        return Kind::Other;
+    }
+    let used = settings
+        .resources
+        .iter()
+        .filter(|resource| project.lists(&resource.commands, &reading));
+    let resources: BTreeSet<String> = used.map(|resource| resource.name.clone()).collect();
+    let is_listed = !resources.is_empty() || project.lists(&settings.commands, &reading);
+    let own_words = reading.commands.last().copied().unwrap_or_default();
+    let need = Need {
+        project: other.as_ref().and_then(|other| other.top.clone()),
+        is_whole_project: resources.is_empty(),
+        resources,
+    };
+    let meaning = match reading.meaning {
+        Meaning::Line(line) if !is_listed => {
+            return kind_of_line(line, &project.folder, need, depth);
+        }
+        _ if is_listed => Meaning::Suite,
+        meaning => meaning,
+    };
+    let is_place_unknown = reading
+        .place
+        .is_some_and(|place| !is_literal(place) || (folder.is_none() && place.starts_with("..")));
+    match meaning::by_options(own_words).unwrap_or(meaning) {
+        Meaning::Suite if is_place_unknown => Kind::Doubtful,
+        Meaning::Suite => Kind::Suite(need),
+        Meaning::Chore => Kind::Chore,
+        Meaning::Stays => Kind::Stays,
+        Meaning::Line(_) | Meaning::Other => Kind::Other,
+    }
+}
+
+fn other_project(here: &Surroundings, place: &str) -> Option<Surroundings> {
+    let place = resolved(&here.folder, place);
+    let folder = place.ancestors().find(|folder| files::is_folder(folder))?;
+    let there = Surroundings {
+        folder: here.folder.clone(),
+        ..Surroundings::of(folder)
+    };
+    (there.top.is_some() && there.top != here.top).then_some(there)
+}
+
+/// The line of `bash -c` counts as one command.
+fn kind_of_line(line: &str, folder: &Path, outer: Need, depth: usize) -> Kind {
+    let Some(parsed) = ParsedLine::of(line).filter(|_| depth < MAX_SHELLS_IN_SHELLS) else {
+        return Kind::Other;
+    };
+    let commands = of_line(&parsed, folder, depth + 1);
+    let has =
+        |is_wanted: fn(&Kind) -> bool| commands.iter().any(|command| is_wanted(&command.kind));
+    if has(|kind| matches!(kind, Kind::Stays)) {
+        Kind::Stays
+    } else if has(|kind| matches!(kind, Kind::Suite(_) | Kind::Doubtful)) {
+        let need = joint_need(&commands, Some(folder));
+        need.map_or(Kind::Doubtful, |need| {
+            Kind::Suite(Need {
+                project: need.project.or(outer.project),
+                ..need
+            })
+        })
+    } else if has(|kind| matches!(kind, Kind::Chore)) {
+        Kind::Chore
+    } else {
+        Kind::Other
+    }
+}
+
+/// The one lock, taken in `folder`, that covers all these suites. There is none if their projects differ.
+pub fn joint_need(commands: &[KnownCommand], folder: Option<&Path>) -> Option<Need> {
+    let mut joint = Need::default();
+    let mut projects = BTreeSet::new();
+    for command in commands {
+        match &command.kind {
+            Kind::Doubtful | Kind::Stays => return None,
+            Kind::Suite(need) => {
+                joint.resources.extend(need.resources.iter().cloned());
+                joint.is_whole_project |= need.is_whole_project;
+                let has_moved = command.folder.as_deref() != folder;
+                let moved_to = if has_moved {
+                    top_of(command.folder.as_deref()?)
+                } else {
+                    None
+                };
+                let other = need.project.clone().or(moved_to);
+                projects.insert(other.filter(|top| Some(top) != folder.and_then(top_of).as_ref()));
+            }
+            Kind::Chore | Kind::Other => {}
+        }
+    }
+    joint.project = projects.pop_first()?;
+    projects.is_empty().then_some(joint)
+}

@@ -1,0 +1,243 @@
+//! What one command does, as far as the catalogue tells.
+
+use super::catalogue::{self, ONLY_LOOKING, WATCHING};
+use super::names::{self, Deed};
+use super::tool::{Operands, Tool, lists, values_of};
+
+/// No real command has more launchers than this.
+const MAX_LAUNCHERS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Meaning<'a> {
+    Suite,
+    /// A script or a target of the project that is no suite. It may prepare one.
+    Chore,
+    /// It watches or serves, and does not end by itself.
+    Stays,
+    /// A shell runs this line.
+    Line(&'a str),
+    Other,
+}
+
+pub struct Reading<'a> {
+    pub meaning: Meaning<'a>,
+    /// The command itself, and what each launcher in it starts.
+    pub commands: Vec<&'a [&'a str]>,
+    /// The folder of the project, or a file in it, where the command names one.
+    pub place: Option<&'a str>,
+}
+
+enum Stage<'a> {
+    Launches(&'a [&'a str]),
+    Means(Meaning<'a>),
+}
+
+impl<'a> Reading<'a> {
+    pub fn of(mut words: &'a [&'a str]) -> Self {
+        let mut reading = Self {
+            meaning: Meaning::Other,
+            commands: Vec::new(),
+            place: None,
+        };
+        while !words.is_empty() && reading.commands.len() < MAX_LAUNCHERS {
+            reading.commands.push(words);
+            match reading.stage(words) {
+                Stage::Launches(command) => words = command,
+                Stage::Means(meaning) => {
+                    reading.meaning = meaning;
+                    break;
+                }
+            }
+        }
+        reading
+    }
+
+    fn stage(&mut self, words: &'a [&'a str]) -> Stage<'a> {
+        let Some(tool) = catalogue::find(words[0]) else {
+            return Stage::Means(if is_script(words[0]) {
+                self.script(words)
+            } else {
+                Meaning::Other
+            });
+        };
+        let arguments = &words[1..];
+        let stage = self.stage_of_tool(tool, arguments);
+        let own_words = match stage {
+            Stage::Launches(command) => &arguments[..arguments.len() - command.len()],
+            Stage::Means(_) => arguments,
+        };
+        let before_dashes = own_words
+            .split(|word| *word == "--")
+            .next()
+            .unwrap_or_default();
+        self.place = values_of(tool.folder, before_dashes).pop().or(self.place);
+        if tool.is_ruled_out_by(own_words) {
+            let stays = own_words.iter().any(|word| lists("watch dev -w -f", word));
+            return Stage::Means(if stays {
+                Meaning::Stays
+            } else {
+                Meaning::Other
+            });
+        }
+        stage
+    }
+
+    fn stage_of_tool(&mut self, tool: &Tool, arguments: &'a [&'a str]) -> Stage<'a> {
+        let operands = tool.after_options(arguments);
+        let options = &arguments[..arguments.len() - operands.len()];
+        let deciding_words = if tool.operands == Operands::Script {
+            options
+        } else {
+            arguments
+        };
+        let may_test = tool.only_with.is_empty()
+            || deciding_words
+                .iter()
+                .any(|word| lists(tool.only_with, word));
+        if may_test && let Some(rest) = tool.after_phrase(tool.suite, arguments) {
+            self.place = rest
+                .first()
+                .copied()
+                .filter(|path| is_outside(path))
+                .or(self.place);
+            return Stage::Means(Meaning::Suite);
+        }
+        if let Some(command) = tool.after_phrase(tool.launch, arguments) {
+            return Stage::Launches(command);
+        }
+        if let Some(command @ [name, ..]) = tool.after_phrase(tool.task, arguments) {
+            let is_file = name.contains('/')
+                || [".py", ".js", ".ts", ".sh"]
+                    .iter()
+                    .any(|end| name.ends_with(end));
+            return match catalogue::find(name) {
+                Some(_) if *name != "coverage" || command.len() > 1 => Stage::Launches(command),
+                _ if is_file => self.interpreted(command),
+                _ => Stage::Means(of_tasks(tool, &[name])),
+            };
+        }
+        let has_line = options
+            .iter()
+            .any(|option| !option.starts_with("--") && option.ends_with('c'));
+        match (tool.operands, operands) {
+            (Operands::Targets, _) => Stage::Means(of_tasks(tool, &tool.all_operands(arguments))),
+            (Operands::Selected(selectors), _) => match &selected(selectors, arguments)[..] {
+                [] => Stage::Means(Meaning::Other),
+                targets => Stage::Means(of_tasks(tool, targets)),
+            },
+            (Operands::Sessions(selectors), _) => {
+                let deeds = selected(selectors, arguments)
+                    .into_iter()
+                    .map(names::of_session);
+                Stage::Means(deeds.max().unwrap_or(Deed::Tests).into())
+            }
+            (Operands::Watched, _) => Stage::Means(Meaning::Stays),
+            (Operands::Shell, [line, ..]) if has_line => Stage::Means(Meaning::Line(line)),
+            (Operands::Script | Operands::Shell, [_, ..]) => self.interpreted(operands),
+            _ => Stage::Means(Meaning::Other),
+        }
+    }
+
+    /// What an interpreter is given: a module or program of the catalogue, or a script.
+    fn interpreted(&mut self, command: &'a [&'a str]) -> Stage<'a> {
+        if catalogue::find(command[0]).is_some() {
+            return Stage::Launches(command);
+        }
+        self.commands.push(command);
+        let is_module = !command[0].contains(['/', '.']);
+        Stage::Means(if is_module {
+            Meaning::Other
+        } else {
+            self.script(command)
+        })
+    }
+
+    fn script(&mut self, words: &'a [&'a str]) -> Meaning<'a> {
+        if is_outside(words[0]) {
+            self.place = Some(words[0]);
+        }
+        names::of_script(words[0], words.get(1).copied()).into()
+    }
+}
+
+impl From<Deed> for Meaning<'_> {
+    fn from(deed: Deed) -> Self {
+        match deed {
+            Deed::Other => Self::Chore,
+            Deed::Tests => Self::Suite,
+            Deed::Stays => Self::Stays,
+        }
+    }
+}
+
+/// The meaning that an option such as `--watch` or `--help` gives to any command.
+pub fn by_options(words: &[&str]) -> Option<Meaning<'static>> {
+    let has = |list| {
+        words
+            .iter()
+            .any(|word| lists(list, word.trim_end_matches("=true")))
+    };
+    let watch_is_off = words
+        .windows(2)
+        .any(|pair| pair[0].starts_with("--watch") && pair[1] == "false");
+    if has(WATCHING) && !watch_is_off {
+        Some(Meaning::Stays)
+    } else {
+        has(ONLY_LOOKING).then_some(Meaning::Other)
+    }
+}
+
+fn is_script(program: &str) -> bool {
+    let is_installed = ["/usr/", "/bin/", "/opt/"]
+        .iter()
+        .any(|folder| program.starts_with(folder))
+        || ["node_modules/", "venv/", "vendor/"]
+            .iter()
+            .any(|folder| program.contains(folder));
+    program.contains('/') && !is_installed
+}
+
+fn is_outside(path: &str) -> bool {
+    ["/", "../", "~/"]
+        .iter()
+        .any(|start| path.starts_with(start))
+}
+
+fn of_tasks(tool: &Tool, tasks: &[&str]) -> Meaning<'static> {
+    let deed = |task: &&str| {
+        let last_part = task.rsplit(':').next().unwrap_or(task);
+        let is_known = lists(
+            tool.test_tasks,
+            if task.starts_with(':') {
+                last_part
+            } else {
+                task
+            },
+        );
+        if is_known {
+            Deed::Tests
+        } else {
+            names::of_task(task)
+        }
+    };
+    let tasks = if tasks.is_empty() { &["."] } else { tasks };
+    tasks.iter().map(deed).max().unwrap_or(Deed::Other).into()
+}
+
+fn selected<'a>(selectors: &str, arguments: &[&'a str]) -> Vec<&'a str> {
+    let own_words = arguments
+        .split(|word| *word == "--")
+        .next()
+        .unwrap_or_default();
+    let mut selected: Vec<&str> = values_of(selectors, own_words)
+        .iter()
+        .flat_map(|value| value.split(','))
+        .collect();
+    // `nox -s lint tests` gives one option several values.
+    let after_selector = own_words
+        .iter()
+        .skip_while(|word| !lists(selectors, word))
+        .skip(1);
+    selected.extend(after_selector.take_while(|word| !word.starts_with('-')));
+    selected
+}

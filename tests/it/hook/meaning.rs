@@ -1,0 +1,108 @@
+//! bash runs a generated line and the line that the hook asks for, and stand-in programs must see no difference.
+
+use fastrand::Rng;
+
+use super::asked;
+use crate::support::*;
+
+/// It notes all that it can see, and fails if it is told to.
+const PROGRAM: &str = r#"#!/bin/sh
+printf '%s|' "${0##*/}" "$@" "$PWD" "$A" "$B" >>"$SEEN"
+echo "${RUNLOCK_RUN:+locked} ${0##*/}" >>"$SEEN.locks"
+echo "output of $*"
+[ "$1" != fail ]
+"#;
+const COMMANDS: &[&str] = &[
+    "pytest",
+    "pytest fail",
+    "A=1 pytest \"$B\" 'it'\\''s'",
+    "pytest $B * | cat",
+    "! pytest fail",
+    "npm test 2>&1 >>../out",
+    "(cd .. && pytest)",
+    "echo \"$(pytest é)\"",
+    "bash -c 'pytest \"$A\"'",
+    "env A=2 timeout 60 pytest",
+    "for B in x y; do pytest $B; done",
+    "if ./reset.sh fail; then pytest; else npm test; fi",
+    "exec pytest",
+    "./reset.sh",
+    "./reset.sh fail",
+    "./reset.sh \"$B\" | cat",
+    "npm run seed",
+    "B='b c'",
+    "export A=3",
+    "cd ../twin",
+    "set -e",
+    "echo $?",
+    "false",
+    "true",
+    "exit 4",
+    "npm() { echo function; }",
+    "cat <<END\n$B\nEND\ntrue",
+];
+const JOINTS: &[&str] = &[" && ", " && ", " || ", "; ", "\n", " # note\n"];
+
+fn generated_line(random: &mut Rng) -> String {
+    let mut line = random.choice(COMMANDS).unwrap().to_string();
+    for _ in 0..random.usize(..5) {
+        line += random.choice(JOINTS).unwrap();
+        line += random.choice(COMMANDS).unwrap();
+    }
+    line
+}
+
+/// The status, the output, and what the programs saw.
+fn observed(s: &Sandbox, line: &str) -> (Option<i32>, Vec<u8>, String, String) {
+    for file in ["seen", "seen.locks", "app/out"] {
+        s.write(file, "");
+    }
+    let script = r#"PATH=$TOP/bin:$PATH exec bash -c "$LINE""#;
+    let call = s
+        .shell(script)
+        .dir("app/sub")
+        .env("TOP", s.path("."))
+        .env("SEEN", s.path("seen"));
+    let output = call.env("LINE", line).assert().get_output().clone();
+    (
+        output.status.code(),
+        output.stdout,
+        s.read("seen"),
+        s.read("app/out"),
+    )
+}
+
+#[test]
+fn the_line_that_is_asked_for_does_what_the_original_does() {
+    let s = Sandbox::new();
+    s.repository("app", None);
+    for program in [
+        "bin/pytest",
+        "bin/npm",
+        "app/sub/reset.sh",
+        "app/twin/reset.sh",
+    ] {
+        s.write(program, PROGRAM);
+        s.shell(&format!("chmod +x {program}")).assert().success();
+    }
+    let cases = setting("TEST_HOOK_CASES", 250);
+    let mut refused = 0;
+    for seed in 0..cases {
+        let line = generated_line(&mut Rng::with_seed(seed));
+        let Some(locked) = asked(&s, &line) else {
+            continue;
+        };
+        refused += 1;
+        assert_eq!(
+            observed(&s, &line),
+            observed(&s, &locked),
+            "{line}\n{locked}"
+        );
+        assert!(
+            !s.read("seen.locks").lines().any(|seen| seen == " pytest"),
+            "{locked}"
+        );
+        assert_eq!(asked(&s, &locked), None, "{locked}");
+    }
+    assert!(refused > cases / 2);
+}
