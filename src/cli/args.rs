@@ -189,15 +189,19 @@ pub enum Action {
     },
     /// Show past runs
     History {
+        #[command(flatten)]
+        args: HistoryArgs,
+        #[command(flatten)]
+        common: CommonArgs,
+    },
+    /// Show where the time went, and which setting would save most
+    Stats {
         /// Print JSON
         #[arg(long)]
         json: bool,
-        /// Show only the last N
-        #[arg(long, value_name = "N", value_parser = values::count, allow_negative_numbers = true)]
-        last: Option<usize>,
-        /// Show leases too
-        #[arg(long)]
-        leases: bool,
+        /// Cover the last D, such as 2h or 7d [default: 1d]
+        #[arg(long, value_name = "D", value_parser = values::positive_duration, allow_hyphen_values = true)]
+        since: Option<Duration>,
         #[command(flatten)]
         common: CommonArgs,
     },
@@ -343,6 +347,7 @@ impl Action {
             },
             Self::Status { common, .. }
             | Self::History { common, .. }
+            | Self::Stats { common, .. }
             | Self::Stop { common, .. }
             | Self::Break { common, .. }
             | Self::Renew { common, .. }
@@ -355,6 +360,22 @@ impl Action {
             },
         }
     }
+}
+
+#[derive(Args)]
+pub struct HistoryArgs {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Show only the last N
+    #[arg(long, value_name = "N", value_parser = values::count, allow_negative_numbers = true)]
+    pub last: Option<usize>,
+    /// Show only the last D, such as 2h or 7d
+    #[arg(long, value_name = "D", value_parser = values::positive_duration, allow_hyphen_values = true)]
+    pub since: Option<Duration>,
+    /// Show leases too
+    #[arg(long)]
+    pub leases: bool,
 }
 
 impl CommonArgs {

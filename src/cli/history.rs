@@ -1,42 +1,62 @@
 //! `runlock history`.
 
+use std::time::Duration;
+
+use super::args::HistoryArgs;
 use super::settings::Settings;
 use super::{messages, output, units};
 use crate::lock::Result;
 use crate::run::history::{self, PastRun, RowKind};
 use crate::run::report::Kind;
-use crate::sys::Signal;
+use crate::sys::{Signal, clock};
 
-pub fn show(
+#[derive(serde::Serialize)]
+struct HistoryJson {
+    runs: Vec<PastRun>,
+}
+
+/// The rows on the lock that is named, or on all, that ended within `since`.
+pub fn rows(
     settings: &Settings,
-    is_json: bool,
-    last: Option<usize>,
-    with_leases: bool,
-) -> Result<()> {
-    #[derive(serde::Serialize)]
-    struct HistoryJson {
-        runs: Vec<PastRun>,
-    }
+    kinds: &[RowKind],
+    since: Option<Duration>,
+) -> Result<Vec<PastRun>> {
     let lock = &settings.call.lock;
+    let mut runs = history::read(&lock.location, kinds, lock.keys_if_named()?.as_ref())?;
+    if let Some(since) = since {
+        let earliest = clock::unix_time() - since.as_secs_f64();
+        runs.retain(|run| run.ended() >= earliest);
+    }
+    settings.say_if_narrowed();
+    Ok(runs)
+}
+
+pub fn show(settings: &Settings, args: &HistoryArgs) -> Result<()> {
     let mut kinds = vec![RowKind::Run, RowKind::Refusal];
-    if with_leases {
+    if args.leases {
         kinds.push(RowKind::Lease);
     }
-    let mut runs = history::read(&lock.location, &kinds, lock.keys_if_named()?.as_ref())?;
-    runs.drain(..runs.len().saturating_sub(last.unwrap_or(usize::MAX)));
-    settings.say_if_narrowed();
-    output::answer(&match is_json {
-        true => output::json(&HistoryJson { runs }),
-        false if runs.is_empty() => "no runs yet\n".into(),
-        false => {
-            let heading = [
-                "WHEN", "LOCK", "RESULT", "WAITED", "RAN", "CPU", "MEMORY", "FOLDER", "COMMAND",
-            ]
-            .map(String::from)
-            .to_vec();
-            output::table([heading].into_iter().chain(runs.iter().map(row)))
-        }
-    })
+    let mut runs = rows(settings, &kinds, args.since)?;
+    if let Some(last) = args.last {
+        runs.drain(..runs.len().saturating_sub(last));
+    }
+    if args.json {
+        return output::answer(&output::json(&HistoryJson { runs }));
+    }
+    if runs.is_empty() {
+        return output::answer(if args.since.is_some() {
+            "no runs in that time\n"
+        } else {
+            "no runs yet\n"
+        });
+    }
+    let heading = [
+        "WHEN", "LOCK", "RESULT", "WAITED", "RAN", "CPU", "MEMORY", "FOLDER", "COMMAND",
+    ];
+    let heading = heading.map(String::from).to_vec();
+    output::answer(&output::table(
+        [heading].into_iter().chain(runs.iter().map(row)),
+    ))
 }
 
 fn row(run: &PastRun) -> Vec<String> {

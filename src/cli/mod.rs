@@ -13,6 +13,7 @@ mod narrator;
 mod output;
 mod progress;
 mod settings;
+mod stats;
 mod status;
 mod units;
 mod usage;
@@ -94,9 +95,8 @@ fn act(action: Option<Action>, call: &CallArgs, words: &[OsString]) -> Result<Ex
             };
             status::show(settings(Use::Look)?, form, watch)
         }
-        Some(Action::History {
-            json, last, leases, ..
-        }) => history::show(&settings(Use::Look)?, json, last, leases),
+        Some(Action::History { args, .. }) => history::show(&settings(Use::Look)?, &args),
+        Some(Action::Stats { json, since, .. }) => stats::show(&settings(Use::Look)?, json, since),
         Some(Action::Break { id, .. }) => {
             lock::admin::break_unknown(&settings(Use::Look)?.call.lock, id)
         }

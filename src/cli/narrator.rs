@@ -6,6 +6,7 @@ use super::output::{self, Verbosity};
 use super::progress::WaitDisplay;
 use super::settings::Settings;
 use super::{hints, hold, messages, units};
+use crate::record::secrets;
 use crate::record::text;
 use crate::run::{CancelReason, Notice, Observer, Outcome};
 
@@ -39,7 +40,7 @@ impl<'a> Narrator<'a> {
 
     fn program(&self) -> String {
         match self.purpose {
-            Purpose::Run(name) => messages::command(&text::recorded_command(&[name])),
+            Purpose::Run(name) => messages::command(&secrets::recorded_command(&[name])),
             Purpose::Hold | Purpose::Lease => self.held_program.clone(),
         }
     }

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthChar;
 
 use crate::lock::Result;
 use crate::lock::environment::variable;
-use crate::record::text;
+use crate::record::secrets;
 use crate::sys::{Context, poll, terminal};
 
 /// A keeper that blocked on a message could not stop its run, so the message is dropped instead.
@@ -90,7 +90,7 @@ fn is_disruptive(c: char) -> bool {
 /// Text that may be someone else's, made safe to show.
 pub fn plain(text: &str) -> String {
     let mut plain = String::new();
-    for c in text::mask_passwords(text).chars() {
+    for c in secrets::mask_passwords(text).chars() {
         if is_disruptive(c) {
             plain.extend(c.escape_default())
         } else {

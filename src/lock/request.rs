@@ -10,6 +10,7 @@ use super::provision::Provisions;
 use super::server::Address;
 use super::store::Location;
 use super::{Error, Options, Result, checked_name};
+use crate::record::secrets;
 use crate::record::{
     Allotment, BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
     MAX_SLOTS, Room, Signature, text,
@@ -78,7 +79,7 @@ impl Request {
             domain: judge.domain.clone(),
             user: user::real(),
             cwd: workplace.folder().map(text::decode).unwrap_or_default(),
-            command: text::recorded_command(intent.command),
+            command: secrets::recorded_command(intent.command),
             since: clock::unix_time(),
             version: Some(env!("CARGO_PKG_VERSION").into()),
             local: false,

@@ -7,6 +7,7 @@ mod id;
 mod lease;
 mod membership;
 mod room;
+pub mod secrets;
 mod spec;
 pub mod text;
 mod verdict;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::exit::Exit;
 use super::outcome::{CancelReason, Ending, Outcome};
 use crate::lock::environment::expand_home;
+use crate::record::secrets;
 use crate::record::{Allotment, Header, Id, text};
 use crate::sys::{self, Context, Stat, descriptors, files, poll};
 
@@ -70,9 +71,10 @@ impl Report {
             (Outcome::Left(why), _) => (Kind::Busy, Some(why.to_string())),
             (Outcome::GaveUp(status), _) => (Kind::Busy, Some(format!("{} is busy", status.lock))),
             (Outcome::CannotRun(why), _) => (Kind::Error, Some(why.to_string())),
-            (Outcome::Failed(error), _) => {
-                (Kind::Error, Some(text::mask_passwords(&error.to_string())))
-            }
+            (Outcome::Failed(error), _) => (
+                Kind::Error,
+                Some(secrets::mask_passwords(&error.to_string())),
+            ),
         };
         let ending = if let Outcome::Ran(ending) = outcome {
             Some(ending)

@@ -1,5 +1,6 @@
-//! Backends, slots, shared runs, nesting, leases, priorities, room, holds and the released binary, all mixed, under
-//! random KILL, STOP and TERM. The stand-ins' own kernel locks are the judge. `TEST_CHAOS_RUNS` and
+//! Backends, slots, shared runs, nesting, leases, priorities, room, holds, resources, ports and both released
+//! binaries, all mixed, under random KILL, STOP and TERM. The stand-ins' own kernel locks and sockets are the judge.
+//! `TEST_CHAOS_RUNS` and
 //! `TEST_CHAOS_SEED` choose another run.
 
 use std::fs::File;
@@ -11,6 +12,8 @@ use nix::sys::signal::kill;
 use crate::support::*;
 
 const CALLERS: u64 = 6;
+const RESOURCES: &str = "[resources.db]\nslots = 2\nenv = { SEAT = '{slot}' }\n\
+                         [resources.web]\nslots = 4\nports = ['PORT']\n[resources.one]\n";
 
 struct Caller<'a> {
     s: &'a Sandbox,
@@ -18,6 +21,7 @@ struct Caller<'a> {
     random: Rng,
     disturbances: u64,
     releases: &'a [String],
+    ports: &'a str,
 }
 
 impl Caller<'_> {
@@ -30,7 +34,10 @@ impl Caller<'_> {
 
     /// Says whether the call was left in peace. If so, it must have succeeded.
     fn see_through(&mut self, call: Call) -> bool {
-        let mut running = call.env("RUNLOCK_MACHINE_MEMORY", "2G").start();
+        let mut running = call
+            .env("RUNLOCK_MACHINE_MEMORY", "2G")
+            .env("RUNLOCK_PORTS", self.ports)
+            .start();
         let is_disturbed = self.random.u8(..4) == 0;
         if is_disturbed {
             self.disturbances += 1;
@@ -123,19 +130,58 @@ impl Caller<'_> {
                     &format!("{command} && echo >&3 && wait $hold"),
                 )
             }
+            None if self.random.u8(..5) == 0 && !mode.contains("slots") => self.s.shell(&format!(
+                "runlock hold --for $$ {options} >/dev/null && {command}"
+            )),
             None => self.s.runlock(&format!("{options} -- {command}")),
         };
         self.see_through(call);
     }
 
-    /// The released binary does not look for a killed run's workers, and clears its record, so these runs have a
-    /// lock folder of their own.
+    /// The project's lock, whole or in parts. Released binaries know only the whole.
+    fn run_on_project(&mut self) {
+        let (wish, witness) = self
+            .random
+            .choice([
+                ("", "alone=project"),
+                ("--use db", "beside=project alone=db%"),
+                ("--use web", "beside=project bind=PORT"),
+                (
+                    "--use db --use one --use web",
+                    "beside=project alone=db% alone=one bind=PORT",
+                ),
+                ("-x --use db", "beside=project alone=db0 alone=db1"),
+                (
+                    "--name ports --shared --port PORT",
+                    "beside=ports bind=PORT",
+                ),
+            ])
+            .unwrap();
+        let backend = self.random.choice(["flock", "mkdir"]).unwrap();
+        let command = self.s.stand_in(&self.name, &format!("{witness} work=3"));
+        let words = format!("-q --grace 0.2 --backend {backend} {wish} -- {command}");
+        let call = match self.random.choice(self.releases) {
+            Some(binary) if wish.is_empty() && self.random.bool() => Call::new(self.s, binary)
+                .args(shlex::split(&words).unwrap())
+                .dir("old"),
+            _ => self.s.runlock(&words).dir("app"),
+        };
+        self.see_through(call);
+    }
+
+    /// Version 0.1 clears a killed run's record without looking for its workers, as docs/guarantees.md says. So
+    /// these runs have a lock folder that it does not use.
     fn run_with_worker(&mut self) {
         let options = self.options("c") + " --grace 0 --dir workers";
-        self.see_through(
-            self.s
-                .suite(&self.name, &options, "alone=c stray=plain work=5"),
+        let words = format!(
+            "{options} -- {}",
+            self.s.stand_in(&self.name, "alone=c stray=plain work=5")
         );
+        let binary = match self.releases {
+            [_, .., latest] if self.random.u8(..3) == 0 => latest,
+            _ => RUNLOCK,
+        };
+        self.see_through(Call::new(self.s, binary).args(shlex::split(&words).unwrap()));
     }
 
     fn lease(&mut self, lock: &str) {
@@ -166,6 +212,11 @@ fn nothing_overlaps_and_everything_recovers() {
         setting("TEST_CHAOS_SEED", 1),
     );
     let s = Sandbox::new();
+    // The worktree of the released binaries has no settings file, whose new keys they would refuse.
+    s.repository("app", None);
+    s.worktree("app", "old");
+    s.write("app/.runlock.toml", RESOURCES);
+    let ports = own_ports(2);
     let releases = if cfg!(darwin_shim) {
         Vec::new()
     } else {
@@ -178,12 +229,14 @@ fn nothing_overlaps_and_everything_recovers() {
             random: Rng::with_seed(seed * CALLERS + number),
             disturbances: 0,
             releases: &releases,
+            ports: &ports,
         };
         for _ in 0..runs.div_ceil(CALLERS) {
             let lock = caller.random.choice(["a", "b"]).unwrap();
             match caller.random.u8(..20) {
                 0 => caller.run_with_worker(),
                 1 | 2 => caller.lease(lock),
+                3..9 => caller.run_on_project(),
                 _ => caller.run(lock),
             }
         }

@@ -61,3 +61,46 @@ fn a_refused_listing_is_not_taken_for_no_children() {
         .code(7)
         .stderr(contains("is not looked for"));
 }
+
+#[test]
+fn a_leftover_whose_environment_is_hidden_is_ended() {
+    let s = Sandbox::new();
+    let line = "sleep 600 & echo $! >pid; until grep -q sleep /proc/$!/comm; do :; done";
+    s.runlock("--grace 0.1 -- sh -c")
+        .args([line])
+        .env("SHIM_HIDE_SYSTEM", "1")
+        .assert()
+        .success();
+    let leftover = Pid::from_raw(s.read("pid").trim().parse().unwrap());
+    let was_left = is_alive(leftover);
+    if was_left {
+        kill(leftover, SIGKILL);
+    }
+    assert!(!was_left);
+}
+
+#[test]
+fn processor_time_is_true_under_rosetta() {
+    let s = Sandbox::new();
+    // A hold reaps nothing, so all that it knows comes from the samples.
+    let spin = "until [ $(cut -d ' ' -f 14 /proc/$$/stat) -ge 30 ]; do for i in $(seq 20000); do :; done; done";
+    let body = format!("{spin}; echo 0 >&3; wait $hold");
+    s.holding("a", "--report report", &body)
+        .env("SHIM_ROSETTA", "1")
+        .assert()
+        .success();
+    assert!(
+        s.report()["cpu_s"].as_f64().unwrap() >= 0.2,
+        "{}",
+        s.report()
+    );
+}
+
+#[test]
+fn a_hold_sees_the_end_of_a_named_fifo() {
+    let s = Sandbox::new();
+    s.holding("a", "", "exec 3>&-; wait $hold")
+        .assert()
+        .success();
+    assert!(s.is_free(""));
+}

@@ -55,3 +55,15 @@ fn it_exits_125_with_the_cause_if_a_run_could_not_start() {
             .stdout(said);
     }
 }
+
+#[test]
+fn it_lists_resources_and_names_a_settings_file_that_is_ignored() {
+    let s = Sandbox::new();
+    s.repository(".", None);
+    s.write(".runlock.toml", "[resources.staging]");
+    s.write("api/.runlock.toml", "slots = 2");
+    s.runlock("doctor")
+        .dir("api")
+        .assert()
+        .stdout(contains("staging").and(contains("api/.runlock.toml")));
+}

@@ -318,3 +318,20 @@ fn history_shows_leases_only_when_asked() {
     );
     assert_eq!(s.history().len(), 1);
 }
+
+#[test]
+fn a_lapsed_lease_with_a_step_inside_is_not_broken_and_a_stop_ends_both() {
+    for s in Sandbox::both() {
+        let lease = s.answer("acquire --json --holder job")["id"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        let mut step = s.holder("step", "--holder job", "");
+        s.run("renew --holder job --ttl 1ms").success();
+        s.run(&format!("break {lease}")).code(FAILURE);
+        assert!(!s.is_free(""));
+        s.run(&format!("stop {lease}")).success();
+        assert!(s.is_free(""));
+        step.finish().code(STOPPED);
+    }
+}

@@ -34,6 +34,8 @@ mod room;
 mod server;
 mod settings;
 mod sharing;
+mod side_by_side;
+mod stats;
 mod status;
 mod terminal;
 mod trust;

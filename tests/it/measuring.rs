@@ -120,3 +120,29 @@ fn refusals_are_shown_but_push_no_run_out_of_the_history() {
     let rows = s.history();
     assert!(rows.len() == 1001 && rows[0]["command"][0] == "true" && rows[1]["outcome"] == "busy");
 }
+
+#[test]
+fn an_idle_run_is_stopped_only_if_that_lets_the_waiter_in() {
+    let s = Sandbox::new();
+    let idle =
+        |name, options: &str| s.holder(name, &format!("--idle-limit 0.1 {options}"), "beside=w");
+    let mut holders = ["a", "b", "c"].map(|name| idle(name, "--slots 3"));
+    s.suite("one-slot", "--slots 3", "beside=w")
+        .assert()
+        .success();
+    let ended = |holders: &mut [Running]| {
+        holders
+            .iter_mut()
+            .map(Running::has_ended)
+            .filter(|&has_ended| has_ended)
+            .count()
+    };
+    wait_until("one gives way", || ended(&mut holders) > 0);
+
+    // This waiter needs a lease's lock too, which no idle run's end can free.
+    s.run("acquire --name leased --holder job").success();
+    let mut bystander = idle("d", "--name idle");
+    s.run("-w 2 --name idle --name leased -- true").code(BUSY);
+    assert!(!bystander.has_ended());
+    assert_eq!(ended(&mut holders), 1);
+}

@@ -105,3 +105,38 @@ fn a_usage_error_leaves_the_commands_own_report_alone() {
         assert_eq!(s.read("report"), "precious", "{words}");
     }
 }
+
+#[test]
+fn a_password_is_neither_stored_nor_shown_and_the_command_gets_it() {
+    let s = Sandbox::new();
+    let suite =
+        r#"env PGPASSWORD=s3cret sh -c 'echo $PGPASSWORD $*; runlock status' - --password s3cret"#;
+    let shows_once = |text: &str| {
+        text.starts_with("s3cret --password s3cret\n") && text.matches("s3cret").count() == 2
+    };
+    s.run(&format!("-- {suite}"))
+        .success()
+        .stdout(predicate::function(shows_once));
+    s.shell("grep -r s3cret locks").assert().code(1);
+}
+
+#[test]
+fn a_report_that_nobody_reads_does_not_keep_runlock_from_ending() {
+    use std::io::Write;
+    let s = Sandbox::new();
+    let (_reader, mut writer) = std::io::pipe().unwrap();
+    let set_flags = |pipe: &std::io::PipeWriter, flags| {
+        nix::fcntl::fcntl(pipe, nix::fcntl::F_SETFL(flags)).unwrap()
+    };
+    set_flags(&writer, nix::fcntl::OFlag::O_NONBLOCK);
+    while writer.write(&[0; 4096]).is_ok() {}
+    set_flags(&writer, nix::fcntl::OFlag::empty());
+    let mut run = s
+        .suite("a", "--report /dev/stdout", "")
+        .stdout(writer)
+        .until_up("a");
+    s.run("-- true").success();
+    run.signal(SIGTERM);
+    run.finish();
+    assert!(s.is_free(""));
+}

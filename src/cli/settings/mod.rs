@@ -20,6 +20,7 @@ use super::args::{CallArgs, CommonArgs};
 use super::output::{self, Verbosity};
 use crate::lock::Result;
 use crate::lock::environment::{NAME_VARIABLE, variable};
+use crate::record::secrets;
 use crate::record::text;
 use crate::run::Call;
 use crate::sys::startup;
@@ -82,7 +83,7 @@ impl Settings {
 
 fn hide_if_secret(url: &OsString) {
     let typed = text::decode(url);
-    if text::mask_passwords(&typed) != typed {
+    if secrets::mask_passwords(&typed) != typed {
         startup::hide_argument(url);
     }
 }

@@ -9,6 +9,7 @@ use super::project::Project;
 use super::repository::{Repository, Rules};
 use super::resolve::resolve;
 use crate::lock::{Cause, Error, Result};
+use crate::record::secrets;
 use crate::record::{Signature, text};
 use crate::sys::{Errno, Stat, files};
 
@@ -136,9 +137,13 @@ impl Workplace {
             )
         };
         let mut whole = format!("{project}\0{}", below_top(folder));
-        for word in command {
+        let words: Vec<String> = command
+            .iter()
+            .map(|word| below_top(word.as_ref()))
+            .collect();
+        for word in secrets::masked_words(&words) {
             whole.push('\0');
-            whole.push_str(&text::mask_passwords(&below_top(word.as_ref())));
+            whole.push_str(&word);
         }
         let short_digest = |text: &str| format!("{:016x}", text::digest(text) as u64);
         Signature {

@@ -63,7 +63,8 @@ impl Connection {
         Self::open_within(address, application_name, address.timeout)
     }
 
-    /// As libpq does, `prefer` and `allow` try the other way if TLS fails or `pg_hba.conf` refuses the first.
+    /// As libpq does, `prefer` and `allow` try the other way if `pg_hba.conf` refuses the first. A handshake that
+    /// fails here may work for libpq, which accepts older certificates, so it never leads to plain text.
     pub fn open_within(address: &Address, application_name: &str, limit: Duration) -> Result<Self> {
         within(limit, async {
             let mut failures: Vec<String> = Vec::new();
@@ -72,10 +73,18 @@ impl Connection {
                     Ok(connection) => return Ok(connection),
                     Err(error) => error,
                 };
-                failures.extend(Some(cause(&error)).filter(|why| !failures.contains(why)));
-                if !error.to_string().contains("TLS")
-                    && error.code() != Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-                {
+                let why = cause(&error);
+                if !failures.contains(&why) {
+                    failures.push(why);
+                }
+                if mode == SslMode::Prefer && error.to_string().contains("TLS") {
+                    return Err(format!(
+                        "TLS failed: {}; the server needs an X.509 v3 certificate and TLS 1.2 or later, \
+                         or else give sslmode=disable to connect in plain text",
+                        cause(&error)
+                    ));
+                }
+                if error.code() != Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) {
                     break;
                 }
             }

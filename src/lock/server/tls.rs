@@ -22,7 +22,7 @@ use super::parameters::Parameters;
 use crate::lock::environment::expand_home;
 use crate::lock::{Error, Result};
 use crate::record::text;
-use crate::sys::files;
+use crate::sys::{Stat, files};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum TlsMode {
@@ -131,7 +131,9 @@ impl Tls {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let offers_certificate = mode != TlsMode::Disable && !given.is("sslcertmode", "disable");
-        let certificate = file("sslcert", "postgresql.crt").filter(|_| offers_certificate);
+        // libpq goes on without a certificate if the file is missing.
+        let certificate = file("sslcert", "postgresql.crt")
+            .filter(|path| offers_certificate && Stat::at(path).is_ok());
         let mut config = match (certificate, file("sslkey", "postgresql.key")) {
             (Some(certificate), key) => {
                 let path = key.as_ref().unwrap_or(&certificate);

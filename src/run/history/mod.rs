@@ -2,6 +2,7 @@
 
 mod files;
 mod row;
+pub mod stats;
 
 use std::collections::HashMap;
 use std::time::Duration;

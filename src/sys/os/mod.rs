@@ -11,6 +11,8 @@ mod macos;
 pub use interface::{Domain, KEEPER_NAME, Life, Os, Process, ProcessInfo, read_clock};
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 pub use linux::{ExitWatch, Host};
+#[cfg(darwin_shim)]
+pub use macos::hide_end_of_input;
 #[cfg(any(target_os = "macos", darwin_shim))]
 pub use macos::{ExitWatch, Host};
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]

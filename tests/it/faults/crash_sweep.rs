@@ -68,6 +68,7 @@ fn blows(scene: Scene) -> &'static [(Role, Action)] {
     use Role::{Keeper, Wrapper};
     match scene {
         Scene::Workers => &[(Keeper, Kill), (Keeper, KillWithWrapper)],
+        Scene::HoldFor => &[(Wrapper, Kill), (Keeper, Kill)],
         Scene::Hold => &[(Wrapper, Kill), (Keeper, Kill), (Keeper, KillWithWrapper)],
         _ if scene.is_run() => &[(Wrapper, Kill), (Wrapper, KillGroup), (Keeper, Kill)],
         _ => &[(Wrapper, Kill)],
@@ -76,7 +77,11 @@ fn blows(scene: Scene) -> &'static [(Role, Action)] {
 
 fn sweep(backend: &'static str) {
     let mut total = 0;
-    for scene in SCENES.into_iter().chain([Scene::Workers, Scene::Hold]) {
+    for scene in
+        SCENES
+            .into_iter()
+            .chain([Scene::Workers, Scene::Hold, Scene::HoldFor, Scene::Resource])
+    {
         for &(victim, blow) in blows(scene) {
             let crashes = points().take_while(|&point| {
                 let crashed =

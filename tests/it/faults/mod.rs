@@ -24,6 +24,10 @@ enum Scene {
     Workers,
     /// `runlock hold`, for a script.
     Hold,
+    /// `runlock hold --for`, whose wrapper leaves at the grant.
+    HoldFor,
+    /// A run with a resource and a port.
+    Resource,
 }
 
 /// The scenes that every sweep has.
@@ -57,7 +61,12 @@ impl Scene {
             Self::HandOff | Self::Renew | Self::Release => {
                 _ = s.run("acquire --holder job").success()
             }
-            Self::FirstRun | Self::Acquire | Self::Workers | Self::Hold => {}
+            Self::FirstRun
+            | Self::Acquire
+            | Self::Workers
+            | Self::Hold
+            | Self::HoldFor
+            | Self::Resource => {}
         }
         let call = match self {
             Self::FirstRun | Self::Takeover => s.suite(
@@ -72,6 +81,11 @@ impl Scene {
                 "--grace 0",
                 &format!("{}; echo >&3; wait", s.stand_in("a", steps)),
             ),
+            Self::HoldFor => s.shell(&format!(
+                "runlock hold --for $$ --grace 0 && {}; exit",
+                s.stand_in("a", steps)
+            )),
+            Self::Resource => s.suite("a", "--use db --port PORT --grace 1h", steps),
             Self::Acquire => s.runlock("acquire --holder job"),
             Self::Renew => s.runlock("renew --holder job"),
             Self::Release => s.runlock("release --holder job"),
@@ -96,7 +110,9 @@ impl Scene {
     }
 }
 
-/// A thorough run tries every point. Any other takes a sample, the same one each time.
+/// A thorough run tries every point. Any other takes a sample, which `TEST_SWEEP_OFFSET` moves.
 fn points() -> impl Iterator<Item = usize> {
-    (0..).step_by(setting("TEST_SWEEP_STEP", if is_thorough() { 1 } else { 13 }) as usize)
+    let step = setting("TEST_SWEEP_STEP", if is_thorough() { 1 } else { 13 }) as usize;
+    let offset = setting("TEST_SWEEP_OFFSET", 0) as usize;
+    (offset % step..).step_by(step)
 }

@@ -126,7 +126,13 @@ fn tls_follows_sslmode() {
     server.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'ci'");
     holder.finish().code(STOPPED);
 
-    // With no cipher in common, only `prefer` goes on without TLS.
+    s.runlock("--name db -- true")
+        .env("RUNLOCK_SERVER", url("localhost", "sslmode=require"))
+        .env("PGSSLCERT", "missing.crt")
+        .assert()
+        .success();
+
+    // psql would use TLS with this cipher, so plain text must be asked for.
     server.stop();
     server.append(
         "postgresql.conf",
@@ -137,7 +143,11 @@ fn tls_follows_sslmode() {
         "hostnossl all all 127.0.0.1/32 scram-sha-256",
     );
     server.try_start().unwrap();
-    for (query, code) in [("sslmode=prefer", 0), ("sslmode=require", FAILURE)] {
+    for (query, code) in [
+        ("sslmode=disable", 0),
+        ("sslmode=prefer", FAILURE),
+        ("sslmode=require", FAILURE),
+    ] {
         s.run(&format!(
             "--name db --server '{}' -- true",
             url("127.0.0.1", query)
@@ -246,4 +256,29 @@ fn no_command_line_shows_the_password() {
         .assert()
         .success()
         .stdout(contains("--server").and(contains(PASSWORD).not()));
+}
+
+#[test]
+fn a_certificate_that_only_libpq_accepts_never_leads_to_plain_text() {
+    let Some(Site { s, server }) = &Site::new().filter(|_| !lacks_program("openssl")) else {
+        return;
+    };
+    // A request that is signed without extensions gives X.509 v1, unless OpenSSL is 3.2 or later.
+    let script = "openssl req -new -newkey rsa:2048 -nodes -subj /CN=old -keyout server.key -out request &&
+        openssl x509 -req -in request -signkey server.key -out server.crt && chmod 600 server.key &&
+        cp -p server.key server.crt $DATA && chown --reference=$DATA $DATA/server.* && openssl x509 -in server.crt -text";
+    let made = s
+        .shell(script)
+        .env("DATA", server.data())
+        .assert()
+        .success();
+    if !String::from_utf8_lossy(&made.get_output().stdout).contains("Version: 1") {
+        return tell("SKIPPED, needs an OpenSSL that writes X.509 v1");
+    }
+    server.append("postgresql.conf", "ssl = on");
+    server.stop();
+    server.try_start().unwrap();
+    s.run(&format!("--name db --server {} -- true", server.url()))
+        .code(FAILURE)
+        .stderr(contains("X.509 v3"));
 }

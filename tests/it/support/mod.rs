@@ -11,6 +11,8 @@ mod stand_in;
 pub mod terminal;
 
 use std::io::Write;
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use nix::sys::signal::Signal::{self, *};
@@ -148,4 +150,17 @@ pub fn broken_pipe() -> std::io::PipeWriter {
 pub fn json(text: &[u8]) -> serde_json::Value {
     serde_json::from_slice(text)
         .unwrap_or_else(|error| panic!("{error}: {}", String::from_utf8_lossy(text)))
+}
+
+/// A value for `RUNLOCK_PORTS` that no other test has, between runlock's own range and that of outgoing connections.
+pub fn own_ports(count: u32) -> String {
+    const STRIDE: u32 = 8;
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let block = (std::process::id() * 37 + TAKEN.fetch_add(1, Ordering::SeqCst)) % 330;
+        let low = 30_000 + block * STRIDE;
+        if (low..low + count).all(|port| TcpListener::bind(("0.0.0.0", port as u16)).is_ok()) {
+            return format!("{low}-{}", low + count - 1);
+        }
+    }
 }

@@ -5,8 +5,9 @@
 //!
 //! | Step | Meaning |
 //! | --- | --- |
-//! | `alone=W`, `beside=W` | The witness, exclusive or shared; the default is `alone=w`. `#` stands for the slot. |
+//! | `alone=W`, `beside=W` | The witness, exclusive or shared; the default is `alone=w`. `#` stands for the slot, and `%` for the variable `SEAT`. |
 //! | `among=N` | A witness that up to N may have at once. |
+//! | `bind=NAME` | Bind the port that the variable NAME gives. If that fails, it is an overlap. |
 //! | `catch` | Log signals and carry on. |
 //! | `stray=KIND` | Start a child that stays: `plain`, `deaf`, or in a `group` or `session` of its own. A `daemon` has a session and no witness, and an `orphan` is a daemon that has lost its parent already. |
 //! | `memory=MIB`, `spin` | Keep that much memory in use, or one core. |
@@ -71,7 +72,7 @@ fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
     for (how, witness) in wanted {
         let file = File::create(folder.join(format!(
             "witness.{}",
-            witness.replace('#', &variable("RUNLOCK_SLOT"))
+            witness.replace('#', &variable("RUNLOCK_SLOT")).replace('%', &variable("SEAT"))
         )))?;
         if if how == "alone" {
             file.try_lock()
@@ -83,6 +84,11 @@ fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
             log(folder, &format!("OVERLAP on {witness}"), name)?;
         }
         witnesses.push(file);
+    }
+    let listener = value("bind")
+        .map(|name| std::net::TcpListener::bind(format!("0.0.0.0:{}", variable(name))));
+    if let Some(Err(error)) = &listener {
+        log(folder, &format!("OVERLAP on a port: {error}"), name)?;
     }
     if let Some(kind) = value("stray") {
         leave_stray(

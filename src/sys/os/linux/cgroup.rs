@@ -1,6 +1,15 @@
 //! The memory limit of this process's cgroup.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+/// The memory that the text of `/proc/meminfo` shows. A container may have its own, which sysinfo(2) does not know.
+pub fn shown_memory(meminfo: &str) -> Option<u64> {
+    let total = meminfo
+        .lines()
+        .find_map(|line| line.strip_prefix("MemTotal:"))?;
+    let kibibytes: u64 = total.trim_end_matches("kB").trim().parse().ok()?;
+    kibibytes.checked_mul(1024)
+}
 
 /// The smallest limit of any group around this process. `groups` is the text of `/proc/self/cgroup`.
 ///
@@ -8,22 +17,23 @@ use std::path::Path;
 pub fn memory_limit(mount: &Path, groups: &str) -> Option<u64> {
     let limit_of = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (top, file) = match controllers {
-            "" => (mount.to_owned(), "memory.max"),
-            _ if controllers.split(',').any(|it| it == "memory") => {
-                (mount.join("memory"), "memory.limit_in_bytes")
+        let (top, files): (_, &[&str]) = match controllers {
+            // Above `memory.high`, the kernel slows a group down until it all but stands.
+            "" => (mount.to_owned(), &["memory.max", "memory.high"]),
+            _ if controllers.split(',').any(|name| name == "memory") => {
+                (mount.join("memory"), &["memory.limit_in_bytes"])
             }
             _ => return None,
         };
-        let read = |group: &Path| {
-            std::fs::read_to_string(top.join(group).join(file))
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
-        };
+        let read = |file: PathBuf| std::fs::read_to_string(file).ok()?.trim().parse().ok();
         Path::new(group.trim_start_matches('/'))
             .ancestors()
+            .flat_map(|group| {
+                files
+                    .iter()
+                    .map(|file| top.join(&*group).join(file))
+                    .collect::<Vec<_>>()
+            })
             .filter_map(read)
             .min()
     };
@@ -41,6 +51,7 @@ mod tests {
             ("ci/job/memory.max", "max\n"),
             ("ci/memory.max", "2000\n"),
             ("memory.max", "3000\n"),
+            ("slow/memory.high", "1000\n"),
             ("memory/memory.limit_in_bytes", "4000\n"),
         ] {
             std::fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
@@ -48,13 +59,18 @@ mod tests {
         }
         let limits = [
             "0::/ci/job\n",
+            "0::/slow\n",
             "0::/\n",
             "5:cpu:/ci\n4:memory:/docker/1f\n",
             "5:cpu:/ci\n",
         ];
         assert_eq!(
             limits.map(|groups| memory_limit(mount.path(), groups)),
-            [Some(2000), Some(3000), Some(4000), None]
+            [Some(2000), Some(1000), Some(3000), Some(4000), None]
+        );
+        assert_eq!(
+            shown_memory("MemTotal:     2 kB\nMemFree:  1 kB\n"),
+            Some(2048)
         );
     }
 }

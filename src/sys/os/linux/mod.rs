@@ -83,8 +83,12 @@ impl Os for Host {
             .doing("learn the size of the memory")?
             .ram_total();
         let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        Ok(cgroup::memory_limit(Path::new("/sys/fs/cgroup"), &groups)
-            .map_or(total, |limit| limit.min(total)))
+        let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        let limits = [
+            cgroup::memory_limit(Path::new("/sys/fs/cgroup"), &groups),
+            cgroup::shown_memory(&meminfo),
+        ];
+        Ok(limits.into_iter().flatten().fold(total, u64::min))
     }
 
     fn current_process() -> Result<ProcessInfo> {

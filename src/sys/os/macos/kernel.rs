@@ -161,7 +161,7 @@ pub fn pids(parent: Option<Pid>) -> nix::Result<Vec<Pid>> {
 /// The processor time of a process and of its collected children, and the memory that is charged to it.
 pub fn usage(pid: Pid) -> Option<(Duration, u64)> {
     // `struct rusage_info_v1` is a UUID and sixteen counters.
-    let (mut info, mut ratio) = ([0u64; 18], [1, 1]);
+    let mut info = [0u64; 18];
     // SAFETY: The call writes one such struct.
     Errno::result(unsafe {
         calls::proc_pid_rusage(pid.as_raw(), RUSAGE_INFO_V1, info.as_mut_ptr().cast())
@@ -184,11 +184,21 @@ pub fn usage(pid: Pid) -> Option<(Duration, u64)> {
         childrens_system,
         ..,
     ] = info;
-    // The times are in ticks, which on Apple's own processors are not nanoseconds.
-    calls::mach_timebase_info(&mut ratio);
+    let ratio = nanoseconds_per_tick();
     let ticks = user + system + childrens_user + childrens_system;
     Some((
         Duration::from_nanos(ticks * u64::from(ratio[0]) / u64::from(ratio[1].max(1))),
         footprint,
     ))
+}
+
+/// A fraction. Under Rosetta the time base reads 1/1, although the kernel still counts in its own ticks.
+fn nanoseconds_per_tick() -> [u32; 2] {
+    const ON_APPLE_PROCESSORS: [u32; 2] = [125, 3];
+    if value(c"sysctl.proc_translated").is_ok_and(|bytes| bytes == 1i32.to_ne_bytes()) {
+        return ON_APPLE_PROCESSORS;
+    }
+    let mut ratio = [1, 1];
+    calls::mach_timebase_info(&mut ratio);
+    ratio
 }

@@ -15,6 +15,8 @@ use nix::sys::stat::Mode;
 use nix::unistd::{Pid, getpgrp};
 use rustix::time::ClockId;
 
+#[cfg(darwin_shim)]
+pub use self::calls::hide_end_of_input;
 use self::calls::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
 use super::interface::{Domain, KEEPER_NAME, Life, Os, Process, ProcessInfo, read_clock};
 use crate::sys::{Context, Errno, Result, Signal};

@@ -6,6 +6,8 @@
 //! | --- | --- |
 //! | `SHIM_SANDBOX=NAME` | Denies what the agents' profiles do: the boot's id, and signals and details for any process that is not below one with the same setting. |
 //! | `SHIM_DENY_LISTS=1` | Denies listing processes. |
+//! | `SHIM_ROSETTA=1` | Gives the time base that a translated program sees. |
+//! | `SHIM_HIDE_SYSTEM=1` | Hides the environment of the programs in `/bin` and `/usr/bin`. |
 #![allow(
     non_camel_case_types,
     clippy::upper_case_acronyms,
@@ -15,7 +17,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::sync::OnceLock;
 
 use nix::errno::Errno;
@@ -26,11 +28,33 @@ use nix::unistd::{Pid, geteuid};
 pub const MNT_LOCAL: FsFlags = FsFlags::empty();
 pub const MAX_RSS_UNIT: u64 = 1024;
 
+struct ShimSettings {
+    sandbox: Option<String>,
+    denies_lists: bool,
+    is_translated: bool,
+    hides_system: bool,
+}
+
 /// The settings are read once, because a keeper wipes its environment.
-fn settings() -> &'static [Option<String>; 2] {
-    static SETTINGS: OnceLock<[Option<String>; 2]> = OnceLock::new();
-    SETTINGS
-        .get_or_init(|| ["SHIM_SANDBOX", "SHIM_DENY_LISTS"].map(|name| std::env::var(name).ok()))
+fn settings() -> &'static ShimSettings {
+    static SETTINGS: OnceLock<ShimSettings> = OnceLock::new();
+    let is_set = |name| std::env::var_os(name).is_some();
+    SETTINGS.get_or_init(|| ShimSettings {
+        sandbox: std::env::var("SHIM_SANDBOX").ok(),
+        denies_lists: is_set("SHIM_DENY_LISTS"),
+        is_translated: is_set("SHIM_ROSETTA"),
+        hides_system: is_set("SHIM_HIDE_SYSTEM"),
+    })
+}
+
+/// xnu's poll(2) never reports the end of a named FIFO. While this writer is open, nor does Linux's, for the input.
+pub fn hide_end_of_input() -> Option<fs::File> {
+    const INPUT: &str = "/proc/self/fd/0";
+    let is_named = fs::read_link(INPUT).ok()?.is_absolute();
+    if !is_named || !fs::metadata(INPUT).ok()?.file_type().is_fifo() {
+        return None;
+    }
+    fs::File::options().write(true).open(INPUT).ok()
 }
 
 struct LinuxProcess {
@@ -66,7 +90,7 @@ impl LinuxProcess {
         let found = Self::of(pid)
             .filter(|found| !found.is_zombie())
             .ok_or(Errno::ESRCH)?;
-        let Some(sandbox) = &settings()[0] else {
+        let Some(sandbox) = &settings().sandbox else {
             return Ok(found);
         };
         let setting = format!("SHIM_SANDBOX={sandbox}");
@@ -120,11 +144,12 @@ pub unsafe fn sysctlbyname(
 ) -> c_int {
     // SAFETY: The caller passes a C string.
     let bytes = match unsafe { CStr::from_ptr(name) }.to_bytes() {
-        b"kern.bootsessionuuid" if settings()[0].is_some() => Err(Errno::EPERM),
+        b"kern.bootsessionuuid" if settings().sandbox.is_some() => Err(Errno::EPERM),
         b"kern.bootsessionuuid" => Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .unwrap_or_default()
             .replace('\n', "\0")
             .into()),
+        b"sysctl.proc_translated" => Ok(i32::from(settings().is_translated).to_ne_bytes().into()),
         b"hw.memsize" => {
             nix::sys::sysinfo::sysinfo().map(|system| system.ram_total().to_ne_bytes().into())
         }
@@ -182,6 +207,14 @@ fn procargs2(pid: i32) -> Option<Vec<u8>> {
     LinuxProcess::reach_own(pid).ok()?;
     let [arguments, variables] =
         ["cmdline", "environ"].map(|file| fs::read(format!("/proc/{pid}/{file}")).ok());
+    let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    let is_hidden =
+        settings().hides_system && (program.starts_with("/usr/bin") || program.starts_with("/bin"));
+    let variables = if is_hidden {
+        Some(Vec::new())
+    } else {
+        variables
+    };
     let count = arguments
         .as_ref()?
         .iter()
@@ -200,7 +233,7 @@ fn procargs2(pid: i32) -> Option<Vec<u8>> {
 
 /// libproc turns every failure into 0, and leaves errno alone if there is none.
 unsafe fn list(is_wanted: impl Fn(i32) -> bool, into: *mut c_void, size: c_int) -> c_int {
-    if settings()[1].is_some() {
+    if settings().denies_lists {
         Errno::EPERM.set();
         return 0;
     }
@@ -234,7 +267,11 @@ pub unsafe fn proc_listchildpids(parent: i32, into: *mut c_void, size: c_int) ->
 
 /// The ratio of Apple's own processors.
 pub fn mach_timebase_info(ratio: &mut [u32; 2]) -> c_int {
-    *ratio = [125, 3];
+    *ratio = if settings().is_translated {
+        [1, 1]
+    } else {
+        [125, 3]
+    };
     0
 }
 

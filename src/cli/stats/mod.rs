@@ -1,0 +1,105 @@
+//! `runlock stats`.
+
+mod timeline;
+
+use std::io::stdout;
+use std::time::Duration;
+
+use super::settings::{FILE_NAME, Settings};
+use super::{history, messages, output, units};
+use crate::lock::Result;
+use crate::run::history::stats::{ADVISED_IDLE_LIMIT_S, CommandTotals, Ledger, Remedy, Saving};
+use crate::run::history::{PastRun, RowKind};
+use crate::sys::terminal;
+
+const ONE_DAY: Duration = Duration::from_secs(24 * 3600);
+const COMMANDS_SHOWN: usize = 15;
+
+#[derive(serde::Serialize)]
+struct StatsJson {
+    commands: Vec<CommandTotals>,
+}
+
+pub fn show(settings: &Settings, is_json: bool, since: Option<Duration>) -> Result<()> {
+    let since = since.unwrap_or(ONE_DAY);
+    let mut runs = history::rows(settings, &[RowKind::Run, RowKind::Refusal], Some(since))?;
+    runs.retain(|run| run.inside.is_none() && (run.report.ran || run.report.waited_s > 0.0));
+    let ledger = Ledger::of(&runs);
+    let commands = ledger.totals(messages::running_command);
+    if is_json {
+        return output::answer(&output::json(&StatsJson { commands }));
+    }
+    if runs.is_empty() {
+        let period = units::exact_duration(since.as_secs_f64());
+        return output::answer(&format!(
+            "no runs in the last {period}; run a suite as `runlock -- COMMAND`, or look further back with --since\n"
+        ));
+    }
+    let mut parts = vec![
+        table(&commands),
+        timeline::draw(&runs, terminal::size(stdout()).columns),
+    ];
+    parts.extend(ledger.best_saving().map(advice));
+    output::answer(&parts.join("\n"))
+}
+
+fn table(commands: &[CommandTotals]) -> String {
+    let heading = ["CAUSED", "WAITED", "RAN", "RUNS", "LOCK", "COMMAND"]
+        .map(String::from)
+        .to_vec();
+    let row = |totals: &CommandTotals| {
+        vec![
+            units::exact_duration(totals.caused_s),
+            units::exact_duration(totals.waited_s),
+            units::exact_duration(totals.ran_s),
+            totals.runs.to_string(),
+            totals.lock.clone(),
+            messages::running_command(&totals.command),
+        ]
+    };
+    let rows = commands.iter().take(COMMANDS_SHOWN).map(row);
+    let mut table = output::table([heading].into_iter().chain(rows));
+    if commands.len() > COMMANDS_SHOWN {
+        table += &format!(
+            "and {} more, which --json shows\n",
+            commands.len() - COMMANDS_SHOWN
+        );
+    }
+    table
+}
+
+fn advice(saving: Saving) -> String {
+    let saved = format!(
+        "would have saved about {} of waiting",
+        units::exact_duration(saving.seconds)
+    );
+    let sentence = match saving.remedy {
+        Remedy::IdleLimit => {
+            let limit = units::duration(ADVISED_IDLE_LIMIT_S);
+            format!("idle_limit = \"{limit}\" in {FILE_NAME} {saved} for runs that hardly worked")
+        }
+        Remedy::Slots(run, count) => {
+            format!(
+                "slots = {count} for {} {saved}, if each run has its own ports and data",
+                slotted_part(run)
+            )
+        }
+    };
+    output::plain(&sentence) + "\n"
+}
+
+/// Of several resources, the history does not tell which one was short.
+fn slotted_part(run: &PastRun) -> String {
+    let resources: Vec<&str> = run
+        .report
+        .allotment
+        .slots
+        .keys()
+        .map(String::as_str)
+        .collect();
+    match resources[..] {
+        [] => run.lock.clone(),
+        [resource] => format!("[resources.{resource}]"),
+        _ => format!("the scarcest of {}", resources.join(", ")),
+    }
+}
