@@ -14,16 +14,16 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: sudo apt-get update && sudo apt-get install -y gcc-aarch64-linux-gnu qemu-user-static
       - run: pip install maturin && rustup target add aarch64-unknown-linux-gnu
       - run: .ci/release x86_64-unknown-linux-gnu aarch64-unknown-linux-gnu
       - run: maturin sdist --out target/dist
-      - run: pip install target/dist/*x86_64.whl pytest pytest-xdist coverage && pytest python/tests
-      - uses: actions/upload-artifact@v4
+      - run: pip install target/dist/*x86_64.whl pytest pytest-xdist pytest-cov && pytest python/tests
+      - uses: actions/upload-artifact@v6
         with:
           name: linux
           path: target/dist
@@ -32,15 +32,15 @@ jobs:
     runs-on: macos-latest
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install maturin pytest pytest-xdist coverage tox && rustup target add x86_64-apple-darwin
+      - run: pip install maturin pytest pytest-xdist pytest-cov && rustup target add x86_64-apple-darwin
       - run: cargo test --locked
       - run: .ci/release aarch64-apple-darwin x86_64-apple-darwin
       - run: pip install target/dist/*arm64.whl && pytest python/tests
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: macos
           path: target/dist

@@ -15,15 +15,30 @@ jobs:
       matrix:
         os: [ubuntu-latest, macos-latest]
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+        with:
+          # The releases are built from the history.
+          fetch-depth: 0
+      - uses: actions/setup-node@v5
+        with:
+          node-version: "22"
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install pytest tox
+      - run: pip install pytest pytest-xdist pytest-cov
+      - name: Build the releases, and install vitest and jest
+        run: |
+          export tools=$PWD/target/ci-tools
+          # shellcheck source=/dev/null
+          source .ci/tools
+          build_releases
+          install_node_tools
+          env | grep '^TEST_' >>"$GITHUB_ENV"
       - run: cargo fmt --check
       - run: cargo clippy --locked --all-targets --all-features -- -D warnings
       # Tests that need Linux, root or a missing program say that they are skipped.
       - run: cargo test --locked
       - run: cargo test --locked --features postgres server
+      - run: pip install . && pytest python/tests

@@ -13,6 +13,7 @@ mod postgres;
 mod resident;
 mod rig;
 mod server;
+mod side_by_side;
 mod start;
 
 use std::path::PathBuf;
@@ -34,6 +35,15 @@ struct Arguments {
     /// A Python that has pytest and the wheel, for the `plugin` measure
     #[arg(long)]
     python: Option<PathBuf>,
+    /// A `node_modules` that has the npm package, vitest and jest, for the `node` measure
+    #[arg(long)]
+    node_modules: Option<PathBuf>,
+    /// Leave out every peer but flock(1)
+    #[arg(long)]
+    no_peers: bool,
+    /// Be a suite that takes a port and a database for so many milliseconds
+    #[arg(long, hide = true)]
+    take: Option<u64>,
     /// Divide every count by this, to check that the benchmark works
     #[arg(long, default_value_t = 1)]
     shrink: usize,
@@ -58,6 +68,12 @@ enum Measure {
     GitConfig,
     Crowd,
     Mixed,
+    Team,
+    Ports,
+    Waiters,
+    Burst,
+    Node,
+    Pueue,
     Server,
 }
 
@@ -83,12 +99,16 @@ fn main() {
     if let [mib, milliseconds] = arguments.work[..] {
         return mixed::work(mib, milliseconds);
     }
+    if let Some(milliseconds) = arguments.take {
+        return side_by_side::take_resources(milliseconds);
+    }
     let is_wanted =
         |measure: &&Measure| arguments.measures.is_empty() || arguments.measures.contains(measure);
     let rig = Rig::new(
         &arguments.runlock.clone().unwrap_or_else(wheels_binary),
         &arguments.beside,
         arguments.shrink,
+        !arguments.no_peers,
     );
     for measure in Measure::value_variants().iter().filter(is_wanted) {
         match (measure, &arguments.python) {
@@ -107,6 +127,15 @@ fn main() {
             (Measure::GitConfig, _) => growth::git_config(&rig),
             (Measure::Crowd, _) => growth::crowd(&rig),
             (Measure::Mixed, _) => mixed::mixed(&rig),
+            (Measure::Team, _) => side_by_side::team(&rig),
+            (Measure::Ports, _) => side_by_side::ports(&rig),
+            (Measure::Waiters, _) => side_by_side::waiters(&rig),
+            (Measure::Burst, _) => side_by_side::burst(&rig),
+            (Measure::Node, _) => match &arguments.node_modules {
+                Some(modules) => side_by_side::node(&rig, modules),
+                None => println!("\nnode: not measured; give --node-modules"),
+            },
+            (Measure::Pueue, _) => start::pueue(&rig),
             (Measure::Server, _) => server::server(&rig),
         }
     }

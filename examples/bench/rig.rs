@@ -15,6 +15,7 @@ pub struct Rig {
     runlock: PathBuf,
     other_builds: Vec<PathBuf>,
     shrink: usize,
+    has_peers: bool,
 }
 
 /// The words that go before a command.
@@ -26,17 +27,27 @@ pub struct Locker {
     pub repository: PathBuf,
 }
 
-/// Copies a binary as an installer does. The linker leaves its output cached in a form that is slower to map.
+/// Copies a binary as an installer does, and has it read back from disk, as it is after a reboot.
 fn install(binary: &Path, folder: &Path) -> PathBuf {
     let copy = folder.join(binary.file_name().unwrap());
     std::fs::create_dir(folder)
         .and_then(|()| std::fs::copy(binary, &copy))
         .unwrap();
+    duct::cmd!("sync", &copy).run().unwrap();
+    duct::cmd!(
+        "dd",
+        format!("if={}", copy.display()),
+        "iflag=nocache",
+        "count=0",
+        "status=none"
+    )
+    .run()
+    .unwrap();
     copy
 }
 
 impl Rig {
-    pub fn new(runlock: &Path, other_builds: &[PathBuf], shrink: usize) -> Self {
+    pub fn new(runlock: &Path, other_builds: &[PathBuf], shrink: usize, has_peers: bool) -> Self {
         setrlimit(Resource::RLIMIT_NOFILE, 4096, 4096).unwrap();
         let home = tempfile::tempdir().unwrap();
         let install_other = |(number, build): (usize, &PathBuf)| {
@@ -48,6 +59,7 @@ impl Rig {
             other_builds,
             home,
             shrink,
+            has_peers,
         };
         rig.repository("app");
         // A full history.
@@ -102,12 +114,15 @@ impl Rig {
 
     pub fn on_each_backend(&self) -> Vec<Locker> {
         BACKENDS
-            .map(|backend| self.runlock(backend, "locks", &[]))
+            .map(|backend| self.runlock(backend, "locks", &["-w", "60"]))
             .into()
     }
 
     /// Another tool, if it is installed.
     pub fn peer(&self, program: &str, words: &[&str]) -> Option<Locker> {
+        if !self.has_peers && program != "flock" {
+            return None;
+        }
         let found = which::which(program)
             .inspect_err(|_| println!("({program} is not installed)"))
             .ok()?;

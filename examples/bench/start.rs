@@ -15,10 +15,54 @@ fn run_true(locker: &Locker) -> Duration {
 pub fn uncontended(rig: &Rig) {
     let lockers = rig.beside_peers(rig.on_each_backend());
     report(
-        "uncontended run of `true`; 1.45x on mkdir",
-        1.35,
+        "uncontended run of `true`, with an option",
+        1.45,
         &interleaved(&lockers, rig.count(1000), run_true),
     );
+}
+
+/// pueue queues a task for its daemon, so a run is `add` and then `wait`.
+pub fn pueue(rig: &Rig) {
+    let home = rig.folder("pueue");
+    std::fs::create_dir(&home).unwrap();
+    let at_home = |locker: Locker| {
+        let variables = [
+            "HOME",
+            "XDG_CONFIG_HOME",
+            "XDG_DATA_HOME",
+            "XDG_RUNTIME_DIR",
+        ];
+        variables.into_iter().fold(locker, |locker, name| {
+            locker.with(name, home.to_str().unwrap())
+        })
+    };
+    let Some(daemon) = rig.peer("pueued", &[]).map(at_home) else {
+        return;
+    };
+    let mut daemon = daemon.command(&[]).spawn().unwrap();
+    let client = at_home(rig.locker(
+        "pueue",
+        &["sh", "-c", "pueue add -- $0 && pueue wait --quiet"],
+    ));
+    let is_up = || {
+        client
+            .command(&["true"])
+            .stderr(Stdio::null())
+            .status()
+            .unwrap()
+            .success()
+    };
+    while !is_up() {
+        assert!(daemon.try_wait().unwrap().is_none(), "pueued has ended");
+        sleep(Duration::from_millis(100));
+    }
+    report(
+        "a run of `true` in pueue",
+        1.45,
+        &interleaved(&[rig.flock(), client], rig.count(10), run_true),
+    );
+    daemon.kill().unwrap();
+    daemon.wait().unwrap();
 }
 
 pub fn handoff(rig: &Rig) {
@@ -159,6 +203,7 @@ pub fn plugin(rig: &Rig, python: &Path) {
     let lockers = [
         pytest("without the plugin", "-pno:runlock"),
         pytest("not asked for", "-q"),
+        pytest("needing nothing (at most 5 ms)", "-orunlock_needs=db: pg"),
         pytest("holding the lock", "--runlock"),
     ];
     report_excess(

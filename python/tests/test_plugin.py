@@ -30,8 +30,9 @@ def test_it_waits_before_any_conftest_is_loaded_however_it_is_started(project, w
     assert not project.has("loaded")
     holder.communicate()
     assert "1 passed" in finish(run)
+    # The keeper gives the lock back, and writes the row, once pytest has ended.
+    wait_until(lambda: len(project.ask("history")["runs"]) == (3 if AS_AN_EDITOR in words else 2))
     assert project.ask("status") == {"locks": []}
-    assert len(project.ask("history")["runs"]) == (3 if AS_AN_EDITOR in words else 2)
 
 
 @pytest.mark.parametrize("option", ["--collect-only", "--help", "--fixtures", "--markers"])
@@ -64,6 +65,7 @@ def test_a_bad_setting_is_a_usage_error(project):
 def test_the_history_has_pytests_command_and_status(project):
     project.write_test("assert False")
     finish(project.pytest("-x"), 1)
+    wait_until(lambda: project.ask("history")["runs"])
     [run] = project.ask("history")["runs"]
     assert (run["command"][-2:], run["exit_code"]) == (["pytest", "-x"], 1)
 
@@ -103,3 +105,55 @@ def test_a_killed_pytests_server_is_gone_before_the_next_run(project):
     run.kill()
     probe = "import fcntl; fcntl.flock(open('port'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
     finish(project.start(RUNLOCK, "--", sys.executable, "-c", probe))
+
+
+def test_pytest_has_no_child_and_keeps_the_lock_past_atexit(project):
+    status = f"subprocess.run([{RUNLOCK!r}, 'status'], stdout=open('status', 'w'))"
+    project.write_test(
+        f"import atexit, pytest; atexit.register(lambda: {status}); "
+        "pytest.raises(ChildProcessError, os.waitpid, -1, os.WNOHANG)"
+    )
+    finish(project.pytest())
+    assert "holding" in (project.path / "status").read_text()
+
+
+def test_a_program_that_calls_pytest_gives_the_lock_back_and_loses_its_variables(project):
+    after = f"subprocess.run([{RUNLOCK!r}, 'status', '--json']); assert 'RUNLOCK_RUN' not in os.environ"
+    assert '"locks":[]' in finish(project.python("-c", f"import os, pytest, subprocess; pytest.main(); {after}"))
+
+
+def test_inside_a_run_it_takes_that_runs_lock_slot_and_limits(project):
+    project.write(".runlock.toml", "time-limit = '1ms'")
+    project.holder("--no-config", "--slots", "2")
+    project.write_test("assert os.environ['RUNLOCK_SLOT'] == '1'")
+    outer = [RUNLOCK, "--no-config", "--slots", "2", "--"]
+    finish(project.start(*outer, sys.executable, "-m", "pytest", RUNLOCK_WAIT="0"))
+
+
+@pytest.mark.parametrize(
+    "words, variables",
+    [([], {"PYTEST_XDIST_WORKER": "gw0"}), (["-c", os.devnull, "--runlock", "test_it.py"], {})],
+)
+def test_neither_a_stray_variable_nor_a_config_elsewhere_evades_the_lock(project, words, variables):
+    project.holder()
+    finish(project.pytest(*words, RUNLOCK_WAIT="0", **variables), 75)
+
+
+def test_no_runlock_takes_no_lock(project):
+    project.holder()
+    project.write_test("assert 'RUNLOCK_RUN' not in os.environ")
+    finish(project.pytest("--no-runlock", RUNLOCK_WAIT="0"))
+
+
+def test_a_refused_pytest_leaves_the_holders_coverage_data(project):
+    project.holder()
+    project.write(".coverage", "the holder's")
+    finish(project.pytest("--cov", RUNLOCK_WAIT="0"), 75)
+    assert (project.path / ".coverage").read_text() == "the holder's"
+
+
+def test_looponfail_holds_nothing_between_rounds(project):
+    watcher = project.pytest("--looponfail")
+    wait_until(lambda: "waiting for changes" in watcher.said())
+    assert "1 passed" in watcher.said()
+    finish(project.start(RUNLOCK, "--", "true"))

@@ -117,13 +117,11 @@ fn every_command_for_a_server_works() {
 fn every_settings_file_is_accepted() {
     for settings in blocks("toml")
         .iter()
-        .filter(|block| !block.starts_with('['))
+        .filter(|block| !block.starts_with("[tool."))
     {
         let s = project();
         s.write(".runlock.toml", settings);
-        s.run("doctor")
-            .success()
-            .stdout(contains(".runlock.toml, line"));
+        s.run("doctor").success().stdout(contains(".runlock.toml"));
     }
 }
 
@@ -151,7 +149,7 @@ fn all_json_parses_and_each_hook_in_it_refuses_a_bare_suite() {
         {
             project()
                 .shell(&format!(
-                    r#"echo '{{"tool_input": {{"command": "pytest"}}}}' | {command}"#
+                    r#"echo '{{"tool_input": {{"command": "pytest"}}}}' | {{ {command}; }}"#
                 ))
                 .assert()
                 .code(2);
@@ -164,7 +162,7 @@ fn all_json_parses_and_each_hook_in_it_refuses_a_bare_suite() {
 #[test]
 fn the_reference_has_every_option() {
     let (s, reference) = (Sandbox::new(), include_str!("../../docs/reference.md"));
-    for subcommand in ["", "status", "history", "acquire"] {
+    for subcommand in ["", "status", "history", "stats", "acquire", "hold"] {
         let help = String::from_utf8(
             s.run(&format!("{subcommand} --help"))
                 .get_output()

@@ -1,5 +1,6 @@
 //! Everything in `examples/` works as it is written.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::support::*;
@@ -18,6 +19,20 @@ fn with_example(name: &str) -> Sandbox {
         )
         .assert()
         .success();
+    s
+}
+
+/// A repository with a copy of the example in each worktree.
+fn with_worktrees(example: &str, names: &[&str]) -> Sandbox {
+    let s = Sandbox::new();
+    s.repository(".", None);
+    let source = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("examples")
+        .join(example);
+    for name in names {
+        duct::cmd!("cp", "-R", &source, s.path(name)).run().unwrap();
+        s.worktree(".", name);
+    }
     s
 }
 
@@ -92,7 +107,7 @@ fn the_agents_line_keeps_its_place_and_its_hook_refuses_a_bare_suite() {
         [0]["command"]
         .take();
     s.shell(&format!(
-        r#"echo '{{"tool_input": {{"command": "pytest"}}}}' | {}"#,
+        r#"echo '{{"tool_input": {{"command": "pytest"}}}}' | {{ {}; }}"#,
         hook.as_str().unwrap()
     ))
     .assert()
@@ -160,28 +175,100 @@ fn the_git_hook_gives_up_and_frees_the_index() {
 }
 
 #[test]
-fn the_slotted_suite_uses_its_slots_port_and_database_also_under_tox() {
-    if lacks_program("pytest") || lacks_program("tox") {
+fn playwright_runs_from_two_worktrees_at_once_each_with_its_own_server() {
+    let Some(installation) = node::node_installations().into_iter().next() else {
+        return;
+    };
+    let s = with_worktrees("playwright", &["a", "b"]);
+    node::install_package(&s);
+    for part in ["@playwright", ".bin/playwright"] {
+        symlink(installation.join(part), s.path("node_modules").join(part)).unwrap();
+    }
+    let start = |name| {
+        let stand_in = serde_json::json!(s.stand_in(name, "hold beside=w"));
+        let test = format!(
+            "require('@playwright/test').test('stay', ({{}}, info) => {{
+               info.setTimeout(0); require('node:child_process').execSync({stand_in}); }});"
+        );
+        s.write(&format!("{name}/a.spec.js"), test);
+        s.shell("exec npm test --no-update-notifier")
+            .dir(name)
+            .until_up(name)
+    };
+    let mut runs = ["a", "b"].map(start);
+    for (name, run) in ["a", "b"].into_iter().zip(&mut runs) {
+        s.let_go(name);
+        run.finish().success().stdout(contains("2 passed"));
+    }
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn django_runs_from_two_branches_at_once_and_its_unit_tests_take_no_lock() {
+    let has_django = duct::cmd!("python3", "-c", "import pytest_django, psycopg")
+        .stderr_null()
+        .run()
+        .is_ok();
+    if lacks(
+        "pytest-django and PostgreSQL",
+        has_django && postgres::Postgres::programs().is_some(),
+    ) {
         return;
     }
-    let s = with_example("slots");
-    let _slot_0 = s.holder("a", "--slots 3", "");
-    for suite in ["pytest", "tox"] {
-        let free_port = std::net::TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-            .port();
-        let run = s
-            .runlock(&format!("--slots 3 -- {suite}"))
-            .env("FIRST_PORT", (free_port - 1).to_string());
-        run.with_python()
-            .env("VIRTUALENV_NO_SEED", "1")
-            .assert()
-            .success()
-            .stdout(contains("1 passed"));
-        std::fs::remove_file(s.path("test_1.db")).unwrap();
+    let s = with_worktrees("django", &["a", "b", "unit"]);
+    let server = postgres::Postgres::new(&[], "");
+    server.sql("ALTER ROLE ci CREATEDB");
+    s.install_plugin();
+    let pytest = |folder, words: &str| {
+        let line = format!(
+            "PGHOST=127.0.0.1 PGPORT={} PGUSER=ci PGPASSWORD={} exec pytest -q -p runlock.plugin {words}",
+            server.port,
+            postgres::PASSWORD
+        );
+        s.shell(&line)
+            .dir(folder)
+            .with_python()
+            .env("PYTHONPATH", s.path("site"))
+    };
+    // Each branch's migration makes the same table, so they would fail on one database.
+    for name in ["a", "b"] {
+        let migration = format!(
+            "from django.db import migrations\nclass Migration(migrations.Migration):\n    \
+             dependencies = [('shop', '0001_initial')]\n    operations = [migrations.RunSQL('CREATE TABLE branch ({name} int)')]"
+        );
+        s.write(&format!("{name}/shop/migrations/0002_{name}.py"), migration);
+        let test = format!(
+            "import os, django.db\ndef test_branch(live_server):\n    \
+             django.db.connection.cursor().execute('SELECT {name} FROM branch')\n    \
+             assert live_server.url.endswith(os.environ['LIVE_PORT'])\n    assert os.system({:?}) == 0",
+            s.stand_in(name, "hold beside=w")
+        );
+        s.write(&format!("{name}/test_branch.py"), test);
     }
+    let mut databases = Vec::new();
+    for order in [["a", "b"], ["b", "a"]] {
+        let mut runs = order.map(|name| pytest(name, "").until_up(name));
+        pytest("unit", "-k slug").assert().success();
+        for (name, run) in order.into_iter().zip(&mut runs) {
+            s.let_go(name);
+            run.finish().success().stdout(contains("3 passed"));
+            std::fs::remove_file(s.path(format!("{name}.facts"))).unwrap();
+        }
+        s.run("-- true").success();
+        databases.push(
+            server
+                .sql("SELECT oid, datname FROM pg_database WHERE datname LIKE 'shop%' ORDER BY 2"),
+        );
+    }
+    assert!(
+        databases[0] == databases[1] && databases[0].lines().count() == 2,
+        "{databases:?}"
+    );
+    assert!(
+        s.history()
+            .iter()
+            .all(|row| !row["cwd"].as_str().unwrap().ends_with("unit"))
+    );
 }
 
 #[test]
@@ -224,9 +311,9 @@ fn the_benchmark_runs() {
         return;
     };
     if IS_LINUX && !lacks_program("flock") && !lacks_program("git") {
-        let measures = "uncontended handoff options hook resident drain names paths leases git-config crowd mixed";
+        let measures = "uncontended handoff options hook resident drain names paths leases git-config crowd mixed team ports waiters burst";
         Call::new(&s, bench)
-            .args(["--runlock", RUNLOCK, "--shrink", "200"])
+            .args(["--runlock", RUNLOCK, "--shrink", "200", "--no-peers"])
             .args(measures.split(' '))
             .assert()
             .success()

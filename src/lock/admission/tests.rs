@@ -5,12 +5,16 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::*;
-use crate::record::{Id, Limit, LockSpec, Room, Slot};
+use crate::record::{Allotment, Id, Limit, LockSpec, PortRange, Resource, Room, Slot, WantedPorts};
 use crate::testing::{cases, keys};
 
 const KEYS: [&str; 6] = ["a/", "a/x/", "a/x/1/", "a/y/", "b/", "c/"];
 /// Everything that a key can cover.
 const POINTS: [&str; 6] = ["a/x/1/", "a/x/2/", "a/y/", "a/z/", "b/", "c/"];
+
+const PROJECT: &str = "project/p/";
+const RESOURCES: [&str; 2] = ["project/p/use.db/", "project/p/use.web/"];
+const PORTS: PortRange = PortRange { low: 0, high: 2 };
 
 const BUDGET: Room = Room {
     memory_bytes: 8,
@@ -24,6 +28,7 @@ struct Call {
     slot: Option<Slot>,
     place: Place,
     need: Option<Room>,
+    allotment: Allotment,
 }
 
 impl Call {
@@ -39,6 +44,7 @@ impl Call {
             slot: None,
             place: number,
             need: None,
+            allotment: Allotment::default(),
         }
     }
 
@@ -47,6 +53,7 @@ impl Call {
             slot: self.slot,
             place: self.place,
             need: self.need,
+            allotment: &self.allotment,
             ..Contender::new(self.id, &self.terms)
         }
     }
@@ -56,6 +63,47 @@ impl Call {
             .keys
             .iter()
             .any(|key| point.starts_with(&key.path))
+    }
+
+    /// A call for the whole project or for some of its resources, perhaps with a port.
+    fn on_project(number: u64, random: &mut Rng) -> Self {
+        let paths = random
+            .choice([&[PROJECT][..], &RESOURCES[..1], &RESOURCES[1..], &RESOURCES])
+            .unwrap();
+        let mut call = Self::new(number, paths, Limit::Exclusive, &[]);
+        for &path in paths.iter().filter(|&&path| path != PROJECT) {
+            let count = random.u16(1..4);
+            call.terms.resources.push(Resource {
+                name: path.into(),
+                key: path.into(),
+                count,
+            });
+        }
+        let names = vec![format!("PORT{number}")];
+        call.terms.ports = random.bool().then_some(WantedPorts {
+            names,
+            range: PORTS,
+        });
+        call
+    }
+
+    /// The choice, of the 27 that there are, with this number.
+    fn allot(&mut self, choice: u16) {
+        for (resource, slot) in self
+            .terms
+            .resources
+            .iter()
+            .zip([choice % 3, choice / 3 % 3])
+        {
+            self.allotment
+                .slots
+                .insert(resource.name.clone(), slot % resource.count);
+        }
+        if let Some(wanted) = &self.terms.ports {
+            self.allotment
+                .ports
+                .insert(wanted.names[0].clone(), choice / 9);
+        }
     }
 
     fn is_in(&self, other: &Call) -> bool {
@@ -101,6 +149,9 @@ impl Machine {
             ])
             .unwrap();
         let mut call = Call::new(self.arrivals, &paths, limit, &[]);
+        if random.u8(..3) == 0 {
+            call = Call::on_project(self.arrivals, random);
+        }
         call.need = random.bool().then(|| Room {
             memory_bytes: random.u64(..10),
             millicpus: random.u64(..4),
@@ -117,10 +168,20 @@ impl Machine {
     /// Whether the waiter left the queue.
     fn serve(&mut self, index: usize) -> bool {
         match self.decide(&self.waiters[index]) {
-            Decision::Go(slots) => self.holders.push(Call {
-                slot: slots[0],
-                ..self.waiters.remove(index)
-            }),
+            Decision::Go(slots) => {
+                let mut call = Call {
+                    slot: slots[0],
+                    ..self.waiters.remove(index)
+                };
+                // Whatever a claim's check would let stand must be safe, and there must be such a choice.
+                let holders: Vec<Contender> = self.holders.iter().map(Call::contender).collect();
+                let stands = (0..27).any(|choice| {
+                    call.allot(choice);
+                    is_admitted(call.contender(), &holders, BUDGET)
+                });
+                assert!(stands, "{call:?} {self:?}");
+                self.holders.push(call);
+            }
             Decision::Refuse(_) => drop(self.waiters.remove(index)),
             _ => return false,
         }
@@ -208,6 +269,44 @@ fn no_slot_ever_has_two_owners() {
 }
 
 #[test]
+fn no_port_and_no_slot_of_a_resource_has_two_owners_and_no_count_is_exceeded() {
+    for mut random in cases() {
+        Machine::after_random_steps(&mut random, true, |machine| {
+            let ports: Vec<_> = machine
+                .holders
+                .iter()
+                .flat_map(|call| call.allotment.ports.values())
+                .collect();
+            assert_eq!(
+                BTreeSet::from_iter(&ports).len(),
+                ports.len(),
+                "{machine:?}"
+            );
+            for path in RESOURCES {
+                let seated = machine.seated(path);
+                let count = |call: &&Call| {
+                    call.terms
+                        .resource(path)
+                        .map_or(1, |resource| resource.count)
+                };
+                assert!(
+                    seated
+                        .iter()
+                        .map(count)
+                        .all(|count| seated.len() <= count.into()),
+                    "{machine:?}"
+                );
+                let slots: BTreeSet<_> = seated
+                    .iter()
+                    .map(|call| call.allotment.slots.get(path))
+                    .collect();
+                assert_eq!(slots.len(), seated.len(), "{machine:?}");
+            }
+        });
+    }
+}
+
+#[test]
 fn calls_inside_one_run_take_turns_unless_shared() {
     for mut random in cases() {
         Machine::after_random_steps(&mut random, true, |machine| {
@@ -273,10 +372,12 @@ fn nobody_passes_an_earlier_waiter_that_wants_the_same() {
 #[test]
 fn room_is_never_overdrawn_but_by_a_run_that_is_alone() {
     for mut random in cases() {
-        Machine::after_random_steps(&mut random, false, |machine| {
+        Machine::after_random_steps(&mut random, true, |machine| {
+            // A call inside a run never waits for room.
             let needs: Vec<Room> = machine
                 .holders
                 .iter()
+                .filter(|call| call.terms.outer.is_empty())
                 .filter_map(|call| call.need)
                 .collect();
             let memory: u64 = needs.iter().map(|need| need.memory_bytes).sum();

@@ -7,7 +7,8 @@ use crate::lock::admission::{Contender, Decision, decide};
 use crate::lock::holders::{Holders, RecordStore};
 use crate::lock::nesting::{Ancestry, LeaseHolder};
 use crate::record::{
-    Damage, Expiry, Grant, Header, Id, Judged, Limit, LockSpec, Record, Room, Slot, Verdict,
+    Damage, Expiry, Grant, Header, Id, Judged, Limit, LockSpec, PortRange, Record, Resource, Room,
+    Slot, Verdict, WantedPorts,
 };
 use crate::sys;
 use crate::testing::interleave::{ACTORS, Model, Steps, search};
@@ -27,6 +28,58 @@ struct Caller {
     inside: Option<usize>,
     /// A caller that needs memory has a lock of its own, so that only room can keep it out.
     memory: Option<u64>,
+    part: Option<Allotted>,
+}
+
+/// What a caller's slot stands for, if not for a slot of its lock.
+#[derive(Clone, Copy)]
+enum Allotted {
+    Resource,
+    /// Its lock is its own, so that only the port can keep it out.
+    Port,
+}
+
+const PROJECT: &str = "project/p/";
+const RESOURCE: &str = "project/p/use.db/";
+
+impl Allotted {
+    fn put_into(self, header: &mut Header) {
+        let number = header.slot.take();
+        header.terms.limit = Limit::Exclusive;
+        match self {
+            Self::Resource => {
+                header.terms.keys = keys(&[RESOURCE]);
+                header.terms.resources = vec![Resource {
+                    name: "db".into(),
+                    key: RESOURCE.into(),
+                    count: 2,
+                }];
+                header
+                    .allotment
+                    .slots
+                    .extend(number.map(|slot| ("db".into(), slot)));
+            }
+            Self::Port => {
+                let range = PortRange { low: 0, high: 1 };
+                header.terms.keys = keys(&[&format!("{}/", header.id)]);
+                header.terms.ports = Some(WantedPorts {
+                    names: vec!["PORT".into()],
+                    range,
+                });
+                header
+                    .allotment
+                    .ports
+                    .extend(number.map(|port| ("PORT".into(), port)));
+            }
+        }
+    }
+}
+
+fn lowest_unallotted(holders: &[Contender]) -> Option<Slot> {
+    let has = |holder: &Contender, number| {
+        holder.allotment.has_port(number) || holder.slot_of(RESOURCE) == Some(number)
+    };
+    (0..2).find(|&number| !holders.iter().any(|holder| has(holder, number)))
 }
 
 struct Cast {
@@ -97,19 +150,23 @@ impl Cast {
                 .map_or(Limit::Exclusive, |caller| caller.limit),
             outer: on_disk.inside.map(id).into_iter().collect(),
             holder: (whose == LEASE).then(|| "job".into()),
-            ..LockSpec::exclusive(keys(
-                &[&memory.map_or("a/".into(), |_| format!("{whose}/"))],
-            ))
+            ..LockSpec::exclusive(keys(&[
+                &memory.map_or(PROJECT.into(), |_| format!("{whose}/"))
+            ]))
         };
         let need = memory.map(|memory_bytes| Room {
             memory_bytes,
             millicpus: 0,
         });
-        Header {
+        let mut header = Header {
             slot: on_disk.slot,
             need,
             ..header(id(whose), terms)
+        };
+        if let Some(part) = self.callers.get(whose).and_then(|caller| caller.part) {
+            part.put_into(&mut header);
         }
+        header
     }
 }
 
@@ -233,7 +290,10 @@ impl Model for Cast {
         ) else {
             return;
         };
-        claim.slot = slots[0];
+        claim.slot = match self.callers[me].part {
+            Some(_) => lowest_unallotted(&holders.contenders()),
+            None => slots[0],
+        };
         steps.call(Call::Publish(claim));
         store.own = Some(claim);
 
@@ -359,11 +419,16 @@ fn casts(checks_claims: bool) -> Vec<(&'static str, Cast, World)> {
         limit,
         inside: None,
         memory: None,
+        part: None,
     };
     let (alone, two_slots) = (outsider(Limit::Exclusive), outsider(Limit::Slots(2)));
     let inside = |outer| Caller {
         inside: Some(outer),
         ..alone
+    };
+    let wanting = |part| Caller {
+        part: Some(part),
+        ..two_slots
     };
     let mut leased = World::default();
     leased.records[LEASE] = Some(OnDisk {
@@ -385,6 +450,16 @@ fn casts(checks_claims: bool) -> Vec<(&'static str, Cast, World)> {
             [alone, inside(0), alone],
             World::default(),
         ),
+        (
+            "a resource and its project",
+            [
+                wanting(Allotted::Resource),
+                wanting(Allotted::Resource),
+                alone,
+            ],
+            World::default(),
+        ),
+        ("two ports", [wanting(Allotted::Port); 3], World::default()),
         ("siblings", [alone, inside(0), inside(0)], World::default()),
         (
             "room",

@@ -66,9 +66,14 @@ mod tests {
     #[test]
     fn a_fuzzed_file_never_gives_the_password_of_a_line_for_another_host() {
         for mut random in cases() {
+            // The line comes first, so that no line that matches everything hides it.
+            let others = mutated(&mut random, FILE);
+            let fields = mutated(&mut random, b"*:*:*");
             let file = [
-                mutated(&mut random, FILE),
-                b"\nelsewhere:*:*:*:secret\n".to_vec(),
+                &b"elsewhere:"[..],
+                &fields.escape_ascii().collect::<Vec<u8>>(),
+                b":secret\n",
+                &others,
             ]
             .concat();
             assert_ne!(

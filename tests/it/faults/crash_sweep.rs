@@ -29,6 +29,11 @@ fn crash(backend: &'static str, scene: Scene, victim: Role, blow: Action, point:
             call.name == Sysno::poll && call.arguments[2] > long_ms,
             SeqCst,
         );
+        // The wrapper of `hold --for` leaves while the suite runs.
+        is_idle.fetch_or(
+            scene == Scene::HoldFor && call.name == Sysno::exit_group,
+            SeqCst,
+        );
         Action::Allow
     };
     std::thread::scope(|scope| {

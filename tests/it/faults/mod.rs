@@ -82,7 +82,7 @@ impl Scene {
                 &format!("{}; echo >&3; wait", s.stand_in("a", steps)),
             ),
             Self::HoldFor => s.shell(&format!(
-                "runlock hold --for $$ --grace 0 && {}; exit",
+                "runlock hold --for $$ --grace 0 & wait $! && {}; exit",
                 s.stand_in("a", steps)
             )),
             Self::Resource => s.suite("a", "--use db --port PORT --grace 1h", steps),

@@ -58,11 +58,19 @@ fn history_of_format_1_is_read_whole() {
     }
 }
 
-/// `1/written` is a lock folder just as version 0.1 left it, with what that version printed for it.
+/// Each is a lock folder just as version 0.1 or 0.2 left it, with what that version printed for it.
 #[test]
-fn a_folder_that_the_release_wrote_shows_all_that_the_release_showed() {
+fn a_folder_that_a_release_wrote_shows_all_that_the_release_showed() {
+    for folder in ["written", "written-by-0.2"] {
+        assert_shown_whole(&format!(
+            "{}/tests/it/formats/1/{folder}",
+            env!("CARGO_MANIFEST_DIR")
+        ));
+    }
+}
+
+fn assert_shown_whole(written: &str) {
     let s = Sandbox::new();
-    let written = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/formats/1/written");
     s.shell("cp -R \"$FROM\"/folder locks")
         .env("FROM", written)
         .assert()
@@ -88,6 +96,9 @@ fn a_folder_that_the_release_wrote_shows_all_that_the_release_showed() {
         }
     }
     assert!(!s.is_free("--name db"));
+    s.run("stats --since 36000d")
+        .success()
+        .stdout(contains("CAUSED"));
 }
 
 #[test]

@@ -1,8 +1,5 @@
 //! Each way in, as a user would set it up, around one line of shell that stands for the suite.
 
-use std::os::unix::fs::symlink;
-use std::path::Path;
-
 use crate::support::node::{NodeRunner, node_installations};
 use crate::support::*;
 
@@ -50,17 +47,13 @@ impl Way {
     }
 
     fn install(self, s: &Sandbox) {
-        let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
         if let Self::Node(runner) = self {
             runner.install(s, &node_installations()[0]);
             runner.configure(s, "{}", "");
             s.write("it.test.js", NODE_SUITE);
         }
         if self == Self::Pytest {
-            // This is the layout that `pip install --target` leaves.
-            std::fs::create_dir_all(s.path("site/bin")).unwrap();
-            symlink(RUNLOCK, s.path("site/bin/runlock")).unwrap();
-            symlink(checkout.join("python/runlock"), s.path("site/runlock")).unwrap();
+            s.install_plugin();
             s.write(
                 "pytest.ini",
                 "[pytest]\nrunlock = true\naddopts = -s -p runlock.plugin\n",

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
@@ -273,6 +274,16 @@ impl Sandbox {
             .filter_map(|line| line.strip_prefix("start "))
             .map(String::from)
             .collect()
+    }
+
+    /// The pytest plugin, in `site`, as `pip install --target` leaves it.
+    pub fn install_plugin(&self) {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("python/runlock");
+        fs::create_dir_all(self.path("site/bin")).unwrap();
+        symlink(RUNLOCK, self.path("site/bin/runlock")).unwrap();
+        duct::cmd!("cp", "-R", source, self.path("site/runlock"))
+            .run()
+            .unwrap();
     }
 
     /// As much of a repository as runlock looks at.
