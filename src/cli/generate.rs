@@ -104,12 +104,12 @@ fn subcommands(command: &clap::Command) -> String {
     for subcommand in command.get_subcommands() {
         let mut synopsis = vec![bold(subcommand.get_name())];
         // What a run has too is listed under OPTIONS.
-        let is_own = |it: &&clap::Arg| {
-            !it.is_hide_set()
-                && (it.get_help_heading().is_none() && it.get_id() == "holder"
+        let is_own = |option: &&clap::Arg| {
+            !option.is_hide_set()
+                && (option.get_help_heading().is_none() && option.get_id() == "holder"
                     || command
                         .get_arguments()
-                        .all(|run| run.get_id() != it.get_id()))
+                        .all(|run| run.get_id() != option.get_id()))
         };
         for argument in subcommand.get_arguments().filter(is_own) {
             let value = argument

@@ -13,7 +13,8 @@ use crate::sys::{Stat, files, user};
 
 /// Options that work as they are given, but hardly as they are meant.
 pub fn warnings(settings: &Settings) -> Vec<String> {
-    let (lock, mut warnings) = (&settings.call.lock, Vec::new());
+    let lock = &settings.call.lock;
+    let mut warnings = Vec::new();
     if settings.source("dir") == Source::Variable(DIR_VARIABLE)
         && let Some(dir) = variable(DIR_VARIABLE)
             .filter(|dir| expand_home(text::trim_path(dir.as_ref())).is_relative())
@@ -62,7 +63,8 @@ fn subcommand(name: &str, holder: &Listing, settings: &Settings) -> Option<Strin
 
 /// The reason and the way out, for a holder whose state is unknown.
 pub fn unknown(holder: &Listing, settings: &Settings) -> Option<String> {
-    let (who, why) = (messages::who(holder), holder.reason.as_ref()?);
+    let who = messages::who(holder);
+    let why = holder.reason.as_ref()?;
     Some(format!(
         "cannot tell whether {who} is gone: {why}; if you know that it is, run `{}`",
         subcommand("break", holder, settings)?
@@ -76,11 +78,10 @@ pub fn about_holder(
     is_live: bool,
 ) -> Option<String> {
     let who = messages::who(holder);
-    let or_stop = || {
-        let stop =
-            subcommand("stop", holder, settings).filter(|_| holder.user == Some(user::effective()));
-        stop.map(|stop| format!("; `{stop}` ends it"))
-            .unwrap_or_default()
+    let is_mine = holder.user == Some(user::effective());
+    let or_stop = || match subcommand("stop", holder, settings) {
+        Some(stop) if is_mine => format!("; `{stop}` ends it"),
+        _ => String::new(),
     };
     match (holder.state, &holder.holder) {
         (State::Unknown, _) => unknown(holder, settings),

@@ -184,7 +184,7 @@ pub fn holder_forms(holder: &Listing) -> [String; 3] {
             .unwrap_or_default()
     );
     let condition = condition(holder)
-        .map(|it| format!(" ({it})"))
+        .map(|detail| format!(" ({detail})"))
         .unwrap_or_default();
     let place = holder
         .cwd
@@ -227,12 +227,10 @@ pub fn held(holder: &Listing) -> String {
 
 /// A holder in few words that do not change while it holds.
 pub fn brief(holder: &Listing) -> String {
-    match holder
-        .id
-        .filter(|_| holder.holder.is_none() && !holder.command.is_empty())
-    {
-        Some(id) => format!("{id} ({})", fit(&running_command(&holder.command), 40)),
-        None => who(holder),
+    let is_run = holder.holder.is_none() && !holder.command.is_empty();
+    match holder.id {
+        Some(id) if is_run => format!("{id} ({})", fit(&running_command(&holder.command), 40)),
+        _ => who(holder),
     }
 }
 
@@ -240,7 +238,7 @@ pub fn processes(all: &[ProcessInfo]) -> String {
     let mut named: Vec<String> = all
         .iter()
         .take(PROCESSES_NAMED)
-        .map(|it| format!("{} ({})", it.process.pid, it.name))
+        .map(|info| format!("{} ({})", info.process.pid, info.name))
         .collect();
     if all.len() > named.len() {
         named.push(format!("and {} more", all.len() - named.len()));

@@ -78,7 +78,9 @@ fn act(action: Option<Action>, call: &CallArgs, words: &[OsString]) -> Result<Ex
         Some(Action::Hook(_)) => return Ok(hook::answer()),
         Some(Action::Stop { ids, .. }) => {
             let errors = run::stop(&settings(Use::Look)?.call.lock, &ids);
-            errors.iter().for_each(output::error);
+            for error in &errors {
+                output::error(error);
+            }
             return Ok(if errors.is_empty() {
                 Exit::SUCCESS
             } else {

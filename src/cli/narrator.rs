@@ -105,8 +105,8 @@ impl Observer for Narrator<'_> {
                         output::fit(&messages::running_command(&request.header.command), 40);
                 }
                 verbosity.trace(|| {
-                    let (folder, backend) =
-                        (request.location.path(), request.header.backend.name());
+                    let folder = request.location.path();
+                    let backend = request.header.backend.name();
                     format!(
                         "asking for {} in {} as {}, with {backend}",
                         self.lock,
@@ -194,9 +194,9 @@ impl Observer for Narrator<'_> {
                 if let Outcome::GaveUp(status) = outcome {
                     self.display.show_refusal(status);
                 }
-                self.final_message(outcome, waited.as_secs_f64())
-                    .iter()
-                    .for_each(output::error);
+                if let Some(message) = self.final_message(outcome, waited.as_secs_f64()) {
+                    output::error(&message);
+                }
                 verbosity.trace(|| format!("done with {}; exit code {}", self.lock, exit.code()));
             }
         }

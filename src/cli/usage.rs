@@ -45,7 +45,8 @@ pub fn parse(words: &[OsString]) -> Result<(Option<Action>, CallArgs), Exit> {
             action: Some(mut action),
             mut call,
         }) => {
-            let (before, after) = (std::mem::take(&mut call.common), action.take_call());
+            let before = std::mem::take(&mut call.common);
+            let after = action.take_call();
             if call == CallArgs::default() {
                 return Ok((
                     Some(action),
@@ -86,11 +87,10 @@ fn help(rendered: &str) -> String {
     }
     let section =
         |heading: &str, text: &str| format!("{heading}:\n  {}", text.replace('\n', "\n  "));
-    let (examples, groups) = (section("Examples", EXAMPLES), groups.join("\n\n"));
-    let (variables, exit_codes) = (
-        section("Environment", VARIABLES),
-        section("Exit status", EXIT_CODES),
-    );
+    let examples = section("Examples", EXAMPLES);
+    let groups = groups.join("\n\n");
+    let variables = section("Environment", VARIABLES);
+    let exit_codes = section("Exit status", EXIT_CODES);
     [
         *about,
         &examples,
@@ -205,18 +205,19 @@ fn report_path(words: &[OsString]) -> Option<&Path> {
                     option.get_long() == Some(long)
                         || option
                             .get_all_aliases()
-                            .is_some_and(|it| it.contains(&long))
+                            .is_some_and(|aliases| aliases.contains(&long))
                 }
                 None => option
                     .get_short()
                     .is_some_and(|short| word.ends_with(short)),
             })
     };
-    let (mut words, mut found) = (words.iter().skip(1), None);
+    let mut words = words.iter().skip(1);
+    let mut found = None;
     while let Some(word) = words
         .next()
         .and_then(|word| word.to_str())
-        .filter(|&it| it != "--" && (it.starts_with('-') || it == "hold"))
+        .filter(|&word| word != "--" && (word.starts_with('-') || word == "hold"))
     {
         let value = if word != "hold" && takes_value(word) {
             words.next()

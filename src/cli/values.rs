@@ -109,7 +109,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// Each part is parsed alone, because humantime panics if their sum overflows in its nanoseconds.
 fn sum_of_parts(text: &str) -> Option<Duration> {
-    let (mut rest, mut sum) = (text, Duration::ZERO);
+    let mut rest = text;
+    let mut sum = Duration::ZERO;
     while !rest.is_empty() {
         let unit = rest.find(char::is_alphabetic)?;
         let (part, after) = rest.split_at(
@@ -181,11 +182,11 @@ pub fn count(text: &str) -> Result<usize, String> {
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    duration(text).and_then(|it| {
-        if it.is_zero() {
+    duration(text).and_then(|length| {
+        if length.is_zero() {
             Err("it must be longer than 0".into())
         } else {
-            Ok(it)
+            Ok(length)
         }
     })
 }
@@ -347,8 +348,9 @@ mod tests {
     #[test]
     fn a_duration_is_the_sum_of_its_parts() {
         for mut random in cases() {
-            let (hours, minutes, seconds) =
-                (random.u64(..1000), random.u64(..1000), random.u64(..1000));
+            let hours = random.u64(..1000);
+            let minutes = random.u64(..1000);
+            let seconds = random.u64(..1000);
             let gap = random.choice(["", " "]).unwrap();
             let text = format!("{hours}{gap}H{gap}{minutes}{gap}min{gap}{seconds}s");
             assert_eq!(

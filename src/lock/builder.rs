@@ -82,10 +82,8 @@ impl Lock {
             .dir
             .clone()
             .or_else(|| environment::variable(DIR_VARIABLE).map(PathBuf::from));
-        let (location, backend) = (
-            Location::new(dir.as_deref())?,
-            environment::backend()?.unwrap_or(AUTO_BACKEND),
-        );
+        let location = Location::new(dir.as_deref())?;
+        let backend = environment::backend()?.unwrap_or(AUTO_BACKEND);
         let options = Options {
             limit: self.limit,
             wait: self.wait,

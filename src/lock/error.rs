@@ -111,7 +111,7 @@ pub enum Cause {
     LeaseInsideRun(Id),
     #[error("{holder} already holds {lock}; to keep it longer, use `runlock renew`")]
     AlreadyLeased { holder: String, lock: String },
-    #[error("{holder} has no lease{}{}", .lock.as_ref().map(|it| format!(" on {it}")).unwrap_or_default(), match .lapse {
+    #[error("{holder} has no lease{}{}", .lock.as_ref().map(|lock| format!(" on {lock}")).unwrap_or_default(), match .lapse {
         Some(lapse) if lapse.was_taken => format!(": {lapse}; take a new one with `runlock acquire`"),
         Some(lapse) => format!(": {lapse}"),
         None => "; take one with `runlock acquire`".into(),

@@ -152,7 +152,7 @@ impl Leases {
                 .filter(is_on_lock)
         };
         let found: Vec<Judged> = on_lock()
-            .filter(|it| it.is_my_lease() && it.terms().is_lease_of(holder))
+            .filter(|lease| lease.is_my_lease() && lease.terms().is_lease_of(holder))
             .cloned()
             .collect();
         // "No lease" would be a guess while a record that may be the lease cannot be read.
@@ -274,9 +274,9 @@ pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
 pub(super) fn end(store: &Store, leases: &[Judged]) -> Result<Holders> {
     let marks: Vec<_> = leases
         .iter()
-        .map(|it| {
+        .map(|lease| {
             store
-                .set_lease_state(it.id, &LeaseState::Released)
+                .set_lease_state(lease.id, &LeaseState::Released)
                 .map(drop)
         })
         .collect();

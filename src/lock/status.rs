@@ -47,7 +47,8 @@ fn records(store: &Store) -> Result<(Vec<Judged>, Vec<Judged>)> {
 
 /// The locks in use that overlap the one named, or all of them if none is.
 pub fn status(options: &Options) -> Result<Overview> {
-    let (wanted, judge) = (options.keys_if_named()?, options.judge()?);
+    let wanted = options.keys_if_named()?;
+    let judge = options.judge()?;
     let store = Store::open(&options.location, &judge)?;
     let (holders, waiters) = store.as_ref().map(records).transpose()?.unwrap_or_default();
 
@@ -71,8 +72,8 @@ pub fn status(options: &Options) -> Result<Overview> {
         |key: &&Key| !key.alias && wanted.as_ref().is_none_or(|wanted| wanted.touch(key));
     for (entry, is_holder) in holders
         .iter()
-        .map(|it| (it, true))
-        .chain(waiters.iter().map(|it| (it, false)))
+        .map(|call| (call, true))
+        .chain(waiters.iter().map(|call| (call, false)))
     {
         let backend = entry
             .record

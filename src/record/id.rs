@@ -60,11 +60,10 @@ impl FromStr for Id {
         let push = |bits: u64, byte| {
             Some(bits << 5 | ALPHABET.iter().position(|&digit| digit == byte)? as u64)
         };
-        text.bytes()
-            .try_fold(0, push)
-            .filter(|_| text.len() == LENGTH)
-            .map(Self)
-            .ok_or(NotAnId)
+        if text.len() != LENGTH {
+            return Err(NotAnId);
+        }
+        text.bytes().try_fold(0, push).map(Self).ok_or(NotAnId)
     }
 }
 

@@ -187,7 +187,8 @@ impl Judge {
             }
             Err(damage) => return damaged(damage, Some(stat), Record::could_be(&bytes)),
         };
-        let (theirs, mine) = (&record.header.domain, &self.domain);
+        let theirs = &record.header.domain;
+        let mine = &self.domain;
         let has_same_boot = theirs.boot == mine.boot && !mine.boot.is_empty();
         // A sandbox may hide the boot's id, or have one of its own. A local file system has only one kernel.
         let has_same_kernel = has_same_boot || (record.header.local && folder.is_local());
@@ -292,7 +293,10 @@ fn on_processes(record: &Record) -> sys::Result<Verdict> {
     }
     // A run that has closed has seen to its own leftovers, and version 0.1 put no session on record.
     let may_have_leftovers = !record.is_closing && record.header.session.is_some();
-    let Some(mut membership) = Membership::of(record).filter(|_| may_have_leftovers) else {
+    if !may_have_leftovers {
+        return Ok(Verdict::Gone);
+    }
+    let Some(mut membership) = Membership::of(record) else {
         return Ok(Verdict::Gone);
     };
     // Where processes cannot be listed, nobody can see the leftovers, and waiting would not change that.

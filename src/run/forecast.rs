@@ -40,8 +40,8 @@ impl Forecast {
     fn learn(&mut self, listings: &[&Listing]) {
         let missing: BTreeSet<_> = listings
             .iter()
-            .filter_map(|it| key(it))
-            .filter(|it| !self.durations.contains_key(it))
+            .filter_map(|call| key(call))
+            .filter(|key| !self.durations.contains_key(key))
             .collect();
         for user in missing
             .iter()
@@ -50,15 +50,15 @@ impl Forecast {
         {
             let wanted: BTreeSet<&str> = missing
                 .iter()
-                .filter(|it| it.0 == user)
-                .map(|it| it.1.as_str())
+                .filter(|key| key.0 == user)
+                .map(|key| key.1.as_str())
                 .collect();
             let known =
                 learning::known(&self.location, user, |_, command| wanted.contains(command));
             let duration = |command: &&str| {
                 (
                     (user, command.to_string()),
-                    known.get(*command).map(|it| it.median_s),
+                    known.get(*command).map(|learned| learned.median_s),
                 )
             };
             self.durations.extend(wanted.iter().map(duration));
@@ -81,22 +81,24 @@ impl Forecast {
         self.learn(&[holders, waiters].concat());
         let now = clock::unix_time();
         let mut end_of = |holder: &Listing| {
-            let (since, usual) = (holder.since?, self.usual_duration(holder)?);
+            let since = holder.since?;
+            let usual = self.usual_duration(holder)?;
             let is_on_course =
                 holder.state == State::Alive && now - since <= usual * OVERDUE_FACTOR + 1.0;
             is_on_course.then_some(((since + usual).max(now), holder.capacity))
         };
         // A nested call ends before the run around it.
-        let outermost = holders
-            .iter()
-            .filter(|it| it.inside.is_none() || holders.iter().all(|outer| outer.id != it.inside));
+        let outermost = holders.iter().filter(|holder| {
+            holder.inside.is_none() || holders.iter().all(|outer| outer.id != holder.inside)
+        });
         let Some(mut running) = outermost
-            .map(|it| end_of(it))
+            .map(|holder| end_of(holder))
             .collect::<Option<Vec<(f64, usize)>>>()
         else {
             return Vec::new();
         };
-        let (mut starts, mut time) = (Vec::new(), now);
+        let mut starts = Vec::new();
+        let mut time = now;
         for waiter in waiters
             .iter()
             .map(Some)

@@ -55,11 +55,13 @@ impl<'a> Journal<'a> {
         let Some(path) = &self.call.report else {
             return Ok(());
         };
-        let (began, mut has_said) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut has_said = false;
         self.report = loop {
             match ReportFile::open(path) {
                 Err(error)
-                    if error.is(Errno::ENXIO) && Stat::at(path).is_ok_and(|it| it.is_fifo()) => {}
+                    if error.is(Errno::ENXIO)
+                        && Stat::at(path).is_ok_and(|stat| stat.is_fifo()) => {}
                 other => break Some(other?),
             }
             if began.elapsed() >= self.patience().max(READER_MOMENT / 10) {

@@ -117,7 +117,7 @@ pub fn intent(call: &Call, command: &[OsString]) -> Result<Intent<'static>> {
             let largest = || {
                 in_project
                     .values()
-                    .max_by_key(|it| (it.need.memory_bytes, it.need.millicpus))
+                    .max_by_key(|known| (known.need.memory_bytes, known.need.millicpus))
             };
             let half = Room {
                 memory_bytes: budget.memory_bytes / 2,

@@ -76,9 +76,9 @@ impl Meter {
             self.count_as_busy();
             return;
         };
-        let processes: Vec<&ProcessInfo> = processes.iter().map(|it| &it.info).collect();
+        let processes: Vec<&ProcessInfo> = processes.iter().map(|member| &member.info).collect();
 
-        let total = fork::usage_of_reaped().0 + processes.iter().map(|it| it.cpu).sum();
+        let total = fork::usage_of_reaped().0 + processes.iter().map(|info| info.cpu).sum();
         // The total falls when a process ends unseen, and that is a sign of life too.
         if total.abs_diff(self.last_total) >= window.mul_f64(IDLE_SHARE) {
             self.count_as_busy();
@@ -104,16 +104,17 @@ impl Meter {
         let known = std::mem::take(&mut self.readings);
         self.readings = processes
             .iter()
-            .filter_map(|it| Some((it.process, *known.get(&it.process)?)))
+            .filter_map(|info| Some((info.process, *known.get(&info.process)?)))
             .collect();
-        let age_ms = |it: &ProcessInfo| {
+        let age_ms = |info: &ProcessInfo| {
             known
-                .get(&it.process)
-                .map_or(u32::MAX.into(), |it| it.at.elapsed().as_millis())
+                .get(&info.process)
+                .map_or(u32::MAX.into(), |reading| reading.at.elapsed().as_millis())
         };
         let mut wanted = processes.to_vec();
-        wanted
-            .sort_by_cached_key(|it| std::cmp::Reverse(age_ms(it) * u128::from(it.resident_bytes)));
+        wanted.sort_by_cached_key(|info| {
+            std::cmp::Reverse(age_ms(info) * u128::from(info.resident_bytes))
+        });
         for info in wanted {
             let at = Instant::now();
             if self.credit_s <= 0.0 {
@@ -134,19 +135,19 @@ impl Meter {
 
     /// What a process has gained since its reading is its own. One with no reading is like others of its name.
     fn memory_of(&self, processes: &[&ProcessInfo]) -> u64 {
-        let shared = |it: &ProcessInfo| {
+        let shared = |info: &ProcessInfo| {
             self.readings
-                .get(&it.process)
-                .map(|it| it.resident.saturating_sub(it.proportional))
+                .get(&info.process)
+                .map(|reading| reading.resident.saturating_sub(reading.proportional))
         };
         let by_name: HashMap<&str, u64> = processes
             .iter()
-            .filter_map(|it| Some((it.name.as_str(), shared(it)?)))
+            .filter_map(|info| Some((info.name.as_str(), shared(info)?)))
             .collect();
-        let own = |it: &&ProcessInfo| {
-            it.resident_bytes.saturating_sub(
-                shared(it)
-                    .or(by_name.get(it.name.as_str()).copied())
+        let own = |info: &&ProcessInfo| {
+            info.resident_bytes.saturating_sub(
+                shared(info)
+                    .or(by_name.get(info.name.as_str()).copied())
                     .unwrap_or(0),
             )
         };

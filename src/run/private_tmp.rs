@@ -11,7 +11,7 @@ const MAX_PARENT_BYTES: usize = 30;
 pub fn choose() -> sys::Result<PathBuf> {
     let is_fit = |dir: &PathBuf| {
         dir.to_str()
-            .is_some_and(|it| it.len() <= MAX_PARENT_BYTES && it.starts_with('/'))
+            .is_some_and(|path| path.len() <= MAX_PARENT_BYTES && path.starts_with('/'))
     };
     let callers = std::env::var_os("TMPDIR")
         .map(PathBuf::from)

@@ -218,7 +218,7 @@ impl Dir {
             }
             let parent = self.stat()?;
             if parent.is_open_to_others() || parent.owner != user::effective() {
-                self.folder(&name)?.imitate(&parent);
+                self.folder(&name)?.copy_permissions(&parent);
             }
             Ok(())
         };
@@ -227,7 +227,7 @@ impl Dir {
     }
 
     /// Takes on the owner, group and mode of `model`, as far as this user and this file system allow.
-    pub fn imitate(&self, model: &Stat) {
+    pub fn copy_permissions(&self, model: &Stat) {
         let _ = fchown(
             &self.file,
             (user::effective() == 0).then_some(model.owner),

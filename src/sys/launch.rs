@@ -39,7 +39,8 @@ pub struct GatedCommand {
 impl Launch<'_> {
     pub fn start(&self) -> Result<GatedCommand> {
         let pipe = || std::io::pipe().doing("open a pipe to the command");
-        let ((shut, gate), (errors, mut complaint)) = (pipe()?, pipe()?);
+        let (shut, gate) = pipe()?;
+        let (errors, mut complaint) = pipe()?;
         let parent = Pid::this();
         match fork::split()? {
             Forked::Parent { child } => Ok(GatedCommand {

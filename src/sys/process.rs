@@ -128,7 +128,9 @@ impl Process {
 
     /// A descriptor that turns readable when the process ends. Without one, look from time to time.
     pub fn watch(self) -> Option<ExitWatch> {
-        Host::watch_exit(self.pid).filter(|_| !self.has_ended())
+        let watch = Host::watch_exit(self.pid)?;
+        // If this process has ended, the watch may be on a later one with its pid.
+        if self.has_ended() { None } else { Some(watch) }
     }
 
     pub fn is_mine(self) -> bool {
@@ -210,7 +212,8 @@ pub fn lineage() -> Result<Vec<Process>> {
 /// This process's parent, that one's parent, and so on.
 pub fn ancestors() -> Result<Vec<Process>> {
     let walk_up = || {
-        let (mut ancestors, mut pid) = (Vec::new(), Pid::parent());
+        let mut ancestors = Vec::new();
+        let mut pid = Pid::parent();
         while pid.as_raw() > 0
             && let Some(found) = ProcessInfo::of(pid)?
             && !ancestors.contains(&found.process)
@@ -255,9 +258,12 @@ pub fn with_descendants(mut found: Vec<ProcessInfo>) -> Result<Vec<ProcessInfo>>
             (None, Some(by_parent)) => by_parent.remove(&pid).unwrap_or_default(),
             (None, None) => {
                 let by_parent = by_parent.insert(HashMap::new());
-                all()?
-                    .iter()
-                    .for_each(|it| by_parent.entry(it.parent).or_default().push(it.process.pid));
+                for info in all()? {
+                    by_parent
+                        .entry(info.parent)
+                        .or_default()
+                        .push(info.process.pid);
+                }
                 continue;
             }
         };

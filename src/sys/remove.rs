@@ -45,7 +45,8 @@ pub fn empty_tree(path: &Path) -> Result<()> {
 }
 
 fn empty_from(mut folder: OwnedFd, mut names: Vec<CString>) -> Outcome<()> {
-    let (mut above, mut outcome) = (Vec::<Level>::new(), Ok(()));
+    let mut above = Vec::<Level>::new();
+    let mut outcome = Ok(());
     loop {
         let step = if let Some(name) = names.pop() {
             remove_or_enter(&folder, &name).and_then(|entered| {

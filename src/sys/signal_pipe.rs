@@ -57,7 +57,9 @@ pub fn is_fatal(Signal(number): Signal) -> bool {
 }
 
 extern "C" fn note(number: c_int, info: &libc::siginfo_t, _: *mut c_void) {
-    let (errno, sender, me) = (Errno::last_raw(), Host::sender(info), Pid::this());
+    let errno = Errno::last_raw();
+    let sender = Host::sender(info);
+    let me = Pid::this();
     if me.as_raw() != LISTENER.load(SeqCst) || (sender.is_none() && CRASHES.contains(&number)) {
         // This is a crash, or a command that is about to call exec. The signal does what it would by default.
         set_action(Signal(number), SIG_DFL);
@@ -153,7 +155,7 @@ impl SignalPipe {
         let _ = SigSet::from_iter(
             [SIGTTIN, SIGTTOU]
                 .into_iter()
-                .filter(|&it| mask.contains(it)),
+                .filter(|&signal| mask.contains(signal)),
         )
         .thread_set_mask();
         Ok(pipe)

@@ -29,8 +29,11 @@ pub(super) fn is_runlock() -> bool {
 
 /// Visits each argument and then each variable, without its final NUL.
 fn for_each_string(mut visit: impl FnMut(bool, &mut [u8])) {
+    if !is_runlock() {
+        return;
+    }
     let mut next = LISTS.load(SeqCst);
-    for is_argument in [true, false].into_iter().filter(|_| is_runlock()) {
+    for is_argument in [true, false] {
         // SAFETY: The kernel lays out two lists of writable C strings, one after the other, and ends each with
         // a null. No Rust value borrows from them, and this process has one thread.
         unsafe {

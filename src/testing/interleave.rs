@@ -118,16 +118,16 @@ pub fn search<M: Model>(model: &M, start: M::World) -> Result<usize, M::World> {
                 pending.push_back((world, at));
             }
         };
-        model
-            .accidents(&world)
-            .into_iter()
-            .for_each(|world| visit(world, at));
+        for world in model.accidents(&world) {
+            visit(world, at);
+        }
         for (actor, from) in at
             .into_iter()
             .enumerate()
             .filter_map(|(actor, point)| Some((actor, point?)))
         {
-            let (mut world, mut at) = (world.clone(), at);
+            let mut world = world.clone();
+            let mut at = at;
             at[actor] = programs.step(&mut world, actor, from);
             visit(world, at);
         }

@@ -35,14 +35,14 @@ class Hold {
    */
   static async take(project, { use = [], workers }, isWholeProject = false) {
     const link = [`--for=${process.pid}`, `--orders-fd=${ORDERS_FD}`, "--join"];
-    const wishes = [`--project=${project}`, ...use.map((name) => `--use=${name}`)];
+    const options = [`--project=${project}`, ...use.map((name) => `--use=${name}`)];
     if (workers !== undefined) {
-      wishes.push(`--workers=${workers}`);
+      options.push(`--workers=${workers}`);
     }
     if (isWholeProject) {
-      wishes.push("--scope=project");
+      options.push("--scope=project");
     }
-    const child = spawn(binaryPath(), ["hold", ...link, ...wishes], { stdio: ["ignore", "pipe", "inherit", "pipe"] });
+    const child = spawn(binaryPath(), ["hold", ...link, ...options], { stdio: ["ignore", "pipe", "inherit", "pipe"] });
     const hold = new Hold(/** @type {Socket} */ (child.stdio[ORDERS_FD]), /** @type {Socket} */ (child.stdout));
     const [grant, status] = await Promise.all([firstLine(hold.#output), statusOf(child)]);
     if (!grant) {

@@ -231,7 +231,10 @@ fn other_project(here: &Surroundings, place: &str) -> Option<Surroundings> {
 
 /// The line of `bash -c` counts as one command.
 fn kind_of_line(line: &str, folder: &Path, outer: Need, depth: usize) -> Kind {
-    let Some(parsed) = ParsedLine::of(line).filter(|_| depth < MAX_SHELLS_IN_SHELLS) else {
+    if depth == MAX_SHELLS_IN_SHELLS {
+        return Kind::Other;
+    }
+    let Some(parsed) = ParsedLine::of(line) else {
         return Kind::Other;
     };
     let commands = of_line(&parsed, folder, depth + 1);

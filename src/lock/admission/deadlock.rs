@@ -74,7 +74,7 @@ pub fn held_up_by(me: Contender, holders: &[Contender], waiters: &[Contender]) -
     loop {
         let blocked: Vec<&Contender> = waiters
             .iter()
-            .filter(|it| vacancy::of_locks_and_ports(**it, &held_up).is_err())
+            .filter(|waiter| vacancy::of_locks_and_ports(**waiter, &held_up).is_err())
             .collect();
         let is_new = |holder: &&Contender| {
             held_up.iter().all(|known| known.id != holder.id)

@@ -123,7 +123,7 @@ impl Machine {
         let waiters: Vec<Contender> = self
             .waiters
             .iter()
-            .filter(|it| it.id != call.id)
+            .filter(|other| other.id != call.id)
             .map(Call::contender)
             .collect();
         decide(
@@ -356,7 +356,7 @@ fn nobody_passes_an_earlier_waiter_that_wants_the_same() {
             for (later, waiter) in machine
                 .holders
                 .iter()
-                .flat_map(|it| machine.waiters.iter().map(move |waiter| (it, waiter)))
+                .flat_map(|other| machine.waiters.iter().map(move |waiter| (other, waiter)))
             {
                 let is_shared = [later.terms.limit, waiter.terms.limit] == [Limit::Shared; 2];
                 let conflicts = !is_shared
@@ -460,10 +460,8 @@ fn a_cycle_is_no_deadlock_while_a_slot_can_come_free() {
 
 #[test]
 fn a_damaged_record_blocks_even_a_nested_call() {
-    let (outer, damaged) = (
-        Call::new(1, &["a/"], Limit::Shared, &[]),
-        LockSpec::exclusive(crate::record::Keys::everything()),
-    );
+    let outer = Call::new(1, &["a/"], Limit::Shared, &[]);
+    let damaged = LockSpec::exclusive(crate::record::Keys::everything());
     let damaged = Contender {
         is_damaged: true,
         ..Contender::new(Id::from_bits(2), &damaged)

@@ -20,7 +20,7 @@ pub fn site(request: &Request, me: Contender, holders: &Holders) -> Option<Site>
         .outer
         .iter()
         .filter_map(|&id| holders.get(id))
-        .flat_map(|it| it.terms().keys.iter());
+        .flat_map(|holder| holder.terms().keys.iter());
     let is_nested = outer_keys.any(|theirs| {
         me.terms
             .keys

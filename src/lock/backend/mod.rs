@@ -92,10 +92,10 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock
     };
     // One of runlock's own locks is almost always in the hands of a process that is on its way out.
     let is_own = matches!(site, Site::Own(_));
-    Ok(taken.map(Some).map_err(|it| {
+    Ok(taken.map(Some).map_err(|obstacle| {
         Box::new(Occupant {
-            is_transient: is_own || it.is_transient,
-            ..*it
+            is_transient: is_own || obstacle.is_transient,
+            ..*obstacle
         })
     }))
 }
@@ -188,7 +188,9 @@ impl BackendLock {
     }
 
     pub fn refresh(&self) {
-        self.record_copy().into_iter().for_each(sys::touch);
+        if let Some(copy) = self.record_copy() {
+            sys::touch(copy);
+        }
         match self {
             Self::Flock(lock) => lock.refresh(),
             Self::Mkdir(lock) => lock.refresh(),

@@ -421,7 +421,8 @@ fn casts(checks_claims: bool) -> Vec<(&'static str, Cast, World)> {
         memory: None,
         part: None,
     };
-    let (alone, two_slots) = (outsider(Limit::Exclusive), outsider(Limit::Slots(2)));
+    let alone = outsider(Limit::Exclusive);
+    let two_slots = outsider(Limit::Slots(2));
     let inside = |outer| Caller {
         inside: Some(outer),
         ..alone

@@ -15,8 +15,10 @@ pub fn origin_urls(config: &[u8]) -> Result<Vec<Vec<u8>>, String> {
     };
     let events = Events::from_bytes(config, Some(matters))
         .map_err(|error| format!("{:.200}", error.to_string()))?;
-    let (mut urls, mut value) = (Vec::new(), Vec::new());
-    let (mut is_origin, mut is_url) = (false, false);
+    let mut urls = Vec::new();
+    let mut value = Vec::new();
+    let mut is_origin = false;
+    let mut is_url = false;
     for event in events.iter() {
         match event {
             EventRef::SectionHeader {
@@ -27,8 +29,8 @@ pub fn origin_urls(config: &[u8]) -> Result<Vec<Vec<u8>>, String> {
                 // In the old form, `[remote.origin]`, letter case does not matter.
                 let is_old_form = separator.is_some_and(|separator| separator == ".");
                 is_origin = name.eq_ignore_ascii_case(b"remote")
-                    && subsection_name.is_some_and(|it| {
-                        it == "origin" || is_old_form && it.eq_ignore_ascii_case(b"origin")
+                    && subsection_name.is_some_and(|remote| {
+                        remote == "origin" || is_old_form && remote.eq_ignore_ascii_case(b"origin")
                     });
             }
             EventRef::SectionValueName(name) => {

@@ -83,10 +83,10 @@ fn last_part(path: &str) -> String {
 fn repository_at(path: &Path) -> Result<Option<Repository>> {
     let mut with_suffix = path.as_os_str().to_owned();
     with_suffix.push(".git");
-    let top = path
-        .parent()
-        .filter(|_| path.ends_with(".git"))
-        .unwrap_or(path);
+    let top = match path.parent() {
+        Some(parent) if path.ends_with(".git") => parent,
+        _ => path,
+    };
     [top, Path::new(&with_suffix)]
         .into_iter()
         .find_map(|top| Repository::at(top).transpose())
@@ -100,10 +100,8 @@ impl Project {
 
     /// `passed` are the clones whose local origins led here.
     fn following(repository: &Repository, rules: Rules, mut passed: Vec<Self>) -> Result<Self> {
-        let (home, identity) = (
-            repository.home(rules),
-            format!("clone {}", repository.clone_id(rules)),
-        );
+        let home = repository.home(rules);
+        let identity = format!("clone {}", repository.clone_id(rules));
         let clone = Self {
             identity,
             name: last_part(&text::decode(home)),

@@ -108,7 +108,7 @@ impl Repository {
             let is_bare = files::is_regular(&top.join("HEAD"))
                 && ["objects", "refs"]
                     .iter()
-                    .all(|it| files::is_folder(&top.join(it)));
+                    .all(|part| files::is_folder(&top.join(part)));
             // From inside a `.git` folder, the walk goes on to its worktree.
             return if is_bare && !top.ends_with(".git") {
                 Self::new(top, top.to_owned())
@@ -129,7 +129,8 @@ impl Repository {
     }
 
     fn new(top: &Path, git_dir: PathBuf) -> Result<Option<Self>> {
-        let (dot_git, head) = (top.join(".git"), git_dir.join("HEAD"));
+        let dot_git = top.join(".git");
+        let head = git_dir.join("HEAD");
         let Some(head) = if_present(Stat::at_link(&head))? else {
             // Sandboxes make empty `.git` folders, which git passes over. One with objects is a damaged repository.
             if git_dir == dot_git && !files::is_folder(&git_dir.join("objects")) {
@@ -143,7 +144,7 @@ impl Repository {
         };
         let worktree = FolderId::of(&git_dir, &head)?;
         let linked_to = read(&git_dir.join("commondir"), MAX_POINTER_BYTES)?
-            .map(|it| resolve(&git_dir.join(path_in(&it))));
+            .map(|text| resolve(&git_dir.join(path_in(&text))));
         let clone = linked_to
             .as_ref()
             .map_or(Ok(worktree.clone()), |common| FolderId::of(common, &head))?;
@@ -172,14 +173,10 @@ impl Repository {
 
     /// The clone's main worktree, or its folder if that cannot be told.
     pub fn home(&self, rules: Rules) -> &Path {
-        match self
-            .common
-            .parent()
-            .filter(|_| self.common.ends_with(".git"))
-        {
-            Some(main_worktree) => main_worktree,
-            None if rules == Rules::Current && !self.is_linked => &self.top,
-            None => &self.common,
+        match self.common.parent() {
+            Some(main_worktree) if self.common.ends_with(".git") => main_worktree,
+            _ if rules == Rules::Current && !self.is_linked => &self.top,
+            _ => &self.common,
         }
     }
 

@@ -239,7 +239,7 @@ pub fn is_same_project(one: &Key, other: &Key) -> bool {
                 .to_owned(),
         )
     };
-    project(one).is_some_and(|it| Some(it) == project(other))
+    project(one).is_some_and(|digest| Some(digest) == project(other))
 }
 
 /// The key, and then its alias.
@@ -274,7 +274,7 @@ fn project_keys(workplace: &Workplace, scope: Scope, is_across_machines: bool) -
     let released = Project::of(repository, Rules::Released).ok();
     Ok([key(project, Rules::Current)]
         .into_iter()
-        .chain(released.map(|it| key(&it, Rules::Released)))
+        .chain(released.map(|old_project| key(&old_project, Rules::Released)))
         .collect())
 }
 

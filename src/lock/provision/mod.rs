@@ -2,13 +2,13 @@
 //!
 //! All of it is chosen before the claim, is on record with it, and is checked by the claim's second look.
 
+mod asked;
 mod choice;
 mod template;
 mod variables;
-mod wishes;
 
+pub use self::asked::{EnvRule, Provisions, Workers};
 pub(super) use self::choice::{Chosen, PortSearch, choose};
 pub use self::template::Template;
 pub use self::variables::{WORKERS_VARIABLE, slot_variable};
 pub(super) use self::variables::{of_claim, of_outer_runs};
-pub use self::wishes::{EnvRule, Provisions, Workers};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::asked::{EnvRule, Provisions, Workers};
 use super::choice::Chosen;
 use super::template::Piece;
-use super::wishes::{EnvRule, Provisions, Workers};
 use crate::lock::admission::{Contender, resources};
 use crate::lock::environment::variable;
 use crate::lock::holders::Holders;

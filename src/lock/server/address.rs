@@ -46,15 +46,17 @@ impl Address {
     pub fn parse(url: &OsStr) -> Result<Self> {
         let url = url::parse(&text::decode(url))?;
         let given = Parameters::resolve(&url.parameters, url.may_quote)?;
-        let (host, reach, port) = (
-            given.text("host"),
-            given.text("hostaddr"),
-            given.text("port"),
-        );
+        let host = given.text("host");
+        let reach = given.text("hostaddr");
+        let port = given.text("port");
         let has_several = [&host, &reach, &port]
             .iter()
-            .any(|it| it.as_ref().is_some_and(|it| it.contains(',')));
-        let Some(host) = host.or(reach.clone()).filter(|_| !has_several) else {
+            .any(|value| value.as_ref().is_some_and(|value| value.contains(',')));
+        let Some(host) = (if has_several {
+            None
+        } else {
+            host.or(reach.clone())
+        }) else {
             return Err(malformed(
                 "it must name one host, since two servers would not exclude each other",
             ));
@@ -80,19 +82,20 @@ impl Address {
                 &given.text("passfile").unwrap_or("~/.pgpass".into()),
             ));
             let find = |host| pgpass::password(&file, [host, &port.to_string(), &database, &user]);
-            find(&host).or_else(|| {
-                find("localhost").filter(|_| USUAL_SOCKET_FOLDERS.contains(&host.as_str()))
-            })
+            let is_local = USUAL_SOCKET_FOLDERS.contains(&host.as_str());
+            match find(&host) {
+                None if is_local => find("localhost"),
+                found => found,
+            }
         });
         let mut config = Config::new();
         config.user(&user).dbname(&database);
-        password
-            .into_iter()
-            .for_each(|password| _ = config.password(password));
-        given
-            .text("options")
-            .into_iter()
-            .for_each(|options| _ = config.options(options));
+        if let Some(password) = password {
+            config.password(password);
+        }
+        if let Some(options) = given.text("options") {
+            config.options(options);
+        }
         config.channel_binding(match given.text("channel_binding").as_deref() {
             Some("disable") => ChannelBinding::Disable,
             Some("require") => ChannelBinding::Require,
@@ -117,7 +120,9 @@ impl Address {
             // To libpq, 0 means for ever, but runlock never hangs.
             timeout: timeout
                 .filter(|&seconds| seconds > 0)
-                .map_or(CONNECT_TIMEOUT, |it| Duration::from_secs(it as u64)),
+                .map_or(CONNECT_TIMEOUT, |seconds| {
+                    Duration::from_secs(seconds as u64)
+                }),
             wants_read_only: match given.text("target_session_attrs").as_deref() {
                 Some("read-only") => Some(true),
                 Some("read-write") => Some(false),

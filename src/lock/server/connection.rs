@@ -119,7 +119,7 @@ impl Connection {
         let connected = config
             .application_name(name)
             .ssl_mode(mode)
-            .connect_raw(stream, tls.map_err(|it| it.to_string())?)
+            .connect_raw(stream, tls.map_err(|error| error.to_string())?)
             .await;
         Ok(connected.map(|(client, driver)| Self {
             client: RefCell::new(Some(client)),

@@ -78,7 +78,8 @@ pub struct Link {
 
 impl Link {
     pub fn start(address: &Address, identity: &Identity) -> sys::Result<Self> {
-        let ((orders, from_wrapper), (to_wrapper, news)) = (channel()?, channel()?);
+        let (orders, from_wrapper) = channel()?;
+        let (to_wrapper, news) = channel()?;
         match fork::split()? {
             Forked::Parent { child } => Ok(Self {
                 pid: child,

@@ -106,10 +106,8 @@ impl Server {
         if self.link.is_none() && Instant::now() >= self.retry_at {
             self.link = Some(Link::start(&self.address, &self.identity)?);
         }
-        if let Some(link) = self
-            .link
-            .as_ref()
-            .filter(|_| self.asked.as_ref() != Some(&question))
+        if let Some(link) = &self.link
+            && self.asked.as_ref() != Some(&question)
         {
             link.orders
                 .send(&LinkOrder::Ask(Box::new(question.clone()), self.place));
@@ -173,7 +171,9 @@ impl Server {
 
     /// Gives up whatever is held or waited for there, by ending the session.
     pub fn stand_down(&mut self) {
-        self.link.take().into_iter().for_each(Link::kill);
+        if let Some(link) = self.link.take() {
+            link.kill();
+        }
         (self.asked, self.answer, self.has_waited, self.retry_at) =
             (None, Answer::Pending, true, Instant::now());
     }

@@ -26,7 +26,10 @@ fn find(text: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
             for wanted in wanted {
                 let is_wildcard = rest.starts_with(b"*:");
                 let (field, after) = next_field(rest);
-                rest = after.filter(|_| is_wildcard || field == wanted.as_bytes())?;
+                if !is_wildcard && field != wanted.as_bytes() {
+                    return None;
+                }
+                rest = after?;
             }
             Some(next_field(rest).0)
         })
@@ -34,7 +37,8 @@ fn find(text: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
 
 /// A field without its backslashes, and what follows its colon if it has one.
 fn next_field(line: &[u8]) -> (Vec<u8>, Option<&[u8]>) {
-    let (mut field, mut bytes) = (Vec::new(), line.iter());
+    let mut field = Vec::new();
+    let mut bytes = line.iter();
     while let Some(&byte) = bytes.next() {
         match byte {
             b':' => return (field, Some(bytes.as_slice())),
@@ -59,7 +63,7 @@ mod tests {
             ["::1", "1", "x", "ci"],
             ["x", "1", "x", "x"],
         ]
-        .map(|it| find(FILE, it).unwrap());
+        .map(|wanted| find(FILE, wanted).unwrap());
         assert_eq!(found, [&b"a:b\\\xe9"[..], b"six", b"last"]);
     }
 

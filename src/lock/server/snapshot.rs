@@ -25,10 +25,8 @@ const PLACES_PER_SECOND: f64 = 10_000.0;
 
 /// All that other machines learn of a call. The server cuts it to 63 bytes, so the lock's name comes last.
 pub fn application_name(header: &Header) -> String {
-    let (host, pid) = (
-        machine::host_name().replace(' ', "_"),
-        header.parent.unwrap_or(header.process).pid,
-    );
+    let host = machine::host_name().replace(' ', "_");
+    let pid = header.parent.unwrap_or(header.process).pid;
     let name = format!(
         "runlock {} {pid} {host} {}",
         header.id,
@@ -74,7 +72,8 @@ impl Peer {
     fn parse(application_name: &str, is_idle: bool) -> Option<Self> {
         let mut words = application_name.splitn(5, ' ').skip(1);
         let id = words.next()?.parse().ok()?;
-        let (pid, host) = (words.next()?.parse().ok(), words.next().map(String::from));
+        let pid = words.next()?.parse().ok();
+        let host = words.next().map(String::from);
         Some(Self {
             id,
             listing: Listing {
@@ -185,7 +184,7 @@ impl ServerSnapshot {
     pub fn unlent_keys(&self, terms: &LockSpec) -> Vec<Subject> {
         let is_lent = |key: &Subject| {
             self.holders()
-                .any(|it| terms.outer.contains(&it.id) && it.held.contains(key))
+                .any(|session| terms.outer.contains(&session.id) && session.held.contains(key))
         };
         terms
             .keys
@@ -197,8 +196,8 @@ impl ServerSnapshot {
 
     pub fn holders_of(&self, keys: &[Subject]) -> Vec<Listing> {
         self.holders()
-            .filter(|it| it.held.iter().any(|key| keys.contains(key)))
-            .map(|it| it.listing.clone())
+            .filter(|session| session.held.iter().any(|key| keys.contains(key)))
+            .map(|session| session.listing.clone())
             .collect()
     }
 
@@ -237,10 +236,9 @@ impl ServerSnapshot {
         let Some(terms) = self.spec(keys, question.terms.limit, &inside) else {
             return (Advice::Try(question.slots[0]), 0);
         };
-        let others = self
-            .peers
-            .iter()
-            .filter(|it| it.id != id && (it.is_holder() || it.listing.state != State::Suspended));
+        let others = self.peers.iter().filter(|session| {
+            session.id != id && (session.is_holder() || session.listing.state != State::Suspended)
+        });
         let others: Vec<(&Peer, LockSpec)> = others
             .filter_map(|peer| Some((peer, self.spec(peer.keys(), peer.limit, &peer.inside)?)))
             .collect();
@@ -256,21 +254,19 @@ impl ServerSnapshot {
                 })
                 .collect()
         };
-        let (me, holders, waiters) = (
-            Contender {
-                place,
-                ..Contender::new(id, &terms)
-            },
-            contenders(true),
-            contenders(false),
-        );
+        let me = Contender {
+            place,
+            ..Contender::new(id, &terms)
+        };
+        let holders = contenders(true);
+        let waiters = contenders(false);
         let peer = |id: &Id| self.peers.iter().find(|peer| peer.id == *id);
         let advice = match decide(me, &holders, &waiters, Room::UNLIMITED) {
             Decision::Go(free) if matches!(terms.limit, Limit::Slots(_)) => {
                 let is_free = |slot: &&Option<Slot>| {
                     free.contains(slot)
                         || !terms.outer.is_empty()
-                            && admission::rivals(me, &holders).all(|it| it.slot != **slot)
+                            && admission::rivals(me, &holders).all(|rival| rival.slot != **slot)
                 };
                 question
                     .slots
@@ -361,7 +357,7 @@ fn is_last_of_cycle(me: Contender, holders: &[Contender], waiters: &[Contender])
         .any(|later| {
             let others: Vec<Contender> = waiters
                 .iter()
-                .filter(|it| it.id != later.id)
+                .filter(|session| session.id != later.id)
                 .chain([&me])
                 .copied()
                 .collect();

@@ -151,10 +151,8 @@ impl Taker {
                 .copied()
                 .collect()
         };
-        let (new, stale) = (
-            not_in(&wanted, &self.announced),
-            not_in(&self.announced, &wanted),
-        );
+        let new = not_in(&wanted, &self.announced);
+        let stale = not_in(&self.announced, &wanted);
         self.call("pg_try_advisory_lock", &new)?;
         self.call("pg_advisory_unlock", &stale)?;
         self.announced = wanted;

@@ -57,7 +57,7 @@ fn unreadable(path: &Path, error: impl std::fmt::Display) -> Error {
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let found: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
-        .map_err(|it| unreadable(path, it))?;
+        .map_err(|error| unreadable(path, error))?;
     if found.is_empty() {
         Err(unreadable(path, "it holds no certificate"))
     } else {
@@ -84,7 +84,7 @@ impl Tls {
             None if given.is("requiressl", "1") => TlsMode::Require,
             None => TlsMode::Prefer,
         };
-        let root_file = root_file.filter(|_| !wants_system_roots);
+        let root_file = if wants_system_roots { None } else { root_file };
         let trusted = match &root_file {
             Some(path) if mode >= TlsMode::Require => Some(certificates(path)?),
             None if mode == TlsMode::VerifyFull => {
@@ -98,7 +98,9 @@ impl Tls {
             }
             _ => None,
         };
-        if let Some(list) = file("sslcrl", "root.crl").filter(|_| trusted.is_some()) {
+        if trusted.is_some()
+            && let Some(list) = file("sslcrl", "root.crl")
+        {
             return Err(unreadable(
                 &list,
                 "runlock cannot honour a list of revoked certificates",

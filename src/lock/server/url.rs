@@ -36,7 +36,7 @@ pub fn parse(url: &str) -> Result<Url> {
     let is_postgres = |scheme: &str| {
         ["postgres", "postgresql"]
             .iter()
-            .any(|it| scheme.eq_ignore_ascii_case(it))
+            .any(|known| scheme.eq_ignore_ascii_case(known))
     };
     let after_scheme = url
         .trim()

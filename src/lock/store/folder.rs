@@ -91,7 +91,7 @@ impl Location {
         let root = match unless_missing(opened) {
             Ok(Some(root)) => root,
             Ok(None) => return Ok(None),
-            Err(_) if is_default && Stat::at_link(&path).is_ok_and(|it| it.is_link()) => {
+            Err(_) if is_default && Stat::at_link(&path).is_ok_and(|stat| stat.is_link()) => {
                 return Err(untrusted("is a symbolic link", "remove the link"));
             }
             Err(error) => return Err(error.into()),
@@ -145,7 +145,7 @@ impl Folder {
             .or_else(|error| {
                 let is_unsupported = [Errno::EINVAL, Errno::ENOSYS, Errno::ENOTSUP, Errno::EPERM]
                     .into_iter()
-                    .any(|it| error.is(it));
+                    .any(|errno| error.is(errno));
                 if is_unsupported {
                     self.root.rename(&draft, part.name())
                 } else {
@@ -181,7 +181,7 @@ impl Folder {
                 Part::Held,
             ] {
                 if let Ok(Some(dir)) = self.part(part) {
-                    dir.imitate(&self.stat);
+                    dir.copy_permissions(&self.stat);
                 }
             }
         }

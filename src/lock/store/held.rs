@@ -136,7 +136,7 @@ impl Store {
         };
         match marks.read(state_name(lease), MAX_RECORD_BYTES) {
             Ok(found) => Ok(found
-                .map(|it| serde_json::from_slice(&it.bytes).map_err(|_| unreadable()))
+                .map(|file| serde_json::from_slice(&file.bytes).map_err(|_| unreadable()))
                 .transpose()),
             Err(error) if error.is_unfit_file() => Ok(Err(unreadable())),
             Err(error) => Err(error),

@@ -56,14 +56,12 @@ pub fn remove(
     if daemons.is_empty() {
         return remove::remove_tree(path);
     }
-    let (marks, note) = (
-        folder.marks()?,
-        TmpNote {
-            path: path.to_owned(),
-            domain: Domain::current()?,
-            daemons,
-        },
-    );
+    let marks = folder.marks()?;
+    let note = TmpNote {
+        path: path.to_owned(),
+        domain: Domain::current()?,
+        daemons,
+    };
     let _ = marks.make_folder(NOTES);
     marks.folder(NOTES)?.publish(
         &run.id.draft_name(),

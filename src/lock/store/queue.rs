@@ -21,14 +21,14 @@ pub const READ_AT_ONCE: usize = 8;
 /// After this, a silent waiter that cannot be judged is removed. Should it wake, it takes its place again.
 const FORGOTTEN: Duration = Duration::from_secs(60);
 
-/// All that a decision needs to know of a waiter. Waiters with equal digests have equal wishes.
-struct Wish {
+/// All that a decision needs to know of a waiter. Waiters with equal digests have equal terms.
+struct WaiterTerms {
     terms: LockSpec,
     need: Option<Room>,
     user: u32,
 }
 
-impl Wish {
+impl WaiterTerms {
     fn of(header: &Header) -> Self {
         Self {
             terms: header.terms.clone(),
@@ -92,7 +92,7 @@ impl QueueEntry {
 pub struct Queue {
     folder: Option<Dir>,
     pub entries: Vec<QueueEntry>,
-    wishes: HashMap<u64, Wish>,
+    terms: HashMap<u64, WaiterTerms>,
 }
 
 impl Queue {
@@ -111,14 +111,14 @@ impl Queue {
         Ok(Self {
             folder,
             entries,
-            wishes: HashMap::new(),
+            terms: HashMap::new(),
         })
     }
 
-    /// Learns the wish of every waiter that asks for the same as `me`, without reading anything.
+    /// Learns the asked of every waiter that asks for the same as `me`, without reading anything.
     pub fn assume_like(&mut self, me: &Header) {
         if !self.entries.is_empty() {
-            self.wishes.insert(digest(me), Wish::of(me));
+            self.terms.insert(digest(me), WaiterTerms::of(me));
         }
     }
 
@@ -127,7 +127,7 @@ impl Queue {
     }
 
     /// Reads at most `count` records that are not after `place`, the nearest first, and clears away the dead that
-    /// it meets. Returns whether every wish up to that place is known now.
+    /// it meets. Returns whether every asked up to that place is known now.
     pub fn read_nearest(
         &mut self,
         store: &Store,
@@ -136,7 +136,7 @@ impl Queue {
     ) -> sys::Result<bool> {
         for index in (0..self.entries.partition_point(|entry| entry.place <= place)).rev() {
             let entry = self.entries[index];
-            if self.wishes.contains_key(&entry.digest) {
+            if self.terms.contains_key(&entry.digest) {
                 continue;
             } else if count == 0 {
                 return Ok(false);
@@ -145,17 +145,21 @@ impl Queue {
             match self.examine_or_clear(store, entry)? {
                 Some(Judged {
                     record: Ok(record), ..
-                }) => _ = self.wishes.insert(entry.digest, Wish::of(&record.header)),
+                }) => {
+                    _ = self
+                        .terms
+                        .insert(entry.digest, WaiterTerms::of(&record.header))
+                }
                 _ => _ = self.entries.remove(index),
             }
         }
         Ok(true)
     }
 
-    /// The waiters whose wishes are known.
+    /// The waiters whose terms are known.
     pub fn contenders(&self) -> Vec<Contender<'_>> {
         let contender = |entry: &QueueEntry| {
-            let Wish { terms, need, user } = self.wishes.get(&entry.digest)?;
+            let WaiterTerms { terms, need, user } = self.terms.get(&entry.digest)?;
             Some(Contender {
                 place: entry.place,
                 need: *need,
@@ -214,12 +218,13 @@ impl Queue {
 
     /// Only a call that is really waiting can be part of a deadlock. Returns whether any was not.
     pub fn drop_absent_from_cycles(&mut self, store: &Store) -> sys::Result<bool> {
-        let may_hold_up = |it: &&Contender| !it.terms.outer.is_empty() || it.terms.holder.is_some();
+        let may_hold_up =
+            |waiter: &&Contender| !waiter.terms.outer.is_empty() || waiter.terms.holder.is_some();
         let suspects: Vec<Id> = self
             .contenders()
             .iter()
             .filter(may_hold_up)
-            .map(|it| it.id)
+            .map(|waiter| waiter.id)
             .collect();
         let before = self.entries.len();
         for id in suspects {

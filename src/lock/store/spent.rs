@@ -28,9 +28,8 @@ pub fn remove(marks: &Dir) {
                     .rsplit_once('.')
                     .is_some_and(|(_, id)| id.parse::<Id>().is_ok())
         };
-        tidy::old_names(&spent)
-            .into_iter()
-            .filter(is_entry)
-            .for_each(|name| drop(spent.remove(name)));
+        for name in tidy::old_names(&spent).into_iter().filter(is_entry) {
+            let _ = spent.remove(name);
+        }
     }
 }

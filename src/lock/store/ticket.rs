@@ -53,7 +53,8 @@ impl Ticket {
     }
 
     pub fn keep(&mut self, folder: &Folder, header: &Header, place: Place) -> sys::Result<()> {
-        let (marks, text) = (folder.part_or_create(Part::Marks)?, format!("{place}\n"));
+        let marks = folder.part_or_create(Part::Marks)?;
+        let text = format!("{place}\n");
         self.file = Some(marks.publish(
             &header.id.draft_name(),
             &self.name,
@@ -65,7 +66,9 @@ impl Ticket {
 
     /// Called all through the wait, so that the time counts from its end even if that is a SIGKILL.
     pub fn refresh(&self) {
-        self.file.iter().for_each(sys::touch);
+        if let Some(file) = &self.file {
+            sys::touch(file);
+        }
     }
 
     pub fn spend(self, folder: &Folder) {

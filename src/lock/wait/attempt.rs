@@ -240,7 +240,8 @@ impl Attempts<'_> {
         slots: Vec<Option<Slot>>,
         may_wait: bool,
     ) -> Result<Lead> {
-        let (me, worktree) = (scene.me, &self.request.worktree);
+        let me = scene.me;
+        let worktree = &self.request.worktree;
         let unexamined_ports = focus.skipped_ports();
         let Some(chosen) = provision::choose(
             me,

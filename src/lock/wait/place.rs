@@ -70,7 +70,10 @@ impl QueuePlace {
             .record
             .as_ref()
             .is_some_and(|record| record.describes(header));
-        let Some(number) = self.number.filter(|_| !is_there) else {
+        if is_there {
+            return Ok(false);
+        }
+        let Some(number) = self.number else {
             return Ok(false);
         };
         let record = QueueRecord::publish(store, header, number)?;

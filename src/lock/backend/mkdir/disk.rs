@@ -21,7 +21,7 @@ const MAX_PID_BYTES: u64 = 4096;
 const SCRIPT_START: Duration = Duration::from_secs(2);
 
 /// Where a mkdir lock is, or would be.
-pub struct Spot {
+pub struct LockPlace {
     pub parent: Dir,
     pub name: OsString,
     /// Whether scripts know this lock too.
@@ -29,7 +29,7 @@ pub struct Spot {
 }
 
 /// What a contender has written there.
-pub struct Traces {
+pub struct OwnerMarks {
     pub id: Id,
     /// The pids that it has put in `pid`.
     pub pids: Vec<Pid>,
@@ -38,9 +38,9 @@ pub struct Traces {
 }
 
 pub struct RealDisk<'a> {
-    pub spot: &'a Spot,
+    pub place: &'a LockPlace,
     pub claimant: &'a Claimant<'a>,
-    pub traces: &'a mut Traces,
+    pub marks: &'a mut OwnerMarks,
 }
 
 pub fn owner_name(id: Id) -> String {
@@ -71,7 +71,7 @@ pub fn replace_pid(folder: &Dir, writer: Id, pid: Pid) -> sys::Result<File> {
     )
 }
 
-impl Spot {
+impl LockPlace {
     pub fn name_of(&self, name: Name) -> PathBuf {
         let mut full = self.name.clone();
         if let Name::Private(number) = name {
@@ -93,7 +93,8 @@ impl Spot {
 
     pub fn survey(&self, folder: &Dir, judge: &Judge, me: Option<Id>) -> sys::Result<Survey> {
         let mut survey = Survey::default();
-        let (mut has_pid, mut known_pids) = (false, Vec::new());
+        let mut has_pid = false;
+        let mut known_pids = Vec::new();
         for name in folder.names()? {
             let (kind, id) = name
                 .to_str()
@@ -189,11 +190,11 @@ fn strange(folder: &Dir, name: &OsStr, problem: &str) -> Blocker {
 
 impl RealDisk<'_> {
     fn in_lock(&self, name: &str) -> PathBuf {
-        self.spot.name_of(Name::Lock).join(name)
+        self.place.name_of(Name::Lock).join(name)
     }
 
     fn name_owner(&self, error: SysError) -> Error {
-        match self.spot.parent.stat_of(&self.spot.name) {
+        match self.place.parent.stat_of(&self.place.name) {
             Ok(Some(lock)) if error.is_denied() && lock.owner != sys::user::effective() => {
                 Cause::OthersFolder {
                     error,
@@ -210,7 +211,7 @@ impl Disk for RealDisk<'_> {
     type Folder = Dir;
 
     fn make(&mut self) -> Result<bool> {
-        match self.spot.parent.make_folder(&self.spot.name) {
+        match self.place.parent.make_folder(&self.place.name) {
             Ok(()) => Ok(true),
             Err(error) if error.is(Errno::EEXIST) => Ok(false),
             Err(error) => Err(error.into()),
@@ -218,15 +219,15 @@ impl Disk for RealDisk<'_> {
     }
 
     fn open(&mut self, name: Name) -> Result<Option<Dir>> {
-        self.spot.open(name).or_else(|error| {
+        self.place.open(name).or_else(|error| {
             // If it is empty, its maker was killed before opening it to others.
-            let is_own = !self.spot.is_public;
+            let is_own = !self.place.is_public;
             let is_cleared = error.is_denied()
                 && is_own
                 && self
-                    .spot
+                    .place
                     .parent
-                    .remove_folder(self.spot.name_of(name))
+                    .remove_folder(self.place.name_of(name))
                     .is_ok();
             if is_cleared {
                 Ok(None)
@@ -237,13 +238,13 @@ impl Disk for RealDisk<'_> {
     }
 
     fn survey(&mut self, folder: &Dir) -> sys::Result<Survey> {
-        self.spot
-            .survey(folder, &self.claimant.store.judge, Some(self.traces.id))
+        self.place
+            .survey(folder, &self.claimant.store.judge, Some(self.marks.id))
     }
 
     fn add_owner(&mut self, folder: &Dir) -> Result<bool> {
-        let id = self.traces.id;
-        self.traces.record_copy = None;
+        let id = self.marks.id;
+        self.marks.record_copy = None;
         // A link is the cheaper by far, but cannot cross file systems.
         if self.claimant.link_record(folder, &owner_name(id)).is_err() {
             let copy = folder.publish(
@@ -252,29 +253,29 @@ impl Disk for RealDisk<'_> {
                 &self.claimant.header.to_line(),
                 |_| Ok(()),
             );
-            self.traces.record_copy =
+            self.marks.record_copy =
                 unless_missing(copy).map_err(|error| self.name_owner(error))?;
-            return Ok(self.traces.record_copy.is_some());
+            return Ok(self.marks.record_copy.is_some());
         }
         Ok(true)
     }
 
     fn has_owner(&mut self) -> sys::Result<bool> {
         Ok(self
-            .spot
+            .place
             .parent
-            .stat_of(self.in_lock(&owner_name(self.traces.id)))?
+            .stat_of(self.in_lock(&owner_name(self.marks.id)))?
             .is_some())
     }
 
     fn write_pid_and_read_it_back(&mut self, folder: &Dir) -> Result<()> {
         let pid = self.claimant.header.process.pid;
         match folder.create(PID, format!("{pid}\n").as_bytes()) {
-            Err(error) if error.is(Errno::EEXIST) => replace_pid(folder, self.traces.id, pid),
+            Err(error) if error.is(Errno::EEXIST) => replace_pid(folder, self.marks.id, pid),
             created => created,
         }?;
-        self.traces.pids = vec![pid];
-        let why = match read_pid(&self.spot.parent, self.in_lock(PID))? {
+        self.marks.pids = vec![pid];
+        let why = match read_pid(&self.place.parent, self.in_lock(PID))? {
             Some((found, _)) if found == PidFile::Names(pid) => return Ok(()),
             Some((PidFile::Empty, _)) => "it is empty",
             Some(_) => "it holds something else",
@@ -288,14 +289,15 @@ impl Disk for RealDisk<'_> {
     }
 
     fn pid_is_anothers(&mut self) -> bool {
-        let found = read_pid(&self.spot.parent, self.in_lock(PID));
-        matches!(found, Ok(Some((PidFile::Names(pid), _))) if !self.traces.pids.contains(&pid))
+        let found = read_pid(&self.place.parent, self.in_lock(PID));
+        matches!(found, Ok(Some((PidFile::Names(pid), _))) if !self.marks.pids.contains(&pid))
     }
 
     fn mark_leaving(&mut self) -> sys::Result<bool> {
-        let (owner, leaving) = (owner_name(self.traces.id), leaving_name(self.traces.id));
+        let owner = owner_name(self.marks.id);
+        let leaving = leaving_name(self.marks.id);
         Ok(unless_missing(
-            self.spot
+            self.place
                 .parent
                 .rename(self.in_lock(&owner), self.in_lock(&leaving)),
         )?
@@ -303,11 +305,9 @@ impl Disk for RealDisk<'_> {
     }
 
     fn rename(&mut self, from: Name, to: Name) -> sys::Result<Renamed> {
-        let (parent, old, new) = (
-            &self.spot.parent,
-            self.spot.name_of(from),
-            self.spot.name_of(to),
-        );
+        let parent = &self.place.parent;
+        let old = self.place.name_of(from);
+        let new = self.place.name_of(to);
         let renamed = if to == Name::Lock {
             parent.rename_no_replace(old, new)
         } else {
@@ -330,23 +330,25 @@ impl Disk for RealDisk<'_> {
     fn remove(&mut self, folder: &Dir, item: Item) -> sys::Result<()> {
         let name: OsString = match item {
             Item::Pid => PID.into(),
-            Item::MyOwner => owner_name(self.traces.id).into(),
-            Item::MyLeaving => leaving_name(self.traces.id).into(),
+            Item::MyOwner => owner_name(self.marks.id).into(),
+            Item::MyLeaving => leaving_name(self.marks.id).into(),
             Item::Named(name) => name.into(),
         };
         folder.remove_any(name).map(drop)
     }
 
     fn remove_folder(&mut self, name: Name) {
-        let (parent, is_private) = (
-            &self.spot.parent,
-            !self.spot.is_public && name != Name::Lock,
-        );
+        let parent = &self.place.parent;
+        let is_private = !self.place.is_public && name != Name::Lock;
         if !is_private
-            || spent::set_aside(&self.claimant.store.folder, parent, self.spot.name_of(name))
-                .is_err()
+            || spent::set_aside(
+                &self.claimant.store.folder,
+                parent,
+                self.place.name_of(name),
+            )
+            .is_err()
         {
-            let _ = parent.remove_folder(self.spot.name_of(name));
+            let _ = parent.remove_folder(self.place.name_of(name));
         }
     }
 }

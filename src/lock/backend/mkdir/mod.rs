@@ -9,7 +9,7 @@ mod survey;
 use std::fs::File;
 use std::path::Path;
 
-use self::disk::{PID, PRIVATE_INFIX, RealDisk, Spot, Traces};
+use self::disk::{LockPlace, OwnerMarks, PID, PRIVATE_INFIX, RealDisk};
 use self::protocol::{Name, Released};
 use self::survey::{Blocker, PidFile, Script};
 use super::site::{Claimant, Occupant, Taken};
@@ -21,8 +21,8 @@ use crate::sys::{self, Dir, Pid, unless_missing};
 const SUFFIX: &str = ".d";
 
 pub struct MkdirLock {
-    spot: Spot,
-    traces: Traces,
+    place: LockPlace,
+    marks: OwnerMarks,
 }
 
 /// The digest in a name among runlock's own locks, if it is a mkdir lock or a private copy of one.
@@ -33,8 +33,8 @@ pub fn own_name(name: &str) -> Option<&str> {
         .filter(|digest| text::is_digest(digest))
 }
 
-fn own_spot(name: &str, store: &Store) -> sys::Result<Spot> {
-    Ok(Spot {
+fn own_place(name: &str, store: &Store) -> sys::Result<LockPlace> {
+    Ok(LockPlace {
         parent: store.folder.part_or_create(Part::Locks)?,
         name: format!("{name}{SUFFIX}").into(),
         is_public: false,
@@ -42,12 +42,12 @@ fn own_spot(name: &str, store: &Store) -> sys::Result<Spot> {
 }
 
 /// `FILE.d`, spelled as a script would spell it.
-fn public_spot(file: &Path) -> sys::Result<Spot> {
+fn public_place(file: &Path) -> sys::Result<LockPlace> {
     let mut path = file.as_os_str().to_owned();
     path.push(SUFFIX);
     let path = Path::new(&path);
     let parent = Dir::open(path.parent().unwrap_or(path))?;
-    Ok(Spot {
+    Ok(LockPlace {
         parent,
         name: path.file_name().unwrap_or_default().to_owned(),
         is_public: true,
@@ -55,56 +55,56 @@ fn public_spot(file: &Path) -> sys::Result<Spot> {
 }
 
 pub fn take_own(name: &str, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
-    take(own_spot(name, claimant.store)?, claimant)
+    take(own_place(name, claimant.store)?, claimant)
 }
 
 pub fn take_lock_file(file: &Path, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
-    take(public_spot(file)?, claimant)
+    take(public_place(file)?, claimant)
 }
 
-fn take(spot: Spot, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
-    let mut traces = Traces {
+fn take(place: LockPlace, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
+    let mut marks = OwnerMarks {
         id: claimant.header.id,
         pids: Vec::new(),
         record_copy: None,
     };
     let taken = protocol::take(&mut RealDisk {
-        spot: &spot,
+        place: &place,
         claimant,
-        traces: &mut traces,
+        marks: &mut marks,
     })?;
     Ok(taken
-        .map(|_| MkdirLock { spot, traces })
+        .map(|_| MkdirLock { place, marks })
         .map_err(|obstacle| Box::new(obstacle.into())))
 }
 
 pub fn occupant(file: &Path, judge: &Judge) -> Result<Option<Occupant>> {
-    let Some(spot) = unless_missing(public_spot(file))? else {
+    let Some(place) = unless_missing(public_place(file))? else {
         return Ok(None);
     };
-    let Some(folder) = spot.open(Name::Lock)? else {
+    let Some(folder) = place.open(Name::Lock)? else {
         return Ok(None);
     };
-    Ok(spot
+    Ok(place
         .survey(&folder, judge, None)?
         .obstacle_to_entering()
         .map(Occupant::from))
 }
 
 pub fn break_in_own(name: &str, store: &Store, id: Id) -> Result<bool> {
-    break_entry(&own_spot(name, store)?, id, &store.judge)
+    break_entry(&own_place(name, store)?, id, &store.judge)
 }
 
 pub fn break_in_lock_file(file: &Path, id: Id, judge: &Judge) -> Result<bool> {
-    unless_missing(public_spot(file))?.map_or(Ok(false), |spot| break_entry(&spot, id, judge))
+    unless_missing(public_place(file))?.map_or(Ok(false), |place| break_entry(&place, id, judge))
 }
 
 /// Renames the entry of `id` to `broken.<id>`, which counts as gone. Returns whether there was one.
-fn break_entry(spot: &Spot, id: Id, judge: &Judge) -> Result<bool> {
-    let Some(folder) = spot.open(Name::Lock)? else {
+fn break_entry(place: &LockPlace, id: Id, judge: &Judge) -> Result<bool> {
+    let Some(folder) = place.open(Name::Lock)? else {
         return Ok(false);
     };
-    let survey = spot.survey(&folder, judge, None)?;
+    let survey = place.survey(&folder, judge, None)?;
     let pid = if let Script::Present(obstacle) = &survey.script {
         Some((PID.as_ref(), obstacle))
     } else {
@@ -151,16 +151,16 @@ impl From<Blocker> for Occupant {
 
 impl MkdirLock {
     pub fn record_copy(&self) -> Option<&File> {
-        self.traces.record_copy.as_ref()
+        self.marks.record_copy.as_ref()
     }
 
     fn open_if_still_mine(&self) -> Option<Dir> {
-        let folder = self.spot.open(Name::Lock).ok()??;
+        let folder = self.place.open(Name::Lock).ok()??;
         let (PidFile::Names(pid), _) = disk::read_pid(&folder, PID).ok()?? else {
             return None;
         };
-        folder.stat_of(disk::owner_name(self.traces.id)).ok()??;
-        self.traces.pids.contains(&pid).then_some(folder)
+        folder.stat_of(disk::owner_name(self.marks.id)).ok()??;
+        self.marks.pids.contains(&pid).then_some(folder)
     }
 
     pub fn refresh(&self) {
@@ -171,18 +171,18 @@ impl MkdirLock {
 
     pub fn adopt(&mut self, pid: Pid) {
         if let Some(folder) = self.open_if_still_mine() {
-            self.traces.pids.push(pid);
-            let _ = disk::replace_pid(&folder, self.traces.id, pid);
+            self.marks.pids.push(pid);
+            let _ = disk::replace_pid(&folder, self.marks.id, pid);
         }
     }
 
     pub fn release(mut self, claimant: &Claimant) -> Result<()> {
-        let released = match self.spot.open(Name::Lock)? {
+        let released = match self.place.open(Name::Lock)? {
             Some(folder) => protocol::release(
                 &mut RealDisk {
-                    spot: &self.spot,
+                    place: &self.place,
                     claimant,
-                    traces: &mut self.traces,
+                    marks: &mut self.marks,
                 },
                 &folder,
             )?,
@@ -191,7 +191,7 @@ impl MkdirLock {
         let lost = |how: String| {
             Error::from(Cause::Lost(format!(
                 "{} {how}",
-                self.spot.path_of(Name::Lock).display()
+                self.place.path_of(Name::Lock).display()
             )))
         };
         match released {
@@ -204,7 +204,7 @@ impl MkdirLock {
             )),
             Released::Stranded(copy) => Err(lost(format!(
                 "changed hands during the release and could not be put back; it is now {}",
-                self.spot.path_of(copy).display()
+                self.place.path_of(copy).display()
             ))),
         }
     }

@@ -100,18 +100,19 @@ impl World {
 
     fn list(&mut self, inode: u8, me: usize, is_blind_once_in: bool) -> Reply {
         let Folder { entries, pid } = self.inode(inode).copied().unwrap_or_default();
-        let mut dead: [u8; ACTORS] = std::array::from_fn(|it| {
-            if self.is_killed[it] {
-                entries[it]
+        let mut dead: [u8; ACTORS] = std::array::from_fn(|actor| {
+            if self.is_killed[actor] {
+                entries[actor]
             } else {
-                entries[it] & BROKEN
+                entries[actor] & BROKEN
             }
         });
         let is_scripts = pid
             .map(usize::from)
             .is_some_and(|pid| entries[pid] == 0 && !self.is_killed[pid]);
         let is_mine = entries[me] & !BROKEN != 0;
-        let is_blocked = (is_scripts || (0..ACTORS).any(|it| it != me && entries[it] != dead[it]))
+        let is_blocked = (is_scripts
+            || (0..ACTORS).any(|actor| actor != me && entries[actor] != dead[actor]))
             && !(is_blind_once_in && is_mine);
         if is_blocked && !is_mine {
             dead = [0; ACTORS];
@@ -215,14 +216,16 @@ impl Model for Trial {
                 return Reply::Flag(marked.is_some() || self.without == Without::Release1);
             }
             Call::Rename(from, to) => return Reply::Renamed(world.rename(from, to)),
-            Call::RemovePid(inode) => world
-                .inode(inode)
-                .into_iter()
-                .for_each(|folder| folder.pid = None),
-            Call::RemoveEntry(inode, whose, kind) => world
-                .inode(inode)
-                .into_iter()
-                .for_each(|it| it.entries[whose] &= !kind),
+            Call::RemovePid(inode) => {
+                if let Some(folder) = world.inode(inode) {
+                    folder.pid = None;
+                }
+            }
+            Call::RemoveEntry(inode, whose, kind) => {
+                if let Some(folder) = world.inode(inode) {
+                    folder.entries[whose] &= !kind;
+                }
+            }
             Call::RemoveFolder(name) => {
                 world.names[index(name)].take_if(|(_, folder)| *folder == Folder::default());
             }

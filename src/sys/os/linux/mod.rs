@@ -60,7 +60,8 @@ impl Os for Host {
     }
 
     fn boot_clock() -> Result<Duration> {
-        let (shifted, path) = (read_clock(ClockId::Boottime), "/proc/self/timens_offsets");
+        let shifted = read_clock(ClockId::Boottime);
+        let path = "/proc/self/timens_offsets";
         let Some(offsets) = unless_missing(procfs::read_short(path))? else {
             return Ok(shifted);
         };

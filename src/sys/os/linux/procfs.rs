@@ -139,7 +139,7 @@ pub fn own_pid(shown: i64) -> Option<Pid> {
     };
     // A sibling namespace has pids at this depth too.
     Some(Pid::from_raw(own as i32))
-        .filter(|&pid| own > 0 && shown_pid(pid).is_ok_and(|it| it == Some(shown)))
+        .filter(|&pid| own > 0 && shown_pid(pid).is_ok_and(|found| found == Some(shown)))
 }
 
 pub fn read_of(pid: Pid, file: &str) -> Option<String> {
@@ -182,7 +182,7 @@ pub fn process(pid: Pid) -> Result<Option<ProcessInfo>> {
         info.session = Pid::from_raw(
             numbers(&status, "NSsid:")
                 .get(depth)
-                .map_or(0, |&it| it as i32),
+                .map_or(0, |&number| number as i32),
         );
     }
     Ok(Some(info))
@@ -201,7 +201,8 @@ fn parse_stat(line: &str) -> Option<ProcessInfo> {
             .map(|count| count.max(0) as u64)
     };
     let pid_in = |text: &str| text.parse().ok().map(Pid::from_raw);
-    let (has_threads, ticks) = (count(20)? > 1, (14..=17).map(count).sum::<Option<u64>>()?);
+    let has_threads = count(20)? > 1;
+    let ticks = (14..=17).map(count).sum::<Option<u64>>()?;
     Some(ProcessInfo {
         process: Process {
             pid: pid_in(pid)?,

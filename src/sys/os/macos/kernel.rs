@@ -82,7 +82,8 @@ pub fn value(name: &CStr) -> nix::Result<Vec<u8>> {
 
 /// Returns how many bytes the answer has. With an empty buffer, that is all it does.
 fn ask(query: &mut [c_int], answer: &mut [u8]) -> nix::Result<usize> {
-    let (mut length, parts) = (answer.len(), query.len() as u32);
+    let mut length = answer.len();
+    let parts = query.len() as u32;
     let into = if answer.is_empty() {
         null_mut()
     } else {
@@ -132,10 +133,8 @@ pub fn arguments_and_environment(pid: Pid) -> Option<(Vec<OsString>, Vec<OsStrin
 pub fn pids(parent: Option<Pid>) -> nix::Result<Vec<Pid>> {
     let mut pids = vec![0 as libc::pid_t; 256];
     loop {
-        let (into, size) = (
-            pids.as_mut_ptr().cast(),
-            size_of_val(pids.as_slice()) as c_int,
-        );
+        let into = pids.as_mut_ptr().cast();
+        let size = size_of_val(pids.as_slice()) as c_int;
         // libproc returns 0 both for none and for a failure, and only errno tells them apart.
         Errno::clear();
         // SAFETY: Either call writes at most `size` bytes to `into`.

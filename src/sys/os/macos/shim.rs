@@ -99,7 +99,7 @@ impl LinuxProcess {
             pid == Pid::this().as_raw()
                 || variables
                     .split(|&byte| byte == 0)
-                    .any(|it| it == setting.as_bytes())
+                    .any(|variable| variable == setting.as_bytes())
         };
         let mut line =
             std::iter::successors(Some(pid), |&pid| Some(Self::of(pid)?.field(4) as i32));
@@ -258,7 +258,7 @@ pub unsafe fn proc_listchildpids(parent: i32, into: *mut c_void, size: c_int) ->
     // SAFETY: These are the caller's own values.
     unsafe {
         list(
-            |pid| LinuxProcess::of(pid).is_some_and(|it| it.field(4) == i64::from(parent)),
+            |pid| LinuxProcess::of(pid).is_some_and(|child| child.field(4) == i64::from(parent)),
             into,
             size,
         )
