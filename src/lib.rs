@@ -8,9 +8,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Without the command line, much of the lower layers has no caller.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
 // Each layer uses only those below it.
+#[cfg(feature = "cli")]
 mod cli;
 
+#[cfg(feature = "cli")]
 mod run;
 
 mod lock;
@@ -24,6 +29,7 @@ mod testing;
 
 /// The binary's entry point. It is no part of the library's API, and may change in any release.
 #[doc(hidden)]
+#[cfg(feature = "cli")]
 pub use cli::command_line;
 pub use lock::{Error, Guard, Lock};
 /// A part of that entry point.

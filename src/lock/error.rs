@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::listing::{Lapse, Listing, WaitStatus};
+use super::status::listing::{Lapse, Listing, WaitStatus};
 use crate::record::{Id, PortRange};
 use crate::sys::SysError;
 

@@ -14,23 +14,13 @@
 //!
 //! The library's `Guard` is a granted holding that is closed and given back when it is dropped.
 
-pub mod admin;
 mod admission;
 mod backend;
-mod builder;
 mod claim;
-pub mod environment;
 mod error;
-mod escalation;
-mod guard;
-mod holders;
-mod holding;
+mod holder;
 mod keys;
-pub mod lease;
-mod listing;
-mod nesting;
-mod options;
-mod outer_run;
+mod library;
 pub mod provision;
 mod request;
 #[cfg_attr(not(feature = "postgres"), path = "server/absent.rs")]
@@ -39,16 +29,18 @@ pub mod status;
 pub mod store;
 mod wait;
 
-pub use builder::Lock;
 pub use claim::Claim;
 pub use error::{Cause, Error, Result};
-pub use escalation::{Escalation, Prospect, Schedule};
-pub use guard::Guard;
-pub use holding::Holding;
+pub use holder::escalation::{Escalation, Prospect, Schedule};
+pub use holder::holding::Holding;
+pub use holder::{admin, lease};
 pub use keys::{Scope, Target, Workplace, checked_name, resolve};
-pub use listing::{Lapse, Listing, LockStatus, Shortage, State, WaitStatus, Whereabouts};
-pub use nesting::LeaseHolder;
-pub use options::Options;
-pub use outer_run::run_around;
+pub use library::builder::Lock;
+pub use library::guard::Guard;
+pub use request::environment;
+pub use request::nesting::LeaseHolder;
+pub use request::options::Options;
+pub use request::outer_run::run_around;
 pub use request::{Intent, Request};
+pub use status::listing::{Lapse, Listing, LockStatus, Shortage, State, WaitStatus, Whereabouts};
 pub use wait::{MAX_PLACE_OFFSET, Progress, Wait};

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::site::{Occupant, Site, Taken};
 use crate::lock::admission::Contender;
-use crate::lock::holders::Holders;
+use crate::lock::holder::census::Holders;
 use crate::lock::keys::is_same_project;
 use crate::lock::{Listing, Request, Whereabouts};
 use crate::sys::flock::{self, LockMode};

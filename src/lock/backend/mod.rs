@@ -14,7 +14,7 @@ use self::mkdir::MkdirLock;
 use self::site::Taken;
 pub use self::site::{Claimant, Occupant, Site};
 use super::admission::{Contender, lender};
-use super::holders::Holders;
+use super::holder::census::Holders;
 use super::store::{Part, Store, tidy};
 use super::{Listing, Request, Result};
 use crate::record::{BackendKind, Header, Id, Judge, Key, Limit, text};

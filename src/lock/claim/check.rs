@@ -5,8 +5,8 @@
 
 use crate::lock::Result;
 use crate::lock::admission::{Contender, is_admitted};
-use crate::lock::holders::{Holders, RecordStore, contender};
-use crate::lock::nesting::Ancestry;
+use crate::lock::holder::census::{Holders, RecordStore, contender};
+use crate::lock::request::nesting::Ancestry;
 use crate::record::{Header, Judged, Limit, Resource, Room};
 
 pub enum Finding {

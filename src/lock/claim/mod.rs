@@ -10,7 +10,7 @@ use std::sync::Arc;
 use self::check::Finding;
 use super::admission::{self, Contender, lender};
 use super::backend::{self, Occupant, Site};
-use super::holders::Holders;
+use super::holder::census::Holders;
 use super::keys::name_of;
 use super::provision::{self, Chosen};
 use super::server::Session;

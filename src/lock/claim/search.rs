@@ -4,8 +4,8 @@
 
 use super::check::{Finding, check};
 use crate::lock::admission::{Contender, Decision, decide};
-use crate::lock::holders::{Holders, RecordStore};
-use crate::lock::nesting::{Ancestry, LeaseHolder};
+use crate::lock::holder::census::{Holders, RecordStore};
+use crate::lock::request::nesting::{Ancestry, LeaseHolder};
 use crate::record::{
     Damage, Expiry, Grant, Header, Id, Judged, Limit, LockSpec, PortRange, Record, Resource, Room,
     Slot, Verdict, WantedPorts,

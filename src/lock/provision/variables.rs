@@ -7,7 +7,7 @@ use super::choice::Chosen;
 use super::template::Piece;
 use crate::lock::admission::{Contender, resources};
 use crate::lock::environment::variable;
-use crate::lock::holders::Holders;
+use crate::lock::holder::census::Holders;
 use crate::lock::keys::Worktree;
 use crate::record::{Id, Judged, Resource, text};
 use crate::sys::{machine, user};

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use super::held::Store;
 use super::index::{FEW, Summary};
-use crate::lock::holders::{Holders, RecordStore};
-use crate::lock::nesting::Ancestry;
+use crate::lock::holder::census::{Holders, RecordStore};
+use crate::lock::request::nesting::Ancestry;
 use crate::record::{Damage, Header, Id, Judged, Record};
 use crate::sys;
 

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use super::folder::{Folder, Location, Part};
 use super::index::Index;
 use super::private_tmp;
-use crate::lock::holders::{LAPSED_LEASE_KEPT, RecordStore};
+use crate::lock::holder::census::{LAPSED_LEASE_KEPT, RecordStore};
 use crate::lock::{Listing, Result};
 use crate::record::{
     BackendKind, Damage, Grant, Header, Id, Judge, Judged, LeaseState, MAX_RECORD_BYTES, Record,

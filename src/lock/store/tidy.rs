@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::folder::Part;
 use super::held::{self, Store};
 use super::{lapsed, notes, sticky, ticket, wake};
-use crate::lock::holders::LAPSED_LEASE_KEPT;
+use crate::lock::holder::census::LAPSED_LEASE_KEPT;
 use crate::record::{Id, MAX_RECORD_BYTES, Record, text};
 use crate::sys::{self, Dir};
 

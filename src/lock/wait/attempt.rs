@@ -8,7 +8,7 @@ use super::place::QueuePlace;
 use super::refusal;
 use crate::lock::admission::{self, Contender, Decision, Pool, Refusal, decide};
 use crate::lock::claim::{Claimed, Proposal};
-use crate::lock::holders::Holders;
+use crate::lock::holder::census::Holders;
 use crate::lock::provision::{self, PortSearch};
 use crate::lock::server::{Answer, Question, Server};
 use crate::lock::store::queue::{Queue, READ_AT_ONCE};

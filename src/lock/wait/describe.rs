@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::obstacle::{Blocked, HolderSnapshot, Obstacle, Outlook};
 use crate::lock::admission::{self, Contender, Decision, Pool, decide};
-use crate::lock::holders::{Holders, contender};
+use crate::lock::holder::census::{Holders, contender};
 use crate::lock::store::Store;
 use crate::lock::store::queue::{Queue, READ_AT_ONCE};
 use crate::lock::{Listing, Result, Shortage, WaitStatus};

@@ -4,8 +4,8 @@ use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
 use crate::lock::backend::{self, Site};
-use crate::lock::holders::Holders;
-use crate::lock::nesting::Ancestry;
+use crate::lock::holder::census::Holders;
+use crate::lock::request::nesting::Ancestry;
 use crate::lock::store::queue::QueueEntry;
 use crate::lock::store::{Breadth, Focus, Store};
 use crate::lock::{Result, WaitStatus};

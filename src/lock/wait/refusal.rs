@@ -1,7 +1,7 @@
 //! The error for a wait that could never end.
 
 use crate::lock::admission::Refusal;
-use crate::lock::holders::Holders;
+use crate::lock::holder::census::Holders;
 use crate::lock::{Cause, Error, Listing};
 use crate::record::{LockSpec, PortRange};
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use crate::lock::escalation::{Escalation, Schedule};
+use crate::lock::holder::escalation::{Escalation, Schedule};
 use crate::lock::store::Folder;
 use crate::record::{Id, Judged, Member, Verdict};
 use crate::sys::ProcessInfo;

@@ -6,15 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admission;
-use super::backend::{self, BackendLock, Claimant};
-use super::escalation::{Escalation, Schedule};
-use super::holders::Holders;
-use super::nesting::Ancestry;
-use super::server::Session;
-use super::store::queue::Queue;
-use super::store::{Breadth, Focus, Store, WakeFifo, private_tmp, spent, tidy};
-use super::{Cause, Error, Request, Result};
+use crate::lock::admission;
+use crate::lock::backend::{self, BackendLock, Claimant};
+use crate::lock::holder::census::Holders;
+use crate::lock::holder::escalation::{Escalation, Schedule};
+use crate::lock::request::nesting::Ancestry;
+use crate::lock::server::Session;
+use crate::lock::store::queue::Queue;
+use crate::lock::store::{Breadth, Focus, Store, WakeFifo, private_tmp, spent, tidy};
+use crate::lock::{Cause, Error, Request, Result};
 use crate::record::{
     Event, Grant, Header, Id, Judged, MAX_RECORD_BYTES, Member, Membership, Reach, Room,
 };
@@ -29,19 +29,24 @@ pub struct NestedCall {
 }
 
 pub struct Holding {
-    pub(super) store: Arc<Store>,
+    pub(in crate::lock) store: Arc<Store>,
     header: Header,
     record: File,
     /// The identity of the worktree, for which the slots of its resources stay warm.
     worktree: String,
-    pub(super) locks: Vec<BackendLock>,
+    pub(in crate::lock) locks: Vec<BackendLock>,
     budget: Room,
     is_closed: bool,
     pub session: Option<Session>,
 }
 
 impl Holding {
-    pub(super) fn new(store: &Arc<Store>, header: Header, record: File, request: &Request) -> Self {
+    pub(in crate::lock) fn new(
+        store: &Arc<Store>,
+        header: Header,
+        record: File,
+        request: &Request,
+    ) -> Self {
         Self {
             store: Arc::clone(store),
             header,
@@ -61,7 +66,7 @@ impl Holding {
         self.header.id
     }
 
-    pub(super) fn claimant(&self) -> Claimant<'_> {
+    pub(in crate::lock) fn claimant(&self) -> Claimant<'_> {
         Claimant {
             store: &self.store,
             header: &self.header,
@@ -99,7 +104,7 @@ impl Holding {
     }
 
     /// Shields the record from cleaners of `/tmp`, where no process will refresh it.
-    pub(super) fn keep_for(&self, time: Duration) {
+    pub(in crate::lock) fn keep_for(&self, time: Duration) {
         sys::keep_until(&self.record, time);
     }
 

@@ -157,7 +157,7 @@ pub struct LockStatus {
 }
 
 impl LockStatus {
-    pub(super) fn new(key: &Key, backend: &'static str) -> Self {
+    pub(in crate::lock) fn new(key: &Key, backend: &'static str) -> Self {
         Self {
             key: key.path.clone(),
             name: key.label.clone(),

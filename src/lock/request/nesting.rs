@@ -2,8 +2,8 @@
 
 use std::cell::OnceCell;
 
-use super::environment::variable;
-use super::holders::Holders;
+use crate::lock::environment::variable;
+use crate::lock::holder::census::Holders;
 use crate::record::{Grant, Id, Judged, RUN_VARIABLE, RunIdentity, Verdict};
 use crate::sys::{self, Process, process};
 
@@ -17,12 +17,12 @@ pub struct LeaseHolder {
 
 #[derive(Default)]
 pub struct Ancestry {
-    pub(super) named_run: Option<Id>,
-    pub(super) holder: Option<LeaseHolder>,
+    pub(in crate::lock) named_run: Option<Id>,
+    pub(in crate::lock) holder: Option<LeaseHolder>,
     /// The tag that this process has inherited, if the system has tags.
-    pub(super) tag: OnceCell<Option<u64>>,
+    pub(in crate::lock) tag: OnceCell<Option<u64>>,
     /// This process and its ancestors. They are looked up only if there is a run that they could matter for.
-    pub(super) lineage: OnceCell<Vec<Process>>,
+    pub(in crate::lock) lineage: OnceCell<Vec<Process>>,
 }
 
 impl Ancestry {
@@ -66,7 +66,7 @@ impl Ancestry {
     }
 
     /// A quick test, which errs towards yes. `roots` are the run's keeper and command.
-    pub(super) fn may_be_inside(&self, run: Id, roots: &[Process]) -> sys::Result<bool> {
+    pub(in crate::lock) fn may_be_inside(&self, run: Id, roots: &[Process]) -> sys::Result<bool> {
         if roots.is_empty() {
             return Ok(false);
         }

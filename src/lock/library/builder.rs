@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::environment::{self, AUTO_BACKEND, DIR_VARIABLE};
-use super::store::Location;
-use super::{Error, Guard, Intent, Options, Progress, Request, Target, Wait, Workplace};
+use crate::lock::environment::{self, AUTO_BACKEND, DIR_VARIABLE};
+use crate::lock::store::Location;
+use crate::lock::{Error, Guard, Intent, Options, Progress, Request, Target, Wait, Workplace};
 use crate::record::Limit;
 
 /// Describes a lock, and takes it.

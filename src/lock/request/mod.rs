@@ -1,15 +1,20 @@
 //! Options that have been checked and resolved: the keys, and the record that the call will publish.
 
+pub mod environment;
+pub mod nesting;
+pub mod options;
+pub mod outer_run;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::keys::{Workplace, Worktree};
-use super::nesting::Ancestry;
-use super::provision::Provisions;
-use super::server::Address;
-use super::store::Location;
-use super::{Error, Options, Result, checked_name};
+use crate::lock::keys::{Workplace, Worktree};
+use crate::lock::provision::Provisions;
+use crate::lock::request::nesting::Ancestry;
+use crate::lock::server::Address;
+use crate::lock::store::Location;
+use crate::lock::{Error, Options, Result, checked_name};
 use crate::record::secrets;
 use crate::record::{
     Allotment, BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
@@ -40,20 +45,20 @@ pub struct Intent<'a> {
 pub struct Request {
     pub header: Header,
     pub location: Location,
-    pub(super) judge: Judge,
-    pub(super) ancestry: Ancestry,
-    pub(super) lock_file: Option<PathBuf>,
+    pub(in crate::lock) judge: Judge,
+    pub(in crate::lock) ancestry: Ancestry,
+    pub(in crate::lock) lock_file: Option<PathBuf>,
     /// The clone's `objects` folder, and whether the call wants the whole clone to itself.
-    pub(super) backstop: Option<(PathBuf, bool)>,
-    pub(super) wait: Option<Duration>,
-    pub(super) ticket: Option<String>,
-    pub(super) server: Option<Address>,
-    pub(super) provisions: Provisions,
+    pub(in crate::lock) backstop: Option<(PathBuf, bool)>,
+    pub(in crate::lock) wait: Option<Duration>,
+    pub(in crate::lock) ticket: Option<String>,
+    pub(in crate::lock) server: Option<Address>,
+    pub(in crate::lock) provisions: Provisions,
     /// This is looked up only for a call that has resources or ports.
-    pub(super) worktree: Worktree,
-    pub(super) budget: Room,
-    pub(super) delay_s: f64,
-    pub(super) obeys_stop: bool,
+    pub(in crate::lock) worktree: Worktree,
+    pub(in crate::lock) budget: Room,
+    pub(in crate::lock) delay_s: f64,
+    pub(in crate::lock) obeys_stop: bool,
 }
 
 impl Request {

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::escalation::{Escalation, Schedule};
-use super::holders::{Holders, RecordStore};
-use super::keys::lock_file_of;
-use super::store::Store;
-use super::store::queue::Queue;
-use super::{Cause, Error, Options, Result, backend, lease};
+use crate::lock::holder::census::{Holders, RecordStore};
+use crate::lock::holder::escalation::{Escalation, Schedule};
+use crate::lock::keys::lock_file_of;
+use crate::lock::store::Store;
+use crate::lock::store::queue::Queue;
+use crate::lock::{Cause, Error, Options, Result, backend, lease};
 use crate::record::{Id, Judged, Verdict};
 
 fn no_such(id: Id) -> Error {

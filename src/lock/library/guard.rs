@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::wait::CHECK_INTERVAL;
-use super::{Claim, Error, Holding};
+use crate::lock::wait::CHECK_INTERVAL;
+use crate::lock::{Claim, Error, Holding};
 use crate::record::Grant;
 use crate::sys::{Pid, poll};
 
@@ -17,7 +17,7 @@ const KEPT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub struct Guard(Option<Holding>);
 
 impl Guard {
-    pub(super) fn new(claim: Claim) -> Result<Self, Error> {
+    pub(in crate::lock) fn new(claim: Claim) -> Result<Self, Error> {
         claim.holding().grant(Grant::Guard)?;
         claim.holding().keep_for(KEPT);
         Ok(Self(Some(claim.hand_over())))

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::store::Folder;
+use crate::lock::store::Folder;
 use crate::record::{Id, Member, text};
 use crate::sys::{Process, Signal, clock};
 
@@ -49,7 +49,7 @@ impl Schedule {
     }
 
     /// Puts this on record for `run`. Returns whether it is the first.
-    pub(super) fn claim(self, folder: &Folder, run: Id) -> bool {
+    pub(in crate::lock) fn claim(self, folder: &Folder, run: Id) -> bool {
         folder.begin_ending(run, &text::json_line(&self))
     }
 
@@ -94,7 +94,7 @@ pub struct Escalation {
 impl Escalation {
     /// Follows `wanted`, unless the run is being ended already. Then the first signals have been sent, and the
     /// schedule on record goes on, with its SIGKILL no later than `wanted` would have it.
-    pub(super) fn begin(folder: &Folder, run: Id, wanted: Schedule) -> Self {
+    pub(in crate::lock) fn begin(folder: &Folder, run: Id, wanted: Schedule) -> Self {
         let is_first = wanted.claim(folder, run);
         let mut schedule = wanted;
         if !is_first {
@@ -115,11 +115,11 @@ impl Escalation {
         escalation
     }
 
-    pub(super) fn is_first(&self) -> bool {
+    pub(in crate::lock) fn is_first(&self) -> bool {
         self.is_first
     }
 
-    pub(super) fn count_as_interrupted(&mut self, members: &[Member]) {
+    pub(in crate::lock) fn count_as_interrupted(&mut self, members: &[Member]) {
         self.interrupted
             .extend(members.iter().map(|member| member.info.process));
     }

@@ -1,13 +1,15 @@
 //! Who holds what, and who waits. Nothing here changes anything.
 
+pub mod listing;
+
 use std::collections::BTreeMap;
 
-use super::holders::Holders;
-use super::listing::LockStatus;
-use super::server::Address;
-use super::store::Store;
-use super::store::queue::Queue;
-use super::{Listing, Options, Result, admission, backend, server};
+use crate::lock::holder::census::Holders;
+use crate::lock::server::Address;
+use crate::lock::status::listing::LockStatus;
+use crate::lock::store::Store;
+use crate::lock::store::queue::Queue;
+use crate::lock::{Listing, Options, Result, admission, backend, server};
 use crate::record::{Judged, Key, Keys, Room};
 
 pub struct Overview {
@@ -129,7 +131,7 @@ pub fn status(options: &Options) -> Result<Overview> {
     let (with_room, in_use) = admission::in_use(
         &holders
             .iter()
-            .map(super::holders::contender)
+            .map(crate::lock::holder::census::contender)
             .collect::<Vec<_>>(),
     );
     Ok(Overview {

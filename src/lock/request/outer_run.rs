@@ -1,9 +1,9 @@
 //! Finding the run around a call that has a part of the same project's lock.
 
-use super::holders::Holders;
-use super::keys::Workplace;
-use super::nesting::Ancestry;
-use super::{Options, Result};
+use crate::lock::holder::census::Holders;
+use crate::lock::keys::Workplace;
+use crate::lock::request::nesting::Ancestry;
+use crate::lock::{Options, Result};
 use crate::record::{LockSpec, Record};
 
 pub struct OuterRun {

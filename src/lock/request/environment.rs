@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::{Cause, Result};
+use crate::lock::{Cause, Result};
 use crate::record::{BackendKind, text};
 use crate::sys::machine;
 

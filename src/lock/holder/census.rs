@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::admission::Contender;
+use crate::lock::admission::Contender;
 use crate::record::{Damage, Id, Judged, Record, Verdict};
 use crate::sys;
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::admission::{Contender, is_admitted};
-use super::holders::{Holders, RecordStore, contender};
-use super::store::Store;
-use super::{Cause, Claim, Error, Lapse, Listing, Options, Result};
+use crate::lock::admission::{Contender, is_admitted};
+use crate::lock::holder::census::{Holders, RecordStore, contender};
+use crate::lock::store::Store;
+use crate::lock::{Cause, Claim, Error, Lapse, Listing, Options, Result};
 use crate::record::{
     Allotment, Expiry, Grant, Header, Id, Judged, Keys, LeaseState, MAX_RECORD_BYTES, Room, Slot,
     Verdict,
@@ -85,7 +85,7 @@ pub fn keep(claim: Claim) {
 }
 
 /// What became of a holder's lease on `keys`, or on any lock, if it is no longer in force.
-pub(super) fn lapse(
+pub(in crate::lock) fn lapse(
     store: &Store,
     holders: &Holders,
     holder: &str,
@@ -271,7 +271,7 @@ pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
 }
 
 /// Returns the holders as they were once the leases had been marked as released.
-pub(super) fn end(store: &Store, leases: &[Judged]) -> Result<Holders> {
+pub(in crate::lock) fn end(store: &Store, leases: &[Judged]) -> Result<Holders> {
     let marks: Vec<_> = leases
         .iter()
         .map(|lease| {

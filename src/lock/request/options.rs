@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use super::keys::Target;
-use super::provision::Provisions;
-use super::store::{Location, Store};
-use super::{LeaseHolder, Result};
+use crate::lock::keys::Target;
+use crate::lock::provision::Provisions;
+use crate::lock::store::{Location, Store};
+use crate::lock::{LeaseHolder, Result};
 use crate::record::{BackendKind, Judge, Keys, Limit};
 use crate::sys::Domain;
 
@@ -50,7 +50,7 @@ impl Options {
             .map(Some)
     }
 
-    pub(super) fn judge(&self) -> Result<Judge> {
+    pub(in crate::lock) fn judge(&self) -> Result<Judge> {
         Ok(Judge {
             backend: self.backend,
             domain: Domain::current()?,
@@ -58,7 +58,7 @@ impl Options {
     }
 
     /// Creates nothing, and gives `None` if no lock was ever taken there.
-    pub(super) fn open_store(&self) -> Result<Option<Store>> {
+    pub(in crate::lock) fn open_store(&self) -> Result<Option<Store>> {
         Store::open(&self.location, &self.judge()?)
     }
 }

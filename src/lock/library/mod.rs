@@ -1,0 +1,4 @@
+//! The library's API.
+
+pub mod builder;
+pub mod guard;
