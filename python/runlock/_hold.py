@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import signal
@@ -38,7 +39,7 @@ class Hold:
 
     def _start(self, options: Sequence[str]) -> None:
         keepers_end, own_end = os.pipe()
-        self._orders = open(own_end, "wb", buffering=0)
+        self._orders = io.FileIO(own_end, "w")
         link = [f"--for={self._owner}", f"--orders-fd={keepers_end}"]
         try:
             self._process = subprocess.Popen(

@@ -32,7 +32,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--runlock", action="store_const", const=True, help=purpose)
     group.addoption("--no-runlock", action="store_const", const=False, dest="runlock", help="take no lock")
     parser.addini("runlock", purpose, type="bool", default=False)
-    parser.addini("runlock_use", "take these resources of the project, in place of its whole lock", type="args")
+    parser.addini(
+        "runlock_use", "take these resources of the project, in place of its whole lock", type="args"
+    )
     parser.addini(
         "runlock_needs", "RESOURCE: the markers and fixtures with which a test needs it", type="linelist"
     )

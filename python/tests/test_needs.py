@@ -34,7 +34,13 @@ def with_resources(project):
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
 @pytest.mark.parametrize(
     "held, selected, status",
-    [("db", "unit", 0), ("db", "fixture", 75), ("db", "marked", 75), ("web", "marked", 0), ("web", "whole", 75)],
+    [
+        ("db", "unit", 0),
+        ("db", "fixture", 75),
+        ("db", "marked", 75),
+        ("web", "marked", 0),
+        ("web", "whole", 75),
+    ],
 )
 def test_it_waits_only_for_what_the_selected_tests_need(project, workers, held, selected, status):
     project.holder("--use", held)

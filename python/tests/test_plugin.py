@@ -119,7 +119,9 @@ def test_pytest_has_no_child_and_keeps_the_lock_past_atexit(project):
 
 def test_a_program_that_calls_pytest_gives_the_lock_back_and_loses_its_variables(project):
     after = f"subprocess.run([{RUNLOCK!r}, 'status', '--json']); assert 'RUNLOCK_RUN' not in os.environ"
-    assert '"locks":[]' in finish(project.python("-c", f"import os, pytest, subprocess; pytest.main(); {after}"))
+    assert '"locks":[]' in finish(
+        project.python("-c", f"import os, pytest, subprocess; pytest.main(); {after}")
+    )
 
 
 def test_inside_a_run_it_takes_that_runs_lock_slot_and_limits(project):

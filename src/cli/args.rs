@@ -71,7 +71,7 @@ pub struct CommonArgs {
     #[command(flatten)]
     pub settings: ScopeSettings,
 
-    /// Take only this resource of the project, with its slot and variables; repeatable
+    /// Take only this resource of the project, with its variables; repeatable
     #[arg(long = "use", id = "use", help_heading = SIDE_BY_SIDE, value_name = "NAME")]
     pub resources: Vec<OsString>,
 

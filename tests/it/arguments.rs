@@ -98,9 +98,9 @@ fn a_forgotten_double_dash_shows_the_right_form() {
     s.run("-w 5 pytest -x -k 'a b'")
         .code(FAILURE)
         .stderr(contains("runlock -w 5 -- pytest -x -k 'a b'"));
-    s.run("stauts")
+    s.run("hitsory")
         .code(FAILURE)
-        .stderr(contains("runlock status"));
+        .stderr(contains("runlock history"));
     s.run("psql postgres://ci:secret@db")
         .code(FAILURE)
         .stderr(contains("secret").not());

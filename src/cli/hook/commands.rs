@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::catalogue::name_of;
-use super::meaning::{self, Meaning, Reading};
+use super::meaning::{self, Interpretation, Meaning};
 use super::shell::{ParsedLine, SimpleCommand};
 use super::tool::{launcher, lists};
 use crate::cli::settings::file::SettingsFile;
@@ -60,7 +60,7 @@ impl Surroundings {
     }
 
     /// An entry with a `/` names one file of the project. Any other names a program, wherever it is.
-    fn lists(&self, entries: &[Vec<String>], reading: &Reading) -> bool {
+    fn lists(&self, entries: &[Vec<String>], reading: &Interpretation) -> bool {
         let is_same = |listed: &str, typed: &str| match &self.top {
             Some(top) if listed.contains('/') => {
                 resolved(top, listed) == resolved(&self.folder, typed)
@@ -173,7 +173,7 @@ fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
 
 /// Where `folder` is not known, the settings are those at `start`.
 fn kind_of(words: &[&str], folder: Option<&Path>, start: &Path, depth: usize) -> Kind {
-    let reading = Reading::of(words);
+    let reading = Interpretation::of(words);
     if reading
         .commands
         .iter()

@@ -19,7 +19,7 @@ pub enum Meaning<'a> {
     Other,
 }
 
-pub struct Reading<'a> {
+pub struct Interpretation<'a> {
     pub meaning: Meaning<'a>,
     /// The command itself, and what each launcher in it starts.
     pub commands: Vec<&'a [&'a str]>,
@@ -32,7 +32,7 @@ enum Stage<'a> {
     Means(Meaning<'a>),
 }
 
-impl<'a> Reading<'a> {
+impl<'a> Interpretation<'a> {
     pub fn of(mut words: &'a [&'a str]) -> Self {
         let mut reading = Self {
             meaning: Meaning::Other,

@@ -106,7 +106,13 @@ impl Scene {
         if self == Self::HandOff || !self.is_run() {
             s.run("release --holder job").success();
         }
-        s.suite("next", "", "").assert().success();
+        // A backend's lock is cleared by the next run that takes the same one.
+        let options = if self == Self::Resource {
+            "--use db"
+        } else {
+            ""
+        };
+        s.suite("next", options, "").assert().success();
     }
 }
 

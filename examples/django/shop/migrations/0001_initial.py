@@ -2,7 +2,7 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-    operations = [
+    operations = [  # noqa: RUF012
         migrations.CreateModel(
             "Product", [("id", models.AutoField(primary_key=True)), ("name", models.TextField())]
         )
