@@ -112,7 +112,7 @@ pub fn ports(rig: &Rig) {
     let repository = project(
         rig,
         "ports",
-        "[resources.web]\nslots = 1000\nports = ['A', 'B']\n",
+        "[resources.web]\nslots = 4\nports = ['A', 'B']\n",
     );
     let call = |folder: &str, options: &[&str]| {
         rig.runlock("flock", folder, options)

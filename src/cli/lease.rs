@@ -1,6 +1,8 @@
 //! `runlock acquire`, `renew` and `release`.
 
 use std::ffi::OsString;
+use std::io::stdout;
+use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime};
 
 use super::args::{AcquireArgs, HolderName, Ttl};
@@ -10,7 +12,7 @@ use super::{hints, messages, output, units};
 use crate::lock::lease::{self, DEFAULT_TTL, Granted};
 use crate::lock::{Error, Result};
 use crate::run::{self, Exit};
-use crate::sys::Domain;
+use crate::sys::{Domain, poll, signal_pipe};
 
 fn holder_name(flag: &HolderName) -> Result<String> {
     let holder = settings::lease_holder(flag.holder.as_ref())?;
@@ -35,6 +37,12 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
         Ok(lease) => lease,
         Err(exit) => return Ok(exit),
     };
+    // A caller that ends this call while its output is blocked has not been told of the lease, so it is not kept.
+    if poll::is_clogged(stdout().as_fd(), Duration::MAX)
+        && let Some(signal) = signal_pipe::pending_fatal()
+    {
+        return Ok(Exit::Signal(signal));
+    }
     output::answer(&if args.json {
         output::json(&lease.granted)
     } else {

@@ -30,10 +30,15 @@ pub fn command(words: &[String]) -> String {
     words.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }
 
-/// A command as people know it. The kernel shows a Python script after the whole path of its interpreter.
+/// A command as people know it. The kernel shows a script with its whole path, after its interpreter.
 pub fn running_command(words: &[String]) -> String {
     let name = |word: &String| word.rsplit('/').next().unwrap_or(word).to_owned();
     match words {
+        [node, script, rest @ ..]
+            if name(node) == "node" && script.contains("node_modules/.bin/") =>
+        {
+            command(&[&[name(script)], rest].concat())
+        }
         [python, first, rest @ ..]
             if python.starts_with('/') && name(python).starts_with("python") =>
         {

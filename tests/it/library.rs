@@ -84,3 +84,20 @@ fn the_released_api_is_whole() {
     let is_busy: fn(&Error) -> bool = Error::is_busy;
     assert!(!is_busy(&Lock::named("").acquire().unwrap_err()));
 }
+
+#[test]
+#[allow(unsafe_code, reason = "only a fork has a copy of a guard")]
+fn a_fork_cannot_release_its_parents_lock() {
+    use nix::unistd::{ForkResult, fork};
+    let s = Sandbox::new();
+    let guard = lock(&s, "db").acquire().unwrap();
+    // SAFETY: The child only frees memory, which libc makes safe after a fork, and exits.
+    let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+        let _ = guard.release();
+        // SAFETY: This ends the process at once.
+        unsafe { libc::_exit(0) }
+    };
+    nix::sys::wait::waitpid(child, None).unwrap();
+    assert!(lock(&s, "db").acquire().unwrap_err().is_busy());
+    guard.release().unwrap();
+}

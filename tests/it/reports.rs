@@ -121,16 +121,33 @@ fn a_password_is_neither_stored_nor_shown_and_the_command_gets_it() {
 }
 
 #[test]
-fn a_report_that_nobody_reads_does_not_keep_runlock_from_ending() {
-    use std::io::Write;
+fn a_grant_that_nobody_reads_does_not_keep_acquire_from_ending() {
     let s = Sandbox::new();
-    let (_reader, mut writer) = std::io::pipe().unwrap();
-    let set_flags = |pipe: &std::io::PipeWriter, flags| {
-        nix::fcntl::fcntl(pipe, nix::fcntl::F_SETFL(flags)).unwrap()
-    };
-    set_flags(&writer, nix::fcntl::OFlag::O_NONBLOCK);
+    let (_reader, writer) = full_pipe();
+    let mut acquire = s.runlock("acquire --holder job").stdout(writer).start();
+    wait_until("the lease is had", || {
+        s.status()["holders"][0]["expires"].is_number()
+    });
+    acquire.signal(SIGTERM);
+    acquire.dies_by(SIGTERM);
+    assert!(s.is_free(""));
+}
+
+fn full_pipe() -> (std::io::PipeReader, std::io::PipeWriter) {
+    use std::io::Write;
+
+    use nix::fcntl::{F_SETFL, OFlag, fcntl};
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    fcntl(&writer, F_SETFL(OFlag::O_NONBLOCK)).unwrap();
     while writer.write(&[0; 4096]).is_ok() {}
-    set_flags(&writer, nix::fcntl::OFlag::empty());
+    fcntl(&writer, F_SETFL(OFlag::empty())).unwrap();
+    (reader, writer)
+}
+
+#[test]
+fn a_report_that_nobody_reads_does_not_keep_runlock_from_ending() {
+    let s = Sandbox::new();
+    let (_reader, writer) = full_pipe();
     let mut run = s
         .suite("a", "--report /dev/stdout", "")
         .stdout(writer)

@@ -24,7 +24,7 @@ pub struct Need {
     pub is_whole_project: bool,
 }
 
-pub enum Kind {
+pub enum CommandKind {
     Suite(Need),
     Chore,
     Stays,
@@ -39,7 +39,7 @@ pub struct KnownCommand {
     pub program: String,
     /// This is `None` after a `cd` to a folder that only the shell can tell.
     pub folder: Option<PathBuf>,
-    pub kind: Kind,
+    pub kind: CommandKind,
 }
 
 /// The project of a folder. A broken settings file blocks nothing here: the prefix will name its flaw.
@@ -59,12 +59,13 @@ impl Surroundings {
         }
     }
 
-    /// An entry with a `/` names one file of the project. Any other names a program, wherever it is.
+    /// An entry with a `/` names one file of the project, or matches as it is written. Any other
+    /// names a program, wherever it is.
     fn lists(&self, entries: &[Vec<String>], reading: &Interpretation) -> bool {
         let is_same = |listed: &str, typed: &str| match &self.top {
-            Some(top) if listed.contains('/') => {
-                resolved(top, listed) == resolved(&self.folder, typed)
-            }
+            Some(top) if listed.contains('/') => [&self.folder, top]
+                .iter()
+                .any(|base| resolved(base, typed) == resolved(top, listed)),
             _ => listed == typed,
         };
         let matches = |entry: &[String], words: &[&str]| {
@@ -122,7 +123,7 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
         let folder = folders
             .last()
             .map_or(Some(start.to_owned()), |(_, folder)| folder.clone());
-        let mut kind = Kind::Other;
+        let mut kind = CommandKind::Other;
         match words {
             ["cd" | "pushd", target] if is_literal(target) => {
                 folders.push((
@@ -172,21 +173,21 @@ fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
 }
 
 /// Where `folder` is not known, the settings are those at `start`.
-fn kind_of(words: &[&str], folder: Option<&Path>, start: &Path, depth: usize) -> Kind {
+fn kind_of(words: &[&str], folder: Option<&Path>, start: &Path, depth: usize) -> CommandKind {
     let reading = Interpretation::of(words);
     if reading
         .commands
         .iter()
         .any(|words| name_of(words[0]) == "runlock")
     {
-        return Kind::Other;
+        return CommandKind::Other;
     }
     let here = Surroundings::of(folder.unwrap_or(start));
     let other = reading.place.and_then(|place| other_project(&here, place));
     let project = other.as_ref().unwrap_or(&here);
     let settings = &project.settings;
     if project.lists(&settings.except, &reading) {
-        return Kind::Other;
+        return CommandKind::Other;
     }
     let used = settings
         .resources
@@ -211,11 +212,11 @@ fn kind_of(words: &[&str], folder: Option<&Path>, start: &Path, depth: usize) ->
         .place
         .is_some_and(|place| !is_literal(place) || (folder.is_none() && place.starts_with("..")));
     match meaning::by_options(own_words).unwrap_or(meaning) {
-        Meaning::Suite if is_place_unknown => Kind::Doubtful,
-        Meaning::Suite => Kind::Suite(need),
-        Meaning::Chore => Kind::Chore,
-        Meaning::Stays => Kind::Stays,
-        Meaning::Line(_) | Meaning::Other => Kind::Other,
+        Meaning::Suite if is_place_unknown => CommandKind::Doubtful,
+        Meaning::Suite => CommandKind::Suite(need),
+        Meaning::Chore => CommandKind::Chore,
+        Meaning::Stays => CommandKind::Stays,
+        Meaning::Line(_) | Meaning::Other => CommandKind::Other,
     }
 }
 
@@ -230,30 +231,31 @@ fn other_project(here: &Surroundings, place: &str) -> Option<Surroundings> {
 }
 
 /// The line of `bash -c` counts as one command.
-fn kind_of_line(line: &str, folder: &Path, outer: Need, depth: usize) -> Kind {
+fn kind_of_line(line: &str, folder: &Path, outer: Need, depth: usize) -> CommandKind {
     if depth == MAX_SHELLS_IN_SHELLS {
-        return Kind::Other;
+        return CommandKind::Other;
     }
     let Some(parsed) = ParsedLine::of(line) else {
-        return Kind::Other;
+        return CommandKind::Other;
     };
     let commands = of_line(&parsed, folder, depth + 1);
-    let has =
-        |is_wanted: fn(&Kind) -> bool| commands.iter().any(|command| is_wanted(&command.kind));
-    if has(|kind| matches!(kind, Kind::Stays)) {
-        Kind::Stays
-    } else if has(|kind| matches!(kind, Kind::Suite(_) | Kind::Doubtful)) {
+    let has = |is_wanted: fn(&CommandKind) -> bool| {
+        commands.iter().any(|command| is_wanted(&command.kind))
+    };
+    if has(|kind| matches!(kind, CommandKind::Stays)) {
+        CommandKind::Stays
+    } else if has(|kind| matches!(kind, CommandKind::Suite(_) | CommandKind::Doubtful)) {
         let need = joint_need(&commands, Some(folder));
-        need.map_or(Kind::Doubtful, |need| {
-            Kind::Suite(Need {
+        need.map_or(CommandKind::Doubtful, |need| {
+            CommandKind::Suite(Need {
                 project: need.project.or(outer.project),
                 ..need
             })
         })
-    } else if has(|kind| matches!(kind, Kind::Chore)) {
-        Kind::Chore
+    } else if has(|kind| matches!(kind, CommandKind::Chore)) {
+        CommandKind::Chore
     } else {
-        Kind::Other
+        CommandKind::Other
     }
 }
 
@@ -263,8 +265,8 @@ pub fn joint_need(commands: &[KnownCommand], folder: Option<&Path>) -> Option<Ne
     let mut projects = BTreeSet::new();
     for command in commands {
         match &command.kind {
-            Kind::Doubtful | Kind::Stays => return None,
-            Kind::Suite(need) => {
+            CommandKind::Doubtful | CommandKind::Stays => return None,
+            CommandKind::Suite(need) => {
                 joint.resources.extend(need.resources.iter().cloned());
                 joint.is_whole_project |= need.is_whole_project;
                 let has_moved = command.folder.as_deref() != folder;
@@ -276,7 +278,7 @@ pub fn joint_need(commands: &[KnownCommand], folder: Option<&Path>) -> Option<Ne
                 let other = need.project.clone().or(moved_to);
                 projects.insert(other.filter(|top| Some(top) != folder.and_then(top_of).as_ref()));
             }
-            Kind::Chore | Kind::Other => {}
+            CommandKind::Chore | CommandKind::Other => {}
         }
     }
     joint.project = projects.pop_first()?;

@@ -27,7 +27,7 @@ pub struct Interpretation<'a> {
     pub place: Option<&'a str>,
 }
 
-enum Stage<'a> {
+enum NextStep<'a> {
     Launches(&'a [&'a str]),
     Means(Meaning<'a>),
 }
@@ -41,9 +41,9 @@ impl<'a> Interpretation<'a> {
         };
         while !words.is_empty() && reading.commands.len() < MAX_LAUNCHERS {
             reading.commands.push(words);
-            match reading.stage(words) {
-                Stage::Launches(command) => words = command,
-                Stage::Means(meaning) => {
+            match reading.step(words) {
+                NextStep::Launches(command) => words = command,
+                NextStep::Means(meaning) => {
                     reading.meaning = meaning;
                     break;
                 }
@@ -52,19 +52,19 @@ impl<'a> Interpretation<'a> {
         reading
     }
 
-    fn stage(&mut self, words: &'a [&'a str]) -> Stage<'a> {
+    fn step(&mut self, words: &'a [&'a str]) -> NextStep<'a> {
         let Some(tool) = catalogue::find(words[0]) else {
-            return Stage::Means(if is_script(words[0]) {
+            return NextStep::Means(if is_script(words[0]) {
                 self.script(words)
             } else {
                 Meaning::Other
             });
         };
         let arguments = &words[1..];
-        let stage = self.stage_of_tool(tool, arguments);
-        let own_words = match stage {
-            Stage::Launches(command) => &arguments[..arguments.len() - command.len()],
-            Stage::Means(_) => arguments,
+        let step = self.step_of_tool(tool, arguments);
+        let own_words = match step {
+            NextStep::Launches(command) => &arguments[..arguments.len() - command.len()],
+            NextStep::Means(_) => arguments,
         };
         let before_dashes = own_words
             .split(|word| *word == "--")
@@ -73,16 +73,16 @@ impl<'a> Interpretation<'a> {
         self.place = values_of(tool.folder, before_dashes).pop().or(self.place);
         if tool.is_ruled_out_by(own_words) {
             let stays = own_words.iter().any(|word| lists("watch dev -w -f", word));
-            return Stage::Means(if stays {
+            return NextStep::Means(if stays {
                 Meaning::Stays
             } else {
                 Meaning::Other
             });
         }
-        stage
+        step
     }
 
-    fn stage_of_tool(&mut self, tool: &Tool, arguments: &'a [&'a str]) -> Stage<'a> {
+    fn step_of_tool(&mut self, tool: &Tool, arguments: &'a [&'a str]) -> NextStep<'a> {
         let operands = tool.after_options(arguments);
         let options = &arguments[..arguments.len() - operands.len()];
         let deciding_words = if tool.operands == Operands::Script {
@@ -100,10 +100,10 @@ impl<'a> Interpretation<'a> {
                 .copied()
                 .filter(|path| is_outside(path))
                 .or(self.place);
-            return Stage::Means(Meaning::Suite);
+            return NextStep::Means(Meaning::Suite);
         }
         if let Some(command) = tool.after_phrase(tool.launch, arguments) {
-            return Stage::Launches(command);
+            return NextStep::Launches(command);
         }
         if let Some(command @ [name, ..]) = tool.after_phrase(tool.task, arguments) {
             let is_file = name.contains('/')
@@ -111,41 +111,43 @@ impl<'a> Interpretation<'a> {
                     .iter()
                     .any(|end| name.ends_with(end));
             return match catalogue::find(name) {
-                Some(_) if *name != "coverage" || command.len() > 1 => Stage::Launches(command),
+                Some(_) if *name != "coverage" || command.len() > 1 => NextStep::Launches(command),
                 _ if is_file => self.interpreted(command),
-                _ => Stage::Means(of_tasks(tool, &[name])),
+                _ => NextStep::Means(of_tasks(tool, &[name])),
             };
         }
         let has_line = options
             .iter()
             .any(|option| !option.starts_with("--") && option.ends_with('c'));
         match (tool.operands, operands) {
-            (Operands::Targets, _) => Stage::Means(of_tasks(tool, &tool.all_operands(arguments))),
+            (Operands::Targets, _) => {
+                NextStep::Means(of_tasks(tool, &tool.all_operands(arguments)))
+            }
             (Operands::Selected(selectors), _) => match &selected(selectors, arguments)[..] {
-                [] => Stage::Means(Meaning::Other),
-                targets => Stage::Means(of_tasks(tool, targets)),
+                [] => NextStep::Means(Meaning::Other),
+                targets => NextStep::Means(of_tasks(tool, targets)),
             },
             (Operands::Sessions(selectors), _) => {
                 let deeds = selected(selectors, arguments)
                     .into_iter()
                     .map(names::of_session);
-                Stage::Means(deeds.max().unwrap_or(Deed::Tests).into())
+                NextStep::Means(deeds.max().unwrap_or(Deed::Tests).into())
             }
-            (Operands::Watched, _) => Stage::Means(Meaning::Stays),
-            (Operands::Shell, [line, ..]) if has_line => Stage::Means(Meaning::Line(line)),
+            (Operands::Watched, _) => NextStep::Means(Meaning::Stays),
+            (Operands::Shell, [line, ..]) if has_line => NextStep::Means(Meaning::Line(line)),
             (Operands::Script | Operands::Shell, [_, ..]) => self.interpreted(operands),
-            _ => Stage::Means(Meaning::Other),
+            _ => NextStep::Means(Meaning::Other),
         }
     }
 
     /// What an interpreter is given: a module or program of the catalogue, or a script.
-    fn interpreted(&mut self, command: &'a [&'a str]) -> Stage<'a> {
+    fn interpreted(&mut self, command: &'a [&'a str]) -> NextStep<'a> {
         if catalogue::find(command[0]).is_some() {
-            return Stage::Launches(command);
+            return NextStep::Launches(command);
         }
         self.commands.push(command);
         let is_module = !command[0].contains(['/', '.']);
-        Stage::Means(if is_module {
+        NextStep::Means(if is_module {
             Meaning::Other
         } else {
             self.script(command)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::commands::{self, Kind, KnownCommand, Need};
+use super::commands::{self, CommandKind, KnownCommand, Need};
 use super::shell::{Joint, ParsedLine};
 use super::tool::lists;
 use crate::cli::messages;
@@ -36,7 +36,7 @@ pub fn under_lock(line: &str, folder: &Path, binary: impl FnOnce() -> Binary) ->
     let commands = commands::of_line(&parsed, folder, 0);
     let last_suite = commands
         .iter()
-        .rfind(|command| matches!(command.kind, Kind::Suite(_)))?
+        .rfind(|command| matches!(command.kind, CommandKind::Suite(_)))?
         .offset;
     let program = match binary() {
         Binary {
@@ -89,7 +89,7 @@ impl Rewriter<'_> {
         let chores = self
             .commands
             .iter()
-            .filter(|command| matches!(command.kind, Kind::Chore));
+            .filter(|command| matches!(command.kind, CommandKind::Chore));
         chores
             .map(|command| command.offset)
             .find(|&offset| is_awaited(offset))
@@ -100,7 +100,7 @@ impl Rewriter<'_> {
         let mut asked = String::new();
         let mut copied = 0;
         for command in self.commands_in(&(0..end)) {
-            let Kind::Suite(need) = &command.kind else {
+            let CommandKind::Suite(need) = &command.kind else {
                 continue;
             };
             let between = self.line.get(copied..command.offset)?;

@@ -141,8 +141,8 @@ fn the_line_names_the_right_project_resources_and_binary() {
             "runlock --scope project --use web -- sh -c 'npm run e2e; jest'".into(),
         ),
         (
-            "bash ./tests/run.sh",
-            "runlock -- bash ./tests/run.sh".into(),
+            "bash ./api/tests/run.sh",
+            "runlock -- bash ./api/tests/run.sh".into(),
         ),
         (
             "bash ../tests/run.sh; nice make test-unit",
