@@ -95,9 +95,7 @@ impl Call {
             .iter()
             .zip([choice % 3, choice / 3 % 3])
         {
-            self.allotment
-                .slots
-                .insert(resource.name.clone(), slot % resource.count);
+            self.allotment.slots.insert(resource.name.clone(), slot);
         }
         if let Some(wanted) = &self.terms.ports {
             self.allotment
