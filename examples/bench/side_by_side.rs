@@ -130,8 +130,9 @@ pub fn ports(rig: &Rig) {
     );
 
     let mut holders = Vec::new();
-    let lockers = [rig.count(20), rig.count(200)].map(|count| {
-        let folder = format!("ports-{count}");
+    let lockers = [20, 200].map(|full_count| {
+        let count = rig.count(full_count);
+        let folder = format!("ports-{full_count}");
         let own_lock = |name: &str| call(&folder, &["--name", name, "--port", "PORT"]);
         holders.extend((0..count).map(|number| own_lock(&number.to_string()).hold("true")));
         own_lock("measured").named(format!("beside {count}"))
