@@ -83,12 +83,12 @@ fn assert_shown_whole(written: &str) {
         let [then, now] = [&then, &now].map(|it| it.pointer(part).unwrap().as_array().unwrap());
         assert_eq!(then.len(), now.len());
         for (old, new) in then.iter().zip(now) {
-            // A record's user is whoever owns its file.
+            // These depend on who owns the file, and on where it is read.
             let mut fields = old
                 .as_object()
                 .unwrap()
                 .iter()
-                .filter(|(field, _)| *field != "user");
+                .filter(|(field, _)| !["user", "sandboxed"].contains(&field.as_str()));
             assert!(
                 fields.all(|(field, value)| new.get(field) == Some(value)),
                 "{old} {new}"

@@ -125,7 +125,8 @@ pub fn arguments_and_environment(pid: Pid) -> Option<(Vec<OsString>, Vec<OsStrin
             .by_ref()
             .take(i32::from_ne_bytes(*count) as usize)
             .collect(),
-        strings.collect(),
+        // The answer ends in NULs, which are no variables.
+        strings.filter(|text| !text.is_empty()).collect(),
     ))
 }
 
