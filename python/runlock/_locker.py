@@ -57,8 +57,10 @@ class Locker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
+        # xdist's controller collects nothing, and under pytest 7 has no list of items at all.
+        items = getattr(session, "items", ())
         if not session.testsfailed or self._config.option.continue_on_collection_errors:
-            self.take_or_exit(needs_of(session.items, self._rules))
+            self.take_or_exit(needs_of(items, self._rules))
 
     # xdist starts its workers in this hook, last.
     @pytest.hookimpl(tryfirst=True)
