@@ -12,8 +12,8 @@ echo "${RUNLOCK_RUN:+locked} ${0##*/}" >>"$SEEN.locks"
 echo "output of $*"
 [ "$1" != fail ]
 "#;
-const COMMANDS: &[&str] = &[
-    "pytest",
+const SUITES: &[&str] = &[
+    "pytest \"$B\"",
     "pytest fail",
     "A=1 pytest \"$B\" 'it'\\''s'",
     "pytest $B * | cat",
@@ -26,15 +26,22 @@ const COMMANDS: &[&str] = &[
     "for B in x y; do pytest $B; done",
     "if ./reset.sh fail; then pytest; else npm test; fi",
     "exec pytest",
+];
+const CHORES: &[&str] = &[
     "./reset.sh",
     "./reset.sh fail",
     "./reset.sh \"$B\" | cat",
     "npm run seed",
+];
+/// These change or show the state of the shell.
+const OTHERS: &[&str] = &[
     "B='b c'",
+    "B=d",
     "export A=3",
     "cd ../twin",
     "set -e",
     "echo $?",
+    "echo $A $B; pwd",
     "false",
     "true",
     "exit 4",
@@ -43,11 +50,18 @@ const COMMANDS: &[&str] = &[
 ];
 const JOINTS: &[&str] = &[" && ", " && ", " || ", "; ", "\n", " # note\n"];
 
+/// Most lines have a chore and then a suite, with something before, between and after them.
 fn generated_line(random: &mut Rng) -> String {
-    let mut line = random.choice(COMMANDS).unwrap().to_string();
-    for _ in 0..random.usize(..5) {
-        line += random.choice(JOINTS).unwrap();
-        line += random.choice(COMMANDS).unwrap();
+    let mut line = String::new();
+    for kind in [
+        SUITES, OTHERS, OTHERS, CHORES, CHORES, OTHERS, SUITES, SUITES, OTHERS,
+    ] {
+        if random.bool() {
+            if !line.is_empty() {
+                line += random.choice(JOINTS).unwrap();
+            }
+            line += random.choice(kind).unwrap();
+        }
     }
     line
 }
