@@ -105,6 +105,7 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
     // Each `cd` that is still in force, with the end of its subshell.
     let mut folders: Vec<(usize, Option<PathBuf>)> = Vec::new();
     let mut commands = Vec::new();
+    let mut here = Surroundings::of(start);
     for command in &parsed.commands {
         let all_words: Vec<&str> = command
             .words
@@ -143,7 +144,14 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
             _ if defined
                 .iter()
                 .any(|name| name == program || name == "runlock") => {}
-            _ => kind = kind_of(words, folder.as_deref(), start, depth),
+            _ => {
+                // Where the folder is not known, the settings are those at `start`.
+                let place = folder.as_deref().unwrap_or(start);
+                if here.folder != place {
+                    here = Surroundings::of(place);
+                }
+                kind = kind_of(words, &here, folder.is_some(), depth);
+            }
         }
         commands.push(KnownCommand {
             offset,
@@ -172,8 +180,12 @@ fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
     words
 }
 
-/// Where `folder` is not known, the settings are those at `start`.
-fn kind_of(words: &[&str], folder: Option<&Path>, start: &Path, depth: usize) -> CommandKind {
+fn kind_of(
+    words: &[&str],
+    here: &Surroundings,
+    is_folder_known: bool,
+    depth: usize,
+) -> CommandKind {
     let reading = Interpretation::of(words);
     if reading
         .commands
@@ -182,9 +194,8 @@ fn kind_of(words: &[&str], folder: Option<&Path>, start: &Path, depth: usize) ->
     {
         return CommandKind::Other;
     }
-    let here = Surroundings::of(folder.unwrap_or(start));
-    let other = reading.place.and_then(|place| other_project(&here, place));
-    let project = other.as_ref().unwrap_or(&here);
+    let other = reading.place.and_then(|place| other_project(here, place));
+    let project = other.as_ref().unwrap_or(here);
     let settings = &project.settings;
     if project.lists(&settings.except, &reading) {
         return CommandKind::Other;
@@ -210,7 +221,7 @@ fn kind_of(words: &[&str], folder: Option<&Path>, start: &Path, depth: usize) ->
     };
     let is_place_unknown = reading
         .place
-        .is_some_and(|place| !is_literal(place) || (folder.is_none() && place.starts_with("..")));
+        .is_some_and(|place| !is_literal(place) || (!is_folder_known && place.starts_with("..")));
     match meaning::by_options(own_words).unwrap_or(meaning) {
         Meaning::Suite if is_place_unknown => CommandKind::Doubtful,
         Meaning::Suite => CommandKind::Suite(need),
