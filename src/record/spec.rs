@@ -55,6 +55,10 @@ impl Key {
 pub struct Keys(Vec<Key>);
 
 impl Keys {
+    pub fn paths(&self) -> Vec<String> {
+        self.iter().map(|key| key.path.clone()).collect()
+    }
+
     /// Stands in for keys that cannot be read.
     pub fn everything() -> Self {
         Self(vec![Key::new(String::new(), "(every lock)".into())])

@@ -42,12 +42,7 @@ impl Summary {
             Grant::Lease { .. } => Vec::new(),
         };
         Some(Self {
-            keys: header
-                .terms
-                .keys
-                .iter()
-                .map(|key| key.path.clone())
-                .collect(),
+            keys: header.terms.keys.paths(),
             holder: header.terms.holder.clone(),
             ports: header.allotment.ports.values().copied().collect(),
             roots,

@@ -92,12 +92,7 @@ impl<'a> StoredRow<'a> {
         Self {
             format: FORMAT,
             measures: Measures::of(header, &run.report),
-            keys: header
-                .terms
-                .keys
-                .iter()
-                .map(|key| key.path.clone())
-                .collect(),
+            keys: header.terms.keys.paths(),
             run,
         }
     }
