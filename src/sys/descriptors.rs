@@ -23,14 +23,14 @@ fn open_null() -> std::io::Result<File> {
 /// Keeps a lock file from landing on a closed descriptor 0, 1 or 2. The command finds them closed again.
 pub fn plug_closed_streams() -> Result<()> {
     for fd in 0..3 {
-        match control(fd, libc::F_GETFD) {
-            Err(Errno::EBADF) => {
-                _ = open_null()
-                    .ok()
-                    .filter(|null| null.as_raw_fd() < 3)
-                    .map(IntoRawFd::into_raw_fd)
-            }
-            other => _ = other.doing("tell whether the standard streams are open")?,
+        let flags = control(fd, libc::F_GETFD);
+        if flags != Err(Errno::EBADF) {
+            flags.doing("tell whether the standard streams are open")?;
+        } else if let Ok(null) = open_null()
+            && null.as_raw_fd() < 3
+        {
+            // A new descriptor gets the lowest free number, and this one is to stay open.
+            std::mem::forget(null);
         }
     }
     Ok(())
@@ -45,12 +45,16 @@ pub fn copy_inherited(fd: RawFd) -> std::io::Result<File> {
 
 /// Fails unless `count` more descriptors can be opened. `newest` was opened last.
 pub fn check_spare(newest: impl AsFd, count: usize) -> Result<()> {
+    let newest = newest.as_fd();
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-    if newest.as_fd().as_raw_fd() as u64 + 8 * count as u64 > limit {
-        let copies: std::io::Result<Vec<_>> = (0..count)
-            .map(|_| newest.as_fd().try_clone_to_owned())
-            .collect();
-        copies.doing("keep enough descriptors to stop the run")?;
+    let is_far_from_limit = newest.as_raw_fd() as u64 + 8 * count as u64 <= limit;
+    if is_far_from_limit {
+        return Ok(());
+    }
+    let mut copies = Vec::new();
+    for _ in 0..count {
+        let copy = newest.try_clone_to_owned();
+        copies.push(copy.doing("keep enough descriptors to stop the run")?);
     }
     Ok(())
 }
@@ -105,7 +109,8 @@ pub fn is_error_captured_by(ancestor: Process) -> bool {
 /// Reads what standard input has now, and nothing past the end of a line, which may be another reader's.
 pub fn read_input_byte() -> Option<u8> {
     let mut byte = [0];
-    super::retry(|| unistd::read(std::io::stdin(), &mut byte))
-        .is_ok_and(|count| count == 1)
-        .then_some(byte[0])
+    match super::retry(|| unistd::read(std::io::stdin(), &mut byte)) {
+        Ok(1) => Some(byte[0]),
+        _ => None,
+    }
 }

@@ -14,16 +14,18 @@ use nix::sys::stat::{self, FchmodatFlags, Mode};
 use nix::unistd::{self, UnlinkatFlags};
 use rustix::fs::RenameFlags;
 
+use super::entries;
 use super::os::{Host, Os};
 use super::stat::BOTH_TIMES_NOW;
+use super::stat::touch_inside;
 use super::{Context, Result, Stat, SysError, files, remove, unless_missing, user};
+use std::os::fd::AsFd;
 
 /// The folder around a file decides who can reach it.
 const FILE_MODE: u32 = 0o644;
 const AS_FOLDER: OFlag = OFlag::O_RDONLY
     .union(OFlag::O_DIRECTORY)
     .union(OFlag::O_CLOEXEC);
-const NO_FOLLOW: rustix::fs::AtFlags = rustix::fs::AtFlags::SYMLINK_NOFOLLOW;
 
 #[derive(Clone, Copy)]
 pub enum Access {
@@ -45,6 +47,13 @@ pub struct Contents {
 
 fn mode(bits: u32) -> Mode {
     Mode::from_bits_truncate(bits as libc::mode_t)
+}
+
+/// Gives the owner of the folder `name` all rights to it. A suite or an odd umask may have taken some away.
+pub(super) fn restore_owners_rights(parent: impl AsFd, name: &Path, folder: &Stat) {
+    if folder.is_folder() && folder.mode & 0o700 != 0o700 {
+        let _ = stat::fchmodat(parent, name, mode(0o700), FchmodatFlags::NoFollowSymlink);
+    }
 }
 
 impl Dir {
@@ -80,7 +89,8 @@ impl Dir {
         &self.path
     }
 
-    fn told<T>(
+    /// Puts the whole path of `name` in the error.
+    fn with_path<T>(
         &self,
         doing: &'static str,
         name: impl AsRef<Path>,
@@ -94,8 +104,8 @@ impl Dir {
     }
 
     pub fn stat_of(&self, name: impl AsRef<Path>) -> Result<Option<Stat>> {
-        let found = rustix::fs::statat(&self.file, name.as_ref(), NO_FOLLOW);
-        unless_missing(self.told("examine", name, found.map(Stat::from)))
+        let found = Stat::inside(&self.file, name.as_ref());
+        unless_missing(self.with_path("examine", name, found))
     }
 
     /// Whether no other machine can write here. In doubt, the answer is no.
@@ -106,7 +116,7 @@ impl Dir {
     pub fn names(&self) -> Result<Vec<OsString>> {
         // A folder that was removed while open is empty.
         let names =
-            unless_missing(remove::list(&self.file).at("list", &self.path))?.unwrap_or_default();
+            unless_missing(entries::list(&self.file).at("list", &self.path))?.unwrap_or_default();
         Ok(names
             .into_iter()
             .map(|name| OsString::from_vec(name.into_bytes()))
@@ -114,30 +124,20 @@ impl Dir {
     }
 
     pub fn open_file(&self, name: impl AsRef<Path>, access: Access) -> Result<File> {
-        self.open_with(
-            name,
-            match access {
-                Access::Read => OFlag::O_RDONLY,
-                Access::ReadWrite => OFlag::O_RDWR,
-                Access::Append => OFlag::O_WRONLY | OFlag::O_APPEND,
-            },
-        )
+        let flags = match access {
+            Access::Read => OFlag::O_RDONLY,
+            Access::ReadWrite => OFlag::O_RDWR,
+            Access::Append => OFlag::O_WRONLY | OFlag::O_APPEND,
+        };
+        self.open_with("open", name, flags)
     }
 
     /// Opens without blocking, in case a FIFO lies in wait.
-    fn open_with(&self, name: impl AsRef<Path>, flags: OFlag) -> Result<File> {
+    fn open_with(&self, doing: &'static str, name: impl AsRef<Path>, flags: OFlag) -> Result<File> {
         let flags =
             flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         let opened = fcntl::openat(&self.file, name.as_ref(), flags, mode(FILE_MODE));
-        self.told(
-            if flags.contains(OFlag::O_CREAT) {
-                "create"
-            } else {
-                "open"
-            },
-            name,
-            opened.map(File::from),
-        )
+        self.with_path(doing, name, opened.map(File::from))
     }
 
     /// Reads a regular file of at most `limit` bytes.
@@ -145,23 +145,30 @@ impl Dir {
         let Some(file) = unless_missing(self.open_file(&name, Access::Read))? else {
             return Ok(None);
         };
-        let (bytes, stat) = self.told("read", &name, files::read_open(&file, limit))?;
+        let (bytes, stat) = self.with_path("read", &name, files::read_open(&file, limit))?;
         Ok(Some(Contents { bytes, stat, file }))
     }
 
     /// Creates a new file that others can read whatever the umask, and leaves it open for appending.
     pub fn create(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<File> {
         let flags = OFlag::O_RDWR | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_EXCL;
-        let mut file = self.open_with(&name, flags)?;
+        let mut file = self.open_with("create", &name, flags)?;
         // Some file systems have no modes, and then nobody is kept out.
         let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
-        self.told("write", &name, file.write_all(bytes))
-            .inspect_err(|_| drop(self.remove(&name)))?;
+        if let Err(error) = self.with_path("write", &name, file.write_all(bytes)) {
+            let _ = self.remove(&name);
+            return Err(error);
+        }
         Ok(file)
     }
 
-    /// Makes a file appear whole or not at all: it is written as `draft`, prepared, and then renamed.
-    pub fn publish(
+    /// Makes a file appear whole or not at all: it is written as `draft`, and then renamed.
+    pub fn publish(&self, draft: &str, name: impl AsRef<Path>, bytes: &[u8]) -> Result<File> {
+        self.publish_prepared(draft, name, bytes, |_| Ok(()))
+    }
+
+    /// The same, with a step before the rename.
+    pub fn publish_prepared(
         &self,
         draft: &str,
         name: impl AsRef<Path>,
@@ -170,13 +177,16 @@ impl Dir {
     ) -> Result<File> {
         let file = match self.create(draft, bytes) {
             Err(error) if error.is(Errno::EEXIST) => {
-                self.remove(draft).and_then(|_| self.create(draft, bytes))
+                self.remove(draft)?;
+                self.create(draft, bytes)?
             }
-            other => other,
-        }?;
-        self.told("prepare", draft, prepare(&file))
-            .and_then(|()| self.rename(draft, name))
-            .inspect_err(|_| drop(self.remove(draft)))?;
+            created => created?,
+        };
+        let prepared = self.with_path("prepare", draft, prepare(&file));
+        if let Err(error) = prepared.and_then(|()| self.rename(draft, name)) {
+            let _ = self.remove(draft);
+            return Err(error);
+        }
         Ok(file)
     }
 
@@ -198,52 +208,39 @@ impl Dir {
     /// Makes the folder `name`, as open to other users as this one is. It is never sticky, so that anyone
     /// who can use it can also clear what a dead process left there.
     pub fn make_folder(&self, name: impl AsRef<Path>) -> Result<()> {
-        self.told(
-            "create the folder",
-            &name,
-            stat::mkdirat(&self.file, name.as_ref(), mode(0o700)),
-        )?;
-        let open_up = || {
-            // An odd umask takes rights away from the owner too.
-            if self
-                .stat_of(&name)?
-                .is_some_and(|made| made.mode & 0o700 != 0o700)
-            {
-                let _ = stat::fchmodat(
-                    &self.file,
-                    name.as_ref(),
-                    mode(0o700),
-                    FchmodatFlags::NoFollowSymlink,
-                );
-            }
-            let parent = self.stat()?;
-            if parent.is_open_to_others() || parent.owner != user::effective() {
-                self.folder(&name)?.copy_permissions(&parent);
-            }
-            Ok(())
-        };
-        unless_missing(open_up()).inspect_err(|_| drop(self.remove_folder(&name)))?;
+        let name = name.as_ref();
+        let made = stat::mkdirat(&self.file, name, mode(0o700));
+        self.with_path("create the folder", name, made)?;
+        if let Err(error) = unless_missing(self.pass_access_to(name)) {
+            let _ = self.remove_folder(name);
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    fn pass_access_to(&self, new_folder: &Path) -> Result<()> {
+        if let Some(made) = self.stat_of(new_folder)? {
+            restore_owners_rights(&self.file, new_folder, &made);
+        }
+        let own = self.stat()?;
+        if own.is_open_to_others() || own.owner != user::effective() {
+            self.folder(new_folder)?.copy_permissions(&own);
+        }
         Ok(())
     }
 
     /// Takes on the owner, group and mode of `model`, as far as this user and this file system allow.
     pub fn copy_permissions(&self, model: &Stat) {
-        let _ = fchown(
-            &self.file,
-            (user::effective() == 0).then_some(model.owner),
-            Some(model.group),
-        );
-        let _ = self.file.set_permissions(Permissions::from_mode(
-            model.mode & 0o777 | 0o700 | Host::INHERIT_GROUP,
-        ));
+        let is_root = user::effective() == 0;
+        let owner = is_root.then_some(model.owner);
+        let _ = fchown(&self.file, owner, Some(model.group));
+        let bits = model.mode & 0o777 | 0o700 | Host::INHERIT_GROUP;
+        let _ = self.file.set_permissions(Permissions::from_mode(bits));
     }
 
     pub fn link(&self, name: &str, into: &Dir, new_name: &str) -> Result<()> {
-        into.told(
-            "create",
-            new_name,
-            unistd::linkat(&self.file, name, &into.file, new_name, AtFlags::empty()),
-        )
+        let linked = unistd::linkat(&self.file, name, &into.file, new_name, AtFlags::empty());
+        into.with_path("create", new_name, linked)
     }
 
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
@@ -256,22 +253,13 @@ impl Dir {
         into: &Dir,
         to: impl AsRef<Path>,
     ) -> Result<()> {
-        self.told(
-            "rename",
-            &from,
-            fcntl::renameat(&self.file, from.as_ref(), &into.file, to.as_ref()),
-        )
+        let renamed = fcntl::renameat(&self.file, from.as_ref(), &into.file, to.as_ref());
+        self.with_path("rename", from, renamed)
     }
 
     pub fn rename_no_replace(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        let renamed = rustix::fs::renameat_with(
-            &self.file,
-            from.as_ref(),
-            &self.file,
-            to.as_ref(),
-            RenameFlags::NOREPLACE,
-        );
-        self.told("rename", from, renamed)
+        let renamed = entries::rename_no_replace(&self.file, from.as_ref(), to.as_ref());
+        self.with_path("rename", from, renamed)
     }
 
     /// Whether there was something to remove.
@@ -290,17 +278,13 @@ impl Dir {
     }
 
     fn unlink(&self, name: &Path, flags: UnlinkatFlags) -> Result<bool> {
-        Ok(
-            unless_missing(self.told("remove", name, unistd::unlinkat(&self.file, name, flags)))?
-                .is_some(),
-        )
+        let unlinked = unistd::unlinkat(&self.file, name, flags);
+        let removed = unless_missing(self.with_path("remove", name, unlinked))?;
+        Ok(removed.is_some())
     }
 
     pub fn touch(&self, name: impl AsRef<Path>) -> Result<()> {
-        self.told(
-            "touch",
-            &name,
-            rustix::fs::utimensat(&self.file, name.as_ref(), &BOTH_TIMES_NOW, NO_FOLLOW),
-        )
+        let touched = touch_inside(&self.file, name.as_ref());
+        self.with_path("touch", name, touched)
     }
 }

@@ -47,7 +47,7 @@ impl SysError {
         self.cause.kind() == io::ErrorKind::PermissionDenied
     }
 
-    /// Whether the file is at error (a link, a folder, too large, not mine to read) rather than the system.
+    /// Whether the file is at fault (a link, a folder, too large, not mine to read) rather than the system.
     pub fn is_unfit_file(&self) -> bool {
         self.is_denied()
             || self.cause.kind() == io::ErrorKind::InvalidData

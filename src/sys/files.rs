@@ -9,6 +9,8 @@ use nix::unistd::{AccessFlags, access};
 
 use super::{Context, Errno, Result, Stat, retry, unless_missing};
 
+const MAX_PADDED_BYTES: u64 = 1 << 16;
+
 pub fn current_folder() -> Result<PathBuf> {
     std::env::current_dir().doing("find the current folder")
 }
@@ -56,29 +58,32 @@ pub fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
 }
 
 pub(super) fn read_open(mut file: &File, limit: u64) -> io::Result<(Vec<u8>, Stat)> {
-    let stat = Stat::from(rustix::fs::fstat(file)?);
-    let unfit = |why: String| Err(io::Error::new(ErrorKind::InvalidData, why));
-    if stat.is_folder() {
-        return Err(Errno::EISDIR.into());
-    } else if !stat.is_regular() {
-        return unfit("it is not a regular file".into());
-    } else if stat.size > limit {
-        return unfit(format!("it is larger than {limit} bytes"));
-    }
+    let stat = Stat::of_nameless(file)?;
+    refuse_unfit(&stat, limit)?;
     // One call is enough for a file that has the size which it had a moment ago.
     let mut bytes = vec![0; stat.size as usize + 1];
-    let length = file.read(&mut bytes).or_else(|error| {
-        if error.kind() == ErrorKind::Interrupted {
-            Ok(0)
-        } else {
-            Err(error)
-        }
-    })?;
+    let length = match file.read(&mut bytes) {
+        Err(error) if error.kind() == ErrorKind::Interrupted => 0,
+        other => other?,
+    };
     bytes.truncate(length);
     if length as u64 != stat.size {
         file.take(limit).read_to_end(&mut bytes)?;
     }
     Ok((bytes, stat))
+}
+
+fn refuse_unfit(stat: &Stat, limit: u64) -> io::Result<()> {
+    let unfit = |why: String| Err(io::Error::new(ErrorKind::InvalidData, why));
+    if stat.is_folder() {
+        Err(Errno::EISDIR.into())
+    } else if !stat.is_regular() {
+        unfit("it is not a regular file".into())
+    } else if stat.size > limit {
+        unfit(format!("it is larger than {limit} bytes"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Makes a folder of mode 700, whatever the umask.
@@ -137,10 +142,8 @@ pub fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
         .truncate(false)
         .open(path)?;
     let length = text.len();
-    text.resize(
-        length.max(file.metadata()?.len().min(1 << 16) as usize),
-        b' ',
-    );
+    let old_length = file.metadata()?.len().min(MAX_PADDED_BYTES) as usize;
+    text.resize(length.max(old_length), b' ');
     file.write_all_at(&text, 0)?;
     file.set_len(length as u64)
 }

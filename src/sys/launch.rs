@@ -51,10 +51,10 @@ impl Launch<'_> {
             }),
             Forked::Child => fork::live_as_child(move || {
                 drop(gate);
-                let errno = self
-                    .pass_gate(&shut, parent)
-                    .err()
-                    .unwrap_or_else(|| self.exec());
+                let errno = match self.pass_gate(&shut, parent) {
+                    Ok(()) => self.exec(),
+                    Err(errno) => errno,
+                };
                 let _ = retry(|| complaint.write_all(&[errno as u8]));
             }),
         }
@@ -77,14 +77,9 @@ impl Launch<'_> {
     fn exec(&self) -> Errno {
         let Err(errno) = execv(self.file, self.arguments);
         if errno == Errno::ENOEXEC && self.is_script() {
-            let rest = self.arguments.iter().skip(1).map(CString::as_c_str);
-            let _ = execv(
-                SHELL,
-                &[SHELL, self.file]
-                    .into_iter()
-                    .chain(rest)
-                    .collect::<Vec<_>>(),
-            );
+            let mut arguments = vec![SHELL, self.file];
+            arguments.extend(self.arguments.iter().skip(1).map(CString::as_c_str));
+            let _ = execv(SHELL, &arguments);
         }
         errno
     }
@@ -94,11 +89,8 @@ impl Launch<'_> {
         let mut start = [b'\n'; 80];
         let read = File::open(OsStr::from_bytes(self.file.to_bytes()))
             .and_then(|mut file| file.read(&mut start));
-        read.is_ok()
-            && !start
-                .iter()
-                .take_while(|&&byte| byte != b'\n')
-                .any(|&byte| byte == 0)
+        let mut first_line = start.iter().take_while(|&&byte| byte != b'\n');
+        read.is_ok() && first_line.all(|&byte| byte != 0)
     }
 }
 
@@ -112,8 +104,10 @@ impl GatedCommand {
     /// Why the command never began. This blocks until the child has ended or called exec.
     pub fn exec_error(&self) -> Option<ExecError> {
         let mut errno = [0];
-        (retry(|| (&self.errors).read(&mut errno)).ok() == Some(1))
-            .then(|| ExecError(errno[0].into()))
+        match retry(|| (&self.errors).read(&mut errno)) {
+            Ok(1) => Some(ExecError(errno[0].into())),
+            _ => None,
+        }
     }
 }
 

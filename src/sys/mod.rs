@@ -6,6 +6,7 @@ pub mod channel;
 pub mod clock;
 pub mod descriptors;
 mod dir;
+mod entries;
 mod error;
 pub mod files;
 pub mod flock;

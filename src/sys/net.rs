@@ -38,11 +38,11 @@ pub fn within<T>(limit: Duration, work: impl Future<Output = T>) -> io::Result<O
         Some(runtime) => runtime,
         None => {
             fork::forbid();
-            Builder::new_current_thread()
+            let new = Builder::new_current_thread()
                 .enable_io()
                 .enable_time()
-                .build()
-                .map(|new| RUNTIME.get_or_init(|| new))?
+                .build()?;
+            RUNTIME.get_or_init(|| new)
         }
     };
     Ok(runtime.block_on(async { tokio::time::timeout(limit, work).await.ok() }))
@@ -73,11 +73,8 @@ pub async fn connect_unix(path: &Path) -> io::Result<Socket> {
 /// The name of this process's user, which libpq takes for the role if none is given.
 pub fn user_name() -> Option<String> {
     use_built_in_lookups();
-    Some(
-        nix::unistd::User::from_uid(nix::unistd::geteuid())
-            .ok()??
-            .name,
-    )
+    let user = nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??;
+    Some(user.name)
 }
 
 /// A static glibc would load the machine's own look-up modules, which are built for another glibc.

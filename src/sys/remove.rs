@@ -9,11 +9,21 @@ use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::dir::restore_owners_rights;
+use super::entries::list;
 use super::{Context, Result, Stat, unless_missing};
+use std::ffi::OsStr;
+use std::os::fd::AsFd;
 
-type Outcome<T> = rustix::io::Result<T>;
+/// The way down through a tree that is being emptied. Only the deepest folder is open, so the depth costs no
+/// descriptors.
+struct Descent {
+    folder: OwnedFd,
+    names_left: Vec<CString>,
+    above: Vec<Level>,
+}
 
-/// A folder that is being emptied. Only the deepest is open, so the depth costs no descriptors.
+/// A folder that has been entered.
 struct Level {
     name: CString,
     parent: (u64, u64),
@@ -27,97 +37,98 @@ pub fn remove_tree(path: &Path) -> Result<()> {
 
 /// Removes all that is below a folder. What cannot be removed is passed over, and the first reason is returned.
 pub fn empty_tree(path: &Path) -> Result<()> {
-    let empty = || {
-        let name = CString::new(path.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
-        let top = enter(CWD, &name)?;
-        let names = list(&top)?;
-        if !names.is_empty() && must_be_emptied(CWD, &name)? {
-            empty_from(top, names)
-        } else {
-            Ok(())
+    match empty(path) {
+        Err(Errno::NOENT) => Ok(()),
+        Err(Errno::BUSY) => {
+            let why = std::io::Error::other("something is mounted there, which is left alone");
+            Err(why).at("remove all of", path)
         }
-    };
-    let explain = |errno| match errno {
-        Errno::BUSY => std::io::Error::other("something is mounted there, which is left alone"),
-        other => other.into(),
-    };
-    unless_missing(empty().map_err(explain).at("remove all of", path)).map(drop)
-}
-
-fn empty_from(mut folder: OwnedFd, mut names: Vec<CString>) -> Outcome<()> {
-    let mut above = Vec::<Level>::new();
-    let mut outcome = Ok(());
-    loop {
-        let step = if let Some(name) = names.pop() {
-            remove_or_enter(&folder, &name).and_then(|entered| {
-                let Some((inner, inner_names)) = entered else {
-                    return Ok(());
-                };
-                let parent = identity(&folder)?;
-                above.push(Level {
-                    name,
-                    parent,
-                    siblings_left: std::mem::replace(&mut names, inner_names),
-                });
-                folder = inner;
-                Ok(())
-            })
-        } else if let Some(level) = above.pop() {
-            folder = open(&folder, c"..")?;
-            // If the folder was moved meanwhile, what is above it now is not part of the tree.
-            if identity(&folder)? != level.parent {
-                return Err(Errno::STALE);
-            }
-            names = level.siblings_left;
-            fs::unlinkat(&folder, &level.name, AtFlags::REMOVEDIR)
-        } else {
-            return outcome;
-        };
-        outcome = outcome.and(if step == Err(Errno::NOENT) {
-            Ok(())
-        } else {
-            step
-        });
+        other => other.at("remove all of", path),
     }
 }
 
-fn remove_or_enter(folder: &OwnedFd, name: &CStr) -> Outcome<Option<(OwnedFd, Vec<CString>)>> {
-    match fs::unlinkat(folder, name, AtFlags::empty()) {
-        // macOS answers EPERM for a folder.
-        Err(Errno::ISDIR | Errno::PERM) if must_be_emptied(folder, name)? => {
-            let inner = enter(folder, name)?;
-            let names = list(&inner)?;
-            Ok(Some((inner, names)))
+fn empty(path: &Path) -> rustix::io::Result<()> {
+    let name = CString::new(path.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
+    let folder = enter(CWD, &name)?;
+    let names_left = list(&folder)?;
+    if names_left.is_empty() || !must_be_emptied(CWD, &name)? {
+        return Ok(());
+    }
+    let descent = Descent {
+        folder,
+        names_left,
+        above: Vec::new(),
+    };
+    descent.remove_all()
+}
+
+impl Descent {
+    fn remove_all(mut self) -> rustix::io::Result<()> {
+        let mut first_failure = Ok(());
+        loop {
+            let step = if let Some(name) = self.names_left.pop() {
+                self.remove_or_enter(name)
+            } else if let Some(level) = self.above.pop() {
+                let emptied = self.go_up(level)?;
+                fs::unlinkat(&self.folder, &emptied, AtFlags::REMOVEDIR)
+            } else {
+                return first_failure;
+            };
+            if first_failure.is_ok() && step != Err(Errno::NOENT) {
+                first_failure = step;
+            }
         }
-        Ok(()) | Err(Errno::ISDIR | Errno::PERM) => Ok(None),
-        Err(errno) => Err(errno),
+    }
+
+    fn remove_or_enter(&mut self, name: CString) -> rustix::io::Result<()> {
+        match fs::unlinkat(&self.folder, &name, AtFlags::empty()) {
+            // macOS answers EPERM for a folder.
+            Err(Errno::ISDIR | Errno::PERM) => {}
+            other => return other,
+        }
+        if !must_be_emptied(&self.folder, &name)? {
+            return Ok(());
+        }
+        let inner = enter(&self.folder, &name)?;
+        let inner_names = list(&inner)?;
+        self.above.push(Level {
+            name,
+            parent: identity(&self.folder)?,
+            siblings_left: std::mem::replace(&mut self.names_left, inner_names),
+        });
+        self.folder = inner;
+        Ok(())
+    }
+
+    /// Returns the name of the folder that was left.
+    fn go_up(&mut self, level: Level) -> rustix::io::Result<CString> {
+        self.folder = open(&self.folder, c"..")?;
+        // If the folder was moved meanwhile, what is above it now is not part of the tree.
+        if identity(&self.folder)? != level.parent {
+            return Err(Errno::STALE);
+        }
+        self.names_left = level.siblings_left;
+        Ok(level.name)
     }
 }
 
 /// Tries to remove a folder. Only an ordinary one fails as "not empty". A mount point fails as "busy", even a
 /// bind mount from the same file system, which no device number would give away.
-fn must_be_emptied(folder: impl std::os::fd::AsFd, name: &CStr) -> Outcome<bool> {
+fn must_be_emptied(folder: impl AsFd, name: &CStr) -> rustix::io::Result<bool> {
     match fs::unlinkat(folder, name, AtFlags::REMOVEDIR) {
         Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(true),
         other => other.map(|()| false),
     }
 }
 
-/// Opens a folder, after giving its owner the rights that a suite may have taken away.
-fn enter(folder: impl std::os::fd::AsFd, name: &CStr) -> Outcome<OwnedFd> {
-    let found = Stat::from(fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
-    if found.is_folder() && found.mode & 0o700 != 0o700 {
-        let _ = fchmodat(
-            &folder,
-            name,
-            nix::sys::stat::Mode::S_IRWXU,
-            FchmodatFlags::NoFollowSymlink,
-        );
-    }
+fn enter(folder: impl AsFd, name: &CStr) -> rustix::io::Result<OwnedFd> {
+    let path = Path::new(OsStr::from_bytes(name.to_bytes()));
+    let found = Stat::inside(&folder, path)?;
+    restore_owners_rights(&folder, path, &found);
     open(folder, name)
 }
 
-fn open(folder: impl std::os::fd::AsFd, name: &CStr) -> Outcome<OwnedFd> {
+fn open(folder: impl AsFd, name: &CStr) -> rustix::io::Result<OwnedFd> {
     fs::openat(
         folder,
         name,
@@ -126,18 +137,6 @@ fn open(folder: impl std::os::fd::AsFd, name: &CStr) -> Outcome<OwnedFd> {
     )
 }
 
-fn identity(folder: &OwnedFd) -> Outcome<(u64, u64)> {
-    Ok(Stat::from(fs::fstat(folder)?).identity)
-}
-
-/// The names in a folder. It does not use libc, whose listing takes more system calls and a buffer of 32 KiB.
-pub(super) fn list(folder: impl std::os::fd::AsFd) -> Outcome<Vec<CString>> {
-    let names = fs::Dir::new(open(folder, c".")?)?.map(|entry| Ok(entry?.file_name().to_owned()));
-    names
-        .filter(|name| {
-            !name
-                .as_deref()
-                .is_ok_and(|name| name == c"." || name == c"..")
-        })
-        .collect()
+fn identity(folder: &OwnedFd) -> rustix::io::Result<(u64, u64)> {
+    Ok(Stat::of_nameless(folder)?.identity)
 }

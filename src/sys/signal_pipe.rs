@@ -27,6 +27,10 @@ const CRASHES: [c_int; 6] = [
 /// A failed write raises these. The write also returns an error, which is handled there.
 const FAILED_WRITES: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
 
+/// These only wake runlock, so they are caught even if the caller ignored them. An ignored SIGCHLD would also
+/// discard exit statuses.
+const ALWAYS_CAUGHT: [Signal; 2] = [Signal::CHLD, Signal::URG];
+
 static SENT_BY_PROCESS: AtomicU64 = AtomicU64::new(0);
 static SENT_BY_KERNEL: AtomicU64 = AtomicU64::new(0);
 /// Whether the pipe holds a byte. It never holds two, so neither of its ends can block.
@@ -56,43 +60,50 @@ pub fn is_fatal(Signal(number): Signal) -> bool {
         && !Host::MORE_HARMLESS_SIGNALS.contains(&number)
 }
 
-extern "C" fn note(number: c_int, info: &libc::siginfo_t, _: *mut c_void) {
+extern "C" fn handle(number: c_int, info: &libc::siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
+    let signal = Signal(number);
     let sender = Host::sender(info);
     let me = Pid::this();
-    if me.as_raw() != LISTENER.load(SeqCst) || (sender.is_none() && CRASHES.contains(&number)) {
-        // This is a crash, or a command that is about to call exec. The signal does what it would by default.
-        set_action(Signal(number), SIG_DFL);
-        let _ = Host::kill(me, Signal(number));
-    } else if !(FAILED_WRITES.contains(&number) && sender.is_none_or(|sender| sender == me)) {
-        let noted = if sender.is_some() {
-            &SENT_BY_PROCESS
-        } else {
-            &SENT_BY_KERNEL
-        };
-        noted.fetch_or(Signal(number).bit(), SeqCst);
-        if !IS_WOKEN.load(SeqCst) {
-            // SAFETY: The buffer holds one byte, and write(2) is allowed in a handler.
-            IS_WOKEN.store(
-                unsafe { libc::write(WAKER.load(SeqCst), [0u8].as_ptr().cast(), 1) } == 1,
-                SeqCst,
-            );
-        }
+    let is_about_to_exec = me.as_raw() != LISTENER.load(SeqCst);
+    let is_crash = CRASHES.contains(&number) && sender.is_none();
+    let is_failed_write =
+        FAILED_WRITES.contains(&number) && sender.is_none_or(|sender| sender == me);
+    if is_about_to_exec || is_crash {
+        set_action(signal, SIG_DFL);
+        let _ = Host::kill(me, signal);
+    } else if !is_failed_write {
+        note_and_wake(signal, sender);
     }
     Errno::set_raw(errno);
 }
 
+fn note_and_wake(signal: Signal, sender: Option<Pid>) {
+    let noted = match sender {
+        Some(_) => &SENT_BY_PROCESS,
+        None => &SENT_BY_KERNEL,
+    };
+    noted.fetch_or(signal.bit(), SeqCst);
+    if !IS_WOKEN.load(SeqCst) {
+        // SAFETY: The buffer holds one byte, and write(2) is allowed in a handler.
+        let written = unsafe { libc::write(WAKER.load(SeqCst), [0u8].as_ptr().cast(), 1) };
+        IS_WOKEN.store(written == 1, SeqCst);
+    }
+}
+
 fn handler() -> sighandler_t {
-    note as *const () as sighandler_t
+    handle as *const () as sighandler_t
 }
 
 /// Returns whether the signal was ignored before.
 fn set_action(signal: Signal, action: sighandler_t) -> bool {
-    // SAFETY: All zeros are a valid `sigaction`. The only function that is ever installed is `note`, which is
+    // SAFETY: All zeros are a valid `sigaction`. The only function that is ever installed is `handle`, which is
     // async-signal-safe, and which is not entered twice because it blocks every signal.
     unsafe {
-        let (mut new, mut old): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
-        (new.sa_sigaction, new.sa_mask) = (action, *SigSet::all().as_ref());
+        let mut old: libc::sigaction = std::mem::zeroed();
+        let mut new: libc::sigaction = std::mem::zeroed();
+        new.sa_sigaction = action;
+        new.sa_mask = *SigSet::all().as_ref();
         new.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_NOCLDSTOP;
         libc::sigaction(signal.0, &new, &mut old) == 0 && old.sa_sigaction == SIG_IGN
     }
@@ -112,11 +123,10 @@ impl Inherited {
 
     /// Comes just before exec, which resets every handler.
     pub(super) fn restore(&self) {
-        for signal in [Signal::CHLD, Signal::URG]
-            .into_iter()
-            .filter(|&signal| self.ignores(signal))
-        {
-            set_action(signal, SIG_IGN);
+        for signal in ALWAYS_CAUGHT {
+            if self.ignores(signal) {
+                set_action(signal, SIG_IGN);
+            }
         }
         let _ = self.mask.thread_set_mask();
     }
@@ -144,20 +154,21 @@ impl SignalPipe {
             .doing("block signals")?;
         let mut pipe = Self::open(Inherited { mask, ignored: 0 })?;
         for signal in signals {
-            if set_action(signal, handler()) {
+            let was_ignored = set_action(signal, handler());
+            if was_ignored {
                 pipe.inherited.ignored |= signal.bit();
-                // These two only wake runlock. An ignored SIGCHLD would also discard exit statuses.
-                if ![Signal::CHLD, Signal::URG].contains(&signal) {
-                    set_action(signal, SIG_IGN);
-                }
+            }
+            if was_ignored && !ALWAYS_CAUGHT.contains(&signal) {
+                set_action(signal, SIG_IGN);
             }
         }
-        let _ = SigSet::from_iter(
-            [SIGTTIN, SIGTTOU]
-                .into_iter()
-                .filter(|&signal| mask.contains(signal)),
-        )
-        .thread_set_mask();
+        let mut still_blocked = SigSet::empty();
+        for signal in [SIGTTIN, SIGTTOU] {
+            if mask.contains(signal) {
+                still_blocked.add(signal);
+            }
+        }
+        let _ = still_blocked.thread_set_mask();
         Ok(pipe)
     }
 

@@ -17,7 +17,9 @@ pub unsafe fn read_arguments(_count: c_int, values: *mut *mut c_char) -> Vec<OsS
     LISTS.store(values, SeqCst);
     let mut arguments = Vec::new();
     for_each_string(|is_argument, text| {
-        arguments.extend(is_argument.then(|| OsStr::from_bytes(text).to_owned()))
+        if is_argument {
+            arguments.push(OsStr::from_bytes(text).to_owned());
+        }
     });
     arguments
 }
@@ -38,13 +40,9 @@ fn for_each_string(mut visit: impl FnMut(bool, &mut [u8])) {
         // a null. No Rust value borrows from them, and this process has one thread.
         unsafe {
             while !(*next).is_null() {
-                visit(
-                    is_argument,
-                    std::slice::from_raw_parts_mut(
-                        (*next).cast(),
-                        CStr::from_ptr(*next).count_bytes(),
-                    ),
-                );
+                let length = CStr::from_ptr(*next).count_bytes();
+                let text = std::slice::from_raw_parts_mut((*next).cast(), length);
+                visit(is_argument, text);
                 next = next.add(1);
             }
             next = next.add(1);
@@ -54,11 +52,13 @@ fn for_each_string(mut visit: impl FnMut(bool, &mut [u8])) {
 
 /// Leaves the keeper's name as the whole command line, and no variable. The name is cut if there is no room.
 pub(super) fn wipe() {
-    let mut name = KEEPER_NAME.to_bytes();
+    let mut name = Some(KEEPER_NAME.to_bytes());
     for_each_string(|_, text| {
-        let kept = name.len().min(text.len());
         text.fill(0);
-        text[..kept].copy_from_slice(&std::mem::take(&mut name)[..kept]);
+        if let Some(name) = name.take() {
+            let kept = name.len().min(text.len());
+            text[..kept].copy_from_slice(&name[..kept]);
+        }
     });
 }
 

@@ -13,7 +13,7 @@ const NOW: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: fs::UTIME_NOW,
 };
-pub(super) const BOTH_TIMES_NOW: Timestamps = Timestamps {
+const BOTH_TIMES_NOW: Timestamps = Timestamps {
     last_access: NOW,
     last_modification: NOW,
 };
@@ -33,7 +33,7 @@ pub struct Stat {
 
 impl Stat {
     pub fn of(file: impl AsFd, path: &Path) -> Result<Self> {
-        fs::fstat(file).map(Self::from).at("examine", path)
+        Self::of_nameless(file).at("examine", path)
     }
 
     /// Follows links.
@@ -44,6 +44,15 @@ impl Stat {
     /// Examines a link itself.
     pub fn at_link(path: &Path) -> Result<Self> {
         fs::lstat(path).map(Self::from).at("examine", path)
+    }
+
+    /// Examines a name in an open folder, and follows no link.
+    pub(super) fn inside(folder: impl AsFd, name: &Path) -> rustix::io::Result<Self> {
+        fs::statat(folder, name, fs::AtFlags::SYMLINK_NOFOLLOW).map(Self::from)
+    }
+
+    pub(super) fn of_nameless(file: impl AsFd) -> rustix::io::Result<Self> {
+        fs::fstat(file).map(Self::from)
     }
 
     pub fn is_folder(&self) -> bool {
@@ -101,6 +110,10 @@ impl From<fs::Stat> for Stat {
 /// Sets a file's times to now.
 pub fn touch(file: &File) {
     let _ = fs::futimens(file, &BOTH_TIMES_NOW);
+}
+
+pub(super) fn touch_inside(folder: impl AsFd, name: &Path) -> rustix::io::Result<()> {
+    fs::utimensat(folder, name, &BOTH_TIMES_NOW, fs::AtFlags::SYMLINK_NOFOLLOW)
 }
 
 /// Shields a file that no process looks after. Cleaners of `/tmp` spare what has a recent access time.

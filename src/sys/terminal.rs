@@ -14,13 +14,19 @@ pub struct Size {
 
 /// The size is 80 by 24 if the terminal does not say.
 pub fn size(terminal: impl AsFd) -> Size {
-    let (columns, rows) =
-        termios::tcgetwinsize(terminal).map_or((0, 0), |size| (size.ws_col, size.ws_row));
-    let or = |told: u16, usual| if told == 0 { usual } else { usize::from(told) };
-    Size {
-        columns: or(columns, 80),
-        rows: or(rows, 24),
+    let mut size = Size {
+        columns: 80,
+        rows: 24,
+    };
+    if let Ok(told) = termios::tcgetwinsize(terminal) {
+        if told.ws_col > 0 {
+            size.columns = told.ws_col.into();
+        }
+        if told.ws_row > 0 {
+            size.rows = told.ws_row.into();
+        }
     }
+    size
 }
 
 /// Whether another job has the terminal, and would be disturbed by a change to it.

@@ -165,7 +165,7 @@ impl Folder {
 
     pub(super) fn publish_mark(&self, name: &str, bytes: &[u8]) -> sys::Result<File> {
         self.marks()?
-            .publish(&Id::random().draft_name(), name, bytes, |_| Ok(()))
+            .publish(&Id::random().draft_name(), name, bytes)
     }
 
     /// Carries a later `chmod` or `chgrp` of the folder over to its parts, if `sample` shows that there was one.

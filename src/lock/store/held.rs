@@ -32,7 +32,7 @@ fn state_name(lease: Id) -> String {
 
 /// Publishes a record. On the flock backend it stays locked for as long as the returned file is open.
 pub fn publish(dir: &Dir, name: &str, header: &Header) -> sys::Result<File> {
-    dir.publish(&header.id.draft_name(), name, &header.to_line(), |file| {
+    dir.publish_prepared(&header.id.draft_name(), name, &header.to_line(), |file| {
         if header.backend == BackendKind::Flock {
             let advice =
                 |error| io::Error::other(format!("flock failed, so try --backend mkdir: {error}"));

@@ -67,7 +67,6 @@ pub fn remove(
         &run.id.draft_name(),
         run.id.to_string(),
         &text::json_line(&note),
-        |_| Ok(()),
     )?;
     remove::empty_tree(path)
 }

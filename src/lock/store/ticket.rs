@@ -55,12 +55,7 @@ impl Ticket {
     pub fn keep(&mut self, folder: &Folder, header: &Header, place: Place) -> sys::Result<()> {
         let marks = folder.part_or_create(Part::Marks)?;
         let text = format!("{place}\n");
-        self.file = Some(marks.publish(
-            &header.id.draft_name(),
-            &self.name,
-            text.as_bytes(),
-            |_| Ok(()),
-        )?);
+        self.file = Some(marks.publish(&header.id.draft_name(), &self.name, text.as_bytes())?);
         Ok(())
     }
 

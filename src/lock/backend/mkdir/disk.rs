@@ -63,12 +63,7 @@ pub fn read_pid(folder: &Dir, name: impl AsRef<Path>) -> sys::Result<Option<(Pid
 
 /// Replaces `pid` in one step, so that a script never finds it missing.
 pub fn replace_pid(folder: &Dir, writer: Id, pid: Pid) -> sys::Result<File> {
-    folder.publish(
-        &writer.draft_name(),
-        PID,
-        format!("{pid}\n").as_bytes(),
-        |_| Ok(()),
-    )
+    folder.publish(&writer.draft_name(), PID, format!("{pid}\n").as_bytes())
 }
 
 impl LockPlace {
@@ -251,7 +246,6 @@ impl Disk for RealDisk<'_> {
                 &id.draft_name(),
                 owner_name(id),
                 &self.claimant.header.to_line(),
-                |_| Ok(()),
             );
             self.marks.record_copy =
                 unless_missing(copy).map_err(|error| self.name_owner(error))?;

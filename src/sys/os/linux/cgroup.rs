@@ -15,29 +15,36 @@ pub fn shown_memory(meminfo: &str) -> Option<u64> {
 ///
 /// In a container, the mount starts at the container's own group, so the folders that are missing are passed over.
 pub fn memory_limit(mount: &Path, groups: &str) -> Option<u64> {
-    let limit_of = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (top, files): (_, &[&str]) = match controllers {
-            // Above `memory.high`, the kernel slows a group down until it all but stands.
-            "" => (mount.to_owned(), &["memory.max", "memory.high"]),
-            _ if controllers.split(',').any(|name| name == "memory") => {
-                (mount.join("memory"), &["memory.limit_in_bytes"])
-            }
-            _ => return None,
-        };
-        let read = |file: PathBuf| std::fs::read_to_string(file).ok()?.trim().parse().ok();
-        Path::new(group.trim_start_matches('/'))
-            .ancestors()
-            .flat_map(|group| {
-                files
-                    .iter()
-                    .map(|file| top.join(&*group).join(file))
-                    .collect::<Vec<_>>()
-            })
-            .filter_map(read)
-            .min()
+    let files = groups.lines().flat_map(|line| limit_files(mount, line));
+    files.filter_map(read_number).min()
+}
+
+/// A line is `ID:CONTROLLERS:GROUP`. That of version 2 names no controller.
+fn limit_files(mount: &Path, line: &str) -> Vec<PathBuf> {
+    let fields: Vec<&str> = line.splitn(3, ':').collect();
+    let [_, controllers, group] = fields[..] else {
+        return Vec::new();
     };
-    groups.lines().filter_map(limit_of).min()
+    let mut files = Vec::new();
+    for group in Path::new(group.trim_start_matches('/')).ancestors() {
+        if controllers.is_empty() {
+            files.push(mount.join(group).join("memory.max"));
+            // Above this, the kernel slows a group down until it all but stands.
+            files.push(mount.join(group).join("memory.high"));
+        } else if controllers.split(',').any(|name| name == "memory") {
+            files.push(
+                mount
+                    .join("memory")
+                    .join(group)
+                    .join("memory.limit_in_bytes"),
+            );
+        }
+    }
+    files
+}
+
+fn read_number(file: PathBuf) -> Option<u64> {
+    std::fs::read_to_string(file).ok()?.trim().parse().ok()
 }
 
 #[cfg(test)]

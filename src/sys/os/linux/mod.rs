@@ -1,6 +1,7 @@
 //! Linux: `/proc`, pidfds, and the subreaper.
 
 mod cgroup;
+mod namespace;
 mod procfs;
 mod tag;
 mod wait_status;
@@ -36,47 +37,24 @@ impl Os for Host {
     type ExitWatch = ExitWatch;
 
     fn domain() -> Result<Domain> {
-        let namespace = |path: &str| {
-            // A kernel without this kind of namespace has no such link.
-            let Some(link) = unless_missing(fs::read_link(path).at("read", path))? else {
-                return Ok(0);
-            };
-            let number = link.to_str().and_then(|link| {
-                link.trim_matches(|c: char| !c.is_ascii_digit())
-                    .parse()
-                    .ok()
-            });
-            number.ok_or_else(|| procfs::malformed(path))
-        };
         let boot = match procfs::read_short("/proc/sys/kernel/random/boot_id") {
             Err(error) if error.is(Errno::ENOENT) || error.is_denied() => String::new(),
             other => other?,
         };
         Ok(Domain {
             boot,
-            pid_namespace: namespace("/proc/self/ns/pid")?,
-            time_namespace: namespace("/proc/self/ns/time")?,
+            pid_namespace: namespace::number("/proc/self/ns/pid")?,
+            time_namespace: namespace::number("/proc/self/ns/time")?,
         })
     }
 
     fn boot_clock() -> Result<Duration> {
-        let shifted = read_clock(ClockId::Boottime);
-        let path = "/proc/self/timens_offsets";
-        let Some(offsets) = unless_missing(procfs::read_short(path))? else {
-            return Ok(shifted);
-        };
-        let parse = || {
-            let mut words = offsets
-                .lines()
-                .find_map(|line| line.strip_prefix("boottime"))?
-                .split_whitespace();
-            let offset = words.next()?.parse::<i128>().ok()? * 1_000_000_000
-                + words.next()?.parse::<i128>().ok()?;
-            u64::try_from(shifted.as_nanos() as i128 - offset)
-                .ok()
-                .map(Duration::from_nanos)
-        };
-        parse().ok_or_else(|| procfs::malformed(path))
+        let shifted = read_clock(ClockId::Boottime).as_nanos() as i128;
+        let nanoseconds = u64::try_from(shifted - namespace::boot_clock_offset()?);
+        nanoseconds
+            .map(Duration::from_nanos)
+            .map_err(|_| Errno::ERANGE)
+            .doing("read the boot clock")
     }
 
     fn memory_bytes() -> Result<u64> {
@@ -109,9 +87,11 @@ impl Os for Host {
     }
 
     fn owner(pid: Pid) -> Option<u32> {
-        procfs::numbers(&procfs::read_of(pid, "status")?, "Uid:")
-            .get(1)
-            .map(|&user| user as u32)
+        let status = procfs::read_of(pid, "status")?;
+        match procfs::numbers(&status, "Uid:")[..] {
+            [_real, effective, ..] => Some(effective as u32),
+            _ => None,
+        }
     }
 
     fn arguments(pid: Pid) -> Option<Vec<OsString>> {
@@ -184,21 +164,21 @@ impl Os for Host {
     }
 
     fn signal(pid: Pid, handle: Option<&ExitWatch>, signal: Signal) -> nix::Result<()> {
-        let named = rustix::process::Signal::from_named_raw(signal.0);
-        match handle
-            .zip(named)
-            .map(|(handle, named)| rustix::process::pidfd_send_signal(handle, named))
+        if let Some(handle) = handle
+            && let Some(named) = rustix::process::Signal::from_named_raw(signal.0)
+            && let Ok(()) | Err(rustix::io::Errno::SRCH) =
+                rustix::process::pidfd_send_signal(handle, named)
         {
-            Some(Ok(()) | Err(rustix::io::Errno::SRCH)) => Ok(()),
-            // A sandbox may know the older call only.
-            _ => Self::kill(pid, signal),
+            return Ok(());
         }
+        // A sandbox may know the older call only.
+        Self::kill(pid, signal)
     }
 
     fn proportional_memory(pid: Pid) -> Option<u64> {
-        procfs::numbers(&procfs::read_of(pid, "smaps_rollup")?, "Pss:")
-            .first()
-            .map(|&kib| kib as u64 * 1024)
+        let totals = procfs::read_of(pid, "smaps_rollup")?;
+        let kibibytes = *procfs::numbers(&totals, "Pss:").first()?;
+        Some(kibibytes as u64 * 1024)
     }
 
     fn flock_owner((device, inode): (u64, u64)) -> Option<Pid> {
@@ -207,27 +187,20 @@ impl Os for Host {
             libc::major(device),
             libc::minor(device)
         );
-        fs::read_to_string("/proc/locks")
-            .ok()?
-            .lines()
-            .find_map(
-                |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-                    [_, "FLOCK", _, _, pid, file, ..] if file == wanted => {
-                        procfs::own_pid(pid.parse().ok()?)
-                    }
-                    _ => None,
-                },
-            )
+        let locks = fs::read_to_string("/proc/locks").ok()?;
+        locks.lines().find_map(|line| {
+            let fields: Vec<&str> = line.split_whitespace().collect();
+            match fields[..] {
+                [_, "FLOCK", _, _, pid, file, ..] if file == wanted => {
+                    procfs::own_pid(pid.parse().ok()?)
+                }
+                _ => None,
+            }
+        })
     }
 
     fn user_behind_root() -> Option<u32> {
-        let map = procfs::read_short("/proc/self/uid_map").ok()?;
-        map.lines().find_map(
-            |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-                ["0", outside, count] if count.parse() != Ok(u32::MAX) => outside.parse().ok(),
-                _ => None,
-            },
-        )
+        namespace::user_behind_root()
     }
 
     fn has_outer_view() -> bool {

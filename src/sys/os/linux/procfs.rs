@@ -71,9 +71,8 @@ pub fn pidfd(pid: Pid) -> rustix::io::Result<OwnedFd> {
 pub fn current() -> Result<ProcessInfo> {
     // QEMU's user mode makes up `/proc/self/stat`, but passes this one on to the kernel.
     let path = format!("/proc/self/task/{}/stat", Pid::this());
-    if let Some(line) =
-        unless_missing(read_short(&path))?.filter(|_| DEPTH.get().is_none_or(|&depth| depth == 0))
-    {
+    let may_be_own_proc = DEPTH.get().is_none_or(|&depth| depth == 0);
+    if may_be_own_proc && let Some(line) = unless_missing(read_short(&path))? {
         let info = parse_stat(&line).ok_or_else(|| malformed(&path))?;
         // By chance a pid can be the same in both namespaces, but hardly the parent's too.
         if DEPTH.get().is_some() || info.parent == Pid::parent() {
@@ -135,27 +134,41 @@ fn shown_pid(pid: Pid) -> Result<Option<i64>> {
 pub fn own_pid(shown: i64) -> Option<Pid> {
     let own = match depth().ok()? {
         0 => shown,
-        depth => *numbers(&read(&format!("/proc/{shown}/status")).ok()?, "NSpid:").get(depth)?,
+        depth => {
+            let status = read(&format!("/proc/{shown}/status")).ok()?;
+            *numbers(&status, "NSpid:").get(depth)?
+        }
     };
+    if own <= 0 {
+        return None;
+    }
+    let pid = Pid::from_raw(own as i32);
     // A sibling namespace has pids at this depth too.
-    Some(Pid::from_raw(own as i32))
-        .filter(|&pid| own > 0 && shown_pid(pid).is_ok_and(|found| found == Some(shown)))
+    let is_same_process = shown_pid(pid).ok()? == Some(shown);
+    is_same_process.then_some(pid)
+}
+
+fn path_of(pid: Pid, file: &str) -> Option<String> {
+    let shown = shown_pid(pid).ok()??;
+    Some(format!("/proc/{shown}/{file}"))
 }
 
 pub fn read_of(pid: Pid, file: &str) -> Option<String> {
-    read(&format!("/proc/{}/{file}", shown_pid(pid).ok()??)).ok()
+    read(&path_of(pid, file)?).ok()
 }
 
 /// A file of strings that each end in a NUL.
 pub fn strings(pid: Pid, file: &str) -> Option<Vec<OsString>> {
-    let bytes = fs::read(format!("/proc/{}/{file}", shown_pid(pid).ok()??)).ok()?;
+    let bytes = fs::read(path_of(pid, file)?).ok()?;
+    if bytes.is_empty() {
+        return Some(Vec::new());
+    }
     let strings = bytes
         .strip_suffix(b"\0")
         .unwrap_or(&bytes)
         .split(|&byte| byte == 0);
     Some(
         strings
-            .take(bytes.len())
             .map(|text| OsStr::from_bytes(text).to_owned())
             .collect(),
     )
@@ -165,9 +178,10 @@ pub fn process(pid: Pid) -> Result<Option<ProcessInfo>> {
     let Some(shown) = shown_pid(pid)? else {
         return Ok(None);
     };
-    let path = match pid == Pid::this() {
-        true => format!("/proc/{shown}/task/{shown}/stat"),
-        false => format!("/proc/{shown}/stat"),
+    let path = if pid == Pid::this() {
+        format!("/proc/{shown}/task/{shown}/stat")
+    } else {
+        format!("/proc/{shown}/stat")
     };
     let Some(line) = unless_ended(read_short(&path))? else {
         return Ok(None);
@@ -179,11 +193,8 @@ pub fn process(pid: Pid) -> Result<Option<ProcessInfo>> {
         };
         info.process.pid = pid;
         info.parent = own_pid(info.parent.as_raw().into()).unwrap_or(Pid::from_raw(0));
-        info.session = Pid::from_raw(
-            numbers(&status, "NSsid:")
-                .get(depth)
-                .map_or(0, |&number| number as i32),
-        );
+        let session = numbers(&status, "NSsid:").get(depth).copied();
+        info.session = Pid::from_raw(session.unwrap_or(0) as i32);
     }
     Ok(Some(info))
 }
@@ -241,23 +252,29 @@ pub fn status_of_zombie(process: Process) -> Option<i32> {
 }
 
 pub fn standard_error(pid: Pid) -> Option<(u64, u64)> {
-    let link = format!("/proc/{}/fd/2", shown_pid(pid).ok()??);
+    let link = path_of(pid, "fd/2")?;
     Some(Stat::at(Path::new(&link)).ok()?.identity)
 }
 
 /// In the middle of an exec, a process shows no arguments and no variables, so it is given a moment to finish.
 pub fn environment(pid: Pid) -> Option<Vec<OsString>> {
-    let is_empty = |file| strings(pid, file).is_some_and(|all| all.is_empty());
-    // A kernel thread shows none either, but it has no program.
-    let has_program = || matches!(shown_pid(pid), Ok(Some(it)) if std::fs::read_link(format!("/proc/{it}/exe")).is_ok());
     let variables = strings(pid, "environ")?;
     if !variables.is_empty() {
         return Some(variables);
     }
-    for _ in (0..200).take_while(|_| is_empty("cmdline") && has_program()) {
+    for _ in 0..200 {
+        if !is_in_exec(pid) {
+            break;
+        }
         std::thread::sleep(Duration::from_millis(1));
     }
     strings(pid, "environ")
+}
+
+/// A kernel thread shows no arguments either, but it has no program.
+fn is_in_exec(pid: Pid) -> bool {
+    let shows_no_arguments = strings(pid, "cmdline").is_some_and(|all| all.is_empty());
+    shows_no_arguments && path_of(pid, "exe").is_some_and(|link| fs::read_link(link).is_ok())
 }
 
 pub fn pids() -> Result<Vec<Pid>> {
@@ -272,16 +289,18 @@ pub fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
     if !HAS_LISTS.get_or_init(|| Path::new("/proc/thread-self/children").exists()) {
         return Ok(None);
     }
+    let Some(shown) = shown_pid(parent.process.pid)? else {
+        return Ok(Some(Vec::new()));
+    };
+    let tasks = format!("/proc/{shown}/task");
+    let threads = if parent.has_threads {
+        numbered_entries(&tasks)?
+    } else {
+        vec![shown]
+    };
     let mut children = Vec::new();
-    if let Some(shown) = shown_pid(parent.process.pid)? {
-        let tasks = format!("/proc/{shown}/task");
-        for thread in if parent.has_threads {
-            numbered_entries(&tasks)?
-        } else {
-            vec![shown]
-        } {
-            let listed =
-                unless_ended(read(&format!("{tasks}/{thread}/children")))?.unwrap_or_default();
+    for thread in threads {
+        if let Some(listed) = unless_ended(read(&format!("{tasks}/{thread}/children")))? {
             children.extend(numbers(&listed, "").into_iter().filter_map(own_pid));
         }
     }

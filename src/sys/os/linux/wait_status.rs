@@ -20,17 +20,28 @@ struct PidfdInfo {
 
 /// Before Linux 6.15, the status is lost once the parent has collected it.
 pub fn of(process: Process, pidfd: &OwnedFd) -> Option<i32> {
-    let collected = || {
-        let mut info = PidfdInfo {
-            mask: PIDFD_INFO_EXIT,
-            ..PidfdInfo::default()
-        };
-        // SAFETY: The request names the size of the struct, and the call writes no more than that.
-        let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO as _, &mut info) };
-        (result == 0).then_some((info.mask & PIDFD_INFO_EXIT != 0).then_some(info.exit_code))
+    if let Some(status) = ask(pidfd)?.collected_status() {
+        return Some(status);
+    }
+    if let Some(status) = procfs::status_of_zombie(process) {
+        return Some(status);
+    }
+    // The parent may have collected it between the two looks.
+    ask(pidfd)?.collected_status()
+}
+
+fn ask(pidfd: &OwnedFd) -> Option<PidfdInfo> {
+    let mut info = PidfdInfo {
+        mask: PIDFD_INFO_EXIT,
+        ..PidfdInfo::default()
     };
-    match collected()? {
-        Some(status) => Some(status),
-        None => procfs::status_of_zombie(process).or_else(|| collected()?),
+    // SAFETY: The request names the size of the struct, and the call writes no more than that.
+    let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO as _, &mut info) };
+    (result == 0).then_some(info)
+}
+
+impl PidfdInfo {
+    fn collected_status(&self) -> Option<i32> {
+        (self.mask & PIDFD_INFO_EXIT != 0).then_some(self.exit_code)
     }
 }

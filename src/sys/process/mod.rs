@@ -1,5 +1,7 @@
 //! Processes, known by pid and start time so that a reused pid is never mistaken for one.
 
+mod tree;
+
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::time::Duration;
@@ -7,9 +9,12 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
-use super::fork::Status;
-use super::os::{Host, Os};
-use super::{Context, Domain, ExitWatch, Life, Process, ProcessInfo, Result, Signal, Stat, user};
+pub use self::tree::{ancestors, lineage, started_since, with_descendants};
+use crate::sys::fork::Status;
+use crate::sys::os::{Host, Os};
+use crate::sys::{
+    Context, Domain, ExitWatch, Life, Process, ProcessInfo, Result, Signal, Stat, user,
+};
 
 impl Domain {
     pub fn current() -> Result<Self> {
@@ -18,7 +23,8 @@ impl Domain {
 
     /// Whether this is the pid namespace that the machine booted with.
     pub fn is_outermost(&self) -> bool {
-        [0, 0xefff_fffc].contains(&self.pid_namespace)
+        const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+        [0, FIRST_PID_NAMESPACE].contains(&self.pid_namespace)
     }
 }
 
@@ -44,13 +50,10 @@ impl ProcessInfo {
 
     /// Gives `None` if there is no such process, or if the system hides it.
     pub fn of(pid: Pid) -> Result<Option<Self>> {
-        Host::process(pid).or_else(|error| {
-            if error.is_denied() {
-                Ok(None)
-            } else {
-                Err(error)
-            }
-        })
+        match Host::process(pid) {
+            Err(error) if error.is_denied() => Ok(None),
+            other => other,
+        }
     }
 }
 
@@ -108,14 +111,10 @@ impl Process {
             None if exists(self.pid) => Err(Errno::EPERM),
             _ => Ok(()),
         };
-        sent.or_else(|errno| {
-            if errno == Errno::ESRCH {
-                Ok(())
-            } else {
-                Err(errno)
-            }
-        })
-        .doing("send a signal")
+        match sent {
+            Err(Errno::ESRCH) => Ok(()),
+            other => other.doing("send a signal"),
+        }
     }
 
     /// Signals the process group that this process leads.
@@ -200,82 +199,4 @@ pub fn flock_owner(file: &Stat) -> Option<Pid> {
 /// Whether `/proc` shows the pids of an outer namespace.
 pub fn has_outer_view() -> bool {
     Host::has_outer_view()
-}
-
-/// This process and its ancestors, the nearest first.
-pub fn lineage() -> Result<Vec<Process>> {
-    let mut lineage = ancestors()?;
-    lineage.insert(0, ProcessInfo::current()?.process);
-    Ok(lineage)
-}
-
-/// This process's parent, that one's parent, and so on.
-pub fn ancestors() -> Result<Vec<Process>> {
-    let walk_up = || {
-        let mut ancestors = Vec::new();
-        let mut pid = Pid::parent();
-        while pid.as_raw() > 0
-            && let Some(found) = ProcessInfo::of(pid)?
-            && !ancestors.contains(&found.process)
-        {
-            ancestors.push(found.process);
-            pid = found.parent;
-        }
-        Result::Ok(ancestors)
-    };
-    // An ancestor that ends during a walk breaks it off. The next walk goes round the gap.
-    let mut ancestors = walk_up()?;
-    if ancestors.last().is_none_or(|top| top.pid.as_raw() != 1) {
-        ancestors.extend(walk_up()?);
-    }
-    Ok(ancestors)
-}
-
-fn all() -> Result<Vec<ProcessInfo>> {
-    Host::pids()?
-        .into_iter()
-        .filter_map(|pid| ProcessInfo::of(pid).transpose())
-        .collect()
-}
-
-/// The living processes that started no earlier than `since`. This looks at every process on the machine.
-pub fn started_since(since: u64) -> Result<Vec<ProcessInfo>> {
-    let mut found = all()?;
-    found.retain(|info| info.life != Life::Ended && info.process.start >= since);
-    Ok(found)
-}
-
-/// `roots` and all that hangs below them, each once. A child comes after its parent, unless it is a root.
-pub fn with_descendants(mut found: Vec<ProcessInfo>) -> Result<Vec<ProcessInfo>> {
-    let mut seen = HashSet::new();
-    found.retain(|root| seen.insert(root.process.pid));
-    let mut by_parent: Option<HashMap<Pid, Vec<Pid>>> = None;
-    let mut next = 0;
-    while let Some(parent) = found.get(next) {
-        let pid = parent.process.pid;
-        let children = match (Host::children(parent)?, &mut by_parent) {
-            (Some(children), _) => children,
-            (None, Some(by_parent)) => by_parent.remove(&pid).unwrap_or_default(),
-            (None, None) => {
-                let by_parent = by_parent.insert(HashMap::new());
-                for info in all()? {
-                    by_parent
-                        .entry(info.parent)
-                        .or_default()
-                        .push(info.process.pid);
-                }
-                continue;
-            }
-        };
-        for child in children {
-            // The parent is checked in case the pid was reused since the listing. An orphan may have moved up.
-            if let Some(info) = ProcessInfo::of(child)?.filter(|info| seen.contains(&info.parent))
-                && seen.insert(child)
-            {
-                found.push(info);
-            }
-        }
-        next += 1;
-    }
-    Ok(found)
 }
