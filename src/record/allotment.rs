@@ -77,6 +77,10 @@ impl Allotment {
         self.slots.is_empty() && self.ports.is_empty()
     }
 
+    pub fn shares_a_port_with(&self, other: &Self) -> bool {
+        self.ports.values().any(|&port| other.has_port(port))
+    }
+
     pub fn has_port(&self, port: u16) -> bool {
         self.ports.values().any(|&own| own == port)
     }

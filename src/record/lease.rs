@@ -38,11 +38,12 @@ impl Expiry {
 
     /// Negative once the lease has lapsed.
     pub fn seconds_left(&self, here: &Domain) -> sys::Result<f64> {
-        Ok(if self.boot == here.boot && !here.boot.is_empty() {
-            self.boot_clock_s - clock::since_boot()?.as_secs_f64()
+        let is_same_boot = self.boot == here.boot && !here.boot.is_empty();
+        if is_same_boot {
+            Ok(self.boot_clock_s - clock::since_boot()?.as_secs_f64())
         } else {
-            self.unix_time - clock::unix_time()
-        })
+            Ok(self.unix_time - clock::unix_time())
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod allotment;
 mod ending;
 mod format;
 mod id;
+mod judge;
 mod lease;
 mod membership;
 mod room;
@@ -16,8 +17,9 @@ pub use allotment::{Allotment, MAX_SLOTS, PortRange, Resource, Slot, WantedPorts
 pub use ending::{EndingRules, Leftovers};
 pub use format::{BackendKind, Damage, Event, Grant, Header, MAX_RECORD_BYTES, Record, Signature};
 pub use id::Id;
+pub use judge::{Judge, LaterState};
 pub use lease::{Expiry, LeaseState};
 pub use membership::{Member, Membership, RUN_VARIABLE, Reach, RunIdentity};
 pub use room::Room;
 pub use spec::{Key, Keys, Limit, LockSpec};
-pub use verdict::{Activity, Judge, Judged, Verdict};
+pub use verdict::{Activity, Judged, Verdict};

@@ -24,11 +24,8 @@ pub fn recorded_command(arguments: &[impl AsRef<OsStr>]) -> Vec<String> {
     let mut kept = Vec::new();
     for mut word in masked_words(arguments) {
         // It was masked first, because a cut could remove the `@` by which a password is recognised.
-        word.truncate(
-            (0..=room.min(word.len()))
-                .rfind(|&end| word.is_char_boundary(end))
-                .unwrap_or(0),
-        );
+        let end = (0..=room.min(word.len())).rfind(|&end| word.is_char_boundary(end));
+        word.truncate(end.unwrap_or(0));
         room = room.saturating_sub(word.len() + 1);
         kept.push(word);
         if room == 0 {

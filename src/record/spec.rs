@@ -28,12 +28,9 @@ impl Key {
     }
     /// The key of a resource of this project. Every release's lock on the project covers it.
     pub fn resource(&self, name: &str) -> Self {
+        let digest = text::digest(text::fold(name));
         Self {
-            path: format!(
-                "{}{RESOURCE_PREFIX}{:032x}/",
-                self.path,
-                text::digest(text::fold(name))
-            ),
+            path: format!("{}{RESOURCE_PREFIX}{digest:032x}/", self.path),
             label: format!("{} ({name})", self.label),
             alias: self.alias,
         }
@@ -87,6 +84,12 @@ impl Keys {
 
     pub fn touch(&self, key: &Key) -> bool {
         self.overlapping(key).next().is_some()
+    }
+
+    /// Whether any of these overlaps a key that is known only by its path.
+    pub fn touch_any(&self, paths: &[String]) -> bool {
+        let key = |path: &String| Key::new(path.clone(), String::new());
+        paths.iter().any(|path| self.touch(&key(path)))
     }
 
     pub fn overlap(&self, other: &Keys) -> bool {
@@ -201,6 +204,6 @@ impl LockSpec {
     pub fn is_lease_of(&self, holder: &str) -> bool {
         self.holder
             .as_deref()
-            .is_some_and(|own| text::fold(own) == text::fold(holder))
+            .is_some_and(|own| text::is_same_name(own, holder))
     }
 }

@@ -46,19 +46,23 @@ pub fn fold(text: &str) -> String {
 
 /// The choice that `typed` names, whatever its letter case and outer spaces.
 pub fn chosen<T: Copy>(choices: &[(&str, T)], typed: &str) -> Result<T, String> {
-    let found = choices
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(typed.trim()));
-    let names = || {
-        choices
-            .iter()
-            .map(|(name, _)| *name)
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    found
-        .map(|(_, value)| *value)
-        .ok_or_else(|| format!("choose one of {}", names()))
+    for (name, value) in choices {
+        if name.eq_ignore_ascii_case(typed.trim()) {
+            return Ok(*value);
+        }
+    }
+    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+    Err(format!("choose one of {}", names.join(", ")))
+}
+
+/// Whether two names differ at most in letter case, and in how their accents are composed.
+pub fn is_same_name(one: &str, other: &str) -> bool {
+    fold(one) == fold(other)
+}
+
+/// What follows the last `/`.
+pub fn last_part(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Part of the stored format: releases exclude each other only while this stays the same.

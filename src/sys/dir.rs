@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -12,14 +12,10 @@ use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, FchmodatFlags, Mode};
 use nix::unistd::{self, UnlinkatFlags};
-use rustix::fs::RenameFlags;
 
-use super::entries;
 use super::os::{Host, Os};
-use super::stat::BOTH_TIMES_NOW;
 use super::stat::touch_inside;
-use super::{Context, Result, Stat, SysError, files, remove, unless_missing, user};
-use std::os::fd::AsFd;
+use super::{Context, Result, Stat, SysError, entries, files, unless_missing, user};
 
 /// The folder around a file decides who can reach it.
 const FILE_MODE: u32 = 0o644;

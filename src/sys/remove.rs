@@ -1,19 +1,16 @@
 //! Removing a tree, to any depth, without following a link or entering a mount.
 
-use std::ffi::{CStr, CString};
-use std::os::fd::OwnedFd;
+use std::ffi::{CStr, CString, OsStr};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::dir::restore_owners_rights;
 use super::entries::list;
 use super::{Context, Result, Stat, unless_missing};
-use std::ffi::OsStr;
-use std::os::fd::AsFd;
 
 /// The way down through a tree that is being emptied. Only the deepest folder is open, so the depth costs no
 /// descriptors.

@@ -11,8 +11,8 @@ use super::private_tmp;
 use crate::lock::holder::census::{LAPSED_LEASE_KEPT, RecordStore};
 use crate::lock::{Listing, Result};
 use crate::record::{
-    BackendKind, Damage, Grant, Header, Id, Judge, Judged, LeaseState, MAX_RECORD_BYTES, Record,
-    Verdict, text,
+    BackendKind, Damage, Grant, Header, Id, Judge, Judged, LaterState, LeaseState,
+    MAX_RECORD_BYTES, Record, Verdict, text,
 };
 use crate::sys::{self, Dir, clock, flock};
 
@@ -121,26 +121,24 @@ impl Store {
         }
     }
 
-    fn later_state(
-        &self,
-        lease: Id,
-    ) -> sys::Result<std::result::Result<Option<LeaseState>, String>> {
+    fn later_state(&self, lease: Id) -> sys::Result<LaterState> {
         let Some(marks) = self.folder.part(Part::Marks)? else {
-            return Ok(Ok(None));
+            return Ok(LaterState::Unchanged);
         };
-        let unreadable = || {
-            format!(
-                "its expiry {} cannot be read",
-                marks.path().join(state_name(lease)).display()
-            )
+        let name = state_name(lease);
+        let state = match marks.read(&name, MAX_RECORD_BYTES) {
+            Ok(None) => return Ok(LaterState::Unchanged),
+            Ok(Some(file)) => serde_json::from_slice(&file.bytes).ok(),
+            Err(error) if error.is_unfit_file() => None,
+            Err(error) => return Err(error),
         };
-        match marks.read(state_name(lease), MAX_RECORD_BYTES) {
-            Ok(found) => Ok(found
-                .map(|file| serde_json::from_slice(&file.bytes).map_err(|_| unreadable()))
-                .transpose()),
-            Err(error) if error.is_unfit_file() => Ok(Err(unreadable())),
-            Err(error) => Err(error),
-        }
+        Ok(match state {
+            Some(state) => LaterState::Changed(state),
+            None => {
+                let path = marks.path().join(name);
+                LaterState::Unreadable(format!("its expiry {} cannot be read", path.display()))
+            }
+        })
     }
 }
 
@@ -155,7 +153,7 @@ impl RecordStore for Store {
 
     fn examine(&self, id: Id) -> sys::Result<Option<Judged>> {
         self.judge
-            .examine(&self.held, Path::new(&id.to_string()), id, || {
+            .examine_holder(&self.held, Path::new(&id.to_string()), id, || {
                 self.later_state(id)
             })
     }

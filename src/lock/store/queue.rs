@@ -180,7 +180,7 @@ impl Queue {
         };
         store
             .judge
-            .examine(folder, Path::new(&entry.name()), entry.id, || Ok(Ok(None)))
+            .examine(folder, Path::new(&entry.name()), entry.id)
     }
 
     fn examine_or_clear(&self, store: &Store, entry: QueueEntry) -> sys::Result<Option<Judged>> {

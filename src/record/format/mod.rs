@@ -155,12 +155,10 @@ impl Event {
 impl Record {
     /// Whether runlock can have written these bytes. A power cut may leave a record empty, or full of zeros.
     pub fn could_be(bytes: &[u8]) -> bool {
-        let written = &bytes[..bytes
-            .iter()
-            .position(|&byte| byte == 0)
-            .unwrap_or(bytes.len())];
-        let is_blank = bytes[written.len()..].iter().all(|&byte| byte == 0);
-        written.starts_with(OPENING) || (is_blank && OPENING.starts_with(written))
+        let first_zero = bytes.iter().position(|&byte| byte == 0);
+        let (written, rest) = bytes.split_at(first_zero.unwrap_or(bytes.len()));
+        let is_rest_blank = rest.iter().all(|&byte| byte == 0);
+        written.starts_with(OPENING) || (is_rest_blank && OPENING.starts_with(written))
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
@@ -178,20 +176,7 @@ impl Record {
         first: &[u8],
         events: impl Iterator<Item = &'a [u8]>,
     ) -> Result<Self, String> {
-        let garbled = |error: serde_json::Error| match error.classify() {
-            serde_json::error::Category::Data => {
-                format!(
-                    "it is malformed ({:.80})",
-                    error
-                        .to_string()
-                        .split(" at line")
-                        .next()
-                        .unwrap_or_default()
-                )
-            }
-            _ => "it is garbled".to_owned(),
-        };
-        let header: Header = serde_json::from_slice(first).map_err(garbled)?;
+        let header: Header = serde_json::from_slice(first).map_err(why_unreadable)?;
         let has_sane_slots = header.slot.is_none_or(|slot| slot < MAX_SLOTS)
             && !matches!(header.terms.limit, Limit::Slots(count) if count == 0 || count > MAX_SLOTS);
         if header.format != Header::FORMAT || !has_sane_slots {
@@ -204,7 +189,7 @@ impl Record {
             stuck: Vec::new(),
         };
         for event in events {
-            match serde_json::from_slice(event).map_err(garbled)? {
+            match serde_json::from_slice(event).map_err(why_unreadable)? {
                 Event::Since(time) => record.header.since = time,
                 Event::Granted(_) if record.grant.is_some() => {
                     return Err("it is granted twice".into());
@@ -231,6 +216,15 @@ impl Record {
             _ => vec![wrapper],
         }
     }
+}
+
+fn why_unreadable(error: serde_json::Error) -> String {
+    if !error.is_data() {
+        return "it is garbled".into();
+    }
+    let message = error.to_string();
+    let without_position = message.split(" at line").next().unwrap_or_default();
+    format!("it is malformed ({without_position:.80})")
 }
 
 impl Damage {

@@ -2,19 +2,19 @@
 
 mod tree;
 
-use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
-pub use self::tree::{ancestors, lineage, started_since, with_descendants};
 use crate::sys::fork::Status;
 use crate::sys::os::{Host, Os};
 use crate::sys::{
     Context, Domain, ExitWatch, Life, Process, ProcessInfo, Result, Signal, Stat, user,
 };
+
+pub use self::tree::{ancestors, lineage, started_since, with_descendants};
 
 impl Domain {
     pub fn current() -> Result<Self> {

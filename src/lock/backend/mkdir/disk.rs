@@ -160,7 +160,7 @@ impl LockPlace {
 
 /// A holder may put its command on record just before it dies, so a death counts only if the entry is unchanged.
 fn examine(folder: &Dir, name: &OsStr, id: Id, judge: &Judge) -> sys::Result<Option<Judged>> {
-    let examine = || judge.examine(folder, Path::new(name), id, || Ok(Ok(None)));
+    let examine = || judge.examine(folder, Path::new(name), id);
     let mut found = examine()?;
     while let Some(first) = found.as_ref().filter(|found| found.verdict.is_over()) {
         let second = examine()?;

@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use rustix::time::ClockId;
 
 use super::interface::{Domain, KEEPER_NAME, Os, Process, ProcessInfo, read_clock};
-use crate::sys::{Context, Errno, Result, Signal, unless_missing};
+use crate::sys::{Context, Errno, Result, Signal};
 
 pub struct Host;
 
