@@ -34,6 +34,7 @@ fn capacity_beside(
     holders: &[Contender],
 ) -> Option<usize> {
     let mut their_keys = other.terms.keys.overlapping(key).peekable();
+    // Without a key in common, even a damaged record is no rival.
     their_keys.peek()?;
     if other.is_damaged {
         return Some(1);
@@ -87,6 +88,11 @@ pub(super) fn vacancy(me: Contender, holders: &[Contender]) -> Vacancy {
     if !blockers.is_empty() {
         return Err(blockers.into_iter().collect());
     }
+    free_slots(me, holders)
+}
+
+/// A call that is lent its lock is lent the slot with it.
+fn free_slots(me: Contender, holders: &[Contender]) -> Vacancy {
     let borrowed = me
         .terms
         .keys

@@ -50,14 +50,12 @@ pub fn decide(
     }
     let locks = vacancy::of_locks(me, holders);
     let port_owners = ports::blockers(me, holders);
-    if (locks.is_err() || !port_owners.is_empty())
-        && let Some(cycle) = deadlock::cycle(me, holders, waiters)
-    {
-        return Decision::Refuse(if locks.is_err() {
-            Refusal::Deadlock(cycle)
-        } else {
-            Refusal::NoPorts
-        });
+    let must_wait = locks.is_err() || !port_owners.is_empty();
+    if must_wait && let Some(cycle) = deadlock::cycle(me, holders, waiters) {
+        return match locks {
+            Err(_) => Decision::Refuse(Refusal::Deadlock(cycle)),
+            Ok(_) => Decision::Refuse(Refusal::NoPorts),
+        };
     }
     if let Some(waiter) = order::ahead(me, holders, waiters).next_back() {
         return Decision::WaitBehind(waiter.id);
@@ -66,26 +64,26 @@ pub fn decide(
         Ok(slots) => slots,
         Err(blockers) => return Decision::WaitForHolders(blockers),
     };
-    let wait_for = |of, holders: Vec<Id>, behind: Option<Id>| {
-        (!holders.is_empty() || behind.is_some()).then_some(Decision::WaitForShare {
-            of,
-            holders,
+    let behind = order::next_for_ports(me, holders, waiters);
+    if !port_owners.is_empty() || behind.is_some() {
+        return Decision::WaitForShare {
+            of: Pool::Ports,
+            holders: port_owners,
             behind,
-        })
-    };
-    wait_for(
-        Pool::Ports,
-        port_owners,
-        order::next_for_ports(me, holders, waiters),
-    )
-    .or_else(|| {
-        wait_for(
-            Pool::Room,
-            room::blockers(me, holders, budget),
-            order::next_for_room(me, holders, waiters),
-        )
-    })
-    .unwrap_or(Decision::Go(slots))
+        };
+    }
+
+    let room_owners = room::blockers(me, holders, budget);
+    let behind = order::next_for_room(me, holders, waiters);
+    if !room_owners.is_empty() || behind.is_some() {
+        return Decision::WaitForShare {
+            of: Pool::Room,
+            holders: room_owners,
+            behind,
+        };
+    }
+
+    Decision::Go(slots)
 }
 
 /// Whether `me` can have the very slots and ports that it names, beside `holders`.
@@ -104,13 +102,18 @@ fn refusal(me: Contender, holders: &[Contender]) -> Option<Refusal> {
     let mut on_my_keys = holders
         .iter()
         .filter(|holder| holder.terms.keys.overlap(&me.terms.keys));
-    on_my_keys.find_map(|holder| match &me.terms.holder {
+    on_my_keys.find_map(|holder| refusal_beside(me, holder))
+}
+
+fn refusal_beside(me: Contender, holder: &Contender) -> Option<Refusal> {
+    let is_inside = me.is_inside(holder.id);
+    let would_unshare = holder.terms.limit == Limit::Shared && me.terms.limit != Limit::Shared;
+    match &me.terms.holder {
         Some(name) if holder.is_renewable && holder.terms.is_lease_of(name) => {
             Some(Refusal::AlreadyLeased(holder.id))
         }
-        _ if !me.is_inside(holder.id) => None,
-        Some(_) => Some(Refusal::LeaseInsideRun(holder.id)),
-        None => (holder.terms.limit == Limit::Shared && me.terms.limit != Limit::Shared)
-            .then_some(Refusal::ExclusiveInsideShared(holder.id)),
-    })
+        Some(_) if is_inside => Some(Refusal::LeaseInsideRun(holder.id)),
+        None if is_inside && would_unshare => Some(Refusal::ExclusiveInsideShared(holder.id)),
+        _ => None,
+    }
 }

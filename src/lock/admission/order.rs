@@ -28,17 +28,18 @@ pub fn ahead<'a>(
 /// `scarce` are the resources that have too few slots for all who are ahead and for `me`.
 fn yields(me: Contender, waiter: &Contender, scarce: &[&Resource], holders: &[Contender]) -> bool {
     // A nested call yields only to waiters in its own run, because the others may be waiting for that very run.
-    if !me.terms.outer.iter().all(|&run| waiter.is_inside(run)) || me.shares_with(waiter) {
+    let is_in_my_runs = me.terms.outer.iter().all(|&run| waiter.is_inside(run));
+    if !is_in_my_runs || me.shares_with(waiter) {
         return false;
     }
     let uses_too = |resource: &Resource| resources::both_use(me, waiter, resource, holders);
-    // With a slot for everybody, a waiter that something else keeps out is passed. One that can go is about to,
-    // and going beside it would only make the two claims collide.
-    conflict::competes(me, waiter, holders)
-        || scarce.iter().copied().any(uses_too)
-        || (me.terms.resources.iter().any(uses_too)
-            && waiter.need.is_none()
-            && vacancy::of_locks_and_ports(*waiter, holders).is_ok())
+    if conflict::competes(me, waiter, holders) || scarce.iter().copied().any(uses_too) {
+        return true;
+    }
+    // There is a slot for everybody. If the waiter can go, it is about to, and two claims at once would collide.
+    // If something else keeps it out, it is passed.
+    let can_go = || waiter.need.is_none() && vacancy::of_locks_and_ports(*waiter, holders).is_ok();
+    me.terms.resources.iter().any(uses_too) && can_go()
 }
 
 /// A further lease of a holder passes the waiters that wait for that holder's leases, or behind one that does.
@@ -61,12 +62,9 @@ fn stuck_behind_own_leases(
             .err()
             .unwrap_or_default();
         let resources: Vec<&Resource> = waiter.terms.resources.iter().collect();
-        if blockers.iter().any(|blocker| own_leases.contains(blocker))
-            || stuck
-                .iter()
-                .rev()
-                .any(|earlier| yields(*waiter, earlier, &resources, holders))
-        {
+        let waits_for_own_lease = blockers.iter().any(|blocker| own_leases.contains(blocker));
+        let waits_behind = |earlier: &&Contender| yields(*waiter, earlier, &resources, holders);
+        if waits_for_own_lease || stuck.iter().rev().any(waits_behind) {
             stuck.push(waiter);
         }
     }

@@ -9,11 +9,9 @@ pub(super) fn of_locks(me: Contender, holders: &[Contender]) -> Vacancy {
     let vacancy = conflict::vacancy(me, holders);
     let mut blockers = vacancy.clone().err().unwrap_or_default();
     for resource in &me.terms.resources {
-        blockers.extend(
-            resources::free_slots(me, resource, holders)
-                .err()
-                .unwrap_or_default(),
-        );
+        if let Err(users) = resources::free_slots(me, resource, holders) {
+            blockers.extend(users);
+        }
     }
     blockers.sort();
     blockers.dedup();
