@@ -58,6 +58,11 @@ impl<T: DeserializeOwned> Receiver<T> {
         !self.0.buffer().is_empty()
     }
 
+    #[cfg(feature = "postgres")]
+    pub fn wait_for_news(&self, limit: std::time::Duration) {
+        super::poll::readable(&[self.as_fd()], limit);
+    }
+
     /// Whether `receive` would return at once.
     pub fn has_news(&self) -> bool {
         self.has_buffered() || super::poll::readable(&[self.as_fd()], std::time::Duration::ZERO)[0]

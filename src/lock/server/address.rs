@@ -46,88 +46,32 @@ impl Address {
     pub fn parse(url: &OsStr) -> Result<Self> {
         let url = url::parse(&text::decode(url))?;
         let given = Parameters::resolve(&url.parameters, url.may_quote)?;
-        let host = given.text("host");
-        let reach = given.text("hostaddr");
-        let port = given.text("port");
-        let has_several = [&host, &reach, &port]
-            .iter()
-            .any(|value| value.as_ref().is_some_and(|value| value.contains(',')));
-        let Some(host) = (if has_several {
-            None
-        } else {
-            host.or(reach.clone())
-        }) else {
-            return Err(malformed(
-                "it must name one host, since two servers would not exclude each other",
-            ));
-        };
-        let port = port.map_or(Ok(DEFAULT_PORT), |port| {
-            port.parse()
-                .map_err(|_| malformed("its port, or PGPORT, is no number"))
-        })?;
-        let timeout = given
-            .text("connect_timeout")
-            .map(|seconds| seconds.parse::<i32>())
-            .transpose();
-        let timeout = timeout
-            .map_err(|_| malformed("its connect_timeout, or PGCONNECT_TIMEOUT, is no number"))?;
-
-        let user = given
-            .text("user")
-            .or_else(net::user_name)
-            .ok_or_else(|| malformed("it names no user"))?;
-        let database = given.text("dbname").unwrap_or_else(|| user.clone());
-        let password = given.bytes("password").map(Vec::from).or_else(|| {
-            let file = expand_home(Path::new(
-                &given.text("passfile").unwrap_or("~/.pgpass".into()),
-            ));
-            let find = |host| pgpass::password(&file, [host, &port.to_string(), &database, &user]);
-            let is_local = USUAL_SOCKET_FOLDERS.contains(&host.as_str());
-            match find(&host) {
-                None if is_local => find("localhost"),
-                found => found,
+        let host = host(&given)?;
+        let port = port(&given)?;
+        let timeout = connect_timeout(&given)?;
+        let config = login(&given, &host, port)?;
+        let endpoint = match given.text("hostaddr") {
+            None if host.starts_with('/') => {
+                Endpoint::Unix(Path::new(&host).join(format!(".s.PGSQL.{port}")))
             }
-        });
-        let mut config = Config::new();
-        config.user(&user).dbname(&database);
-        if let Some(password) = password {
-            config.password(password);
-        }
-        if let Some(options) = given.text("options") {
-            config.options(options);
-        }
-        config.channel_binding(match given.text("channel_binding").as_deref() {
-            Some("disable") => ChannelBinding::Disable,
-            Some("require") => ChannelBinding::Require,
-            _ => ChannelBinding::Prefer,
-        });
-        if given.is("sslnegotiation", "direct") {
-            config.ssl_negotiation(SslNegotiation::Direct);
-        }
-        Ok(Self {
-            endpoint: match reach {
-                None if host.starts_with('/') => {
-                    Endpoint::Unix(Path::new(&host).join(format!(".s.PGSQL.{port}")))
-                }
-                _ => Endpoint::Tcp {
-                    reach: reach.unwrap_or_else(|| host.clone()),
-                    host,
-                    port,
-                },
+            None => Endpoint::Tcp {
+                reach: host.clone(),
+                host,
+                port,
             },
+            Some(reach) => Endpoint::Tcp { reach, host, port },
+        };
+        let wants_read_only = match given.text("target_session_attrs").as_deref() {
+            Some("read-only") => Some(true),
+            Some("read-write") => Some(false),
+            _ => None,
+        };
+        Ok(Self {
+            endpoint,
             config,
             tls: Tls::new(&given)?,
-            // To libpq, 0 means for ever, but runlock never hangs.
-            timeout: timeout
-                .filter(|&seconds| seconds > 0)
-                .map_or(CONNECT_TIMEOUT, |seconds| {
-                    Duration::from_secs(seconds as u64)
-                }),
-            wants_read_only: match given.text("target_session_attrs").as_deref() {
-                Some("read-only") => Some(true),
-                Some("read-write") => Some(false),
-                _ => None,
-            },
+            timeout,
+            wants_read_only,
         })
     }
 
@@ -138,6 +82,77 @@ impl Address {
         } else {
             self.tls.attempts
         }
+    }
+}
+
+fn host(given: &Parameters) -> Result<String> {
+    let is_list = |name| given.text(name).is_some_and(|value| value.contains(','));
+    let has_several = ["host", "hostaddr", "port"].into_iter().any(is_list);
+    match given.text("host").or(given.text("hostaddr")) {
+        Some(host) if !has_several => Ok(host),
+        _ => Err(malformed(
+            "it must name one host, since two servers would not exclude each other",
+        )),
+    }
+}
+
+fn port(given: &Parameters) -> Result<u16> {
+    let Some(port) = given.text("port") else {
+        return Ok(DEFAULT_PORT);
+    };
+    port.parse()
+        .map_err(|_| malformed("its port, or PGPORT, is no number"))
+}
+
+fn connect_timeout(given: &Parameters) -> Result<Duration> {
+    let Some(seconds) = given.text("connect_timeout") else {
+        return Ok(CONNECT_TIMEOUT);
+    };
+    match seconds.parse::<i32>() {
+        Ok(seconds @ 1..) => Ok(Duration::from_secs(seconds as u64)),
+        // To libpq this means for ever, but runlock never hangs.
+        Ok(_) => Ok(CONNECT_TIMEOUT),
+        Err(_) => Err(malformed(
+            "its connect_timeout, or PGCONNECT_TIMEOUT, is no number",
+        )),
+    }
+}
+
+fn login(given: &Parameters, host: &str, port: u16) -> Result<Config> {
+    let user = given
+        .text("user")
+        .or_else(net::user_name)
+        .ok_or_else(|| malformed("it names no user"))?;
+    let database = given.text("dbname").unwrap_or_else(|| user.clone());
+    let mut config = Config::new();
+    config.user(&user).dbname(&database);
+    if let Some(password) = password(given, [host, &port.to_string(), &database, &user]) {
+        config.password(password);
+    }
+    if let Some(options) = given.text("options") {
+        config.options(options);
+    }
+    config.channel_binding(match given.text("channel_binding").as_deref() {
+        Some("disable") => ChannelBinding::Disable,
+        Some("require") => ChannelBinding::Require,
+        _ => ChannelBinding::Prefer,
+    });
+    if given.is("sslnegotiation", "direct") {
+        config.ssl_negotiation(SslNegotiation::Direct);
+    }
+    Ok(config)
+}
+
+fn password(given: &Parameters, [host, port, database, user]: [&str; 4]) -> Option<Vec<u8>> {
+    if let Some(password) = given.bytes("password") {
+        return Some(password.to_vec());
+    }
+    let file = given.text("passfile").unwrap_or("~/.pgpass".into());
+    let file = expand_home(Path::new(&file));
+    let find = |host| pgpass::password(&file, [host, port, database, user]);
+    match find(host) {
+        None if USUAL_SOCKET_FOLDERS.contains(&host) => find("localhost"),
+        found => found,
     }
 }
 

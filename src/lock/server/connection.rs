@@ -106,10 +106,9 @@ impl Connection {
             alarm,
             ports,
         } = socket.map_err(|error| sys::reason(&error))?;
-        let host = if let Endpoint::Tcp { host, .. } = &address.endpoint {
-            host
-        } else {
-            "localhost"
+        let host = match &address.endpoint {
+            Endpoint::Tcp { host, .. } => host,
+            Endpoint::Unix(_) => "localhost",
         };
         let tls = MakeTlsConnect::<Box<dyn net::Stream>>::make_tls_connect(
             &mut address.tls.connector.clone(),

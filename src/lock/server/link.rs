@@ -9,10 +9,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::address::Address;
-use super::proof;
+use super::advice::Advice;
 use super::question::Question;
-use super::snapshot::{self, Advice, ServerSnapshot};
-use super::taking::Taker;
+use super::session_locks::SessionLocks;
+use super::snapshot::ServerSnapshot;
+use super::{peer, proof};
 use crate::lock::Listing;
 use crate::lock::admission::Place;
 use crate::record::{Header, Id, Slot};
@@ -62,7 +63,7 @@ impl Identity {
     pub fn of(header: &Header) -> Self {
         Self {
             id: header.id,
-            application_name: snapshot::application_name(header),
+            application_name: peer::application_name(header),
             wrapper: header.process,
         }
     }
@@ -113,18 +114,18 @@ fn serve(
     fork::take_keepers_name();
     fork::step_aside().map_err(|error| error.to_string())?;
     descriptors::detach_from_caller();
-    let mut taker = Taker::new(proof::connect(address, me.id, &me.application_name)?);
+    let mut locks = SessionLocks::new(proof::connect(address, me.id, &me.application_name)?);
     news.send(&LinkNews::Connected);
     let lost = |why| format!("lost the server at {address}: {why}");
-    if wait(&mut taker, me, &mut orders, news).map_err(lost)? {
-        hold(&taker, &mut orders, news).map_err(lost)?;
+    if wait(&mut locks, me, &mut orders, news).map_err(lost)? {
+        hold(&locks, &mut orders, news).map_err(lost)?;
     }
     Ok(())
 }
 
 /// Returns whether the lock was had.
 fn wait(
-    taker: &mut Taker,
+    locks: &mut SessionLocks,
     me: &Identity,
     orders: &mut Receiver<LinkOrder>,
     news: &Sender<LinkNews>,
@@ -135,9 +136,9 @@ fn wait(
     let is_suspended = || me.wrapper.life().is_ok_and(|life| life == Life::Suspended);
     let mut last_told = LinkNews::Connected;
     loop {
-        let snapshot = ServerSnapshot::take(&taker.connection)?;
+        let snapshot = ServerSnapshot::take(&locks.connection)?;
         let keys = snapshot.unlent_keys(&question.terms);
-        let place = taker
+        let place = locks
             .place()
             .or(kept_place)
             .unwrap_or_else(|| snapshot.new_place(question.delay_s));
@@ -148,7 +149,7 @@ fn wait(
         }
         // The snapshot only gives order. Whether the lock is had is for the server to say.
         match &advice {
-            Advice::Try(slot) if taker.try_take(&keys, question.terms.limit, *slot)? => {
+            Advice::Try(slot) if locks.try_take(&keys, question.terms.limit, *slot)? => {
                 return Ok(news.send(&LinkNews::Granted {
                     slot: *slot,
                     holds_locks: !keys.is_empty(),
@@ -161,13 +162,13 @@ fn wait(
             _ => {}
         }
         // There is another look after announcing, so that of two calls that close a cycle, at least one sees it.
-        if question.may_wait && taker.announce(&keys, &question, place)? {
+        if question.may_wait && locks.announce(&keys, &question, place)? {
             continue;
         }
         let waiting = LinkNews::Waiting {
             holders: snapshot.holders_of(&keys),
             ahead,
-            place: taker.place(),
+            place: locks.place(),
         };
         if waiting != last_told {
             news.send(&waiting);
@@ -176,18 +177,19 @@ fn wait(
         match advice {
             Advice::WaitFor(number) if question.may_wait => {
                 // A call that holds up others looks every time, because a cycle may close anywhere.
-                for _ in 0..if question.holds_up.is_empty() {
+                let waits = if question.holds_up.is_empty() {
                     WAITS_BETWEEN_LOOKS
                 } else {
                     1
-                } {
-                    if taker.wait_a_moment_for(number)? || orders.has_news() || is_suspended() {
+                };
+                for _ in 0..waits {
+                    if locks.wait_a_moment_for(number)? || orders.has_news() || is_suspended() {
                         break;
                     }
                 }
             }
-            Advice::Try(_) => _ = poll::readable(&[orders.as_fd()], POLL_INTERVAL / 5),
-            _ => _ = poll::readable(&[orders.as_fd()], POLL_INTERVAL),
+            Advice::Try(_) => orders.wait_for_news(POLL_INTERVAL / 5),
+            _ => orders.wait_for_news(POLL_INTERVAL),
         }
         while orders.has_news() {
             let Some(LinkOrder::Ask(newer, _)) = orders.receive() else {
@@ -199,21 +201,22 @@ fn wait(
 }
 
 fn hold(
-    taker: &Taker,
+    locks: &SessionLocks,
     orders: &mut Receiver<LinkOrder>,
     news: &Sender<LinkNews>,
 ) -> Result<(), String> {
     let mut was_awaited = false;
     loop {
         if !orders.has_buffered() {
-            poll::readable(&[orders.as_fd(), taker.connection.alarm()], HEARTBEAT);
+            poll::readable(&[orders.as_fd(), locks.connection.alarm()], HEARTBEAT);
         }
         // A question may have crossed with the grant.
         if orders.has_news() && !matches!(orders.receive(), Some(LinkOrder::Ask(..))) {
-            return taker.release();
+            return locks.release();
         }
-        let is_awaited = taker.heartbeat()?;
-        if std::mem::replace(&mut was_awaited, is_awaited) != is_awaited {
+        let is_awaited = locks.heartbeat()?;
+        if is_awaited != was_awaited {
+            was_awaited = is_awaited;
             news.send(&LinkNews::Awaited(is_awaited));
         }
     }

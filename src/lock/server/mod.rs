@@ -4,30 +4,34 @@
 //! the server is left to a child process, the *link*, which owns the connection until the run is over.
 
 mod address;
+mod advice;
 mod connection;
 mod link;
 mod numbers;
 mod parameters;
+mod peer;
 mod pgpass;
 mod proof;
 mod question;
+mod session_locks;
 mod snapshot;
-mod taking;
 mod tls;
 mod url;
+mod verifier;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-pub use self::address::Address;
 use self::connection::Connection;
 use self::link::{Identity, Link, LinkNews, LinkOrder};
-pub use self::question::{Answer, Question};
 use self::snapshot::ServerSnapshot;
 use super::admission::Place;
 use super::{Cause, LockStatus, Result};
 use crate::record::{Header, Id, Keys};
 use crate::sys::poll;
+
+pub use self::address::Address;
+pub use self::question::{Answer, Question};
 
 /// A waiter that has lost the server connects again after this.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -129,7 +133,7 @@ impl Server {
                 LinkNews::Granted { slot, holds_locks } => {
                     self.answer = Answer::Granted(slot);
                     // A nested call whose outer runs hold all its keys needs no session.
-                    if let Some(link) = self.link.take_if(|_| !holds_locks) {
+                    if !holds_locks && let Some(link) = self.link.take() {
                         link.kill();
                         self.retry_at = Instant::now() + RETRY_INTERVAL;
                     }
@@ -139,14 +143,12 @@ impl Server {
                     ahead,
                     place,
                 } => {
-                    (self.answer, self.has_waited) = (
-                        Answer::Wait {
-                            holders,
-                            ahead,
-                            trouble: None,
-                        },
-                        true,
-                    );
+                    self.answer = Answer::Wait {
+                        holders,
+                        ahead,
+                        trouble: None,
+                    };
+                    self.has_waited = true;
                     self.place = place.or(self.place);
                 }
                 LinkNews::Deadlock(blockers) => {
@@ -174,8 +176,10 @@ impl Server {
         if let Some(link) = self.link.take() {
             link.kill();
         }
-        (self.asked, self.answer, self.has_waited, self.retry_at) =
-            (None, Answer::Pending, true, Instant::now());
+        self.asked = None;
+        self.answer = Answer::Pending;
+        self.has_waited = true;
+        self.retry_at = Instant::now();
     }
 
     pub fn alarm(&self) -> Option<BorrowedFd<'_>> {

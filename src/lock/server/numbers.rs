@@ -8,8 +8,8 @@ use crate::record::{Id, Key, Limit, MAX_SLOTS, Slot, text};
 pub type Subject = i64;
 
 const FIRST_SLOT: u16 = 0x1000;
-pub const FIRST_WISH: u16 = 0x2000;
-const WISH_FOR_EXCLUSIVE: u16 = FIRST_WISH + MAX_SLOTS + 1;
+pub const FIRST_AWAITED: u16 = 0x2000;
+const AWAITED_EXCLUSIVELY: u16 = FIRST_AWAITED + MAX_SLOTS + 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -25,7 +25,7 @@ pub enum Role {
     Place,
     Slot(Slot),
     /// Shared by those who wait for a key, for others to see.
-    Wish(Limit),
+    Awaited(Limit),
 }
 
 pub fn of_key(key: &Key) -> Subject {
@@ -45,18 +45,18 @@ pub fn place_of(subject: Subject) -> Place {
 }
 
 pub fn number(subject: Subject, role: Role) -> i64 {
-    subject
-        | i64::from(match role {
-            Role::Gate => 0,
-            Role::Turnstile => 1,
-            Role::Inside => 2,
-            Role::Presence => 3,
-            Role::Place => 4,
-            Role::Slot(slot) => FIRST_SLOT + slot,
-            Role::Wish(Limit::Shared) => FIRST_WISH,
-            Role::Wish(Limit::Slots(count)) => FIRST_WISH + count,
-            Role::Wish(Limit::Exclusive) => WISH_FOR_EXCLUSIVE,
-        })
+    let role_bits = match role {
+        Role::Gate => 0,
+        Role::Turnstile => 1,
+        Role::Inside => 2,
+        Role::Presence => 3,
+        Role::Place => 4,
+        Role::Slot(slot) => FIRST_SLOT + slot,
+        Role::Awaited(Limit::Shared) => FIRST_AWAITED,
+        Role::Awaited(Limit::Slots(count)) => FIRST_AWAITED + count,
+        Role::Awaited(Limit::Exclusive) => AWAITED_EXCLUSIVELY,
+    };
+    subject | i64::from(role_bits)
 }
 
 pub fn meaning(number: i64) -> Option<(Subject, Role)> {
@@ -66,10 +66,12 @@ pub fn meaning(number: i64) -> Option<(Subject, Role)> {
         2 => Role::Inside,
         3 => Role::Presence,
         4 => Role::Place,
-        bits @ FIRST_SLOT..FIRST_WISH => Role::Slot(bits - FIRST_SLOT),
-        FIRST_WISH => Role::Wish(Limit::Shared),
-        bits @ FIRST_WISH..WISH_FOR_EXCLUSIVE => Role::Wish(Limit::Slots(bits - FIRST_WISH)),
-        WISH_FOR_EXCLUSIVE => Role::Wish(Limit::Exclusive),
+        bits @ FIRST_SLOT..FIRST_AWAITED => Role::Slot(bits - FIRST_SLOT),
+        FIRST_AWAITED => Role::Awaited(Limit::Shared),
+        bits @ FIRST_AWAITED..AWAITED_EXCLUSIVELY => {
+            Role::Awaited(Limit::Slots(bits - FIRST_AWAITED))
+        }
+        AWAITED_EXCLUSIVELY => Role::Awaited(Limit::Exclusive),
         _ => return None,
     };
     Some((number & !0xffff, role))

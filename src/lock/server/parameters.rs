@@ -17,6 +17,26 @@ enum Treatment {
     Refused,
 }
 
+impl Treatment {
+    /// The value that counts, if there is one. `source` is the parameter or the variable that gave it.
+    fn apply(self, source: &str, value: Vec<u8>) -> Result<Option<Vec<u8>>> {
+        let word = String::from_utf8_lossy(&value).trim().to_ascii_lowercase();
+        match self {
+            Honoured => Ok(Some(value)),
+            Harmless => Ok(None),
+            Only(allowed) if allowed.contains(&word.as_str()) => Ok(Some(word.into_bytes())),
+            Only(allowed) => Err(Error::invalid(format!(
+                "runlock can honour {source} only as one of {}",
+                allowed.join(", ")
+            ))),
+            Refused => Err(Error::invalid(format!(
+                "runlock cannot honour {source}, which decides where or how safely it connects; leave it out \
+                 for runlock if the URL says all that is needed"
+            ))),
+        }
+    }
+}
+
 /// Each parameter comes with its variable, if it has one.
 const PARAMETERS: &[(&str, &str, Treatment)] = &[
     ("host", "PGHOST", Honoured),
@@ -139,25 +159,8 @@ impl Parameters {
             else {
                 continue;
             };
-            let word = String::from_utf8_lossy(&value).trim().to_ascii_lowercase();
-            match treatment {
-                Honoured => _ = values.insert(name, value),
-                Only(allowed) if allowed.contains(&word.as_str()) => {
-                    _ = values.insert(name, word.into_bytes())
-                }
-                Harmless => {}
-                Only(allowed) => {
-                    return Err(Error::invalid(format!(
-                        "runlock can honour {source} only as one of {}",
-                        allowed.join(", ")
-                    )));
-                }
-                Refused => {
-                    return Err(Error::invalid(format!(
-                        "runlock cannot honour {source}, which decides where or how safely it connects; leave it out \
-                         for runlock if the URL says all that is needed"
-                    )));
-                }
+            if let Some(value) = treatment.apply(source, value)? {
+                values.insert(name, value);
             }
         }
         Ok(Self(values))

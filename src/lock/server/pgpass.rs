@@ -8,9 +8,9 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// As in libpq, a file that others can read is not used.
 pub fn password(file: &Path, wanted: [&str; 4]) -> Option<Vec<u8>> {
-    Stat::at(file)
-        .ok()
-        .filter(|found| !found.is_open_to_others())?;
+    if Stat::at(file).ok()?.is_open_to_others() {
+        return None;
+    }
     find(&files::read(file, MAX_BYTES).ok()??, wanted)
 }
 

@@ -1,24 +1,17 @@
 //! TLS as libpq's `sslmode` describes it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{
-    WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{
-    ClientConfig, DigitallySignedStruct, ProtocolVersion, RootCertStore, SignatureScheme,
-    SupportedProtocolVersion,
-};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, ProtocolVersion, SupportedProtocolVersion};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::parameters::Parameters;
+use super::verifier::Verifier;
 use crate::lock::environment::expand_home;
 use crate::lock::{Error, Result};
 use crate::record::text;
@@ -65,41 +58,67 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     }
 }
 
+/// The file that `parameter` names, or else the one in `~/.postgresql` if it exists.
+fn file(given: &Parameters, parameter: &str, usual_name: &str) -> Option<PathBuf> {
+    if let Some(path) = given.text(parameter) {
+        return Some(expand_home(Path::new(&path)));
+    }
+    let usual = expand_home(&Path::new("~/.postgresql").join(usual_name));
+    files::is_regular(&usual).then_some(usual)
+}
+
+fn wants_system_roots(given: &Parameters) -> bool {
+    given.text("sslrootcert").as_deref() == Some("system")
+}
+
+fn mode(given: &Parameters) -> Result<TlsMode> {
+    match given.text("sslmode") {
+        Some(name) => text::chosen(MODES, &name)
+            .map_err(|why| Error::invalid(format!("invalid sslmode: {why}"))),
+        None if wants_system_roots(given) => Ok(TlsMode::VerifyFull),
+        None if given.is("requiressl", "1") => Ok(TlsMode::Require),
+        None => Ok(TlsMode::Prefer),
+    }
+}
+
+/// Gives `None` if any certificate will do.
+fn trusted_roots(
+    given: &Parameters,
+    mode: TlsMode,
+) -> Result<Option<Vec<CertificateDer<'static>>>> {
+    let wants_system_roots = wants_system_roots(given);
+    let root_file = if wants_system_roots {
+        None
+    } else {
+        file(given, "sslrootcert", "root.crt")
+    };
+    match root_file {
+        Some(path) if mode >= TlsMode::Require => Ok(Some(certificates(&path)?)),
+        None if mode == TlsMode::VerifyFull => {
+            Ok(Some(rustls_native_certs::load_native_certs().certs))
+        }
+        // A public authority signs for anybody, so without the name its signature proves nothing.
+        None if mode == TlsMode::VerifyAuthority || wants_system_roots => Err(Error::invalid(
+            "this sslmode needs sslrootcert=FILE; for the system's roots, use verify-full",
+        )),
+        _ => Ok(None),
+    }
+}
+
+/// libpq goes on without a certificate if the file is missing.
+fn own_certificate(given: &Parameters, mode: TlsMode) -> Option<PathBuf> {
+    if mode == TlsMode::Disable || given.is("sslcertmode", "disable") {
+        return None;
+    }
+    file(given, "sslcert", "postgresql.crt").filter(|path| Stat::at(path).is_ok())
+}
+
 impl Tls {
     pub fn new(given: &Parameters) -> Result<Self> {
-        let file = |name, usual: &str| {
-            let usual = Some(expand_home(&Path::new("~/.postgresql").join(usual)))
-                .filter(|path| files::is_regular(path));
-            given
-                .text(name)
-                .map(|path| expand_home(Path::new(&path)))
-                .or(usual)
-        };
-        let root_file = file("sslrootcert", "root.crt");
-        let wants_system_roots = root_file.as_deref() == Some(Path::new("system"));
-        let mode = match given.text("sslmode") {
-            Some(name) => text::chosen(MODES, &name)
-                .map_err(|why| Error::invalid(format!("invalid sslmode: {why}")))?,
-            None if wants_system_roots => TlsMode::VerifyFull,
-            None if given.is("requiressl", "1") => TlsMode::Require,
-            None => TlsMode::Prefer,
-        };
-        let root_file = if wants_system_roots { None } else { root_file };
-        let trusted = match &root_file {
-            Some(path) if mode >= TlsMode::Require => Some(certificates(path)?),
-            None if mode == TlsMode::VerifyFull => {
-                Some(rustls_native_certs::load_native_certs().certs)
-            }
-            // A public authority signs for anybody, so without the name its signature proves nothing.
-            None if mode == TlsMode::VerifyAuthority || wants_system_roots => {
-                return Err(Error::invalid(
-                    "this sslmode needs sslrootcert=FILE; for the system's roots, use verify-full",
-                ));
-            }
-            _ => None,
-        };
+        let mode = mode(given)?;
+        let trusted = trusted_roots(given, mode)?;
         if trusted.is_some()
-            && let Some(list) = file("sslcrl", "root.crl")
+            && let Some(list) = file(given, "sslcrl", "root.crl")
         {
             return Err(unreadable(
                 &list,
@@ -132,20 +151,16 @@ impl Tls {
             })?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let offers_certificate = mode != TlsMode::Disable && !given.is("sslcertmode", "disable");
-        // libpq goes on without a certificate if the file is missing.
-        let certificate = file("sslcert", "postgresql.crt")
-            .filter(|path| offers_certificate && Stat::at(path).is_ok());
-        let mut config = match (certificate, file("sslkey", "postgresql.key")) {
-            (Some(certificate), key) => {
-                let path = key.as_ref().unwrap_or(&certificate);
-                let key =
-                    PrivateKeyDer::from_pem_file(path).map_err(|error| unreadable(path, error))?;
-                builder
-                    .with_client_auth_cert(certificates(&certificate)?, key)
-                    .map_err(|error| unreadable(path, error))?
+        let mut config = match own_certificate(given, mode) {
+            Some(certificate) => {
+                let key_file =
+                    file(given, "sslkey", "postgresql.key").unwrap_or(certificate.clone());
+                let key = PrivateKeyDer::from_pem_file(&key_file)
+                    .map_err(|error| unreadable(&key_file, error))?;
+                let config = builder.with_client_auth_cert(certificates(&certificate)?, key);
+                config.map_err(|error| unreadable(&key_file, error))?
             }
-            (None, _) => builder.with_no_client_auth(),
+            None => builder.with_no_client_auth(),
         };
         config.enable_sni = !given.is("sslsni", "0");
         config.alpn_protocols = vec![b"postgresql".to_vec()];
@@ -159,66 +174,5 @@ impl Tls {
             attempts,
             connector: MakeRustlsConnect::new(config),
         })
-    }
-}
-
-#[derive(Debug)]
-struct Verifier {
-    /// `None` accepts any certificate: the mode asks for encryption only.
-    trusted: Option<Vec<CertificateDer<'static>>>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-type Verified<T> = std::result::Result<T, rustls::Error>;
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer,
-        intermediates: &[CertificateDer],
-        name: &ServerName,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> Verified<ServerCertVerified> {
-        let Some(trusted) = &self.trusted else {
-            return Ok(ServerCertVerified::assertion());
-        };
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
-        verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            &roots,
-            intermediates,
-            now,
-            self.algorithms.all,
-        )?;
-        if self.checks_name {
-            verify_server_name(&parsed, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

@@ -65,16 +65,12 @@ pub fn parse(url: &str) -> Result<Url> {
         .filter(|(_, value)| !value.is_empty())
         .collect();
     for option in query.split('&').filter(|option| !option.is_empty()) {
-        pairs.push(
-            match option
-                .split_once('=')
-                .ok_or_else(|| malformed("one of its options has no value"))?
-            {
-                // libpq takes this from JDBC's URLs.
-                ("ssl", "true") => ("sslmode", "require"),
-                other => other,
-            },
-        );
+        match option.split_once('=') {
+            // libpq takes this from JDBC's URLs.
+            Some(("ssl", "true")) => pairs.push(("sslmode", "require")),
+            Some(pair) => pairs.push(pair),
+            None => return Err(malformed("one of its options has no value")),
+        }
     }
     let decode =
         |(name, value): (&str, &str)| (name.to_owned(), percent_decode_str(value).collect());

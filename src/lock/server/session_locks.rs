@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
-use super::numbers::{self, FIRST_WISH, Role, Subject};
+use super::numbers::{self, FIRST_AWAITED, Role, Subject};
 use super::question::Question;
 use crate::lock::admission::Place;
 use crate::record::{Limit, Slot};
@@ -44,7 +44,7 @@ fn exclusive(subject: Subject, role: Role) -> AdvisoryLock {
     }
 }
 
-pub struct Taker {
+pub struct SessionLocks {
     pub connection: Connection,
     place: Option<Place>,
     /// The locks that show others what this call waits for.
@@ -52,7 +52,7 @@ pub struct Taker {
     keys: Vec<Subject>,
 }
 
-impl Taker {
+impl SessionLocks {
     pub fn new(connection: Connection) -> Self {
         Self {
             connection,
@@ -97,7 +97,8 @@ impl Taker {
         }
         let taken = self.call("pg_try_advisory_lock", &wanted)?;
         if taken != wanted {
-            return self.call("pg_advisory_unlock", &taken).map(|_| false);
+            self.call("pg_advisory_unlock", &taken)?;
+            return Ok(false);
         }
         if self.place.take().is_some() {
             self.connection
@@ -114,37 +115,22 @@ impl Taker {
         &mut self,
         keys: &[Subject],
         question: &Question,
-        mut place: Place,
+        wanted_place: Place,
     ) -> Result<bool> {
         let is_first = self.place.is_none();
-        if is_first {
-            // If even the link is frozen, the server takes it out of the queue.
-            self.connection
-                .set_where_known(&[("idle_session_timeout", 5000)])?;
-            // Without this, a waiter that is killed stays in the queue for up to a second. Some servers refuse it.
-            let _ = self
-                .connection
-                .set_where_known(&[("client_connection_check_interval", 250)]);
-            while self
-                .call(
-                    "pg_try_advisory_lock",
-                    &[exclusive(numbers::of_place(place), Role::Place)],
-                )?
-                .is_empty()
-            {
-                place += 1;
-            }
-        }
-        let place = *self.place.get_or_insert(place);
+        let place = match self.place {
+            Some(place) => place,
+            None => self.join_queue(wanted_place)?,
+        };
         let inside = question
             .holds_up
             .iter()
             .map(|&run| shared(numbers::of_run(run), Role::Inside));
-        let wishes = keys
+        let awaited = keys
             .iter()
-            .map(|&key| shared(key, Role::Wish(question.terms.limit)));
+            .map(|&key| shared(key, Role::Awaited(question.terms.limit)));
         let ticket = exclusive(numbers::of_place(place), Role::Place);
-        let wanted: Vec<AdvisoryLock> = inside.chain(wishes).chain([ticket]).collect();
+        let wanted: Vec<AdvisoryLock> = inside.chain(awaited).chain([ticket]).collect();
         let not_in = |all: &[AdvisoryLock], others: &[AdvisoryLock]| -> Vec<AdvisoryLock> {
             all.iter()
                 .filter(|&lock| *lock != ticket && !others.contains(lock))
@@ -157,6 +143,25 @@ impl Taker {
         self.call("pg_advisory_unlock", &stale)?;
         self.announced = wanted;
         Ok(is_first || !new.is_empty())
+    }
+
+    /// Takes the first free place from `place` on.
+    fn join_queue(&mut self, mut place: Place) -> Result<Place> {
+        // If even the link is frozen, the server takes it out of the queue.
+        self.connection
+            .set_where_known(&[("idle_session_timeout", 5000)])?;
+        // Without this, a waiter that is killed stays in the queue for up to a second. Some servers refuse it.
+        let _ = self
+            .connection
+            .set_where_known(&[("client_connection_check_interval", 250)]);
+        loop {
+            let lock = exclusive(numbers::of_place(place), Role::Place);
+            if self.call("pg_try_advisory_lock", &[lock])? == [lock] {
+                self.place = Some(place);
+                return Ok(place);
+            }
+            place += 1;
+        }
     }
 
     /// Waits until another session lets go of the lock `number`, or a moment has passed. Returns which it was.
@@ -176,7 +181,7 @@ impl Taker {
         let keys: Vec<String> = self.keys.iter().map(ToString::to_string).collect();
         let [backend, is_awaited] = self.connection.row(&format!(
             "SELECT pg_backend_pid(), EXISTS (SELECT FROM pg_locks JOIN pg_database ON database = oid
-                WHERE locktype = 'advisory' AND datname = current_database() AND objid::int8 & 65535 >= {FIRST_WISH}
+                WHERE locktype = 'advisory' AND datname = current_database() AND objid::int8 & 65535 >= {FIRST_AWAITED}
                     AND (classid::int8 << 32 | objid::int8) & ~65535::int8 = ANY ('{{{}}}'::int8[]))",
             keys.join(",")
         ))?;
@@ -188,8 +193,8 @@ impl Taker {
     }
 
     pub fn release(&self) -> Result<()> {
-        self.connection
-            .rows("SELECT pg_advisory_unlock_all()")
-            .map(|_| self.connection.say_goodbye())
+        self.connection.rows("SELECT pg_advisory_unlock_all()")?;
+        self.connection.say_goodbye();
+        Ok(())
     }
 }
