@@ -86,11 +86,11 @@ pub fn about_holder(
     match (holder.state, &holder.holder) {
         (State::Unknown, _) => unknown(holder, settings),
         (State::Suspended, _) if !is_live => Some(format!("{who} is suspended; it keeps the lock until it is resumed or ended{}", or_stop())),
-        _ if holder.whereabouts == Whereabouts::OtherFolder => Some(
+        _ if holder.details.whereabouts == Whereabouts::OtherFolder => Some(
             "the holder uses another lock folder, as a sandbox with a private /tmp does, so `runlock status` does not show it here".into(),
         ),
-        _ if !holder.leftovers.is_empty() && holder.user != Some(user::effective()) => {
-            Some(format!("{who} was killed and left {} running, which only their user can end", messages::processes(&holder.leftovers)))
+        _ if !holder.details.leftovers.is_empty() && holder.user != Some(user::effective()) => {
+            Some(format!("{who} was killed and left {} running, which only their user can end", messages::processes(&holder.details.leftovers)))
         }
         _ if holder.idle_s.is_some_and(|idle| idle >= IDLE_TOLD_S) => {
             // An agent would follow the advice, and the holder may be a person's debugger.

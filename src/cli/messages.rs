@@ -148,7 +148,12 @@ pub fn who(holder: &Listing) -> String {
         .as_ref()
         .map(|host| format!(" on {host}"))
         .unwrap_or_default();
-    match (&holder.holder, holder.whereabouts, holder.pid, holder.id) {
+    match (
+        &holder.holder,
+        holder.details.whereabouts,
+        holder.pid,
+        holder.id,
+    ) {
         (Some(name), ..) => format!("the lease of {name}"),
         (_, Whereabouts::InSandbox, _, Some(id)) => format!("run {id} (in a sandbox or container)"),
         (_, Whereabouts::Outside, _, Some(id)) => {
@@ -170,7 +175,9 @@ pub fn condition(holder: &Listing) -> Option<String> {
     match holder.state {
         State::Suspended => Some("suspended".into()),
         State::Unknown => Some("state unknown".into()),
-        State::Alive if !holder.leftovers.is_empty() => Some("killed, with leftovers".into()),
+        State::Alive if !holder.details.leftovers.is_empty() => {
+            Some("killed, with leftovers".into())
+        }
         State::Alive => holder
             .idle_s
             .filter(|&idle| idle >= IDLE_TOLD_S)
@@ -197,7 +204,7 @@ pub fn holder_forms(holder: &Listing) -> [String; 3] {
         .filter(|cwd| !cwd.is_empty())
         .map(|cwd| format!(" in {}", folder(cwd)));
     let id = holder.id.map_or_else(|| who(holder), |id| id.to_string());
-    let boxed = if holder.whereabouts == Whereabouts::InSandbox {
+    let boxed = if holder.details.whereabouts == Whereabouts::InSandbox {
         " (sandbox)"
     } else {
         ""

@@ -278,7 +278,7 @@ fn suits_live_line(status: &WaitStatus) -> bool {
     let shares_terminal = |(_, holder): &(String, Listing)| {
         holder.host.is_none()
             && matches!(
-                holder.whereabouts,
+                holder.details.whereabouts,
                 Whereabouts::Here | Whereabouts::OtherFolder
             )
             && holder

@@ -42,5 +42,7 @@ pub use request::nesting::LeaseHolder;
 pub use request::options::Options;
 pub use request::outer_run::run_around;
 pub use request::{Intent, Request};
-pub use status::listing::{Lapse, Listing, LockStatus, Shortage, State, WaitStatus, Whereabouts};
+pub use status::listing::{
+    HistoryKey, Lapse, Listing, LockStatus, Shortage, State, WaitStatus, Whereabouts,
+};
 pub use wait::{MAX_PLACE_OFFSET, Progress, Wait};

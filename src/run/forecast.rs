@@ -1,10 +1,10 @@
 //! When a waiter's turn should come, by how long the commands ahead of it usually take.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::learning;
 use crate::lock::store::Location;
-use crate::lock::{Listing, State};
+use crate::lock::{HistoryKey, Listing, State};
 use crate::sys::clock;
 
 /// A run that has taken this much longer than usual, and a second more, is no longer like its past runs.
@@ -12,20 +12,31 @@ const OVERDUE_FACTOR: f64 = 1.25;
 
 pub struct Forecast {
     location: Location,
-    /// Each user's commands that have been looked up, with their usual duration if they are known.
-    durations: HashMap<(u32, String), Option<f64>>,
+    /// The commands that have been looked up, with their usual duration if they are known.
+    durations: HashMap<HistoryKey, Option<f64>>,
 }
 
-fn key(listing: &Listing) -> Option<(u32, String)> {
-    Some((
-        listing.history_user,
-        listing
-            .signature
-            .as_ref()
-            .filter(|_| listing.holder.is_none())?
-            .command
-            .clone(),
-    ))
+/// A run that has the lock, or will have.
+struct Expected {
+    end: f64,
+    capacity: usize,
+}
+
+/// Lets runs end, the earliest first, until one more with `capacity` fits. Returns what time it is then.
+fn make_way(running: &mut Vec<Expected>, capacity: usize, mut time: f64) -> f64 {
+    running.sort_by(|a, b| b.end.total_cmp(&a.end));
+    while running
+        .iter()
+        .any(|run| running.len() >= run.capacity.min(capacity))
+        && let Some(ended) = running.pop()
+    {
+        time = time.max(ended.end);
+    }
+    time
+}
+
+fn in_milliseconds(seconds: f64) -> f64 {
+    (seconds * 1000.0).round() / 1000.0
 }
 
 impl Forecast {
@@ -38,36 +49,33 @@ impl Forecast {
 
     /// Reads each user's history once, for the commands that have not been looked up yet.
     fn learn(&mut self, listings: &[&Listing]) {
-        let missing: BTreeSet<_> = listings
+        let mut missing: BTreeMap<u32, BTreeSet<&str>> = BTreeMap::new();
+        for key in listings
             .iter()
-            .filter_map(|call| key(call))
-            .filter(|key| !self.durations.contains_key(key))
-            .collect();
-        for user in missing
-            .iter()
-            .map(|(user, _)| *user)
-            .collect::<BTreeSet<u32>>()
+            .filter_map(|call| call.details.history_key.as_ref())
         {
-            let wanted: BTreeSet<&str> = missing
-                .iter()
-                .filter(|key| key.0 == user)
-                .map(|key| key.1.as_str())
-                .collect();
-            let known =
-                learning::known(&self.location, user, |_, command| wanted.contains(command));
-            let duration = |command: &&str| {
-                (
-                    (user, command.to_string()),
-                    known.get(*command).map(|learned| learned.median_s),
-                )
-            };
-            self.durations.extend(wanted.iter().map(duration));
+            if !self.durations.contains_key(key) {
+                missing.entry(key.user).or_default().insert(&key.command);
+            }
+        }
+        for (user, commands) in missing {
+            let known = learning::known(&self.location, user, |_, command| {
+                commands.contains(command)
+            });
+            for command in commands {
+                let key = HistoryKey {
+                    user,
+                    command: command.into(),
+                };
+                self.durations
+                    .insert(key, known.get(command).map(|known| known.median_s));
+            }
         }
     }
 
     pub fn usual_duration(&mut self, listing: &Listing) -> Option<f64> {
         self.learn(&[listing]);
-        *self.durations.get(&key(listing)?)?
+        *self.durations.get(listing.details.history_key.as_ref()?)?
     }
 
     /// The start of each waiter in turn, and then of one more with `capacity`. It ends at the first that depends
@@ -78,47 +86,49 @@ impl Forecast {
         waiters: &[&Listing],
         capacity: usize,
     ) -> Vec<f64> {
+        if holders.is_empty() {
+            return Vec::new();
+        }
         self.learn(&[holders, waiters].concat());
-        let now = clock::unix_time();
-        let mut end_of = |holder: &Listing| {
-            let since = holder.since?;
-            let usual = self.usual_duration(holder)?;
-            let is_on_course =
-                holder.state == State::Alive && now - since <= usual * OVERDUE_FACTOR + 1.0;
-            is_on_course.then_some(((since + usual).max(now), holder.capacity))
-        };
-        // A nested call ends before the run around it.
-        let outermost = holders.iter().filter(|holder| {
-            holder.inside.is_none() || holders.iter().all(|outer| outer.id != holder.inside)
-        });
-        let Some(mut running) = outermost
-            .map(|holder| end_of(holder))
-            .collect::<Option<Vec<(f64, usize)>>>()
-        else {
+        let mut time = clock::unix_time();
+        let Some(mut running) = self.expected_ends(holders, time) else {
             return Vec::new();
         };
         let mut starts = Vec::new();
-        let mut time = now;
-        for waiter in waiters
-            .iter()
-            .map(Some)
-            .chain([None])
-            .take_while(|_| !holders.is_empty())
-        {
-            let capacity = waiter.map_or(capacity, |waiter| waiter.capacity);
-            running.sort_by(|a, b| b.0.total_cmp(&a.0));
-            while running
-                .iter()
-                .any(|&(_, theirs)| running.len() >= theirs.min(capacity))
-            {
-                time = running.pop().map_or(time, |(end, _)| time.max(end));
-            }
-            starts.push((time * 1000.0).round() / 1000.0);
-            let Some(usual) = waiter.and_then(|waiter| self.usual_duration(waiter)) else {
-                break;
+        for waiter in waiters {
+            let capacity = waiter.details.capacity;
+            time = make_way(&mut running, capacity, time);
+            starts.push(in_milliseconds(time));
+            let Some(usual) = self.usual_duration(waiter) else {
+                return starts;
             };
-            running.push((time + usual, capacity));
+            running.push(Expected {
+                end: time + usual,
+                capacity,
+            });
         }
+        starts.push(in_milliseconds(make_way(&mut running, capacity, time)));
         starts
+    }
+
+    /// Gives `None` if the end of any holder cannot be told.
+    fn expected_ends(&mut self, holders: &[&Listing], now: f64) -> Option<Vec<Expected>> {
+        let mut running = Vec::new();
+        for holder in holders {
+            // A nested call ends before the run around it.
+            if holder.inside.is_some() && holders.iter().any(|outer| outer.id == holder.inside) {
+                continue;
+            }
+            let since = holder.since?;
+            let usual = self.usual_duration(holder)?;
+            if holder.state != State::Alive || now - since > usual * OVERDUE_FACTOR + 1.0 {
+                return None;
+            }
+            running.push(Expected {
+                end: now.max(since + usual),
+                capacity: holder.details.capacity,
+            });
+        }
+        Some(running)
     }
 }

@@ -37,6 +37,10 @@ impl SysError {
         self.cause.raw_os_error() == Some(errno as i32)
     }
 
+    pub fn is_any(&self, errnos: &[Errno]) -> bool {
+        errnos.iter().any(|&errno| self.is(errno))
+    }
+
     pub fn is_below(&self, folder: &Path) -> bool {
         self.path
             .as_ref()
@@ -51,9 +55,7 @@ impl SysError {
     pub fn is_unfit_file(&self) -> bool {
         self.is_denied()
             || self.cause.kind() == io::ErrorKind::InvalidData
-            || [Errno::ELOOP, Errno::EISDIR, Errno::ENXIO]
-                .into_iter()
-                .any(|errno| self.is(errno))
+            || self.is_any(&[Errno::ELOOP, Errno::EISDIR, Errno::ENXIO])
     }
 
     /// Whether a sandbox, a mount or a mode keeps this user from writing there.

@@ -157,7 +157,7 @@ fn state(row: &Row) -> Option<String> {
 
 fn pid(row: &Row) -> Option<String> {
     let pid = row.listing.pid?;
-    Some(match row.listing.whereabouts {
+    Some(match row.listing.details.whereabouts {
         Whereabouts::InSandbox => "sandbox".into(),
         Whereabouts::Outside => "outside".into(),
         Whereabouts::Here | Whereabouts::OtherFolder => pid.to_string(),

@@ -14,29 +14,24 @@ use crate::sys::{Pid, Stat, files, process};
 
 /// A run around this call may have the backstop already, whether or not this lock folder knows that run.
 pub fn site(request: &Request, me: Contender, holders: &Holders) -> Option<Site> {
-    let (objects, is_exclusive) = request.backstop.clone()?;
-    let mut outer_keys = me
-        .terms
-        .outer
-        .iter()
-        .filter_map(|&id| holders.get(id))
-        .flat_map(|holder| holder.terms().keys.iter());
-    let is_nested = outer_keys.any(|theirs| {
+    let backstop = request.backstop.clone()?;
+    let outer = me.terms.outer.iter().filter_map(|&id| holders.get(id));
+    let mut outer_keys = outer.flat_map(|holder| holder.terms().keys.iter());
+    let is_of_my_project = |theirs| {
         me.terms
             .keys
             .iter()
             .any(|mine| is_same_project(mine, theirs))
-    });
+    };
+    let is_nested = outer_keys.any(is_of_my_project);
     let is_in_unknown_run = request
         .ancestry
         .named_run
         .is_some_and(|run| holders.get(run).is_none());
-    let mode = if is_exclusive {
-        LockMode::Exclusive
-    } else {
-        LockMode::Shared
-    };
-    (!is_nested && !is_in_unknown_run).then_some(Site::Backstop(objects, mode))
+    if is_nested || is_in_unknown_run {
+        return None;
+    }
+    Some(Site::Backstop(backstop))
 }
 
 /// Where the folder cannot be opened or locked at all, there is no backstop, and the records alone decide.
@@ -45,27 +40,23 @@ pub fn take(objects: &Path, mode: LockMode) -> Taken<Option<File>> {
         return Ok(None);
     };
     match flock::try_lock(&folder, mode) {
-        Ok(true) => Ok(Some(folder)),
-        Ok(false) => match Stat::of(&folder, objects)
-            .ok()
-            .and_then(|folder| process::flock_owner(&folder))
-        {
-            // tox, for one, drops the variable by which a nested call would know its outer run.
-            Some(owner) if is_ancestor(owner) => Ok(None),
-            owner => {
-                let listing = Listing {
-                    whereabouts: Whereabouts::OtherFolder,
-                    command: Vec::new(),
-                    ..Listing::of_other_tool(owner)
-                };
-                Err(Box::new(Occupant {
-                    listing,
-                    is_transient: false,
-                }))
-            }
-        },
-        Err(_) => Ok(None),
+        Ok(true) => return Ok(Some(folder)),
+        Ok(false) => {}
+        Err(_) => return Ok(None),
     }
+    let stat = Stat::of(&folder, objects).ok();
+    let owner = stat.as_ref().and_then(process::flock_owner);
+    // tox, for one, drops the variable by which a nested call would know its outer run.
+    if owner.is_some_and(is_ancestor) {
+        return Ok(None);
+    }
+    let mut listing = Listing::of_other_tool(owner);
+    listing.command.clear();
+    listing.details.whereabouts = Whereabouts::OtherFolder;
+    Err(Box::new(Occupant {
+        listing,
+        is_transient: false,
+    }))
 }
 
 fn is_ancestor(pid: Pid) -> bool {

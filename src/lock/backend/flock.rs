@@ -23,10 +23,8 @@ pub fn take_lock_file(path: &Path, mode: LockMode) -> Result<Taken<FlockLock>> {
         Err(error) if error.is(Errno::EBADF) => lock(path, mode, || open_lock_file(path, true)),
         other => other,
     }?;
-    if let Some(pid) = locked
-        .as_ref()
-        .err()
-        .and_then(|occupant| occupant.listing.pid)
+    if let Err(occupant) = &locked
+        && let Some(pid) = occupant.listing.pid
         && is_flock_around_me(Pid::from_raw(pid))?
     {
         return Err(Cause::InsideFlock {
@@ -90,8 +88,10 @@ fn lock(
 
 /// It asks to create the file only if it must. That fails on a folder, and on another user's file in a sticky one.
 fn open_lock_file(path: &Path, is_writable: bool) -> sys::Result<File> {
-    unless_missing(files::open_to_lock(path, is_writable))?
-        .map_or_else(|| files::create_to_lock(path, is_writable), Ok)
+    match unless_missing(files::open_to_lock(path, is_writable))? {
+        Some(file) => Ok(file),
+        None => files::create_to_lock(path, is_writable),
+    }
 }
 
 fn open_own(locks: &Dir, name: &str) -> sys::Result<File> {
@@ -99,13 +99,12 @@ fn open_own(locks: &Dir, name: &str) -> sys::Result<File> {
         Err(error) if error.is(Errno::EEXIST) => {}
         created => return created,
     }
-    match locks
-        .open_file(name, Access::ReadWrite)
-        .or_else(|_| locks.open_file(name, Access::Read))
-    {
+    let writable = locks.open_file(name, Access::ReadWrite);
+    match writable.or_else(|_| locks.open_file(name, Access::Read)) {
         // Its maker was killed before opening it to others, and so before locking it.
         Err(error) if error.is_denied() || error.is(Errno::ENOENT) => {
-            locks.remove(name).and_then(|_| locks.create(name, b""))
+            locks.remove(name)?;
+            locks.create(name, b"")
         }
         opened => opened,
     }

@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use self::flock::FlockLock;
 use self::mkdir::MkdirLock;
 use self::site::Taken;
-pub use self::site::{Claimant, Occupant, Site};
 use super::admission::{Contender, lender};
 use super::holder::census::Holders;
 use super::store::{Part, Store, tidy};
@@ -20,6 +19,8 @@ use super::{Listing, Request, Result};
 use crate::record::{BackendKind, Header, Id, Judge, Key, Limit, text};
 use crate::sys::flock::LockMode;
 use crate::sys::{self, Pid};
+
+pub use self::site::{Claimant, Occupant, Site};
 
 /// Keys past these rest on records alone, because each flock costs a descriptor and a request may have a thousand.
 const MAX_LOCKS: usize = 8;
@@ -32,33 +33,33 @@ pub enum BackendLock {
 /// The locks that `me` needs. Leases and shared runs rest on records alone, unless other tools must see them.
 pub fn sites(request: &Request, me: Contender, holders: &Holders) -> Vec<Site> {
     let contenders = holders.contenders();
-    let site = |key: &Key| match (lender(me, key, &contenders), &request.lock_file) {
-        (None, Some(file)) => Some(Site::LockFile(file.clone())),
-        _ if me.terms.holder.is_some() || me.terms.limit == Limit::Shared => None,
-        // No earlier release takes this lock, so it needs no second name.
-        _ if key.alias && key.is_resource() => None,
-        (lender, _) => {
-            let slot = me
-                .slot_of(&key.path)
-                .or(me.slot)
-                .map(|slot| slot.to_string())
-                .unwrap_or_default();
-            let lender = lender
-                .map(|lender| lender.id.to_string())
-                .unwrap_or_default();
-            Some(Site::Own(format!(
-                "{:032x}",
-                text::digest(format!("{}\0{slot}\0{lender}", key.path))
-            )))
+    let is_lease_or_shared = me.terms.holder.is_some() || me.terms.limit == Limit::Shared;
+    let mut sites = Vec::new();
+    for key in me.terms.keys.iter().take(MAX_LOCKS) {
+        let lender = lender(me, key, &contenders);
+        // No earlier release takes the lock of a resource, so it needs no second name.
+        let is_needless_alias = key.alias && key.is_resource();
+        if let Some(file) = &request.lock_file
+            && lender.is_none()
+        {
+            sites.push(Site::LockFile(file.clone()));
+        } else if !is_lease_or_shared && !is_needless_alias {
+            sites.push(Site::Own(own_name(me, key, lender)));
         }
-    };
-    me.terms
-        .keys
-        .iter()
-        .take(MAX_LOCKS)
-        .filter_map(site)
-        .chain(backstop::site(request, me, holders))
-        .collect()
+    }
+    sites.extend(backstop::site(request, me, holders));
+    sites
+}
+
+/// Each slot of a key has a lock of its own, and so has each run that lends the key.
+fn own_name(me: Contender, key: &Key, lender: Option<&Contender>) -> String {
+    let slot = me.slot_of(&key.path).or(me.slot);
+    let slot = slot.map(|slot| slot.to_string()).unwrap_or_default();
+    let lender = lender
+        .map(|lender| lender.id.to_string())
+        .unwrap_or_default();
+    let digest = text::digest(format!("{}\0{slot}\0{lender}", key.path));
+    format!("{digest:032x}")
 }
 
 fn mode(header: &Header) -> LockMode {
@@ -73,9 +74,10 @@ fn mode(header: &Header) -> LockMode {
 pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock>>> {
     let mode = mode(claimant.header);
     let taken = match (site, claimant.header.backend) {
-        (Site::Backstop(objects, mode), _) => {
-            return Ok(backstop::take(objects, *mode)
-                .map(|file| file.map(FlockLock::foreign).map(BackendLock::Flock)));
+        (Site::Backstop(backstop), _) => {
+            let taken = backstop::take(&backstop.objects, backstop.mode);
+            let into_lock = |folder| BackendLock::Flock(FlockLock::foreign(folder));
+            return Ok(taken.map(|folder| folder.map(into_lock)));
         }
         (Site::Own(name), BackendKind::Flock) => {
             flock::take_own(name, claimant, mode)?.map(BackendLock::Flock)
@@ -92,11 +94,9 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock
     };
     // One of runlock's own locks is almost always in the hands of a process that is on its way out.
     let is_own = matches!(site, Site::Own(_));
-    Ok(taken.map(Some).map_err(|obstacle| {
-        Box::new(Occupant {
-            is_transient: is_own || obstacle.is_transient,
-            ..*obstacle
-        })
+    Ok(taken.map(Some).map_err(|mut occupant| {
+        occupant.is_transient |= is_own;
+        occupant
     }))
 }
 
@@ -107,7 +107,7 @@ pub fn is_occupied(site: &Site, store: &Store, header: &Header) -> bool {
         (Site::LockFile(file), BackendKind::Mkdir) => {
             matches!(mkdir::occupant(file, &store.judge), Ok(Some(_)))
         }
-        (Site::Backstop(objects, mode), _) => flock::is_locked(objects, *mode),
+        (Site::Backstop(backstop), _) => flock::is_locked(&backstop.objects, backstop.mode),
         (Site::Own(_), _) => false,
     }
 }
@@ -125,9 +125,11 @@ pub fn other_occupant(request: &Request, header: &Header) -> Option<Listing> {
     match (&request.lock_file, &request.backstop) {
         (Some(file), _) => occupant_of(file, &request.judge).ok()?,
         // A shared probe is in the way of no shared run, and of an exclusive one only for an instant.
-        (_, Some((objects, _))) if header.terms.outer.is_empty() => {
-            Some(backstop::take(objects, LockMode::Shared).err()?.listing)
-        }
+        (_, Some(backstop)) if header.terms.outer.is_empty() => Some(
+            backstop::take(&backstop.objects, LockMode::Shared)
+                .err()?
+                .listing,
+        ),
         _ => None,
     }
 }
@@ -180,10 +182,9 @@ pub fn clear_abandoned(claimant: &Claimant) {
 impl BackendLock {
     /// A copy of the record, to which events must be appended as well.
     pub fn record_copy(&self) -> Option<&File> {
-        if let Self::Mkdir(lock) = self {
-            lock.record_copy()
-        } else {
-            None
+        match self {
+            Self::Flock(_) => None,
+            Self::Mkdir(lock) => lock.record_copy(),
         }
     }
 

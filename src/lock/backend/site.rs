@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use crate::lock::Listing;
+use crate::lock::request::Backstop;
 use crate::lock::store::Store;
 use crate::record::Header;
-use crate::sys::flock::LockMode;
 use crate::sys::{self, Dir};
 
 /// A claim that is on record.
@@ -27,8 +27,7 @@ pub enum Site {
     /// A name among runlock's own locks.
     Own(String),
     LockFile(PathBuf),
-    /// A clone's `objects` folder, which callers with different lock folders can all open.
-    Backstop(PathBuf, LockMode),
+    Backstop(Backstop),
 }
 
 /// Who has a backend's lock that the records say is free.

@@ -11,12 +11,10 @@ pub struct Remote {
 impl Remote {
     /// The URL as it is spelled.
     pub fn spelled(&self) -> String {
-        format!(
-            "{}{}/{}",
-            self.host,
-            self.port.map(|port| format!(":{port}")).unwrap_or_default(),
-            self.path
-        )
+        match self.port {
+            Some(port) => format!("{}:{port}/{}", self.host, self.path),
+            None => format!("{}/{}", self.host, self.path),
+        }
     }
 
     /// The name that all of a forge's URLs for this repository have in common.
@@ -39,11 +37,8 @@ impl Remote {
                 Some(organisation),
             ) => azure(organisation, project, name),
             ("ssh.github.com" | "altssh.gitlab.com" | "altssh.bitbucket.org", ..) => {
-                format!(
-                    "{}/{}",
-                    self.host.split_once('.').unwrap_or_default().1,
-                    self.path
-                )
+                let (_, usual_host) = self.host.split_once('.').unwrap_or_default();
+                format!("{usual_host}/{}", self.path)
             }
             // Only Bitbucket Server's HTTPS form has `scm`, and it may have a port and a prefix of its own.
             (host, &[.., "scm", project, name], _) => format!("{host}/{project}/{name}"),

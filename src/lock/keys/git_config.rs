@@ -39,11 +39,8 @@ pub fn origin_urls(config: &[u8]) -> Result<Vec<Vec<u8>>, String> {
             EventRef::ValueNotDone(part) if is_url => value.extend_from_slice(part),
             EventRef::Value(part) | EventRef::ValueDone(part) if is_url => {
                 value.extend_from_slice(part);
-                urls.push(
-                    gix_config::value::normalize(&std::mem::take(&mut value))
-                        .trim_ascii()
-                        .to_vec(),
-                );
+                urls.push(gix_config::value::normalize(&value).trim_ascii().to_vec());
+                value.clear();
             }
             _ => {}
         }

@@ -5,6 +5,7 @@
 
 mod forges;
 mod git_config;
+mod kinds;
 mod paths;
 mod project;
 mod repository;
@@ -12,7 +13,7 @@ mod resolve;
 mod target;
 mod workplace;
 
+pub(super) use kinds::{is_same_project, lock_file_of, name_of};
 pub use resolve::resolve;
 pub use target::{Scope, Target, checked_name};
-pub(super) use target::{is_same_project, lock_file_of, name_of};
 pub use workplace::{Workplace, Worktree};

@@ -26,11 +26,20 @@ fn within_clone(repository: &Repository, path: &Path) -> Option<PathBuf> {
         *top == repository.top
             || matches!(Repository::at(top), Ok(Some(found)) if found.clone_id(Rules::Current) == repository.clone_id(Rules::Current))
     };
-    Some(
-        path.strip_prefix(path.ancestors().find(is_worktree)?)
-            .ok()?
-            .to_owned(),
-    )
+    let top = path.ancestors().find(is_worktree)?;
+    path.strip_prefix(top).ok().map(Path::to_owned)
+}
+
+/// The end of a path's key, and what people call it.
+fn parts_and_label(relative: &Path) -> (String, String) {
+    let label = text::compose(&text::decode(relative));
+    if label.is_empty() {
+        (String::new(), ".".into())
+    } else if machine::FOLDS_PATH_CASE {
+        (text::fold(&label) + "/", label)
+    } else {
+        (format!("{label}/"), label)
+    }
 }
 
 /// The key, and then its alias.
@@ -59,17 +68,7 @@ pub fn keys(repository: Option<&Repository>, cwd: &Path, path: &Path) -> Result<
                 repository.top.display()
             ))
         })?;
-    let label = text::compose(&text::decode(relative));
-    let parts = if machine::FOLDS_PATH_CASE {
-        text::fold(&label)
-    } else {
-        label.clone()
-    };
-    let (parts, label) = if label.is_empty() {
-        (parts, ".".into())
-    } else {
-        (parts + "/", label)
-    };
+    let (parts, label) = parts_and_label(&relative);
     Ok([Rules::Current, Rules::Released].map(|rules| Key {
         path: format!("path/{}/{parts}", repository.clone_id(rules)),
         label: label.clone(),

@@ -41,11 +41,10 @@ impl Origin {
         };
         if is_file {
             let path = Path::new(OsStr::from_bytes(&path));
-            return Self::Local(if rules == Rules::Current {
-                expand_home(path)
-            } else {
-                path.to_owned()
-            });
+            return match rules {
+                Rules::Current => Self::Local(expand_home(path)),
+                Rules::Released => Self::Local(path.to_owned()),
+            };
         }
         let scheme = gix_url::Scheme::from(parsed.scheme.as_str().to_ascii_lowercase().as_str());
         let remote = Remote {
@@ -56,11 +55,10 @@ impl Origin {
             path: plain(&path),
             is_ssh: scheme.as_str().contains("ssh"),
         };
-        Self::Remote(if rules == Rules::Current {
-            remote.canonical()
-        } else {
-            remote.spelled()
-        })
+        match rules {
+            Rules::Current => Self::Remote(remote.canonical()),
+            Rules::Released => Self::Remote(remote.spelled()),
+        }
     }
 }
 
@@ -74,8 +72,8 @@ fn plain(path: &[u8]) -> String {
         .to_owned()
 }
 
-fn last_part(path: &str) -> String {
-    let part = path.rsplit('/').next().unwrap_or(path);
+fn short_name(path: &str) -> String {
+    let part = text::last_part(path);
     part.strip_suffix(".git").unwrap_or(part).to_owned()
 }
 
@@ -104,7 +102,7 @@ impl Project {
         let identity = format!("clone {}", repository.clone_id(rules));
         let clone = Self {
             identity,
-            name: last_part(&text::decode(home)),
+            name: short_name(&text::decode(home)),
             is_remote: false,
         };
         if let Some(start) = passed
@@ -125,7 +123,7 @@ impl Project {
             Some(Origin::Remote(url)) => {
                 return Ok(Self {
                     identity: format!("origin {url}"),
-                    name: last_part(&url),
+                    name: short_name(&url),
                     is_remote: true,
                 });
             }
@@ -138,7 +136,7 @@ impl Project {
                 let path = plain(path.as_os_str().as_bytes());
                 Ok(Self {
                     identity: format!("folder {path}"),
-                    name: last_part(&path),
+                    name: short_name(&path),
                     is_remote: false,
                 })
             }

@@ -57,6 +57,14 @@ fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
     Ok(if_present(files::read(path, limit))?.flatten())
 }
 
+pub(super) fn cached<T>(cell: &OnceCell<T>, find: impl FnOnce() -> Result<T>) -> Result<&T> {
+    if let Some(known) = cell.get() {
+        return Ok(known);
+    }
+    let found = find()?;
+    Ok(cell.get_or_init(|| found))
+}
+
 fn path_in(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes.trim_ascii()))
 }
@@ -86,10 +94,9 @@ impl FolderId {
     }
 
     fn by(&self, rules: Rules) -> &str {
-        if rules == Rules::Current {
-            &self.current
-        } else {
-            &self.released
+        match rules {
+            Rules::Current => &self.current,
+            Rules::Released => &self.released,
         }
     }
 }
@@ -145,9 +152,10 @@ impl Repository {
         let worktree = FolderId::of(&git_dir, &head)?;
         let linked_to = read(&git_dir.join("commondir"), MAX_POINTER_BYTES)?
             .map(|text| resolve(&git_dir.join(path_in(&text))));
-        let clone = linked_to
-            .as_ref()
-            .map_or(Ok(worktree.clone()), |common| FolderId::of(common, &head))?;
+        let clone = match &linked_to {
+            Some(common) => FolderId::of(common, &head)?,
+            None => worktree.clone(),
+        };
         Ok(Some(Self {
             top: top.to_owned(),
             is_linked: linked_to.is_some(),
@@ -182,22 +190,19 @@ impl Repository {
 
     /// The URL of the remote `origin` that git fetches from. That is the first, but an empty one clears the list.
     pub fn origin(&self, rules: Rules) -> Result<Option<&[u8]>> {
-        if self.origin_urls.get().is_none() {
-            let path = self.common.join("config");
-            let urls = git_config::origin_urls(&read(&path, MAX_CONFIG_BYTES)?.unwrap_or_default());
-            let _ = self.origin_urls.set(
-                urls.map_err(|why| broken(format!("{} is malformed ({why})", path.display())))?,
-            );
+        let mut urls = cached(&self.origin_urls, || self.read_origin_urls())?.as_slice();
+        if rules == Rules::Current
+            && let Some(last_empty) = urls.iter().rposition(Vec::is_empty)
+        {
+            urls = &urls[last_empty..];
         }
-        let all = self.origin_urls.get().map_or(&[][..], Vec::as_slice);
-        let counted = if rules == Rules::Current {
-            all.rsplit(Vec::is_empty).next().unwrap_or(all)
-        } else {
-            all
-        };
-        Ok(counted
-            .iter()
-            .map(Vec::as_slice)
-            .find(|url| !url.is_empty()))
+        Ok(urls.iter().map(Vec::as_slice).find(|url| !url.is_empty()))
+    }
+
+    fn read_origin_urls(&self) -> Result<Vec<Vec<u8>>> {
+        let path = self.common.join("config");
+        let config = read(&path, MAX_CONFIG_BYTES)?.unwrap_or_default();
+        git_config::origin_urls(&config)
+            .map_err(|why| broken(format!("{} is malformed ({why})", path.display())))
     }
 }

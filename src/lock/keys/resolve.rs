@@ -20,7 +20,9 @@ fn follow(base: &Path, path: &Path, links_left: &mut u8) -> PathBuf {
     for part in path.components() {
         match part {
             Component::CurDir => {}
-            Component::ParentDir => drop(resolved.pop()),
+            Component::ParentDir => {
+                resolved.pop();
+            }
             Component::RootDir | Component::Prefix(_) => resolved.push(part),
             Component::Normal(name) => match files::link_target(&resolved.join(name)) {
                 Some(target) if *links_left > 0 => {

@@ -1,24 +1,19 @@
-//! What a call names as its lock, and the keys for that.
+//! What a call names as its lock.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use super::kinds::{lock_file_key, name_key, project_keys};
 use super::paths;
-use super::project::Project;
-use super::repository::{Repository, Rules};
-use super::resolve::resolve;
+use super::repository::Repository;
 use super::workplace::Workplace;
 use crate::lock::environment::expand_home;
 use crate::lock::{Error, Result};
-use crate::record::{Key, Keys, LockSpec, Resource, Slot, text};
+use crate::record::{Keys, LockSpec, Resource, Slot, text};
 use crate::sys::files;
 
-const NAME_PREFIX: &str = "name/";
-const PROJECT_PREFIX: &str = "project/";
 const MAX_NAME_BYTES: usize = 200;
 const MAX_KEYS: usize = 1000;
-const LOCK_FILE_PREFIX: &str = "file/";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scope {
@@ -152,15 +147,16 @@ impl Target {
         Keys::try_from(keys).map_err(Error::invalid)
     }
 
-    /// The clone's `objects` folder if this is the project's lock, and whether the lock covers the whole clone.
-    pub fn backstop(&self, workplace: &Workplace) -> Result<Option<(PathBuf, bool)>> {
+    /// The clone's `objects` folder, if this is the project's lock.
+    pub fn backstop_folder(&self, workplace: &Workplace) -> Result<Option<PathBuf>> {
         if !self.takes_project_lock() {
             return Ok(None);
         }
-        let is_whole = self.takes_scope() && self.scope != Some(Scope::Worktree);
-        Ok(workplace
-            .repository()?
-            .map(|repository| (repository.objects(), is_whole)))
+        Ok(workplace.repository()?.map(Repository::objects))
+    }
+
+    pub fn covers_whole_clone(&self) -> bool {
+        self.takes_scope() && self.scope != Some(Scope::Worktree)
     }
 
     pub fn absolute_lock_file(&self) -> Result<Option<PathBuf>> {
@@ -171,25 +167,28 @@ impl Target {
         Ok(Some(files::absolute(&expand_home(file))?))
     }
 
+    fn local_only_option(&self) -> Option<&'static str> {
+        if self.lock_file.is_some() {
+            Some("--lock-file")
+        } else if !self.paths.is_empty() {
+            Some("--path")
+        } else if !self.resources.is_empty() {
+            Some("--use")
+        } else if self.scope.is_some_and(|scope| scope != Scope::Project) {
+            Some("a --scope narrower than the project")
+        } else {
+            None
+        }
+    }
+
     fn refuse_contradictions(&self, is_across_machines: bool) -> Result<()> {
         let count = self.names.len() + self.paths.len() + self.resources.len();
-        let local_only = [
-            (self.lock_file.is_some(), "--lock-file"),
-            (!self.paths.is_empty(), "--path"),
-            (!self.resources.is_empty(), "--use"),
-            (
-                self.scope.is_some_and(|scope| scope != Scope::Project),
-                "a --scope narrower than the project",
-            ),
-        ];
+
         let problem = if count > MAX_KEYS {
             format!("{count} names, paths and resources are too many: the limit is 1,000")
         } else if self.lock_file.is_some() && (count > 0 || self.scope.is_some()) {
             "--lock-file cannot be combined with --name, --path, --use or --scope".into()
-        } else if let Some((_, option)) = local_only
-            .iter()
-            .find(|(is_given, _)| *is_given && is_across_machines)
-        {
+        } else if is_across_machines && let Some(option) = self.local_only_option() {
             format!(
                 "{option} has no meaning across machines, so --server cannot serve it; use --name"
             )
@@ -197,96 +196,5 @@ impl Target {
             return Ok(());
         };
         Err(Error::invalid(problem))
-    }
-}
-
-fn name_key(name: String) -> Key {
-    Key::new(
-        format!("{NAME_PREFIX}{:032x}/", text::digest(text::fold(&name))),
-        name,
-    )
-}
-
-fn lock_file_key(file: &Path) -> Key {
-    let digest = text::digest(resolve(file).as_os_str().as_bytes());
-    Key {
-        path: format!("{LOCK_FILE_PREFIX}{digest:032x}/"),
-        label: text::decode(file),
-        alias: false,
-    }
-}
-
-/// The lock file that a key stands for, if it stands for one.
-pub fn lock_file_of(key: &Key) -> Option<&Path> {
-    key.path
-        .starts_with(LOCK_FILE_PREFIX)
-        .then(|| Path::new(&key.label))
-}
-
-/// The name that a key stands for, if it stands for one.
-pub fn name_of(key: &Key) -> Option<&str> {
-    key.path.starts_with(NAME_PREFIX).then_some(&key.label)
-}
-
-/// Whether two keys are of one project's lock, in any scope.
-pub fn is_same_project(one: &Key, other: &Key) -> bool {
-    let project = |key: &Key| {
-        Some(
-            key.path
-                .strip_prefix(PROJECT_PREFIX)?
-                .split('/')
-                .next()?
-                .to_owned(),
-        )
-    };
-    project(one).is_some_and(|digest| Some(digest) == project(other))
-}
-
-/// The key, and then its alias.
-fn project_keys(workplace: &Workplace, scope: Scope, is_across_machines: bool) -> Result<Vec<Key>> {
-    let project = workplace.project()?;
-    if is_across_machines && !project.is_some_and(|project| project.is_remote) {
-        let problem = "this is no project with a remote origin, so other machines cannot name its lock; use --name";
-        return Err(Error::invalid(problem));
-    }
-    let (Some(repository), Some(project)) = (workplace.repository()?, project) else {
-        return Ok(vec![name_key("default".into())]);
-    };
-    let label = match scope {
-        Scope::Project => project.name.clone(),
-        Scope::Clone => format!(
-            "{} (clone {})",
-            project.name,
-            text::decode(repository.home(Rules::Current))
-        ),
-        Scope::Worktree => format!(
-            "{} (worktree {})",
-            project.name,
-            text::decode(&repository.top)
-        ),
-    };
-    let key = |project: &Project, rules| Key {
-        path: project_path(repository, project, scope, rules),
-        label: label.clone(),
-        alias: rules == Rules::Released,
-    };
-    // Where the earlier rules fail, the earlier release runs nothing.
-    let released = Project::of(repository, Rules::Released).ok();
-    Ok([key(project, Rules::Current)]
-        .into_iter()
-        .chain(released.map(|old_project| key(&old_project, Rules::Released)))
-        .collect())
-}
-
-fn project_path(repository: &Repository, project: &Project, scope: Scope, rules: Rules) -> String {
-    let path = format!("{PROJECT_PREFIX}{:032x}/", text::digest(&project.identity));
-    match scope {
-        Scope::Project => path,
-        Scope::Clone => format!("{path}{}/", repository.clone_id(rules)),
-        Scope::Worktree => format!(
-            "{path}{}/{}/",
-            repository.clone_id(rules),
-            repository.worktree_id(rules)
-        ),
     }
 }

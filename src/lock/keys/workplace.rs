@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use super::project::Project;
-use super::repository::{Repository, Rules};
+use super::repository::{Repository, Rules, cached};
 use super::resolve::resolve;
 use crate::lock::{Cause, Error, Result};
-use crate::record::secrets;
-use crate::record::{Signature, text};
+use crate::record::{Signature, secrets, text};
 use crate::sys::{Errno, Stat, files};
 
 #[derive(Default)]
@@ -28,13 +27,6 @@ pub struct Worktree {
     pub identity: String,
     /// Whether a later worktree at the same path would have another identity.
     pub is_certain: bool,
-}
-
-fn cached<T>(cell: &OnceCell<T>, find: impl FnOnce() -> Result<T>) -> Result<&T> {
-    match cell.get() {
-        Some(known) => Ok(known),
-        None => find().map(|found| cell.get_or_init(|| found)),
-    }
 }
 
 impl Workplace {
@@ -99,6 +91,12 @@ impl Workplace {
             .map(|repository| repository.top.as_path()))
     }
 
+    /// The top of the worktree around `folder`. A repository that cannot be read counts as none.
+    pub fn top_around(folder: &Path) -> Option<PathBuf> {
+        let repository = Repository::around(&resolve(folder)).ok()??;
+        Some(repository.top)
+    }
+
     /// What tells this worktree from every other. Outside a repository, the folder stands in for it.
     pub fn worktree(&self) -> Result<Worktree> {
         let (top, own_folder) = match self.repository()? {
@@ -131,10 +129,8 @@ impl Workplace {
         let top = self.top().ok().flatten();
         // The same command has other absolute paths in another worktree.
         let below_top = |path: &Path| {
-            text::decode(
-                top.and_then(|top| path.strip_prefix(top).ok())
-                    .unwrap_or(path),
-            )
+            let relative = top.and_then(|top| path.strip_prefix(top).ok());
+            text::decode(relative.unwrap_or(path))
         };
         let mut whole = format!("{project}\0{}", below_top(folder));
         let words: Vec<String> = command

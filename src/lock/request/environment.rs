@@ -44,12 +44,10 @@ pub fn backend() -> Result<Option<BackendKind>> {
 
 /// No shell expands the `~` in `--dir=~/locks`, or in a CI variable.
 pub fn expand_home(path: &Path) -> PathBuf {
-    match path
-        .strip_prefix("~")
-        .ok()
-        .and_then(|below| Some((std::env::home_dir()?, below)))
+    if let Ok(below) = path.strip_prefix("~")
+        && let Some(home) = std::env::home_dir()
     {
-        Some((home, below)) => home.join(below),
-        None => path.to_owned(),
+        return home.join(below);
     }
+    path.to_owned()
 }

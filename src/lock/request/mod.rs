@@ -15,11 +15,11 @@ use crate::lock::request::nesting::Ancestry;
 use crate::lock::server::Address;
 use crate::lock::store::Location;
 use crate::lock::{Error, Options, Result, checked_name};
-use crate::record::secrets;
 use crate::record::{
     Allotment, BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
-    MAX_SLOTS, Room, Signature, text,
+    MAX_SLOTS, Room, Signature, secrets, text,
 };
+use crate::sys::flock::LockMode;
 use crate::sys::{Process, ProcessInfo, clock, user};
 
 /// What a call wants the lock for, beyond what its options say.
@@ -48,8 +48,7 @@ pub struct Request {
     pub(in crate::lock) judge: Judge,
     pub(in crate::lock) ancestry: Ancestry,
     pub(in crate::lock) lock_file: Option<PathBuf>,
-    /// The clone's `objects` folder, and whether the call wants the whole clone to itself.
-    pub(in crate::lock) backstop: Option<(PathBuf, bool)>,
+    pub(in crate::lock) backstop: Option<Backstop>,
     pub(in crate::lock) wait: Option<Duration>,
     pub(in crate::lock) ticket: Option<String>,
     pub(in crate::lock) server: Option<Address>,
@@ -59,6 +58,28 @@ pub struct Request {
     pub(in crate::lock) budget: Room,
     pub(in crate::lock) delay_s: f64,
     pub(in crate::lock) obeys_stop: bool,
+}
+
+/// A flock on a clone's `objects` folder, which callers with different lock folders can all open.
+#[derive(Clone)]
+pub struct Backstop {
+    pub objects: PathBuf,
+    pub mode: LockMode,
+}
+
+impl Backstop {
+    fn of(options: &Options, workplace: &Workplace) -> Result<Option<Self>> {
+        if options.backend != BackendKind::Flock || options.location != Location::Default {
+            return Ok(None);
+        }
+        let mode = if options.target.covers_whole_clone() && options.limit.capacity() == 1 {
+            LockMode::Exclusive
+        } else {
+            LockMode::Shared
+        };
+        let objects = options.target.backstop_folder(workplace)?;
+        Ok(objects.map(|objects| Self { objects, mode }))
+    }
 }
 
 impl Request {
@@ -105,13 +126,10 @@ impl Request {
                 "these names and paths are too long for one record; lock their folder",
             ));
         }
-        let has_backstop = options.backend == BackendKind::Flock
-            && options.location == Location::Default
-            && intent.lease_for.is_none();
-        let backstop = if has_backstop {
-            options.target.backstop(workplace)?
-        } else {
-            None
+        // No process stays to hold a flock for a lease.
+        let backstop = match intent.lease_for {
+            Some(_) => None,
+            None => Backstop::of(options, workplace)?,
         };
         let needs_worktree = !header.terms.resources.is_empty() || header.terms.ports.is_some();
         Ok(Self {
@@ -126,8 +144,7 @@ impl Request {
             judge,
             ancestry: Ancestry::new(options.holder.clone()),
             lock_file: options.target.absolute_lock_file()?,
-            backstop: backstop
-                .map(|(objects, is_whole)| (objects, is_whole && options.limit.capacity() == 1)),
+            backstop,
             wait: options.wait,
             ticket: options
                 .ticket
@@ -142,7 +159,7 @@ impl Request {
     }
 
     pub fn backstop_folder(&self) -> Option<&PathBuf> {
-        self.backstop.as_ref().map(|(objects, _)| objects)
+        self.backstop.as_ref().map(|backstop| &backstop.objects)
     }
 }
 

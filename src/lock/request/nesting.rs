@@ -104,14 +104,11 @@ impl Ancestry {
             return Ok(false);
         }
         let lineage = self.lineage()?;
-        Ok(match RunIdentity::of(record) {
-            Some(run) => run.includes(lineage),
-            // A program that has a guard waits for itself, so that its threads exclude each other.
-            None => lineage
-                .iter()
-                .skip(1)
-                .any(|&ancestor| ancestor == record.header.process),
-        })
+        if let Some(run) = RunIdentity::of(record) {
+            return Ok(run.includes(lineage));
+        }
+        // Only the children of a program with a guard are inside it, so that its threads exclude each other.
+        Ok(lineage[1..].contains(&record.header.process))
     }
 
     fn lineage(&self) -> sys::Result<&[Process]> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::record::{
-    Allotment, Grant, Id, Judged, Key, LeaseState, PortRange, Room, Signature, Slot, Verdict,
+    Allotment, Grant, Header, Id, Judged, Key, LeaseState, PortRange, Room, Slot, Verdict,
 };
 use crate::sys::{Life, Pid, ProcessInfo};
 
@@ -57,37 +57,73 @@ pub struct Listing {
     #[serde(flatten)]
     pub allotment: Allotment,
     #[serde(skip)]
+    pub details: Details,
+}
+
+/// What messages and forecasts know of a call beyond its JSON.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
     pub whereabouts: Whereabouts,
-    #[serde(skip)]
-    pub signature: Option<Signature>,
-    /// The user whose history knows the command.
-    #[serde(skip)]
-    pub history_user: u32,
+    /// A lease has none.
+    pub history_key: Option<HistoryKey>,
     /// How many may hold the lock at once, this one included.
-    #[serde(skip)]
     pub capacity: usize,
     /// The processes that outlive a killed run.
-    #[serde(skip)]
     pub leftovers: Vec<ProcessInfo>,
+}
+
+/// Whose history knows a command, and under which digest.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HistoryKey {
+    pub user: u32,
+    pub command: String,
+}
+
+impl Details {
+    fn of(entry: &Judged, header: &Header) -> Self {
+        let whereabouts = if !entry.is_in_other_namespace {
+            Whereabouts::Here
+        } else if header.domain.is_outermost() {
+            Whereabouts::Outside
+        } else {
+            Whereabouts::InSandbox
+        };
+        let history_key = match (&header.signature, &header.terms.holder) {
+            (Some(signature), None) => Some(HistoryKey {
+                user: header.user,
+                command: signature.command.clone(),
+            }),
+            _ => None,
+        };
+        let leftovers = match &entry.verdict {
+            Verdict::Abandoned(members) => {
+                members.iter().map(|member| member.info.clone()).collect()
+            }
+            _ => Vec::new(),
+        };
+        Self {
+            whereabouts,
+            history_key,
+            capacity: header.terms.capacity(),
+            leftovers,
+        }
+    }
 }
 
 impl Listing {
     pub fn of(entry: &Judged) -> Self {
-        let mut listing = Self {
+        let state = match &entry.verdict {
+            Verdict::Unknown(_) => State::Unknown,
+            verdict if verdict.is_suspended() => State::Suspended,
+            _ => State::Alive,
+        };
+        let listing = Self {
             id: Some(entry.id),
             user: entry.file_owner,
+            state,
+            reason: entry.verdict.unknown_because().map(String::from),
             ..Self::default()
         };
-        match &entry.verdict {
-            verdict if verdict.is_suspended() => listing.state = State::Suspended,
-            Verdict::Unknown(why) => {
-                (listing.state, listing.reason) = (State::Unknown, Some(why.clone()))
-            }
-            Verdict::Abandoned(leftovers) => {
-                listing.leftovers = leftovers.iter().map(|member| member.info.clone()).collect();
-            }
-            _ => {}
-        }
         let Ok(record) = &entry.record else {
             return listing;
         };
@@ -104,23 +140,15 @@ impl Listing {
             slot: header.slot,
             allotment: header.allotment.clone(),
             holder: header.terms.holder.clone(),
-            expires: if let Some(LeaseState::Until(expiry)) = &entry.lease {
-                Some(expiry.unix_time())
-            } else {
-                None
+            expires: match &entry.lease {
+                Some(LeaseState::Until(expiry)) => Some(expiry.unix_time()),
+                _ => None,
             },
             sandboxed: entry.is_in_other_namespace,
             inside: header.terms.outer.last().copied(),
             memory_bytes: header.need.map(|need| need.memory_bytes),
             cpus: header.need.map(Room::cpus),
-            whereabouts: match (entry.is_in_other_namespace, header.domain.is_outermost()) {
-                (false, _) => Whereabouts::Here,
-                (true, false) => Whereabouts::InSandbox,
-                (true, true) => Whereabouts::Outside,
-            },
-            signature: header.signature.clone(),
-            history_user: header.user,
-            capacity: header.terms.capacity(),
+            details: Details::of(entry, header),
             ..listing
         }
     }
@@ -205,13 +233,20 @@ pub struct Shortage {
 
 /// A lease that ran out before its holder's next step.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{holder} lost its lease on {lock}, which lapsed {ago_s:.0}s ago; {}", match .was_taken {
-    true => "another caller has had the lock since",
-    false => "nobody has had the lock since, so `runlock renew` still brings it back",
-})]
+#[error("{holder} lost its lease on {lock}, which lapsed {ago_s:.0}s ago; {}", self.outlook())]
 pub struct Lapse {
     pub holder: String,
     pub lock: String,
     pub ago_s: f64,
     pub was_taken: bool,
+}
+
+impl Lapse {
+    fn outlook(&self) -> &'static str {
+        if self.was_taken {
+            "another caller has had the lock since"
+        } else {
+            "nobody has had the lock since, so `runlock renew` still brings it back"
+        }
+    }
 }

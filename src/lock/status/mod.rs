@@ -3,14 +3,15 @@
 pub mod listing;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use crate::lock::holder::census::Holders;
+use crate::lock::holder::census::{Holders, contender};
 use crate::lock::server::Address;
 use crate::lock::status::listing::LockStatus;
 use crate::lock::store::Store;
 use crate::lock::store::queue::Queue;
 use crate::lock::{Listing, Options, Result, admission, backend, server};
-use crate::record::{Judged, Key, Keys, Room};
+use crate::record::{BackendKind, Judge, Judged, Key, Keys, Room};
 
 pub struct Overview {
     pub locks: Vec<LockStatus>,
@@ -33,12 +34,7 @@ fn records(store: &Store) -> Result<(Vec<Judged>, Vec<Judged>)> {
     let holders = Holders::look(store, None)?;
     waiters.retain(|waiter| holders.get(waiter.id).is_none());
     let mut holders = holders.holding;
-    let since = |entry: &Judged| {
-        entry
-            .record
-            .as_ref()
-            .map_or(0.0, |record| record.header.since)
-    };
+    let since = |entry: &Judged| entry.header().map_or(0.0, |header| header.since);
     holders.sort_by(|a, b| {
         since(a)
             .total_cmp(&since(b))
@@ -53,91 +49,115 @@ pub fn status(options: &Options) -> Result<Overview> {
     let judge = options.judge()?;
     let store = Store::open(&options.location, &judge)?;
     let (holders, waiters) = store.as_ref().map(records).transpose()?.unwrap_or_default();
-
-    // An older release knows a lock only by its alias, and is shown under the same lock all the same.
-    let mut by_alias: BTreeMap<&str, &Key> = BTreeMap::new();
-    for keys in holders
+    let known_keys: Vec<&Keys> = holders
         .iter()
         .chain(&waiters)
         .map(|entry| &entry.terms().keys)
-    {
-        for alias in keys.iter().filter(|key| key.alias) {
-            by_alias.extend(
-                keys.iter()
-                    .find(|key| !key.alias && key.label == alias.label)
-                    .map(|key| (&*alias.path, key)),
-            );
+        .collect();
+
+    let mut table = LockTable::new(wanted.as_ref(), &known_keys);
+    if let Some(store) = &store {
+        table.add_records(store, &holders, |lock| &mut lock.holders);
+        table.add_records(store, &waiters, |lock| &mut lock.waiters);
+    }
+    if let Some(file) = options.target.absolute_lock_file()? {
+        table.add_other_tool(&file, &judge)?;
+    }
+    if let Some(url) = &options.server {
+        for lock in server::status(&Address::parse(url)?, wanted.as_ref(), &known_keys)? {
+            table.add_from_server(lock);
         }
     }
-    let mut locks: BTreeMap<String, LockStatus> = BTreeMap::new();
-    let is_wanted =
-        |key: &&Key| !key.alias && wanted.as_ref().is_none_or(|wanted| wanted.touch(key));
-    for (entry, is_holder) in holders
-        .iter()
-        .map(|call| (call, true))
-        .chain(waiters.iter().map(|call| (call, false)))
-    {
-        let backend = entry
-            .record
-            .as_ref()
-            .map_or(judge.backend, |record| record.header.backend)
-            .name();
-        let listing = store
-            .as_ref()
-            .map(|store| store.listing(entry))
-            .unwrap_or_default();
-        for key in entry.terms().keys.iter().filter(is_wanted) {
-            let key = by_alias.get(&*key.path).copied().unwrap_or(key);
-            let lock = locks
-                .entry(key.path.clone())
-                .or_insert_with(|| LockStatus::new(key, backend));
-            if is_holder {
-                &mut lock.holders
-            } else {
-                &mut lock.waiters
-            }
-            .push(listing.clone());
-        }
-    }
-    if let (Some(file), Some(key)) = (
-        options.target.absolute_lock_file()?,
-        wanted.iter().flat_map(Keys::iter).next(),
-    ) && locks
-        .get(&key.path)
-        .is_none_or(|lock| lock.holders.is_empty())
-        && let Some(other_tool) = backend::occupant_of(&file, &judge)?
-    {
-        let lock = locks
-            .entry(key.path.clone())
-            .or_insert_with(|| LockStatus::new(key, judge.backend.name()));
-        lock.holders.push(other_tool);
-    }
-    if let Some(server) = &options.server {
-        let known: Vec<&Keys> = holders
-            .iter()
-            .chain(&waiters)
-            .map(|entry| &entry.terms().keys)
-            .collect();
-        for there in server::status(&Address::parse(server)?, wanted.as_ref(), &known)? {
-            if by_alias.contains_key(&*there.key) {
-                continue;
-            }
-            let here = locks.remove(&there.key);
-            locks.insert(there.key.clone(), merged(there, here));
-        }
-    }
-    let mut locks: Vec<LockStatus> = locks.into_values().collect();
+
+    let mut locks: Vec<LockStatus> = table.locks.into_values().collect();
     locks.sort_by(|a, b| a.name.cmp(&b.name));
-    let (with_room, in_use) = admission::in_use(
-        &holders
-            .iter()
-            .map(crate::lock::holder::census::contender)
-            .collect::<Vec<_>>(),
-    );
     Ok(Overview {
         locks,
-        room_in_use: (!with_room.is_empty()).then_some(in_use),
+        room_in_use: room_in_use(&holders),
     })
+}
+
+fn room_in_use(holders: &[Judged]) -> Option<Room> {
+    let contenders: Vec<_> = holders.iter().map(contender).collect();
+    let (with_room, in_use) = admission::in_use(&contenders);
+    (!with_room.is_empty()).then_some(in_use)
+}
+
+/// The locks that are shown, by the paths of their keys.
+struct LockTable<'a> {
+    locks: BTreeMap<String, LockStatus>,
+    wanted: Option<&'a Keys>,
+    /// An older release knows a lock only by its alias, and is shown under the same lock all the same.
+    by_alias: BTreeMap<&'a str, &'a Key>,
+}
+
+impl<'a> LockTable<'a> {
+    fn new(wanted: Option<&'a Keys>, known_keys: &[&'a Keys]) -> Self {
+        let mut by_alias = BTreeMap::new();
+        for keys in known_keys {
+            for alias in keys.iter().filter(|key| key.alias) {
+                if let Some(key) = keys
+                    .iter()
+                    .find(|key| !key.alias && key.label == alias.label)
+                {
+                    by_alias.insert(alias.path.as_str(), key);
+                }
+            }
+        }
+        Self {
+            locks: BTreeMap::new(),
+            wanted,
+            by_alias,
+        }
+    }
+
+    fn lock(&mut self, key: &Key, backend: BackendKind) -> &mut LockStatus {
+        self.locks
+            .entry(key.path.clone())
+            .or_insert_with(|| LockStatus::new(key, backend.name()))
+    }
+
+    fn add_records(
+        &mut self,
+        store: &Store,
+        records: &[Judged],
+        list: fn(&mut LockStatus) -> &mut Vec<Listing>,
+    ) {
+        for entry in records {
+            let backend = entry
+                .header()
+                .map_or(store.judge.backend, |header| header.backend);
+            let listing = store.listing(entry);
+            for key in entry.terms().keys.iter() {
+                if !key.alias && self.wanted.is_none_or(|wanted| wanted.touch(key)) {
+                    let key = self.by_alias.get(key.path.as_str()).copied().unwrap_or(key);
+                    list(self.lock(key, backend)).push(listing.clone());
+                }
+            }
+        }
+    }
+
+    /// A lock file that no record here holds may be held by flock(1) or by a script.
+    fn add_other_tool(&mut self, file: &Path, judge: &Judge) -> Result<()> {
+        let Some(key) = self.wanted.and_then(|keys| keys.iter().next()) else {
+            return Ok(());
+        };
+        let has_holder = self
+            .locks
+            .get(&key.path)
+            .is_some_and(|lock| !lock.holders.is_empty());
+        if !has_holder && let Some(other_tool) = backend::occupant_of(file, judge)? {
+            self.lock(key, judge.backend).holders.push(other_tool);
+        }
+        Ok(())
+    }
+
+    fn add_from_server(&mut self, there: LockStatus) {
+        if !self.by_alias.contains_key(there.key.as_str()) {
+            let here = self.locks.remove(&there.key);
+            self.locks.insert(there.key.clone(), merged(there, here));
+        }
+    }
 }
 
 /// The server tells who holds and in what order they wait; a record here tells more about each.

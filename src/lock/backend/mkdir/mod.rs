@@ -1,6 +1,7 @@
 //! The mkdir backend. It makes no flock call, so it also serves file systems that have none.
 
 mod disk;
+mod place;
 mod protocol;
 #[cfg(test)]
 mod search;
@@ -9,12 +10,13 @@ mod survey;
 use std::fs::File;
 use std::path::Path;
 
-use self::disk::{LockPlace, OwnerMarks, PID, PRIVATE_INFIX, RealDisk};
+use self::disk::{OwnerMarks, RealDisk};
+use self::place::{LockPlace, PID, PRIVATE_INFIX};
 use self::protocol::{Name, Released};
-use self::survey::{Blocker, PidFile, Script};
+use self::survey::{Blocker, PidFile};
 use super::site::{Claimant, Occupant, Taken};
 use crate::lock::store::{Part, Store};
-use crate::lock::{Cause, Error, Listing, Result, State};
+use crate::lock::{Cause, Listing, Result, State};
 use crate::record::{Id, Judge, Verdict, text};
 use crate::sys::{self, Dir, Pid, unless_missing};
 
@@ -105,16 +107,7 @@ fn break_entry(place: &LockPlace, id: Id, judge: &Judge) -> Result<bool> {
         return Ok(false);
     };
     let survey = place.survey(&folder, judge, None)?;
-    let pid = if let Script::Present(obstacle) = &survey.script {
-        Some((PID.as_ref(), obstacle))
-    } else {
-        None
-    };
-    let entries = survey
-        .others
-        .iter()
-        .filter_map(|entry| Some((entry.name.as_os_str(), entry.obstacle.as_ref()?)));
-    for (name, obstacle) in entries.chain(pid) {
+    for (name, obstacle) in survey.obstacles() {
         match obstacle {
             Blocker::Run(run) if run.id == id && matches!(run.verdict, Verdict::Alive { .. }) => {
                 return Err(Cause::NotBreakable(id).into());
@@ -156,7 +149,7 @@ impl MkdirLock {
 
     fn open_if_still_mine(&self) -> Option<Dir> {
         let folder = self.place.open(Name::Lock).ok()??;
-        let (PidFile::Names(pid), _) = disk::read_pid(&folder, PID).ok()?? else {
+        let (PidFile::Names(pid), _) = place::read_pid(&folder, PID).ok()?? else {
             return None;
         };
         folder.stat_of(disk::owner_name(self.marks.id)).ok()??;
@@ -165,7 +158,8 @@ impl MkdirLock {
 
     pub fn refresh(&self) {
         if let Some(folder) = self.open_if_still_mine() {
-            let _ = (folder.touch("."), folder.touch(PID));
+            let _ = folder.touch(".");
+            let _ = folder.touch(PID);
         }
     }
 
@@ -177,35 +171,25 @@ impl MkdirLock {
     }
 
     pub fn release(mut self, claimant: &Claimant) -> Result<()> {
+        let mut disk = RealDisk {
+            place: &self.place,
+            claimant,
+            marks: &mut self.marks,
+        };
         let released = match self.place.open(Name::Lock)? {
-            Some(folder) => protocol::release(
-                &mut RealDisk {
-                    place: &self.place,
-                    claimant,
-                    marks: &mut self.marks,
-                },
-                &folder,
-            )?,
+            Some(folder) => protocol::release(&mut disk, &folder)?,
             None => Released::TakenOver,
         };
-        let lost = |how: String| {
-            Error::from(Cause::Lost(format!(
-                "{} {how}",
-                self.place.path_of(Name::Lock).display()
-            )))
-        };
-        match released {
-            Released::Cleanly => Ok(()),
-            Released::TakenOver => Err(lost(
-                "was taken over or removed, and is left as it is".into(),
-            )),
-            Released::PutBack => Err(lost(
-                "changed hands during the release, and was put back".into(),
-            )),
-            Released::Stranded(copy) => Err(lost(format!(
+        let how = match released {
+            Released::Cleanly => return Ok(()),
+            Released::TakenOver => "was taken over or removed, and is left as it is".into(),
+            Released::PutBack => "changed hands during the release, and was put back".into(),
+            Released::Stranded(copy) => format!(
                 "changed hands during the release and could not be put back; it is now {}",
                 self.place.path_of(copy).display()
-            ))),
-        }
+            ),
+        };
+        let path = self.place.path_of(Name::Lock);
+        Err(Cause::Lost(format!("{} {how}", path.display())).into())
     }
 }

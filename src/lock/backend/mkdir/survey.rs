@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
+use super::place::PID;
 use crate::record::{Id, Judged};
 use crate::sys::Pid;
 
@@ -44,21 +45,29 @@ pub enum Blocker {
 
 impl Survey {
     pub fn obstacle(&self) -> Option<Blocker> {
-        let script = if let Script::Present(obstacle) = &self.script {
-            Some(obstacle)
-        } else {
-            None
-        };
-        self.others
+        self.obstacles()
+            .next()
+            .map(|(_, obstacle)| obstacle.clone())
+    }
+
+    /// All that is in the way, each with its name in the lock's folder.
+    pub fn obstacles(&self) -> impl Iterator<Item = (&OsStr, &Blocker)> {
+        let entries = self
+            .others
             .iter()
-            .find_map(|entry| entry.obstacle.as_ref())
-            .or(script)
-            .cloned()
+            .filter_map(|entry| Some((entry.name.as_os_str(), entry.obstacle.as_ref()?)));
+        let script = match &self.script {
+            Script::Present(obstacle) => Some((OsStr::new(PID), obstacle)),
+            Script::Absent | Script::Starting => None,
+        };
+        entries.chain(script)
     }
 
     pub fn obstacle_to_entering(&self) -> Option<Blocker> {
-        self.obstacle()
-            .or(matches!(self.script, Script::Starting).then_some(Blocker::Script(None)))
+        match self.obstacle() {
+            None if matches!(self.script, Script::Starting) => Some(Blocker::Script(None)),
+            other => other,
+        }
     }
 
     pub fn dead(&self) -> impl Iterator<Item = &OsStr> {
