@@ -32,3 +32,8 @@ pub fn has_say_over(owner: u32) -> bool {
     owner == effective()
         || (effective() == 0 && (owner != UNMAPPED || Host::user_behind_root().is_none()))
 }
+
+/// Whether what a file of this owner says may be acted on: it is this user's, or root's.
+pub fn is_trusted(owner: u32) -> bool {
+    owner == 0 || owner == effective()
+}

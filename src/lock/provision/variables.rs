@@ -9,7 +9,7 @@ use crate::lock::admission::{Contender, resources};
 use crate::lock::environment::variable;
 use crate::lock::holder::census::Holders;
 use crate::lock::keys::Worktree;
-use crate::record::{Id, Judged, Resource, text};
+use crate::record::{Id, Judged, text};
 use crate::sys::{machine, user};
 
 pub const WORKERS_VARIABLE: &str = "RUNLOCK_WORKERS";
@@ -51,19 +51,17 @@ pub fn of_claim(
     }
 
     let contenders = holders.contenders();
-    let lenders_variables = |resource: &Resource| {
-        let lender = resources::lender(me, resource, &contenders)?;
-        Some(trusted_variables(holders, lender.id))
-    };
+
     let mut is_warm = worktree.is_certain;
     for resource in &me.terms.resources {
         let slot = chosen.allotment.slots[&resource.name].to_string();
-        let lent = lenders_variables(resource);
-        // A lender has made the slot this worktree's just now, so only it knows how that was before.
-        is_warm &= chosen.warm.contains(resource)
-            && lent
-                .as_ref()
-                .is_none_or(|lent| lent.get(WARM_VARIABLE).is_some_and(|warm| warm == "1"));
+        let lender = resources::lender(me, resource, &contenders);
+        let lent = lender.map(|lender| trusted_variables(holders, lender.id));
+        is_warm &= chosen.warm.contains(resource);
+        if let Some(lent) = &lent {
+            // The lender has made the slot this worktree's just now, so only it knows whether the slot was warm.
+            is_warm &= lent.get(WARM_VARIABLE).is_some_and(|warm| warm == "1");
+        }
         let fill = |rule: &EnvRule| -> String {
             let filled = rule.value.pieces().iter().map(|piece| match piece {
                 Piece::Text(text) => text.clone(),
@@ -111,20 +109,17 @@ pub fn of_outer_runs(me: Contender, holders: &Holders) -> Variables {
 
 /// In a shared folder, another user's record must not be able to set a variable such as `LD_PRELOAD`.
 fn trusted_variables(holders: &Holders, id: Id) -> Variables {
-    match holders.get(id) {
-        Some(Judged {
-            record: Ok(record),
-            file_owner: Some(owner),
-            ..
-        }) if [0, user::effective()].contains(owner) => {
-            let mut variables = record.header.env.clone();
-            variables.retain(|name, value| {
-                !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
-            });
-            variables
-        }
-        _ => Variables::new(),
-    }
+    let holder = holders
+        .get(id)
+        .filter(|holder| holder.file_owner.is_some_and(user::is_trusted));
+    let Some(header) = holder.and_then(Judged::header) else {
+        return Variables::new();
+    };
+    let mut variables = header.env.clone();
+    variables.retain(|name, value| {
+        !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
+    });
+    variables
 }
 
 fn workers(me: Contender, provisions: &Provisions, holders: &Holders) -> u64 {

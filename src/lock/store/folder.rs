@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
+
 use crate::lock::environment::expand_home;
 use crate::lock::{Cause, Error, Result};
 use crate::record::{Id, text};
-use crate::sys::{self, Dir, Errno, Stat, SysError, files, unless_missing, user};
+use crate::sys::{self, Contents, Dir, Errno, Stat, SysError, files, unless_missing, user};
 
 #[derive(Clone, Copy)]
 pub enum Part {
@@ -136,22 +138,15 @@ impl Folder {
         if let Some(dir) = self.part(part)? {
             return Ok(dir);
         }
-        // Under another name until it is open to everyone who shares the folder.
+        // It has another name until it is open to everyone who shares the folder.
         let draft = Id::random().draft_name();
         self.root.make_folder(&draft)?;
-        let placed = self
-            .root
-            .rename_no_replace(&draft, part.name())
-            .or_else(|error| {
-                let is_unsupported = [Errno::EINVAL, Errno::ENOSYS, Errno::ENOTSUP, Errno::EPERM]
-                    .into_iter()
-                    .any(|errno| error.is(errno));
-                if is_unsupported {
-                    self.root.rename(&draft, part.name())
-                } else {
-                    Err(error)
-                }
-            });
+        const UNSUPPORTED: [Errno; 4] =
+            [Errno::EINVAL, Errno::ENOSYS, Errno::ENOTSUP, Errno::EPERM];
+        let placed = match self.root.rename_no_replace(&draft, part.name()) {
+            Err(error) if error.is_any(&UNSUPPORTED) => self.root.rename(&draft, part.name()),
+            other => other,
+        };
         if let Err(error) = placed {
             let _ = self.root.remove_folder(&draft);
             return self.part(part)?.ok_or(error);
@@ -166,6 +161,23 @@ impl Folder {
     pub(super) fn publish_mark(&self, name: &str, bytes: &[u8]) -> sys::Result<File> {
         self.marks()?
             .publish(&Id::random().draft_name(), name, bytes)
+    }
+
+    /// No mark that is read in this way is needed for safety, so one that cannot be read counts as missing.
+    pub(super) fn read_mark(&self, name: &str, limit: u64) -> Option<Contents> {
+        let marks = self.part(Part::Marks).ok()??;
+        marks.read(name, limit).ok()?
+    }
+
+    pub(super) fn read_json_mark<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        const MAX_BYTES: u64 = 16 << 20;
+        serde_json::from_slice(&self.read_mark(name, MAX_BYTES)?.bytes).ok()
+    }
+
+    pub(super) fn remove_mark(&self, name: &str) {
+        if let Ok(Some(marks)) = self.part(Part::Marks) {
+            let _ = marks.remove(name);
+        }
     }
 
     /// Carries a later `chmod` or `chgrp` of the folder over to its parts, if `sample` shows that there was one.

@@ -7,14 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, Part};
-use crate::record::{Grant, Id, Judged, Key, Keys, Verdict, text};
+use super::folder::Folder;
+use crate::record::{Grant, Id, Judged, Keys, Verdict, text};
 use crate::sys::Process;
 
 const NAME: &str = "held.index";
 /// With no more records than this, reading them all is as quick as reading the index.
 pub const FEW: usize = 8;
-const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Summary {
@@ -52,15 +51,13 @@ impl Summary {
     }
 
     pub fn overlaps(&self, keys: &Keys) -> bool {
-        self.keys
-            .iter()
-            .any(|path| keys.touch(&Key::new(path.clone(), String::new())))
+        keys.touch_any(&self.keys)
     }
 
     pub fn is_lease_of(&self, holder: &str) -> bool {
         self.holder
             .as_deref()
-            .is_some_and(|own| text::fold(own) == text::fold(holder))
+            .is_some_and(|own| text::is_same_name(own, holder))
     }
 }
 
@@ -71,13 +68,8 @@ impl Index {
 }
 
 impl Folder {
-    /// The index is not needed for safety, so one that cannot be read counts as empty.
     pub(super) fn read_index(&self) -> Index {
-        let marks = self.part(Part::Marks).ok().flatten();
-        let found = marks.and_then(|marks| marks.read(NAME, MAX_BYTES).ok()?);
-        found
-            .and_then(|found| serde_json::from_slice(&found.bytes).ok())
-            .unwrap_or_default()
+        self.read_json_mark(NAME).unwrap_or_default()
     }
 
     /// Adds the holders that were `examined`, if that is worth a write. Of the rest, only the `skipped` stay.
@@ -106,8 +98,6 @@ impl Folder {
     }
 
     pub fn forget_index(&self) {
-        if let Ok(Some(marks)) = self.part(Part::Marks) {
-            let _ = marks.remove(NAME);
-        }
+        self.remove_mark(NAME);
     }
 }

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, Part};
+use super::folder::Folder;
 use crate::record::{Header, Keys, text};
 
 pub const LOSS_PREFIX: &str = "lost.";
-const MAX_BYTES: u64 = 16 << 20;
+
 const LOSSES_KEPT: usize = 64;
 
 #[derive(Serialize, Deserialize)]
@@ -16,19 +16,13 @@ pub struct Loss {
 }
 
 fn loss_name(user: u32, holder: &str) -> String {
-    format!(
-        "{LOSS_PREFIX}{:032x}",
-        text::digest(format!("{user}\0{}", text::fold(holder)))
-    )
+    let digest = text::digest(format!("{user}\0{}", text::fold(holder)));
+    format!("{LOSS_PREFIX}{digest:032x}")
 }
 
 impl Folder {
-    /// The note is not needed for safety, so one that cannot be read counts as empty.
     pub fn losses(&self, user: u32, holder: &str) -> Vec<Loss> {
-        let marks = self.part(Part::Marks).ok().flatten();
-        let found = marks.and_then(|marks| marks.read(loss_name(user, holder), MAX_BYTES).ok()?);
-        found
-            .and_then(|found| serde_json::from_slice(&found.bytes).ok())
+        self.read_json_mark(&loss_name(user, holder))
             .unwrap_or_default()
     }
 
@@ -52,9 +46,12 @@ impl Folder {
         let mut losses = self.losses(user, holder);
         let before = losses.len();
         losses.retain(|loss| keys.is_some_and(|keys| !keys.overlap(&loss.keys)));
-        if losses.len() < before && losses.is_empty() {
-            let _ = self.marks().and_then(|marks| marks.remove(name));
-        } else if losses.len() < before {
+        if losses.len() == before {
+            return;
+        }
+        if losses.is_empty() {
+            self.remove_mark(&name);
+        } else {
             let _ = self.publish_mark(&name, &text::json_line(&losses));
         }
     }

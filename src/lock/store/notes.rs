@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::folder::{Folder, Part};
+use super::folder::Folder;
 use crate::record::Id;
 use crate::sys::{self, Contents, user};
 
@@ -18,24 +18,13 @@ const IDLE: &str = "idle.";
 
 impl Folder {
     fn read_note(&self, name: &str) -> Option<Contents> {
-        self.part(Part::Marks)
-            .ok()??
-            .read(name, MAX_NOTE_BYTES)
-            .ok()?
+        self.read_mark(name, MAX_NOTE_BYTES)
     }
 
     /// In a shared folder anyone can leave a file, so only this user's or root's counts.
     fn read_trusted_note(&self, name: &str) -> Option<Vec<u8>> {
         let note = self.read_note(name)?;
-        [0, user::effective()]
-            .contains(&note.stat.owner)
-            .then_some(note.bytes)
-    }
-
-    fn remove_note(&self, name: &str) {
-        if let Ok(Some(marks)) = self.part(Part::Marks) {
-            let _ = marks.remove(name);
-        }
+        user::is_trusted(note.stat.owner).then_some(note.bytes)
     }
 
     /// The request holds its own name, so that no other file of this user can be renamed into one.
@@ -45,7 +34,7 @@ impl Folder {
     }
 
     pub fn withdraw_stop(&self, id: Id) {
-        self.remove_note(&format!("{STOP}{id}"));
+        self.remove_mark(&format!("{STOP}{id}"));
     }
 
     pub fn has_stop_request(&self, id: Id) -> bool {
@@ -76,7 +65,7 @@ impl Folder {
     }
 
     pub fn forget_ending(&self, id: Id) {
-        self.remove_note(&format!("{ENDING}{id}"));
+        self.remove_mark(&format!("{ENDING}{id}"));
     }
 
     /// A waiter does this again and again for each run around it, so that those need not read the queue.
@@ -106,22 +95,20 @@ impl Folder {
     }
 
     pub fn forget_lacking_share(&self, waiter: Id) {
-        self.remove_note(&format!("{LACKS_SHARE}{waiter}"));
+        self.remove_mark(&format!("{LACKS_SHARE}{waiter}"));
     }
 
     pub fn set_idle(&self, id: Id, since: Option<f64>) {
-        match since {
-            Some(since) => {
-                drop(self.publish_mark(&format!("{IDLE}{id}"), since.to_string().as_bytes()))
-            }
-            None => self.remove_note(&format!("{IDLE}{id}")),
+        let name = format!("{IDLE}{id}");
+        if let Some(since) = since {
+            let _ = self.publish_mark(&name, since.to_string().as_bytes());
+        } else {
+            self.remove_mark(&name);
         }
     }
 
     pub fn idle_since(&self, id: Id) -> Option<f64> {
-        str::from_utf8(&self.read_note(&format!("{IDLE}{id}"))?.bytes)
-            .ok()?
-            .parse()
-            .ok()
+        let note = self.read_note(&format!("{IDLE}{id}"))?;
+        str::from_utf8(&note.bytes).ok()?.parse().ok()
     }
 }

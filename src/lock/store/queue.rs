@@ -70,13 +70,10 @@ impl QueueEntry {
     }
 
     pub fn shows_life(&self, store: &Store) -> bool {
-        let found = store
-            .folder
-            .part(Part::Queue)
-            .ok()
-            .flatten()
-            .and_then(|queue| queue.stat_of(self.name()).ok()?);
-        found.is_some_and(|stat| stat.age() < SIGN_OF_LIFE)
+        let Ok(Some(queue)) = store.folder.part(Part::Queue) else {
+            return false;
+        };
+        matches!(queue.stat_of(self.name()), Ok(Some(stat)) if stat.age() < SIGN_OF_LIFE)
     }
 
     pub fn remove(&self, store: &Store) -> sys::Result<()> {
@@ -115,7 +112,7 @@ impl Queue {
         })
     }
 
-    /// Learns the asked of every waiter that asks for the same as `me`, without reading anything.
+    /// Learns the terms of every waiter that asks for the same as `me`, without reading anything.
     pub fn assume_like(&mut self, me: &Header) {
         if !self.entries.is_empty() {
             self.terms.insert(digest(me), WaiterTerms::of(me));
@@ -127,7 +124,7 @@ impl Queue {
     }
 
     /// Reads at most `count` records that are not after `place`, the nearest first, and clears away the dead that
-    /// it meets. Returns whether every asked up to that place is known now.
+    /// it meets. Returns whether the terms of all waiters up to that place are known now.
     pub fn read_nearest(
         &mut self,
         store: &Store,
@@ -142,15 +139,11 @@ impl Queue {
                 return Ok(false);
             }
             count -= 1;
-            match self.examine_or_clear(store, entry)? {
-                Some(Judged {
-                    record: Ok(record), ..
-                }) => {
-                    _ = self
-                        .terms
-                        .insert(entry.digest, WaiterTerms::of(&record.header))
-                }
-                _ => _ = self.entries.remove(index),
+            let found = self.examine_or_clear(store, entry)?;
+            if let Some(header) = found.as_ref().and_then(Judged::header) {
+                self.terms.insert(entry.digest, WaiterTerms::of(header));
+            } else {
+                self.entries.remove(index);
             }
         }
         Ok(true)
@@ -198,8 +191,9 @@ impl Queue {
         };
         if is_dead {
             let _ = entry.remove(store);
+            return Ok(None);
         }
-        Ok((!is_dead).then_some(found))
+        Ok(Some(found))
     }
 
     /// The waiter `id`, if it is still worth waiting behind. If it is not, it drops out of this listing.

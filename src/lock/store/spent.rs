@@ -16,20 +16,22 @@ pub fn set_aside(folder: &Folder, parent: &Dir, name: impl AsRef<OsStr>) -> sys:
 }
 
 pub fn remove(marks: &Dir) {
+    let removed = marks.remove_folder(NAME);
     // A late contender may have entered the folder, and been killed there.
-    if marks
-        .remove_folder(NAME)
-        .is_err_and(|error| error.is(Errno::ENOTEMPTY))
+    if removed.is_err_and(|error| error.is(Errno::ENOTEMPTY))
         && let Ok(spent) = marks.folder(NAME)
     {
-        let is_entry = |name: &String| {
-            name == "pid"
-                || name
-                    .rsplit_once('.')
-                    .is_some_and(|(_, id)| id.parse::<Id>().is_ok())
-        };
-        for name in tidy::old_names(&spent).into_iter().filter(is_entry) {
-            let _ = spent.remove(name);
+        for name in tidy::old_names(&spent) {
+            if is_part_of_a_lock(&name) {
+                let _ = spent.remove(name);
+            }
         }
     }
+}
+
+fn is_part_of_a_lock(name: &str) -> bool {
+    let ends_in_id = name
+        .rsplit_once('.')
+        .is_some_and(|(_, id)| id.parse::<Id>().is_ok());
+    name == "pid" || ends_in_id
 }

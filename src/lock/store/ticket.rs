@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::time::Duration;
 
-use super::folder::{Folder, Part};
+use super::folder::Folder;
 use crate::lock::admission::Place;
 use crate::record::{Header, text};
 use crate::sys;
@@ -19,12 +19,7 @@ pub struct Ticket {
 impl Ticket {
     /// A ticket is good for one user and one set of keys.
     pub fn new(ticket: &str, header: &Header) -> Self {
-        let keys: Vec<&str> = header
-            .terms
-            .keys
-            .iter()
-            .map(|key| key.path.as_str())
-            .collect();
+        let keys = header.terms.keys.paths();
         let digest = text::digest(format!(
             "{}\0{}\0{}",
             header.user,
@@ -38,24 +33,16 @@ impl Ticket {
     }
 
     pub fn kept_place(&self, folder: &Folder) -> Option<Place> {
-        let kept = folder
-            .part(Part::Marks)
-            .ok()??
-            .read(&self.name, 32)
-            .ok()??;
-        let is_valid = kept.stat.age() <= KEPT && kept.stat.owner == sys::user::effective();
-        str::from_utf8(&kept.bytes)
-            .ok()?
-            .trim()
-            .parse()
-            .ok()
-            .filter(|_| is_valid)
+        let kept = folder.read_mark(&self.name, 32)?;
+        if kept.stat.age() > KEPT || kept.stat.owner != sys::user::effective() {
+            return None;
+        }
+        str::from_utf8(&kept.bytes).ok()?.trim().parse().ok()
     }
 
-    pub fn keep(&mut self, folder: &Folder, header: &Header, place: Place) -> sys::Result<()> {
-        let marks = folder.part_or_create(Part::Marks)?;
+    pub fn keep(&mut self, folder: &Folder, place: Place) -> sys::Result<()> {
         let text = format!("{place}\n");
-        self.file = Some(marks.publish(&header.id.draft_name(), &self.name, text.as_bytes())?);
+        self.file = Some(folder.publish_mark(&self.name, text.as_bytes())?);
         Ok(())
     }
 
@@ -67,8 +54,6 @@ impl Ticket {
     }
 
     pub fn spend(self, folder: &Folder) {
-        if let Ok(Some(marks)) = folder.part(Part::Marks) {
-            let _ = marks.remove(&self.name);
-        }
+        folder.remove_mark(&self.name);
     }
 }

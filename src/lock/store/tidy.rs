@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::folder::Part;
 use super::held::{self, Store};
+use super::queue::Queue;
 use super::{lapsed, notes, sticky, ticket, wake};
 use crate::lock::holder::census::LAPSED_LEASE_KEPT;
 use crate::record::{Id, MAX_RECORD_BYTES, Record, text};
@@ -52,52 +53,51 @@ pub fn clear_litter(store: &Store, marks: &Dir) -> sys::Result<()> {
         .into_iter()
         .chain(&queue)
     {
-        for draft in old_names(dir)
-            .iter()
-            .filter(|name| Id::is_draft_name(name.as_ref()))
-        {
-            let _ = dir.remove_any(draft);
-        }
+        remove_old_drafts(dir);
     }
     // The next look then meets every holder, and clears the dead and the leases that are too old to renew.
     store.folder.forget_index();
-    let waiters = queue
-        .as_ref()
-        .map(Dir::names)
-        .transpose()?
-        .unwrap_or_default();
-    let waiters: Vec<String> = waiters.iter().map(text::decode).collect();
+
+    let queue = Queue::list(store)?;
     for name in old_names(marks) {
-        let id_after = |prefix| {
-            name.strip_prefix(prefix)
-                .and_then(|id: &str| id.parse::<Id>().ok())
-        };
-        let has_digest_after = |prefix| name.strip_prefix(prefix).is_some_and(text::is_digest);
-        let is_litter = if let Some(id) = id_after(wake::PREFIX) {
+        if let Some(id) = id_after(wake::PREFIX, &name) {
             // Anyone who still listens wakes, looks, and makes a new one.
             store.folder.notify(id);
-            false
-        } else if let Some(id) = notes::PREFIXES
-            .into_iter()
-            .chain([held::LEASE_STATE_PREFIX])
-            .find_map(id_after)
-        {
-            store.held.stat_of(id.to_string())?.is_none()
-                && !waiters.iter().any(|name| name.contains(&id.to_string()))
-        } else if has_digest_after(lapsed::LOSS_PREFIX) {
-            marks
-                .stat_of(&name)?
-                .is_some_and(|note| note.age() > LAPSED_LEASE_KEPT)
-        } else if sticky::is_name(&name) {
-            marks
-                .stat_of(&name)?
-                .is_some_and(|note| note.age() > sticky::KEPT)
-        } else {
-            has_digest_after(ticket::PREFIX)
-        };
-        if is_litter {
+        } else if is_litter(&name, store, marks, &queue)? {
             marks.remove(&name)?;
         }
     }
     Ok(())
+}
+
+fn remove_old_drafts(dir: &Dir) {
+    for name in old_names(dir) {
+        if Id::is_draft_name(name.as_ref()) {
+            let _ = dir.remove_any(name);
+        }
+    }
+}
+
+fn id_after(prefix: &str, name: &str) -> Option<Id> {
+    name.strip_prefix(prefix)?.parse().ok()
+}
+
+/// `name` is that of a mark which nothing has touched lately.
+fn is_litter(name: &str, store: &Store, marks: &Dir, queue: &Queue) -> sys::Result<bool> {
+    let mut prefixes = notes::PREFIXES
+        .into_iter()
+        .chain([held::LEASE_STATE_PREFIX]);
+    if let Some(id) = prefixes.find_map(|prefix| id_after(prefix, name)) {
+        let is_holding = store.held.stat_of(id.to_string())?.is_some();
+        return Ok(!is_holding && queue.entry(id).is_none());
+    }
+    let has_digest_after = |prefix| name.strip_prefix(prefix).is_some_and(text::is_digest);
+    let kept = if has_digest_after(lapsed::LOSS_PREFIX) {
+        LAPSED_LEASE_KEPT
+    } else if sticky::is_name(name) {
+        sticky::KEPT
+    } else {
+        return Ok(has_digest_after(ticket::PREFIX));
+    };
+    Ok(marks.stat_of(name)?.is_some_and(|mark| mark.age() > kept))
 }

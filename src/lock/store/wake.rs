@@ -26,11 +26,10 @@ impl WakeFifo {
 
 impl Folder {
     pub(in crate::lock) fn listen(&self, id: Id) -> WakeFifo {
-        WakeFifo(
-            self.part_or_create(Part::Marks)
-                .ok()
-                .and_then(|marks| marks.create_fifo(&format!("{PREFIX}{id}"))),
-        )
+        match self.marks() {
+            Ok(marks) => WakeFifo(marks.create_fifo(&format!("{PREFIX}{id}"))),
+            Err(_) => WakeFifo::default(),
+        }
     }
 
     pub(in crate::lock) fn notify(&self, id: Id) {

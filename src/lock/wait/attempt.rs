@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::describe::{Hindrance, Scene};
 use super::obstacle::{Blocked, HolderSnapshot, Obstacle};
 use super::place::QueuePlace;
 use super::refusal;
+use super::situation::{Situation, WaitReason};
 use crate::lock::admission::{self, Contender, Decision, Pool, Refusal, decide};
 use crate::lock::claim::{Claimed, Proposal};
 use crate::lock::holder::census::Holders;
@@ -40,9 +40,9 @@ pub struct Attempts<'a> {
 }
 
 /// Where one decision leads.
-enum Lead {
+enum NextStep {
     Done(Tried),
-    Hindered(Hindrance),
+    Wait(WaitReason),
     /// More is known of the queue now.
     DecideAgain,
 }
@@ -78,33 +78,33 @@ impl Attempts<'_> {
             place: self.place.number(&queue),
             ..Contender::of(&header)
         };
-        let mut scene = Scene::new(&store, me, &holders, queue, self.request.budget)?;
+        let mut situation = Situation::new(&store, me, &holders, queue, self.request.budget)?;
         // Whose turn it is for ports depends on all their holders.
         if focus.has_skipped_living()
             && header.terms.ports.is_some()
-            && !scene.queue.entries.is_empty()
+            && !situation.queue.entries.is_empty()
         {
             return Ok(self.widen());
         }
 
         // 3. Decide, and act on that.
-        let hindrance = loop {
-            match self.follow_decision(&mut scene, &focus, may_wait)? {
-                Lead::Done(tried) => return Ok(tried),
-                Lead::Hindered(hindrance) => break hindrance,
-                Lead::DecideAgain => {}
+        let reason = loop {
+            match self.follow_decision(&mut situation, &focus, may_wait)? {
+                NextStep::Done(tried) => return Ok(tried),
+                NextStep::Wait(reason) => break reason,
+                NextStep::DecideAgain => {}
             }
         };
         if focus.has_skipped_living() {
             return Ok(self.widen());
         }
         self.breadth = Breadth::Wide;
-        let waits_for_server = matches!(hindrance.obstacle, Obstacle::Server(_) | Obstacle::Asking);
+        let waits_for_server = matches!(reason.obstacle, Obstacle::Server(_) | Obstacle::Asking);
         if !waits_for_server && let Some(server) = &mut self.server {
             // Other machines must not wait for a call that cannot start on its own.
             server.stand_down();
         }
-        Ok(Tried::Blocked(Box::new(scene.describe(hindrance))))
+        Ok(Tried::Blocked(Box::new(situation.describe(reason))))
     }
 
     fn widen(&mut self) -> Tried {
@@ -148,85 +148,99 @@ impl Attempts<'_> {
     /// The queue is read from the nearest waiter on, and only until one is in the way.
     fn follow_decision(
         &mut self,
-        scene: &mut Scene,
+        situation: &mut Situation,
         focus: &Focus,
         may_wait: bool,
-    ) -> Result<Lead> {
+    ) -> Result<NextStep> {
         let decision = decide(
-            scene.me,
-            &scene.contenders,
-            &scene.queue.contenders(),
+            situation.me,
+            &situation.contenders,
+            &situation.queue.contenders(),
             self.request.budget,
         );
         match decision {
-            Decision::WaitBehind(waiter) => self.wait_behind(scene, waiter),
+            Decision::WaitBehind(waiter) => self.wait_behind(situation, waiter),
             Decision::WaitForShare {
                 of,
                 behind: Some(waiter),
                 ..
             } if self.store.folder.is_lacking_share(waiter) => {
-                let Some((entry, found)) = scene.queue.confirm(&self.store, waiter)? else {
-                    return Ok(Lead::DecideAgain);
+                let Some((entry, found)) = situation.queue.confirm(&self.store, waiter)? else {
+                    return Ok(NextStep::DecideAgain);
                 };
                 let obstacle = Obstacle::WaiterForShare(entry, found.verdict.witness());
-                Ok(Lead::Hindered(scene.lacking_share(
+                Ok(NextStep::Wait(situation.lacking_share(
                     of,
                     obstacle,
                     Some(&found),
                 )))
             }
-            _ if !scene.is_all_read => {
-                scene.is_all_read =
-                    scene
+            _ if !situation.is_all_read => {
+                situation.is_all_read =
+                    situation
                         .queue
-                        .read_nearest(&self.store, scene.me.place, READ_AT_ONCE)?;
-                Ok(Lead::DecideAgain)
+                        .read_nearest(&self.store, situation.me.place, READ_AT_ONCE)?;
+                Ok(NextStep::DecideAgain)
             }
             Decision::Refuse(Refusal::Deadlock(_) | Refusal::NoPorts)
-                if scene.queue.drop_absent_from_cycles(&self.store)? =>
+                if situation.queue.drop_absent_from_cycles(&self.store)? =>
             {
-                Ok(Lead::DecideAgain)
+                Ok(NextStep::DecideAgain)
             }
-            Decision::Refuse(why) => Err(refusal::error(why, scene.me.terms, scene.holders)),
+            Decision::Refuse(why) => {
+                Err(refusal::error(why, situation.me.terms, situation.holders))
+            }
             Decision::WaitForHolders(blockers) => {
-                let obstacle =
-                    Obstacle::Holders(HolderSnapshot::of(scene.holders, scene.me.terms, &blockers));
-                Ok(Lead::Hindered(Hindrance::new(
+                let obstacle = Obstacle::Holders(HolderSnapshot::of(
+                    situation.holders,
+                    situation.me.terms,
+                    &blockers,
+                ));
+                Ok(NextStep::Wait(WaitReason::new(
                     obstacle,
-                    scene.is_any_transient(&blockers),
+                    situation.is_any_transient(&blockers),
                 )))
             }
-            Decision::WaitForShare { of, behind, .. } => self.wait_for_share(scene, of, behind),
-            Decision::Go(slots) => self.go(scene, focus, slots, may_wait),
+            Decision::WaitForShare { of, behind, .. } => self.wait_for_share(situation, of, behind),
+            Decision::Go(slots) => self.go(situation, focus, slots, may_wait),
         }
     }
 
-    fn wait_behind(&self, scene: &mut Scene, waiter: Id) -> Result<Lead> {
-        let Some((entry, found)) = scene.queue.confirm(&self.store, waiter)? else {
-            return Ok(Lead::DecideAgain);
+    fn wait_behind(&self, situation: &mut Situation, waiter: Id) -> Result<NextStep> {
+        let Some((entry, found)) = situation.queue.confirm(&self.store, waiter)? else {
+            return Ok(NextStep::DecideAgain);
         };
-        let mut hindrance = Hindrance::new(Obstacle::Waiter(entry, found.verdict.witness()), false);
+        let mut reason = WaitReason::new(Obstacle::Waiter(entry, found.verdict.witness()), false);
         // Whoever holds the lock file or the repository has no record here.
-        if scene.rivals().is_empty() {
-            hindrance
+        if situation.rivals().is_empty() {
+            reason
                 .others
                 .extend(backend::other_occupant(self.request, &self.header));
         }
-        hindrance.is_transient = hindrance.others.is_empty() && scene.is_moving(&found);
-        Ok(Lead::Hindered(hindrance))
+        reason.is_transient = reason.others.is_empty() && situation.is_moving(&found);
+        Ok(NextStep::Wait(reason))
     }
 
-    fn wait_for_share(&self, scene: &mut Scene, pool: Pool, behind: Option<Id>) -> Result<Lead> {
+    fn wait_for_share(
+        &self,
+        situation: &mut Situation,
+        pool: Pool,
+        behind: Option<Id>,
+    ) -> Result<NextStep> {
         let ahead = match behind {
-            Some(waiter) => match scene.queue.confirm(&self.store, waiter)? {
-                None => return Ok(Lead::DecideAgain),
+            Some(waiter) => match situation.queue.confirm(&self.store, waiter)? {
+                None => return Ok(NextStep::DecideAgain),
                 confirmed => confirmed,
             },
             None => None,
         };
         let (entry, found) = ahead.unzip();
-        let snapshot = HolderSnapshot::of(scene.holders, scene.me.terms, &scene.owners_of(pool));
-        Ok(Lead::Hindered(scene.lacking_share(
+        let snapshot = HolderSnapshot::of(
+            situation.holders,
+            situation.me.terms,
+            &situation.owners_of(pool),
+        );
+        Ok(NextStep::Wait(situation.lacking_share(
             pool,
             Obstacle::Share(snapshot, entry),
             found.as_ref(),
@@ -235,34 +249,34 @@ impl Attempts<'_> {
 
     fn go(
         &mut self,
-        scene: &mut Scene,
+        situation: &mut Situation,
         focus: &Focus,
         slots: Vec<Option<Slot>>,
         may_wait: bool,
-    ) -> Result<Lead> {
-        let me = scene.me;
+    ) -> Result<NextStep> {
+        let me = situation.me;
         let worktree = &self.request.worktree;
         let unexamined_ports = focus.skipped_ports();
         let Some(chosen) = provision::choose(
             me,
-            &scene.contenders,
+            &situation.contenders,
             worktree,
             &self.store.folder,
             &unexamined_ports,
             &self.port_search,
         ) else {
-            return self.lack_ports(scene, focus);
+            return self.lack_ports(situation, focus);
         };
-        let slot = match self.ask_server(scene, slots, may_wait)? {
+        let slot = match self.ask_server(situation, slots, may_wait)? {
             Answer::Granted(slot) => slot,
-            Answer::Pending => return Ok(Lead::Hindered(Hindrance::new(Obstacle::Asking, false))),
+            Answer::Pending => return Ok(NextStep::Wait(WaitReason::new(Obstacle::Asking, false))),
             Answer::Wait {
                 holders,
                 ahead,
                 trouble,
             } => {
-                return Ok(Lead::Hindered(
-                    scene.held_elsewhere(holders, ahead, trouble),
+                return Ok(NextStep::Wait(
+                    situation.held_elsewhere(holders, ahead, trouble),
                 ));
             }
         };
@@ -270,44 +284,44 @@ impl Attempts<'_> {
             header: &self.header,
             slot,
             chosen,
-            holders: scene.holders,
+            holders: situation.holders,
             breadth: self.breadth,
         };
         Ok(match Claim::make(self.request, &self.store, proposal)? {
             Claimed::Stands(mut claim) => {
                 claim.add_session(self.server.take().and_then(Server::into_session));
-                Lead::Done(Tried::Claimed(claim))
+                NextStep::Done(Tried::Claimed(claim))
             }
             Claimed::PortsInUse(ports) => {
                 self.port_search.note(ports);
-                Lead::Done(Tried::Undecided)
+                NextStep::Done(Tried::Undecided)
             }
-            Claimed::Collided => Lead::Hindered(Hindrance::new(Obstacle::Collision, true)),
-            Claimed::Occupied(site, occupant) => Lead::Hindered(Hindrance {
+            Claimed::Collided => NextStep::Wait(WaitReason::new(Obstacle::Collision, true)),
+            Claimed::Occupied(site, occupant) => NextStep::Wait(WaitReason {
                 others: vec![occupant.listing],
-                ..Hindrance::new(Obstacle::Backend(site), occupant.is_transient)
+                ..WaitReason::new(Obstacle::Backend(site), occupant.is_transient)
             }),
         })
     }
 
     /// The records leave enough ports, but other programs have some of them.
-    fn lack_ports(&mut self, scene: &mut Scene, focus: &Focus) -> Result<Lead> {
+    fn lack_ports(&mut self, situation: &mut Situation, focus: &Focus) -> Result<NextStep> {
         if focus.has_skipped_living() || self.breadth == Breadth::Narrow {
-            return Ok(Lead::Done(self.widen()));
+            return Ok(NextStep::Done(self.widen()));
         }
-        if let Some(wanted) = &scene.me.terms.ports
+        if let Some(wanted) = &situation.me.terms.ports
             && !self
                 .port_search
-                .can_wait_help(scene.me, wanted, &scene.contenders)
+                .can_wait_help(situation.me, wanted, &situation.contenders)
         {
             return Err(Cause::NoPorts(wanted.range).into());
         }
-        self.wait_for_share(scene, Pool::Ports, None)
+        self.wait_for_share(situation, Pool::Ports, None)
     }
 
     fn ask_server(
         &mut self,
-        scene: &Scene,
+        situation: &Situation,
         slots: Vec<Option<Slot>>,
         may_wait: bool,
     ) -> Result<Answer> {
@@ -315,9 +329,13 @@ impl Attempts<'_> {
             return Ok(Answer::Granted(slots[0]));
         };
         server.ask(Question {
-            terms: scene.me.terms.clone(),
+            terms: situation.me.terms.clone(),
             slots,
-            holds_up: admission::held_up_by(scene.me, &scene.contenders, &scene.queue.contenders()),
+            holds_up: admission::held_up_by(
+                situation.me,
+                &situation.contenders,
+                &situation.queue.contenders(),
+            ),
             may_wait,
             delay_s: self.request.delay_s,
         })

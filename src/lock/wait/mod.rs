@@ -4,10 +4,10 @@
 //! stand, or to give up by dropping the wait.
 
 mod attempt;
-mod describe;
 mod obstacle;
 mod place;
 mod refusal;
+mod situation;
 mod sleep;
 mod takeover;
 
@@ -17,9 +17,7 @@ use std::time::{Duration, Instant};
 
 use self::attempt::{Attempts, Tried};
 use self::obstacle::{Blocked, Obstacle, Outlook};
-pub use self::place::MAX_PLACE_OFFSET;
 use self::place::QueuePlace;
-pub(super) use self::sleep::CHECK_INTERVAL;
 use self::sleep::Sleep;
 use self::takeover::Takeover;
 use super::provision::PortSearch;
@@ -28,6 +26,9 @@ use super::store::{Breadth, Store};
 use super::{Cause, Claim, Lapse, Request, Result, WaitStatus};
 use crate::record::{Header, Id, Judged};
 use crate::sys::{Errno, ProcessInfo};
+
+pub use self::place::MAX_PLACE_OFFSET;
+pub(super) use self::sleep::CHECK_INTERVAL;
 
 /// How long past its limit a call waits out something that is about to pass, so that a free lock is won.
 const PASSING_PATIENCE: Duration = Duration::from_secs(2);
@@ -50,7 +51,7 @@ pub enum Progress {
 }
 
 /// The best that a call has seen of its queue.
-struct Headway {
+struct BestSeen {
     fewest_ahead: usize,
     most_holders: usize,
     last_improved: Instant,
@@ -59,7 +60,7 @@ struct Headway {
 pub struct Wait<'a> {
     attempts: Attempts<'a>,
     deadline: Option<Instant>,
-    headway: Headway,
+    best_seen: BestSeen,
     /// How many times in a row the call has tried again without being woken.
     retries: u32,
     takeover: Takeover,
@@ -107,7 +108,7 @@ impl<'a> Wait<'a> {
                 cleared: Vec::new(),
             },
             deadline: request.wait.and_then(|limit| began.checked_add(limit)),
-            headway: Headway {
+            best_seen: BestSeen {
                 fewest_ahead: usize::MAX,
                 most_holders: 0,
                 last_improved: began,
@@ -200,7 +201,7 @@ impl<'a> Wait<'a> {
         if !leftovers.is_empty() {
             return Ok(Progress::EndingLeftovers(leftovers));
         }
-        place.keep_ticket(store, header)?;
+        place.keep_ticket(store)?;
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(match &blocked.status.server_trouble {
                 Some(trouble) => Cause::Server(trouble.clone()).into(),
@@ -226,10 +227,10 @@ impl<'a> Wait<'a> {
             &mut self.retries,
             header.id,
         )?;
-        Ok(self
-            .sleep
-            .as_ref()
-            .map_or(Progress::Pending, |sleep| shown(sleep, true)))
+        match &self.sleep {
+            Some(sleep) => Ok(shown(sleep, true)),
+            None => Ok(Progress::Pending),
+        }
     }
 
     fn remember_holders(&mut self, blocked: &Blocked) {
@@ -250,12 +251,12 @@ impl<'a> Wait<'a> {
 
     /// In a burst of calls, the patience for what is about to pass counts from the last sign of progress.
     fn deadline_for(&mut self, blocked: &Blocked) -> Option<Instant> {
-        let headway = &mut self.headway;
+        let best_seen = &mut self.best_seen;
         let holders = blocked.status.holders.len();
-        if blocked.queue_length < headway.fewest_ahead || holders > headway.most_holders {
-            headway.fewest_ahead = headway.fewest_ahead.min(blocked.queue_length);
-            headway.most_holders = headway.most_holders.max(holders);
-            headway.last_improved = Instant::now();
+        if blocked.queue_length < best_seen.fewest_ahead || holders > best_seen.most_holders {
+            best_seen.fewest_ahead = best_seen.fewest_ahead.min(blocked.queue_length);
+            best_seen.most_holders = best_seen.most_holders.max(holders);
+            best_seen.last_improved = Instant::now();
         }
         let patience = match (&blocked.obstacle, blocked.outlook) {
             // The server's link has time limits of its own.
@@ -264,7 +265,7 @@ impl<'a> Wait<'a> {
             (_, Outlook::Passing) => PASSING_PATIENCE,
             (_, Outlook::Free) => FREE_PATIENCE,
         };
-        Some(self.deadline?.max(headway.last_improved) + patience)
+        Some(self.deadline?.max(best_seen.last_improved) + patience)
     }
 
     fn nap(

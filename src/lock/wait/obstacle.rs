@@ -50,12 +50,21 @@ impl Blocked {
     }
 }
 
+/// A holder or a waiter whose end may let this call go.
+#[derive(Clone, Copy)]
+pub struct Watched {
+    pub id: Id,
+    pub process: Option<Process>,
+    /// This is `None` for a holder.
+    pub queue_entry: Option<QueueEntry>,
+}
+
 pub enum Obstacle {
     /// Only the nearest waiter is watched, so a release wakes no herd.
     Waiter(QueueEntry, Option<Process>),
-    Holders(HolderSnapshot),
-    /// The same, for a waiter that has said that it lacks only room or ports.
+    /// The nearest waiter has said that it lacks only room or ports.
     WaiterForShare(QueueEntry, Option<Process>),
+    Holders(HolderSnapshot),
     /// Room and ports depend on the holders of every lock, so each check is a whole attempt.
     Share(HolderSnapshot, Option<QueueEntry>),
     Backend(Site),
@@ -70,7 +79,7 @@ pub enum Obstacle {
 
 /// Enough of the holders to tell when something has changed.
 pub struct HolderSnapshot {
-    pub watched: Vec<(Id, Option<Process>)>,
+    watched: Vec<Watched>,
     states: Vec<HolderState>,
 }
 
@@ -87,7 +96,12 @@ impl HolderSnapshot {
     pub fn of(holders: &Holders, mine: &LockSpec, watched: &[Id]) -> Self {
         let watched = watched
             .iter()
-            .filter_map(|&id| Some((id, holders.get(id)?.verdict.witness())));
+            .filter_map(|&id| holders.get(id))
+            .map(|holder| Watched {
+                id: holder.id,
+                process: holder.verdict.witness(),
+                queue_entry: None,
+            });
         Self {
             watched: watched.take(MAX_WATCHED).collect(),
             states: states(holders, mine),
@@ -111,6 +125,25 @@ fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
 }
 
 impl Obstacle {
+    pub fn watched(&self) -> Vec<Watched> {
+        let waiter = |entry: QueueEntry, process| Watched {
+            id: entry.id,
+            process,
+            queue_entry: Some(entry),
+        };
+        match self {
+            Self::Waiter(entry, process) | Self::WaiterForShare(entry, process) => {
+                vec![waiter(*entry, *process)]
+            }
+            Self::Share(snapshot, Some(entry)) => {
+                [&snapshot.watched[..], &[waiter(*entry, None)]].concat()
+            }
+            Self::Share(snapshot, None) | Self::Holders(snapshot) | Self::Server(snapshot) => {
+                snapshot.watched.clone()
+            }
+            Self::Backend(_) | Self::Collision | Self::Connecting | Self::Asking => Vec::new(),
+        }
+    }
     pub fn has_changed(&self, store: &Store, me: &Header, ancestry: &Ancestry) -> Result<bool> {
         Ok(match self {
             Self::Waiter(entry, _) => !entry.shows_life(store),

@@ -115,12 +115,18 @@ impl QueuePlace {
         for &run in &header.terms.outer {
             store.folder.note_waiter_inside(run);
         }
-        self.record.take_if(|record| !record.touch(store)).is_none() && silence < SIGN_OF_LIFE
+        if let Some(record) = &self.record
+            && !record.touch(store)
+        {
+            self.record = None;
+            return false;
+        }
+        silence < SIGN_OF_LIFE
     }
 
-    pub fn keep_ticket(&mut self, store: &Store, header: &Header) -> sys::Result<()> {
+    pub fn keep_ticket(&mut self, store: &Store) -> sys::Result<()> {
         match (&mut self.ticket, self.number, &self.record) {
-            (Some(ticket), Some(number), None) => ticket.keep(&store.folder, header, number),
+            (Some(ticket), Some(number), None) => ticket.keep(&store.folder, number),
             _ => Ok(()),
         }
     }

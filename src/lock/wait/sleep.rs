@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use super::obstacle::{Blocked, Obstacle};
+use super::obstacle::{Blocked, Obstacle, Watched};
 use crate::lock::Result;
 use crate::lock::server::Server;
 use crate::lock::store::{Store, WakeFifo};
@@ -74,30 +74,20 @@ impl Sleep {
         Ok(sleep.set_alarms(store)?.then_some(sleep))
     }
 
+    /// Returns false if one of those to be watched has ended already.
     fn set_alarms(&mut self, store: &Store) -> Result<bool> {
-        let (holders, waiter) = match &self.blocked.obstacle {
-            Obstacle::Waiter(entry, process) | Obstacle::WaiterForShare(entry, process) => {
-                (&[][..], Some((entry, *process)))
-            }
-            Obstacle::Share(snapshot, behind) => (
-                &snapshot.watched[..],
-                behind.as_ref().map(|entry| (entry, None)),
-            ),
-            Obstacle::Holders(snapshot) | Obstacle::Server(snapshot) => {
-                (&snapshot.watched[..], None)
-            }
-            _ => (&[][..], None),
-        };
-        let holders = holders.iter().map(|&(id, process)| (id, process, None));
-        for (id, process, entry) in
-            holders.chain(waiter.map(|(entry, process)| (entry.id, process, Some(entry))))
+        for Watched {
+            id,
+            process,
+            queue_entry,
+        } in self.blocked.obstacle.watched()
         {
             self.fifos.push(store.folder.listen(id));
             let exit = process.and_then(Process::watch);
             let has_ended = exit.is_none() && process.is_some_and(Process::has_ended);
             self.exits.extend(exit);
             // This is checked after listening, so that no notice can fall in between.
-            let is_there = match entry {
+            let is_there = match queue_entry {
                 Some(entry) => entry.shows_life(store),
                 None => store.held.stat_of(id.to_string())?.is_some(),
             };
@@ -118,15 +108,12 @@ impl Sleep {
         callers_alarms: &[BorrowedFd],
         refresh_at: Option<Instant>,
     ) -> bool {
-        let due_at = self
-            .deadline
-            .into_iter()
-            .chain(refresh_at.filter(|_| self.is_shown))
-            .min();
-        let limit = due_at.map_or(self.interval, |at| {
-            self.interval
-                .min(at.saturating_duration_since(Instant::now()))
-        });
+        let refresh_at = if self.is_shown { refresh_at } else { None };
+        let due_at = self.deadline.into_iter().chain(refresh_at).min();
+        let mut limit = self.interval;
+        if let Some(due_at) = due_at {
+            limit = limit.min(due_at.saturating_duration_since(Instant::now()));
+        }
         let fifos = self.fifos.iter().filter_map(WakeFifo::alarm);
         let mut alarms: Vec<BorrowedFd> = fifos
             .chain(self.exits.iter().map(AsFd::as_fd))
@@ -134,8 +121,7 @@ impl Sleep {
             .collect();
         let own = alarms.len();
         alarms.extend(callers_alarms);
-        poll::readable(&alarms, limit)[..own].contains(&true)
-            || self.is_retry
-            || due_at.is_some_and(|at| Instant::now() >= at)
+        let is_woken = poll::readable(&alarms, limit)[..own].contains(&true);
+        is_woken || self.is_retry || due_at.is_some_and(|at| Instant::now() >= at)
     }
 }

@@ -10,7 +10,7 @@ use crate::lock::store::queue::{Queue, READ_AT_ONCE};
 use crate::lock::{Listing, Result, Shortage, WaitStatus};
 use crate::record::{Id, Judged, Room};
 
-pub struct Scene<'a> {
+pub struct Situation<'a> {
     store: &'a Store,
     pub me: Contender<'a>,
     pub holders: &'a Holders,
@@ -22,7 +22,7 @@ pub struct Scene<'a> {
 }
 
 /// Why a call cannot go now.
-pub struct Hindrance {
+pub struct WaitReason {
     pub obstacle: Obstacle,
     /// Whether it will probably be out of the way, or show itself to be a holder, in a moment.
     pub is_transient: bool,
@@ -35,7 +35,7 @@ pub struct Hindrance {
     pub server_trouble: Option<String>,
 }
 
-impl Hindrance {
+impl WaitReason {
     pub fn new(obstacle: Obstacle, is_transient: bool) -> Self {
         Self {
             obstacle,
@@ -48,7 +48,7 @@ impl Hindrance {
     }
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Situation<'a> {
     pub fn new(
         store: &'a Store,
         me: Contender<'a>,
@@ -117,15 +117,15 @@ impl<'a> Scene<'a> {
         pool: Pool,
         obstacle: Obstacle,
         ahead: Option<&Judged>,
-    ) -> Hindrance {
+    ) -> WaitReason {
         let is_transient = match ahead {
             Some(waiter) => self.is_moving(waiter),
             None => self.is_any_transient(&self.owners_of(pool)),
         };
-        Hindrance {
+        WaitReason {
             pool: Some(pool),
             others_ahead: usize::from(ahead.is_some()),
-            ..Hindrance::new(obstacle, is_transient)
+            ..WaitReason::new(obstacle, is_transient)
         }
     }
 
@@ -135,22 +135,22 @@ impl<'a> Scene<'a> {
         mut holders: Vec<Listing>,
         ahead: usize,
         trouble: Option<String>,
-    ) -> Hindrance {
+    ) -> WaitReason {
         let rivals = self.rivals();
         holders.retain(|holder| holder.id.is_none_or(|id| !rivals.contains(&id)));
-        Hindrance {
+        WaitReason {
             others: holders,
             others_ahead: ahead,
             server_trouble: trouble,
-            ..Hindrance::new(
+            ..WaitReason::new(
                 Obstacle::Server(HolderSnapshot::of(self.holders, self.me.terms, &rivals)),
                 false,
             )
         }
     }
 
-    pub fn describe(&self, hindrance: Hindrance) -> Blocked {
-        let in_the_way = hindrance
+    pub fn describe(&self, reason: WaitReason) -> Blocked {
+        let in_the_way = reason
             .pool
             .map_or_else(|| self.rivals(), |pool| self.owners_of(pool));
         let in_the_way: Vec<&Judged> = in_the_way
@@ -162,8 +162,8 @@ impl<'a> Scene<'a> {
             .entries
             .partition_point(|entry| entry.place < self.me.place);
         let has_room_for_all = in_the_way.len() + queue_length < self.me.terms.capacity();
-        let outlook = match hindrance.obstacle {
-            _ if !hindrance.is_transient => Outlook::Lasting,
+        let outlook = match reason.obstacle {
+            _ if !reason.is_transient => Outlook::Lasting,
             Obstacle::Waiter(..) | Obstacle::Collision if has_room_for_all => Outlook::Free,
             _ => Outlook::Passing,
         };
@@ -175,12 +175,12 @@ impl<'a> Scene<'a> {
                 .filter(|holder| holder.is_ending())
                 .map(|&holder| holder.clone())
                 .collect(),
-            status: Arc::new(self.status(&hindrance, &in_the_way)),
-            obstacle: hindrance.obstacle,
+            status: Arc::new(self.status(&reason, &in_the_way)),
+            obstacle: reason.obstacle,
         }
     }
 
-    fn status(&self, hindrance: &Hindrance, in_the_way: &[&Judged]) -> WaitStatus {
+    fn status(&self, reason: &WaitReason, in_the_way: &[&Judged]) -> WaitStatus {
         let mine = self.me.terms;
         let lock = mine.keys.label();
         let named = |holder: &&Judged| {
@@ -191,7 +191,7 @@ impl<'a> Scene<'a> {
         };
         let mut holders: Vec<(String, Listing)> = in_the_way.iter().map(named).collect();
         holders.extend(
-            hindrance
+            reason
                 .others
                 .iter()
                 .map(|other| (lock.clone(), other.clone())),
@@ -202,26 +202,23 @@ impl<'a> Scene<'a> {
             .map(|waiter| waiter.id)
             .collect();
         let are_few_and_known =
-            self.is_all_read && hindrance.others_ahead == 0 && ahead.len() <= READ_AT_ONCE;
+            self.is_all_read && reason.others_ahead == 0 && ahead.len() <= READ_AT_ONCE;
         let listing = |&id| {
-            Some(Listing::of(
-                &self
-                    .queue
-                    .examine(self.store, self.queue.entry(id)?)
-                    .ok()??,
-            ))
+            let entry = self.queue.entry(id)?;
+            let waiter = self.queue.examine(self.store, entry).ok()??;
+            Some(Listing::of(&waiter))
         };
         let mut status = WaitStatus {
             lock,
             capacity: mine.capacity(),
             holders,
-            ahead: ahead.len() + hindrance.others_ahead,
+            ahead: ahead.len() + reason.others_ahead,
             may_be_more_ahead: !self.is_all_read,
             waiters: are_few_and_known.then(|| ahead.iter().filter_map(listing).collect()),
-            server_trouble: hindrance.server_trouble.clone(),
+            server_trouble: reason.server_trouble.clone(),
             ..WaitStatus::default()
         };
-        match hindrance.pool {
+        match reason.pool {
             Some(Pool::Ports) => status.full_range = mine.ports.as_ref().map(|ports| ports.range),
             Some(Pool::Room) => {
                 let (_, in_use) = admission::in_use(&self.contenders);
