@@ -111,11 +111,7 @@ pub enum Cause {
     LeaseInsideRun(Id),
     #[error("{holder} already holds {lock}; to keep it longer, use `runlock renew`")]
     AlreadyLeased { holder: String, lock: String },
-    #[error("{holder} has no lease{}{}", .lock.as_ref().map(|lock| format!(" on {lock}")).unwrap_or_default(), match .lapse {
-        Some(lapse) if lapse.was_taken => format!(": {lapse}; take a new one with `runlock acquire`"),
-        Some(lapse) => format!(": {lapse}"),
-        None => "; take one with `runlock acquire`".into(),
-    })]
+    #[error("{holder} has no lease{}", why_no_lease(.lock, .lapse))]
     NoLease {
         holder: String,
         lock: Option<String>,
@@ -154,6 +150,20 @@ pub enum Cause {
     Keeper(String),
     #[error("{0}")]
     Server(String),
+}
+
+fn why_no_lease(lock: &Option<String>, lapse: &Option<Lapse>) -> String {
+    let on_lock = lock
+        .as_ref()
+        .map(|lock| format!(" on {lock}"))
+        .unwrap_or_default();
+    match lapse {
+        Some(lapse) if lapse.was_taken => {
+            format!("{on_lock}: {lapse}; take a new one with `runlock acquire`")
+        }
+        Some(lapse) => format!("{on_lock}: {lapse}"),
+        None => format!("{on_lock}; take one with `runlock acquire`"),
+    }
 }
 
 impl Cause {

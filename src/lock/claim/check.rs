@@ -62,12 +62,7 @@ pub fn check(
 }
 
 fn displaces(me: Contender, lease: Contender) -> bool {
-    if me
-        .allotment
-        .ports
-        .values()
-        .any(|&port| lease.allotment.has_port(port))
-    {
+    if me.allotment.shares_a_port_with(lease.allotment) {
         return true;
     }
     let share_only_resources = me.terms.keys.iter().all(|key| {
@@ -85,7 +80,7 @@ fn displaces(me: Contender, lease: Contender) -> bool {
         (Limit::Shared, Limit::Shared) => true,
         _ => me.slot != lease.slot,
     };
-    // Or else its holder would have two leases on one lock after a `renew`.
+    // A holder's new lease replaces its lapsed one, or a `renew` would give it two on one lock.
     let is_my_earlier_lease = me
         .terms
         .holder

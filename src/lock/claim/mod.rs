@@ -109,17 +109,8 @@ impl Claim {
                 Err(occupant) => return Ok(Claimed::Occupied(site, occupant)),
             }
         }
-        for resource in &me.terms.resources {
-            let slot = chosen.allotment.slots[&resource.name];
-            if !chosen.warm.contains(resource) {
-                store.folder.forget_use(resource, slot)?;
-            } else if !store
-                .folder
-                .was_last_used_by(resource, slot, &request.worktree.identity)
-            {
-                // Another worktree has had the slot since it was chosen.
-                return Ok(Claimed::Collided);
-            }
+        if !confirm_warm_slots(request, store, &chosen)? {
+            return Ok(Claimed::Collided);
         }
         Ok(Claimed::Stands(claim))
     }
@@ -148,6 +139,20 @@ impl Drop for Claim {
             holding.give_back();
         }
     }
+}
+
+/// Returns false if another worktree has had a warm slot since it was chosen. The other slots are marked as cold.
+fn confirm_warm_slots(request: &Request, store: &Store, chosen: &Chosen) -> Result<bool> {
+    let worktree = &request.worktree.identity;
+    for resource in &request.header.terms.resources {
+        let slot = chosen.allotment.slots[&resource.name];
+        if !chosen.warm.contains(resource) {
+            store.folder.forget_use(resource, slot)?;
+        } else if !store.folder.was_last_used_by(resource, slot, worktree) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// A port that is lent is not tried, because the run around this one may be listening on it.
@@ -181,18 +186,13 @@ fn named_slots(me: Contender, holders: &Holders) -> Vec<(String, Slot)> {
             add(key, lease.slot);
         }
     }
-    let own_slot = if matches!(me.terms.limit, Limit::Slots(_)) {
-        me.slot
-    } else {
-        None
+    let own_slot = match me.terms.limit {
+        Limit::Slots(_) => me.slot,
+        Limit::Exclusive | Limit::Shared => None,
     };
     for key in me.terms.keys.iter() {
-        add(
-            key,
-            lender(me, key, &contenders)
-                .and_then(|lender| lender.slot)
-                .or(own_slot),
-        );
+        let lent_slot = lender(me, key, &contenders).and_then(|lender| lender.slot);
+        add(key, lent_slot.or(own_slot));
     }
     slots
 }

@@ -9,7 +9,7 @@ use crate::lock::keys::lock_file_of;
 use crate::lock::store::Store;
 use crate::lock::store::queue::Queue;
 use crate::lock::{Cause, Error, Options, Result, backend, lease};
-use crate::record::{Id, Judged, Verdict};
+use crate::record::{Header, Id, Judged, Verdict};
 
 fn no_such(id: Id) -> Error {
     Cause::NoSuchId(id).into()
@@ -68,10 +68,10 @@ impl RecordWatch {
         // The queue first, since that is the way it moves.
         let queue = Queue::list(&self.store)?;
         let entry = queue.entries.iter().find(|entry| entry.id == self.id);
-        let waiter = entry
-            .map(|&entry| queue.examine(&self.store, entry))
-            .transpose()?
-            .flatten();
+        let waiter = match entry {
+            Some(&entry) => queue.examine(&self.store, entry)?,
+            None => None,
+        };
         let holder = Holders::look(&*self.store, None)?.get(self.id).cloned();
         Ok(holder.or(waiter.filter(|waiter| !waiter.verdict.is_over())))
     }
@@ -81,52 +81,52 @@ impl RecordWatch {
 pub fn break_unknown(options: &Options, id: Id) -> Result<()> {
     let judge = options.judge()?;
     let store = Store::open(&options.location, &judge)?;
-    let holders = store
-        .as_ref()
-        .map(|store| Holders::look(store, None))
-        .transpose()?;
-    let holder = holders
-        .as_ref()
-        .and_then(|holders| holders.get(id).or(holders.get_over(id)));
-    if let Some(call) = holders
-        .as_ref()
-        .and_then(|holders| holders.keeps_counting(id))
+    let holder = match &store {
+        Some(store) => breakable_holder(store, id)?,
+        None => None,
+    };
+    let mut lock_files = Vec::from_iter(options.target.absolute_lock_file()?);
+    if let Some(holder) = &holder
+        && holder.is_mine()
     {
-        return Err(Cause::StillInUse { id, call: call.id }.into());
+        let files = holder.terms().keys.iter().filter_map(lock_file_of);
+        lock_files.extend(files.map(PathBuf::from));
     }
-    let mut lock_files: Vec<PathBuf> = options.target.absolute_lock_file()?.into_iter().collect();
-    if let Some(holder) = &holder {
-        refuse_if_alive(holder)?;
-        if holder.is_mine() {
-            lock_files.extend(
-                holder
-                    .terms()
-                    .keys
-                    .iter()
-                    .filter_map(lock_file_of)
-                    .map(PathBuf::from),
-            );
-        }
-    }
+
     // The record goes last, so that a `break` that fails halfway can be repeated.
     let mut is_found = backend::break_entries(id, store.as_ref(), &lock_files, &judge)?;
     if let Some(store) = &store {
-        let queue = Queue::list(store)?;
-        for &entry in queue.entries.iter().filter(|entry| entry.id == id) {
-            queue
-                .examine(store, entry)?
-                .as_ref()
-                .map(refuse_if_alive)
-                .transpose()?;
-            entry.remove(store)?;
-            is_found = true;
-        }
+        is_found |= break_waiter(store, id)?;
         if let Some(holder) = &holder {
             store.clear(holder)?;
             is_found = true;
         }
     }
     if is_found { Ok(()) } else { Err(no_such(id)) }
+}
+
+fn breakable_holder(store: &Store, id: Id) -> Result<Option<Judged>> {
+    let holders = Holders::look(store, None)?;
+    if let Some(call) = holders.keeps_counting(id) {
+        return Err(Cause::StillInUse { id, call: call.id }.into());
+    }
+    let Some(holder) = holders.get(id).or(holders.get_over(id)) else {
+        return Ok(None);
+    };
+    refuse_if_alive(holder)?;
+    Ok(Some(holder.clone()))
+}
+
+/// Returns whether `id` was in the queue.
+fn break_waiter(store: &Store, id: Id) -> Result<bool> {
+    let queue = Queue::list(store)?;
+    for &entry in queue.entries.iter().filter(|entry| entry.id == id) {
+        if let Some(waiter) = queue.examine(store, entry)? {
+            refuse_if_alive(&waiter)?;
+        }
+        entry.remove(store)?;
+    }
+    Ok(queue.entry(id).is_some())
 }
 
 fn refuse_if_alive(found: &Judged) -> Result<()> {
@@ -138,7 +138,7 @@ fn refuse_if_alive(found: &Judged) -> Result<()> {
 }
 
 /// Does what a run would do first in the lock folder, and takes no lock. Returns whether the folder is local.
-pub fn try_folder(options: &Options, header: &crate::record::Header) -> Result<bool> {
+pub fn try_folder(options: &Options, header: &Header) -> Result<bool> {
     let try_it = || {
         let store = Store::open_or_create(&options.location, &options.judge()?)?;
         Holders::look(&store, None)?;

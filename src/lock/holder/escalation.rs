@@ -80,8 +80,9 @@ pub enum Prospect {
 }
 
 pub struct Escalation {
-    /// The seconds that had passed since the first signal, at this instant.
-    clock: (f64, Instant),
+    began: Instant,
+    /// The seconds for which somebody else had been ending the run by then.
+    head_start_s: f64,
     /// Each signal before SIGKILL that has not been sent yet, and when it is due.
     gentle: Vec<(f64, Signal)>,
     kill_s: f64,
@@ -101,7 +102,8 @@ impl Escalation {
             schedule = Schedule::on_record(folder, run).unwrap_or(wanted);
         }
         let mut escalation = Self {
-            clock: ((wanted.began - schedule.began).max(0.0), Instant::now()),
+            began: Instant::now(),
+            head_start_s: (wanted.began - schedule.began).max(0.0),
             gentle: schedule.gentle_steps(),
             kill_s: schedule.kill_s,
             first_killed_s: None,
@@ -125,8 +127,7 @@ impl Escalation {
     }
 
     fn elapsed_s(&self) -> f64 {
-        let (before_s, since) = self.clock;
-        before_s + since.elapsed().as_secs_f64()
+        self.head_start_s + self.began.elapsed().as_secs_f64()
     }
 
     /// Makes SIGKILL due no later than `grace` from now.
@@ -146,7 +147,8 @@ impl Escalation {
             }
             return Prospect::MayStillEnd;
         }
-        if elapsed_s - *self.first_killed_s.get_or_insert(elapsed_s) >= KILL_PATIENCE_S {
+        let first_killed_s = *self.first_killed_s.get_or_insert(elapsed_s);
+        if elapsed_s - first_killed_s >= KILL_PATIENCE_S {
             return Prospect::Unkillable;
         }
         // This is sent every time, for those that were forked since the last.
@@ -163,8 +165,12 @@ impl Escalation {
                 Signal::TERM => member.relays,
                 _ => false,
             };
-            if !would_be_second {
-                let _ = process.signal(signal).or_else(|_| process.signal(signal));
+            if would_be_second {
+                continue;
+            }
+            // A signal is sent only once per step, so a passing failure gets one more try.
+            if process.signal(signal).is_err() {
+                let _ = process.signal(signal);
             }
         }
     }

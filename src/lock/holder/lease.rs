@@ -92,7 +92,7 @@ pub(in crate::lock) fn lapse(
     keys: Option<&Keys>,
 ) -> Option<Lapse> {
     let is_on_lock = |theirs: &Keys| keys.is_none_or(|keys| keys.overlap(theirs));
-    let is_it = |entry: &&Judged| {
+    let is_wanted = |entry: &&Judged| {
         entry.is_my_lease() && entry.terms().is_lease_of(holder) && is_on_lock(&entry.terms().keys)
     };
     let lapse = |keys: &Keys, ago_s, was_taken| Lapse {
@@ -101,14 +101,10 @@ pub(in crate::lock) fn lapse(
         ago_s,
         was_taken,
     };
-    if let Some(
-        lease @ Judged {
-            verdict: Verdict::Lapsed(ago_s),
-            ..
-        },
-    ) = holders.lapsed().find(is_it)
+    if let Some(lease) = holders.lapsed().find(is_wanted)
+        && let Verdict::Lapsed(ago_s) = lease.verdict
     {
-        return Some(lapse(&lease.terms().keys, *ago_s, false));
+        return Some(lapse(&lease.terms().keys, ago_s, false));
     }
     let loss = store
         .folder
@@ -119,9 +115,12 @@ pub(in crate::lock) fn lapse(
     let is_replaced = holders
         .holding
         .iter()
-        .filter(is_it)
+        .filter(is_wanted)
         .any(|lease| lease.terms().keys.overlap(&loss.keys));
-    (!is_replaced).then(|| lapse(&loss.keys, clock::unix_time() - loss.lapsed_at, true))
+    if is_replaced {
+        return None;
+    }
+    Some(lapse(&loss.keys, clock::unix_time() - loss.lapsed_at, true))
 }
 
 /// One holder's leases on the lock that is named, or on any if none is. Lapsed ones count.
@@ -156,8 +155,10 @@ impl Leases {
             .cloned()
             .collect();
         // "No lease" would be a guess while a record that may be the lease cannot be read.
-        for entry in on_lock().filter(|entry| found.is_empty() && entry.record.is_err()) {
-            if let Verdict::Unknown(why) = &entry.verdict {
+        for entry in on_lock().filter(|entry| entry.record.is_err()) {
+            if found.is_empty()
+                && let Verdict::Unknown(why) = &entry.verdict
+            {
                 return Err(Cause::MaybeLease {
                     id: entry.id,
                     holder: holder.into(),
@@ -197,9 +198,13 @@ pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
     let renewed = LeaseState::Until(Expiry::after(ttl, &store.judge.domain)?);
     let mut late = Vec::new();
     for lease in &found {
-        sys::keep_until(&store.set_lease_state(lease.id, &renewed)?, ttl);
-        if !matches!(&lease.lease, Some(LeaseState::Until(old)) if old.seconds_left(&store.judge.domain)? > 0.0)
-        {
+        let state = store.set_lease_state(lease.id, &renewed)?;
+        sys::keep_until(&state, ttl);
+        let was_in_time = match &lease.lease {
+            Some(LeaseState::Until(old)) => old.seconds_left(&store.judge.domain)? > 0.0,
+            _ => false,
+        };
+        if !was_in_time {
             late.push(lease);
         }
     }
@@ -209,10 +214,10 @@ pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
         match store.held.read(lease.id.to_string(), MAX_RECORD_BYTES)? {
             Some(record) => sys::keep_until(&record.file, ttl),
             None => {
-                outcome = store
-                    .forget_lease_state(lease.id)
-                    .map_err(Error::from)
-                    .and(Err(no_lease(None)))
+                outcome = match store.forget_lease_state(lease.id) {
+                    Ok(()) => Err(no_lease(None)),
+                    Err(error) => Err(error.into()),
+                };
             }
         }
     }
@@ -231,11 +236,7 @@ fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result
     for lease in late {
         let me = contender(lease);
         let is_rival = |other: &&Contender| {
-            let has_my_port = me
-                .allotment
-                .ports
-                .values()
-                .any(|&port| other.allotment.has_port(port));
+            let has_my_port = me.allotment.shares_a_port_with(other.allotment);
             other.id != me.id
                 && !other.is_inside(me.id)
                 && (other.terms.keys.overlap(&me.terms.keys) || has_my_port)
@@ -272,14 +273,11 @@ pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
 
 /// Returns the holders as they were once the leases had been marked as released.
 pub(in crate::lock) fn end(store: &Store, leases: &[Judged]) -> Result<Holders> {
-    let marks: Vec<_> = leases
-        .iter()
-        .map(|lease| {
-            store
-                .set_lease_state(lease.id, &LeaseState::Released)
-                .map(drop)
-        })
-        .collect();
+    let mut marks = Vec::new();
+    for lease in leases {
+        let marked = store.set_lease_state(lease.id, &LeaseState::Released);
+        marks.push(marked.map(drop));
+    }
     let holders = Holders::look(store, None)?;
     let in_use = holders.in_use();
     for (lease, mark) in leases.iter().zip(marks) {
