@@ -16,29 +16,12 @@ pub enum Exit {
 
 impl Exit {
     pub const SUCCESS: Self = Self::Code(0);
+    const STOPPED: Self = Self::Code(124);
     pub const FAILURE: Self = Self::Code(125);
 
     pub fn of(outcome: &Outcome, conflict_code: Option<u8>) -> Self {
         match outcome {
-            Outcome::Ran(Ending {
-                late_signal: Some(signal),
-                ..
-            }) => Self::Signal(*signal),
-            Outcome::Ran(Ending {
-                stopped: Some(StopReason::WrapperKilled),
-                ..
-            }) => Self::Signal(Signal::KILL),
-            Outcome::Ran(Ending {
-                stopped: None,
-                status: Some(Status::Exited(code)),
-                ..
-            }) => Self::Code(*code),
-            Outcome::Ran(Ending {
-                stopped: None,
-                status: Some(Status::Signaled(signal)),
-                ..
-            }) => Self::Signal(*signal),
-            Outcome::Ran(_) => Self::Code(124),
+            Outcome::Ran(ending) => Self::of_run(ending),
             Outcome::Left(CancelReason::Signal(signal)) => Self::Signal(*signal),
             Outcome::Left(CancelReason::ReaderGone) => Self::Signal(Signal::PIPE),
             Outcome::Left(_) | Outcome::GaveUp(_) => {
@@ -47,6 +30,18 @@ impl Exit {
             Outcome::Failed(_) => Self::FAILURE,
             Outcome::CannotRun(CannotRun::NotExecutable(_)) => Self::Code(126),
             Outcome::CannotRun(CannotRun::NotFound) => Self::Code(127),
+        }
+    }
+
+    fn of_run(ending: &Ending) -> Self {
+        if let Some(signal) = ending.late_signal {
+            return Self::Signal(signal);
+        }
+        match (ending.stopped, ending.status) {
+            (None, Some(Status::Exited(code))) => Self::Code(code),
+            (None, Some(Status::Signaled(signal))) => Self::Signal(signal),
+            (Some(StopReason::WrapperKilled), _) => Self::Signal(Signal::KILL),
+            _ => Self::STOPPED,
         }
     }
 

@@ -9,7 +9,8 @@ use super::history::{self, PastRun};
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome, StopReason};
-use super::report::{Report, ReportFile};
+use super::report::Report;
+use super::report_file::ReportFile;
 use crate::lock::Error;
 use crate::record::{Header, Id};
 use crate::sys::{self, Errno, Signal, Stat, SysError, poll, signal_pipe};
@@ -70,7 +71,9 @@ impl<'a> Journal<'a> {
                     path,
                     io::Error::other("it is a FIFO that nothing reads"),
                 ));
-            } else if began.elapsed() >= READER_MOMENT && !std::mem::replace(&mut has_said, true) {
+            }
+            if began.elapsed() >= READER_MOMENT && !has_said {
+                has_said = true;
                 observer.notice(Notice::AwaitingReader(path));
             }
             poll::pause(READER_POLL);
@@ -112,13 +115,11 @@ impl<'a> Journal<'a> {
             stopped: Some(StopReason::WrapperKilled),
             ..Ending::default()
         });
-        file.write(
-            &Report {
-                ran,
-                ..self.report_of(&killed)
-            },
-            self.patience(),
-        )
+        let report = Report {
+            ran,
+            ..self.report_of(&killed)
+        };
+        file.write(&report, self.patience())
     }
 
     /// Returns the signal that ended the wait for the report's reader, if one did.
@@ -135,11 +136,10 @@ impl<'a> Journal<'a> {
                 observer.notice(Notice::NotInHistory(&error));
             }
         }
-        let error = self
-            .report
-            .as_ref()?
-            .write(&report, self.patience())
-            .err()?;
+        let file = self.report.as_ref()?;
+        let Err(error) = file.write(&report, self.patience()) else {
+            return None;
+        };
         if !has_failed {
             observer.notice(Notice::Trouble(&error.into()));
         }

@@ -13,7 +13,7 @@ use super::outcome::{Ending, StopReason};
 use super::private_tmp;
 use super::signals::{self, Stage};
 use super::suite::{ParentLink, Starting, Suite};
-use super::supervisor::{HoldOrder, Milestone, Overseer, Supervised, Supervisor};
+use super::supervisor::{HoldOrder, Milestone, Role, Supervised, Supervisor};
 use super::variables::Variables;
 use crate::lock::{Cause, Claim, Error, Holding, Result};
 use crate::record::Grant;
@@ -162,10 +162,8 @@ impl Keeper<'_, '_> {
             command,
             tmp: plan.tmp.clone(),
         })?;
-        if holding
-            .session
-            .as_mut()
-            .is_some_and(|session| session.is_lost())
+        if let Some(session) = &mut holding.session
+            && session.is_lost()
         {
             return Err(Cause::Server("lost the server just before the start".into()).into());
         }
@@ -180,12 +178,12 @@ impl Keeper<'_, '_> {
                 adopts_orphans,
             } => (
                 Some(gated),
-                Overseer::KeeperOfChild {
+                Role::KeeperOfChild {
                     orders,
                     adopts_orphans,
                 },
             ),
-            Starting::Parent { tags, .. } => (None, Overseer::KeeperOfParent { orders, tags }),
+            Starting::Parent { tags, .. } => (None, Role::KeeperOfParent { orders, tags }),
         };
         if plan.suite.is_detached() {
             holding.adopt();
@@ -194,7 +192,9 @@ impl Keeper<'_, '_> {
         // A parent may end as soon as it is told, so it is watched from before then.
         let run = plan.supervised(command, keeper, Instant::now());
         let mut supervisor = Supervisor::new(holding, run, role, &signals, observer);
-        if !is_wrapper_alive || !self.wrapper.send(&KeeperNews::Started { keeper, command }) {
+        let has_told_wrapper =
+            is_wrapper_alive && self.wrapper.send(&KeeperNews::Started { keeper, command });
+        if !has_told_wrapper {
             plan.remove_tmp(supervisor.holding());
             return Err(Cause::Keeper(StopReason::WrapperKilled.to_string()).into());
         }
@@ -246,7 +246,9 @@ impl Keeper<'_, '_> {
             ending.exec_error = gated.and_then(GatedCommand::exec_error);
         }
         let suite = self.plan.suite;
-        if suite.is_detached() || !self.wrapper.send(&KeeperNews::Done { ending, lingers }) {
+        let has_told_wrapper =
+            !suite.is_detached() && self.wrapper.send(&KeeperNews::Done { ending, lingers });
+        if !has_told_wrapper {
             if suite.dies_with_wrapper() {
                 ending.stopped.get_or_insert(StopReason::WrapperKilled);
             }

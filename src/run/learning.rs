@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 
 use super::history;
+use super::history::Measures;
 use super::options::{Call, Priority, Sharing};
 use crate::lock::store::Location;
 use crate::lock::{Intent, MAX_PLACE_OFFSET, Result};
@@ -36,13 +37,7 @@ pub(super) fn known(
     let mut runs: HashMap<String, Vec<PastMeasure>> = HashMap::new();
     history::for_each_measured(location, user, |run| {
         if is_wanted(run.project, run.command) {
-            let need = Room {
-                memory_bytes: run
-                    .peak_memory_bytes
-                    .saturating_add(run.peak_memory_bytes / 5),
-                millicpus: (run.cpu_s / run.ran_s.max(1e-3) * 1000.0) as u64 / MILLICPUS_STEP
-                    * MILLICPUS_STEP,
-            };
+            let need = need_of(&run);
             runs.entry(run.command.to_owned())
                 .or_default()
                 .push(PastMeasure {
@@ -55,6 +50,17 @@ pub(super) fn known(
     runs.into_iter()
         .map(|(command, runs)| (command, summary(runs)))
         .collect()
+}
+
+/// The memory gets a fifth more, to be safe. The cores are rounded down, so that a run that mostly waits needs none.
+fn need_of(run: &Measures) -> Room {
+    let millicpus = (run.cpu_s / run.ran_s.max(1e-3) * 1000.0) as u64;
+    Room {
+        memory_bytes: run
+            .peak_memory_bytes
+            .saturating_add(run.peak_memory_bytes / 5),
+        millicpus: millicpus / MILLICPUS_STEP * MILLICPUS_STEP,
+    }
 }
 
 /// A run that failed may have ended early, so failures count only if there is nothing else.
@@ -81,72 +87,68 @@ fn summary(mut runs: Vec<PastMeasure>) -> Known {
 
 /// All of the machine that runs may have together. A fifth of the memory is left for everything else.
 pub fn budget(sharing: &Sharing) -> Result<Room> {
+    let memory_bytes = match sharing.machine_memory_bytes {
+        Some(given) => given,
+        None => machine::memory_bytes()? / 5 * 4,
+    };
+    let millicpus = sharing
+        .machine_millicpus
+        .unwrap_or_else(|| machine::cores() as u64 * 1000);
     Ok(Room {
-        memory_bytes: sharing
-            .machine_memory_bytes
-            .map_or_else(|| machine::memory_bytes().map(|all| all / 5 * 4), Ok)?,
-        millicpus: sharing
-            .machine_millicpus
-            .unwrap_or_else(|| machine::cores() as u64 * 1000),
+        memory_bytes,
+        millicpus,
     })
 }
 
 /// The history is read only if the call's options need it.
 pub fn intent(call: &Call, command: &[OsString]) -> Result<Intent<'static>> {
-    let Call {
-        lock,
-        workplace,
-        sharing,
-        ..
-    } = call;
-    let signature = workplace.signature(command);
-    let learns_need =
-        sharing.waits_for_room && (sharing.memory_bytes.is_none() || sharing.millicpus.is_none());
-    let in_project = match learns_need || sharing.priority == Priority::Auto {
-        true => known(&lock.location, user::real(), |project, _| {
+    let sharing = &call.sharing;
+    let signature = call.workplace.signature(command);
+    let is_need_given = sharing.memory_bytes.is_some() && sharing.millicpus.is_some();
+    let learns_need = sharing.waits_for_room && !is_need_given;
+    let mut in_project = HashMap::new();
+    if learns_need || sharing.priority == Priority::Auto {
+        in_project = known(&call.lock.location, user::real(), |project, _| {
             project == signature.project
-        }),
-        false => HashMap::new(),
-    };
-    let own = in_project.get(&signature.command);
-    let room = sharing
-        .waits_for_room
-        .then(|| budget(sharing))
-        .transpose()?
-        .map(|budget| {
-            let largest = || {
-                in_project
-                    .values()
-                    .max_by_key(|known| (known.need.memory_bytes, known.need.millicpus))
-            };
-            let half = Room {
-                memory_bytes: budget.memory_bytes / 2,
-                millicpus: budget.millicpus / 2,
-            };
-            let learned = own.or_else(largest).map_or(half, |known| known.need);
-            let memory_bytes = sharing.memory_bytes.unwrap_or(learned.memory_bytes);
-            (
-                Room {
-                    memory_bytes,
-                    millicpus: sharing.millicpus.unwrap_or(learned.millicpus),
-                },
-                budget,
-            )
         });
-    let delay_s = match sharing.priority {
-        Priority::High => -MAX_PLACE_OFFSET.as_secs_f64(),
-        Priority::Normal => 0.0,
-        Priority::Low => MAX_PLACE_OFFSET.as_secs_f64(),
-        Priority::Auto => own.map_or(0.0, |known| {
-            (known.median_s * DELAY_FACTOR).min(MAX_PLACE_OFFSET.as_secs_f64())
-        }),
-    };
-    Ok(Intent {
+    }
+    let own = in_project.get(&signature.command);
+
+    let mut intent = Intent {
+        delay_s: delay_s(sharing.priority, own),
         signature: Some(signature),
-        room,
-        delay_s,
         ..Intent::default()
+    };
+    if sharing.waits_for_room {
+        let budget = budget(sharing)?;
+        let learned = own.map_or_else(|| guess_need(&in_project, budget), |known| known.need);
+        intent.need = Some(Room {
+            memory_bytes: sharing.memory_bytes.unwrap_or(learned.memory_bytes),
+            millicpus: sharing.millicpus.unwrap_or(learned.millicpus),
+        });
+        intent.budget = Some(budget);
+    }
+    Ok(intent)
+}
+
+/// A new command is taken to be like the largest of its project, or else to need half the machine.
+fn guess_need(in_project: &HashMap<String, Known>, budget: Room) -> Room {
+    let needs = in_project.values().map(|known| known.need);
+    let largest = needs.max_by_key(|need| (need.memory_bytes, need.millicpus));
+    largest.unwrap_or(Room {
+        memory_bytes: budget.memory_bytes / 2,
+        millicpus: budget.millicpus / 2,
     })
+}
+
+fn delay_s(priority: Priority, own: Option<&Known>) -> f64 {
+    let longest_s = MAX_PLACE_OFFSET.as_secs_f64();
+    match (priority, own) {
+        (Priority::High, _) => -longest_s,
+        (Priority::Low, _) => longest_s,
+        (Priority::Auto, Some(known)) => (known.median_s * DELAY_FACTOR).min(longest_s),
+        (Priority::Auto, None) | (Priority::Normal, _) => 0.0,
+    }
 }
 
 #[cfg(test)]

@@ -36,33 +36,12 @@ pub fn acquire<'a>(
     observer: &mut dyn Observer,
 ) -> Result<PendingLease<'a>, Exit> {
     let mut journal = Journal::new(call);
-    let mut take = || -> Result<(Granted, Claim), Outcome> {
-        lease::refuse_unfit(&call.lock)?;
-        let intent = Intent {
-            command: words,
-            lease_for: Some(holder),
-            signature: None,
-            ..learning::intent(call, words)?
-        };
-        let request = Request::new(&call.lock, &call.workplace, intent)?;
-        let signals = signals::catch()?;
-        let cancel = CancelWatch::new(&signals, call.run.tied_to, None);
-        observer.notice(Notice::Asking(&request));
-        let mut wait = Wait::begin(&request)?;
-        let claim = turn::await_turn(&mut wait, &cancel, call, &mut journal, observer)?.claim;
-        let granted = lease::grant(
-            &claim,
-            ttl,
-            call.run.tied_to,
-            variables::of_claim(&claim, None),
-        )?;
-        if let Some(reason) = cancel.reason(false) {
-            return Err(Outcome::Left(reason));
-        }
-        wait.finish();
-        Ok((granted, claim))
+    let intent = Intent {
+        command: words,
+        lease_for: Some(holder),
+        ..Intent::default()
     };
-    match take() {
+    match take(call, intent, ttl, &mut journal, observer) {
         Ok((granted, claim)) => Ok(PendingLease {
             granted,
             claim,
@@ -79,6 +58,37 @@ pub fn acquire<'a>(
             Err(exit)
         }
     }
+}
+
+fn take(
+    call: &Call,
+    intent: Intent,
+    ttl: Duration,
+    journal: &mut Journal,
+    observer: &mut dyn Observer,
+) -> Result<(Granted, Claim), Outcome> {
+    lease::refuse_unfit(&call.lock)?;
+    let learned = learning::intent(call, intent.command)?;
+    let intent = Intent {
+        need: learned.need,
+        budget: learned.budget,
+        delay_s: learned.delay_s,
+        ..intent
+    };
+    let request = Request::new(&call.lock, &call.workplace, intent)?;
+    let signals = signals::catch()?;
+    let cancel = CancelWatch::new(&signals, call.run.tied_to, None);
+
+    observer.notice(Notice::Asking(&request));
+    let mut wait = Wait::begin(&request)?;
+    let claim = turn::await_turn(&mut wait, &cancel, call, journal, observer)?.claim;
+    let variables = variables::of_claim(&claim, None);
+    let granted = lease::grant(&claim, ttl, call.run.tied_to, variables)?;
+    if let Some(reason) = cancel.reason(false) {
+        return Err(Outcome::Left(reason));
+    }
+    wait.finish();
+    Ok((granted, claim))
 }
 
 impl PendingLease<'_> {
@@ -106,18 +116,12 @@ pub fn release(options: &Options, holder: &str) -> lock::Result<usize> {
 
 pub(super) fn record_end(location: &Location, lease: &Judged, stopped: Option<StopReason>) {
     let Ok(record) = &lease.record else { return };
-    let (how, lapsed_s) = if let Verdict::Lapsed(ago_s) = lease.verdict {
-        ("lapsed", ago_s)
-    } else {
-        ("released", 0.0)
+    let age_s = clock::unix_time() - record.header.since;
+    let (how, held_s) = match lease.verdict {
+        Verdict::Lapsed(ago_s) => ("lapsed", age_s - ago_s),
+        _ => ("released", age_s),
     };
-    let report = report(
-        &record.header,
-        how,
-        stopped,
-        Duration::ZERO,
-        clock::unix_time() - lapsed_s - record.header.since,
-    );
+    let report = report(&record.header, how, stopped, Duration::ZERO, held_s);
     let _ = history::append(
         location,
         &record.header,

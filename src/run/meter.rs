@@ -27,6 +27,12 @@ struct Reading {
     at: Instant,
 }
 
+#[derive(Clone, Copy)]
+struct Moment {
+    instant: Instant,
+    unix_time: f64,
+}
+
 pub struct Meter {
     /// The parent of a hold has used processor time before the run.
     baseline: Duration,
@@ -35,8 +41,7 @@ pub struct Meter {
     peak_bytes: u64,
     last_sample: Instant,
     interval: Duration,
-    /// The moment is given on both clocks.
-    idle_since: Option<(Instant, f64)>,
+    idle_since: Option<Moment>,
     has_been_idle: bool,
     readings: HashMap<Process, Reading>,
     credit_s: f64,
@@ -67,27 +72,27 @@ impl Meter {
 
     /// `processes` is `None` if they could not be listed, and then the run is not known to be idle.
     pub fn sample(&mut self, processes: Option<&[Member]>, cost_of_walk: Duration) {
-        let window = std::mem::replace(&mut self.last_sample, Instant::now()).elapsed();
+        let window = self.last_sample.elapsed();
+        self.last_sample = Instant::now();
         // With hundreds of processes, the walk is kept to a hundredth of a core.
-        self.interval = (self.interval * 2)
-            .min(USUAL_INTERVAL)
-            .max((cost_of_walk * 100).min(USUAL_INTERVAL * 2));
+        let affordable = (cost_of_walk * 100).min(USUAL_INTERVAL * 2);
+        self.interval = (self.interval * 2).min(USUAL_INTERVAL).max(affordable);
         let Some(processes) = processes else {
             self.count_as_busy();
             return;
         };
         let processes: Vec<&ProcessInfo> = processes.iter().map(|member| &member.info).collect();
 
-        let total = fork::usage_of_reaped().0 + processes.iter().map(|info| info.cpu).sum();
+        let total = fork::usage_of_reaped().cpu + processes.iter().map(|info| info.cpu).sum();
         // The total falls when a process ends unseen, and that is a sign of life too.
         if total.abs_diff(self.last_total) >= window.mul_f64(IDLE_SHARE) {
             self.count_as_busy();
         } else if window >= SHORTEST_IDLE_WINDOW {
             self.has_been_idle = true;
-            self.idle_since.get_or_insert((
-                self.last_sample - window,
-                clock::unix_time() - window.as_secs_f64(),
-            ));
+            self.idle_since.get_or_insert(Moment {
+                instant: self.last_sample - window,
+                unix_time: clock::unix_time() - window.as_secs_f64(),
+            });
         }
         self.last_total = total;
         self.most_cpu = self.most_cpu.max(total);
@@ -145,11 +150,9 @@ impl Meter {
             .filter_map(|info| Some((info.name.as_str(), shared(info)?)))
             .collect();
         let own = |info: &&ProcessInfo| {
-            info.resident_bytes.saturating_sub(
-                shared(info)
-                    .or(by_name.get(info.name.as_str()).copied())
-                    .unwrap_or(0),
-            )
+            let of_namesake = by_name.get(info.name.as_str()).copied();
+            let shared = shared(info).or(of_namesake).unwrap_or(0);
+            info.resident_bytes.saturating_sub(shared)
         };
         processes.iter().map(own).sum()
     }
@@ -164,24 +167,21 @@ impl Meter {
 
     /// The time in seconds since 1970.
     pub fn idle_since(&self) -> Option<f64> {
-        self.idle_since.map(|(_, since)| since)
+        self.idle_since.map(|since| since.unix_time)
     }
 
     pub fn idle_for(&self) -> Duration {
         self.idle_since
-            .map_or(Duration::ZERO, |(since, _)| self.last_sample - since)
+            .map_or(Duration::ZERO, |since| self.last_sample - since.instant)
     }
 
     /// The kernel's own count covers what ended between two samples.
     pub fn usage(&self) -> Usage {
-        let (reaped_cpu, largest_reaped) = fork::usage_of_reaped();
+        let reaped = fork::usage_of_reaped();
+        let cpu = self.most_cpu.max(reaped.cpu).saturating_sub(self.baseline);
         Usage {
-            cpu_s: self
-                .most_cpu
-                .max(reaped_cpu)
-                .saturating_sub(self.baseline)
-                .as_secs_f64(),
-            peak_memory_bytes: self.peak_bytes.max(largest_reaped),
+            cpu_s: cpu.as_secs_f64(),
+            peak_memory_bytes: self.peak_bytes.max(reaped.largest_bytes),
         }
     }
 }

@@ -20,6 +20,28 @@ pub enum Stage {
     Keeping,
 }
 
+/// The stages that one process goes through, once the suite has started.
+#[derive(Clone, Copy)]
+pub struct Stages {
+    pub while_running: Stage,
+    pub after_end: Stage,
+}
+
+impl Stages {
+    pub const OF_WRAPPER: Self = Self {
+        while_running: Stage::Running,
+        after_end: Stage::CleaningUp,
+    };
+    pub const OF_HOLD: Self = Self {
+        while_running: Stage::Holding,
+        after_end: Stage::Holding,
+    };
+    pub const OF_KEEPER: Self = Self {
+        while_running: Stage::Keeping,
+        after_end: Stage::Keeping,
+    };
+}
+
 #[derive(PartialEq)]
 enum Response {
     Die,
@@ -88,18 +110,16 @@ fn send(command: Process, signal: Signal) {
     let _ = retry(|| command.signal(signal));
 }
 
-fn has_reached(
-    command: Process,
-    Received {
-        signal,
-        is_from_terminal,
-    }: Received,
-) -> bool {
+fn has_reached(command: Process, received: Received) -> bool {
+    if !received.is_from_terminal {
+        return false;
+    }
     // When a terminal hangs up, only the leader of its session is told.
     let is_leader = || ProcessInfo::current().is_ok_and(|me| me.session == Pid::this());
-    is_from_terminal
-        && !(signal == Signal::HUP && is_leader())
-        && process::is_in_my_group(command.pid)
+    if received.signal == Signal::HUP && is_leader() {
+        return false;
+    }
+    process::is_in_my_group(command.pid)
 }
 
 fn suspend_with(pipe: &SignalPipe, command: Process, received: Received) {

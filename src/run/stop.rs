@@ -79,12 +79,12 @@ impl Stop {
             return Ok(false);
         };
         let record = stoppable(&found)?;
-        let mut supervisors = vec![record.header.process];
-        let mut is_run = false;
-        if let Some(Grant::Run { keeper, .. }) = record.grant {
-            supervisors.insert(0, keeper);
-            is_run = true;
-        }
+        let wrapper = record.header.process;
+        let supervisors = match record.grant {
+            Some(Grant::Run { keeper, .. }) => vec![keeper, wrapper],
+            _ => vec![wrapper],
+        };
+        let is_run = matches!(record.grant, Some(Grant::Run { .. }));
         if found.is_in_my_domain {
             self.wake(&supervisors, record)?;
         }
@@ -140,22 +140,27 @@ impl Drop for Stop {
 }
 
 fn stoppable(entry: &Judged) -> Result<&Record> {
-    let why = match (entry.verdict.unknown_because(), &entry.record) {
-        (Some(why), _) => format!(
-            "{why}; if it is gone, clear it with `runlock break {}`",
-            entry.id
-        ),
-        _ if !entry.is_mine() => "it is another user's".into(),
-        (_, Err(damage)) => damage.reason.clone(),
-        (_, Ok(record)) => match record.grant {
-            Some(Grant::Guard) => format!(
-                "pid {} holds it through the library",
-                record.header.process.pid
-            ),
-            Some(Grant::Lease { .. }) => return Ok(record),
-            _ if record.header.version.is_some() || entry.is_in_my_domain => return Ok(record),
-            _ => "version 0.1 runs it in a sandbox or container; stop it from there".into(),
-        },
+    let id = entry.id;
+    let refuse = |why: String| Err(Cause::NotStoppable { id, why }.into());
+    if let Some(why) = entry.verdict.unknown_because() {
+        return refuse(format!(
+            "{why}; if it is gone, clear it with `runlock break {id}`"
+        ));
+    }
+    if !entry.is_mine() {
+        return refuse("it is another user's".into());
+    }
+    let record = match &entry.record {
+        Ok(record) => record,
+        Err(damage) => return refuse(damage.reason.clone()),
     };
-    Err(Cause::NotStoppable { id: entry.id, why }.into())
+    match record.grant {
+        Some(Grant::Guard) => refuse(format!(
+            "pid {} holds it through the library",
+            record.header.process.pid
+        )),
+        Some(Grant::Lease { .. }) => Ok(record),
+        _ if record.header.version.is_some() || entry.is_in_my_domain => Ok(record),
+        _ => refuse("version 0.1 runs it in a sandbox or container; stop it from there".into()),
+    }
 }

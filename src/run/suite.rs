@@ -8,7 +8,8 @@ use std::path::Path;
 use super::command::Program;
 use super::exit::Exit;
 use super::outcome::{Ending, Outcome, StopReason};
-use super::signals::Stage;
+use super::signals::Stages;
+use super::tags::Tags;
 use super::variables::Variables;
 use crate::lock::{Error, Result};
 use crate::record::Id;
@@ -52,12 +53,6 @@ pub enum Starting {
     },
 }
 
-/// The processes that a hold has tagged, with the tags that they had. Dropping this gives those back.
-pub struct Tags {
-    tag: u64,
-    replaced: Vec<(Process, u64)>,
-}
-
 impl Suite {
     /// A hold for the process that started this one.
     ///
@@ -88,11 +83,11 @@ impl Suite {
         let refusal = |why: &str| Error::invalid(format!("--for {pid}: {why}"));
         let ancestors = process::ancestors()?;
         let ancestor = ancestors.iter().find(|ancestor| ancestor.pid == pid);
-        let Some(info) = ancestor
-            .map(|ancestor| ancestor.info())
-            .transpose()?
-            .flatten()
-        else {
+        let info = match ancestor {
+            Some(ancestor) => ancestor.info()?,
+            None => None,
+        };
+        let Some(info) = info else {
             return Err(refusal(
                 "that process is no ancestor of this call; in a script, give --for $$",
             ));
@@ -102,8 +97,11 @@ impl Suite {
         }
         let mut children = Vec::new();
         for &companion in companions {
-            let child = ProcessInfo::of(companion)?.filter(|child| child.parent == pid);
-            children.extend(child.map(|child| child.process));
+            if let Some(child) = ProcessInfo::of(companion)?
+                && child.parent == pid
+            {
+                children.push(child.process);
+            }
         }
         Ok(Self::Parent(HeldParent {
             info,
@@ -150,7 +148,9 @@ impl Suite {
             Self::Parent(parent) => {
                 let mut words = parent.info.process.arguments();
                 // A program that sets its title leaves the rest of its arguments empty.
-                while words.pop_if(|word| word.is_empty()).is_some() {}
+                while words.last().is_some_and(|word| word.is_empty()) {
+                    words.pop();
+                }
                 words
             }
         }
@@ -213,11 +213,11 @@ impl Suite {
         Ok(Starting::Parent { process, tags })
     }
 
-    /// How the wrapper treats signals while the suite runs, and once it has ended.
-    pub(super) fn signal_stages(&self) -> (Stage, Stage) {
+    /// How the wrapper treats signals.
+    pub(super) fn signal_stages(&self) -> Stages {
         match self {
-            Self::Child(_) => (Stage::Running, Stage::CleaningUp),
-            Self::Parent(_) => (Stage::Holding, Stage::Holding),
+            Self::Child(_) => Stages::OF_WRAPPER,
+            Self::Parent(_) => Stages::OF_HOLD,
         }
     }
 
@@ -262,33 +262,6 @@ impl Starting {
         match self {
             Self::Child { gated, .. } => Process::identify(gated.pid),
             Self::Parent { process, .. } => Ok(*process),
-        }
-    }
-}
-
-impl Tags {
-    fn put_on<'a>(run: Id, processes: impl Iterator<Item = &'a Process>) -> Self {
-        let mut tags = Self {
-            tag: run.tag(),
-            replaced: Vec::new(),
-        };
-        for &process in processes {
-            if let Some(earlier) = process.tag() {
-                process.set_tag(tags.tag);
-                tags.replaced.push((process, earlier));
-            }
-        }
-        tags
-    }
-}
-
-impl Drop for Tags {
-    fn drop(&mut self) {
-        for &(process, earlier) in &self.replaced {
-            // A later hold may have put its own tag there.
-            if process.tag() == Some(self.tag) {
-                process.set_tag(earlier);
-            }
         }
     }
 }

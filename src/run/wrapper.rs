@@ -13,7 +13,7 @@ use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome};
 use super::suite::{ParentLink, Suite};
-use super::supervisor::{Overseer, Supervisor};
+use super::supervisor::{Role, Supervisor};
 use super::{learning, private_tmp, signals, turn, variables};
 use crate::lock::{Cause, Error, Holding, Intent, Request, Wait, Workplace};
 use crate::sys::signal_pipe::SignalPipe;
@@ -88,11 +88,11 @@ fn wrap(
     }
 
     // 3. Hand the lock to a keeper, which puts the command on record and starts it.
-    let tmp = call
-        .run
-        .has_private_tmp
-        .then(private_tmp::choose)
-        .transpose()?;
+    let tmp = if call.run.has_private_tmp {
+        Some(private_tmp::choose()?)
+    } else {
+        None
+    };
     let variables = variables::of_claim(&turn.claim, tmp.as_deref());
     let plan = Plan {
         suite,
@@ -122,19 +122,14 @@ fn wrap(
 
     // 4. Pass signals on until the keeper has given the lock back.
     let (last_news, late_signal) = attend(&mut keeper, suite, command, &signals);
-    let (mut ending, exiting_keeper) = match last_news {
-        Some(KeeperNews::Done {
-            ending,
-            lingers: true,
-        }) => (ending, None),
-        Some(KeeperNews::Done {
-            ending,
-            lingers: false,
-        }) => {
-            if let Some(session) = holding.session {
-                session.reap();
+    let mut exiting_keeper = None;
+    let mut ending = match last_news {
+        Some(KeeperNews::Done { ending, lingers }) => {
+            if !lingers {
+                exiting_keeper = Some(keeper.pid);
+                holding.reap_server_link();
             }
-            (ending, Some(keeper.pid))
+            ending
         }
         Some(KeeperNews::Failed(why)) => {
             return Err(call_off(holding, &keeper, &plan, Cause::Keeper(why).into()));
@@ -143,8 +138,7 @@ fn wrap(
         _ => {
             fork::wait_for(keeper.pid);
             let run = plan.supervised(command, keeper_process, started);
-            let supervisor = Supervisor::new(holding, run, Overseer::Wrapper, &signals, observer);
-            (supervisor.run_to_end(), None)
+            Supervisor::new(holding, run, Role::Wrapper, &signals, observer).run_to_end()
         }
     };
 
@@ -189,7 +183,8 @@ fn attend(
     command: Process,
     signals: &SignalPipe,
 ) -> (Option<KeeperNews>, Option<Signal>) {
-    let (mut stage, stage_after_end) = suite.signal_stages();
+    let stages = suite.signal_stages();
+    let mut stage = stages.while_running;
     let mut late_signal = None;
     let mut input = (suite.link() == Some(ParentLink::Line)).then(HoldInput::default);
     let stdin = stdin();
@@ -206,7 +201,7 @@ fn attend(
         late_signal = late_signal.or(fatal);
         if has_news {
             match keeper.news.receive() {
-                Some(KeeperNews::CommandEnded) => stage = stage_after_end,
+                Some(KeeperNews::CommandEnded) => stage = stages.after_end,
                 last => return (last, late_signal),
             }
         } else if let Some(order) = input.as_mut().and_then(HoldInput::read_on) {

@@ -75,7 +75,10 @@ pub fn split() -> Result<Forked> {
 
 /// Runs `body` and exits, so that a child never returns or unwinds into its parent's code.
 pub fn live_as_child(body: impl FnOnce()) -> ! {
-    exit_now(i32::from(catch_unwind(AssertUnwindSafe(body)).is_err()))
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(()) => exit_now(0),
+        Err(_) => exit_now(1),
+    }
 }
 
 pub fn exit_now(code: i32) -> ! {
@@ -132,13 +135,21 @@ pub fn kill_and_reap(child: Pid) {
     }
 }
 
-/// The processor time of all children that were collected, and the most memory that any one of them had.
-pub fn usage_of_reaped() -> (Duration, u64) {
-    getrusage(UsageWho::RUSAGE_CHILDREN).map_or((Duration::ZERO, 0), |usage| {
-        let time = (usage.user_time() + usage.system_time()).num_microseconds();
-        (
-            Duration::from_micros(time as u64),
-            usage.max_rss() as u64 * Host::MAX_RSS_UNIT,
-        )
-    })
+/// What the children that were collected have used.
+#[derive(Default)]
+pub struct ReapedUsage {
+    pub cpu: Duration,
+    /// The most memory that any one of them had.
+    pub largest_bytes: u64,
+}
+
+pub fn usage_of_reaped() -> ReapedUsage {
+    let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else {
+        return ReapedUsage::default();
+    };
+    let cpu = usage.user_time() + usage.system_time();
+    ReapedUsage {
+        cpu: Duration::from_micros(cpu.num_microseconds() as u64),
+        largest_bytes: usage.max_rss() as u64 * Host::MAX_RSS_UNIT,
+    }
 }

@@ -34,8 +34,9 @@ pub struct Intent<'a> {
     pub ending: EndingRules,
     pub idle_limit: Option<Duration>,
     pub signature: Option<Signature>,
-    /// The room that the call needs, and the machine's budget.
-    pub room: Option<(Room, Room)>,
+    pub need: Option<Room>,
+    /// The room that the machine has for all calls with a need.
+    pub budget: Option<Room>,
     /// The call counts as having come this many seconds later.
     pub delay_s: f64,
     /// Nothing but its own limit ends the wait of a program that uses the library.
@@ -111,7 +112,7 @@ impl Request {
             local: false,
             session: Some(intent.parent.unwrap_or(&me).session.as_raw()),
             parent: intent.parent.map(|parent| parent.process),
-            need: intent.room.map(|(need, _)| need),
+            need: intent.need,
             signature: intent.signature,
             ending: intent.ending,
             companions: intent.companions.to_vec(),
@@ -152,7 +153,7 @@ impl Request {
                 .map(|ticket| checked_name("ticket", ticket))
                 .transpose()?,
             server: options.server.as_deref().map(Address::parse).transpose()?,
-            budget: intent.room.map_or(Room::UNLIMITED, |(_, budget)| budget),
+            budget: intent.budget.unwrap_or(Room::UNLIMITED),
             delay_s: intent.delay_s,
             obeys_stop: !intent.is_library,
         })

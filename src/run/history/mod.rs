@@ -7,16 +7,17 @@ pub mod stats;
 use std::collections::HashMap;
 use std::time::Duration;
 
-pub use self::files::RowKind;
 use self::files::{HistoryFolder, ROWS_KEPT};
 use self::row::{FORMAT, StoredRow};
-pub use self::row::{Measures, PastRun};
 use super::exit::Exit;
 use super::outcome::{Ending, Outcome, StopReason};
 use super::report::{Kind, Report};
 use crate::lock::Result;
 use crate::lock::store::Location;
-use crate::record::{Grant, Header, Judged, Key, Keys, text};
+use crate::record::{Grant, Header, Judged, Keys, text};
+
+pub use self::files::RowKind;
+pub use self::row::{Measures, PastRun};
 
 pub(super) fn append(location: &Location, header: &Header, run: PastRun) -> Result<()> {
     let kind = match (&run.holder, run.report.outcome) {
@@ -69,23 +70,17 @@ pub fn read(location: &Location, kinds: &[RowKind], keys: Option<&Keys>) -> Resu
     let Some(folder) = HistoryFolder::open(location)? else {
         return Ok(Vec::new());
     };
-    let is_wanted = |row: &StoredRow| {
-        keys.is_none_or(|keys| {
-            row.keys
-                .iter()
-                .any(|path| keys.touch(&Key::new(path.clone(), String::new())))
-        })
-    };
+    let is_wanted = |row: &StoredRow| keys.is_none_or(|keys| keys.touch_any(&row.keys));
     let mut rows = Vec::new();
     for user in folder.users()? {
         for &kind in kinds {
             let mut stored: Vec<StoredRow> = Vec::new();
             folder.for_each_line(kind, user, |line| {
-                stored.extend(
-                    serde_json::from_slice(line)
-                        .ok()
-                        .filter(|row: &StoredRow| row.format == FORMAT),
-                );
+                if let Ok(row) = serde_json::from_slice::<StoredRow>(line)
+                    && row.format == FORMAT
+                {
+                    stored.push(row);
+                }
             })?;
             let surplus = stored.len().saturating_sub(ROWS_KEPT);
             rows.extend(
@@ -106,7 +101,9 @@ fn with_lease_endings(rows: Vec<PastRun>) -> Vec<PastRun> {
     let mut merged: Vec<PastRun> = Vec::new();
     let mut first_rows = HashMap::new();
     for row in rows {
-        if let (Some(_), Some(lease)) = (&row.holder, row.report.id) {
+        if row.holder.is_some()
+            && let Some(lease) = row.report.id
+        {
             let first = *first_rows.entry(lease).or_insert(merged.len());
             if let Some(taken) = merged.get_mut(first) {
                 taken.report = Report {

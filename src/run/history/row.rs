@@ -62,7 +62,10 @@ pub struct Measures<'a> {
 impl<'a> Measures<'a> {
     fn of(header: &'a Header, report: &Report) -> Option<Self> {
         let signature = header.signature.as_ref()?;
-        (report.outcome == Kind::Exited).then_some(Self {
+        if report.outcome != Kind::Exited {
+            return None;
+        }
+        Some(Self {
             project: &signature.project,
             command: &signature.command,
             passed: report.exit_code == 0,

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::Supervised;
 use crate::lock::Holding;
-use crate::run::options::RunOptions;
 use crate::run::outcome::StopReason;
-use crate::run::signals::{self, Stage};
+use crate::run::signals::{self, Stages};
 use crate::sys::channel::Receiver;
 use crate::sys::fork::{self, Reaped, Status};
 use crate::sys::signal_pipe::SignalPipe;
@@ -69,8 +69,7 @@ enum CommandWatch {
 pub struct Events<'a> {
     queue: VecDeque<RunEvent>,
     signals: &'a SignalPipe,
-    /// What signals mean while the command runs, and once it has ended.
-    stages: (Stage, Stage),
+    stages: Stages,
     orders: Option<Receiver<HoldOrder>>,
     command: CommandWatch,
     has_children: bool,
@@ -81,19 +80,10 @@ pub struct Events<'a> {
 
 impl<'a> Events<'a> {
     /// The events of a wrapper whose keeper has been killed.
-    pub fn for_wrapper(
-        signals: &'a SignalPipe,
-        command: Process,
-        options: &RunOptions,
-        started: Instant,
-    ) -> Self {
-        let mut events = Self::new(
-            signals,
-            CommandWatch::Other(Watched::new(command)),
-            options,
-            started,
-        );
-        events.stages = (Stage::Running, Stage::CleaningUp);
+    pub fn for_wrapper(signals: &'a SignalPipe, run: &Supervised) -> Self {
+        let command = CommandWatch::Other(Watched::new(run.command));
+        let mut events = Self::new(signals, command, run);
+        events.stages = Stages::OF_WRAPPER;
         events
             .queue
             .push_back(RunEvent::Stop(StopReason::KeeperKilled));
@@ -102,33 +92,29 @@ impl<'a> Events<'a> {
 
     pub fn for_keeper(
         signals: &'a SignalPipe,
-        command: Process,
+        run: &Supervised,
         is_child: bool,
         orders: Receiver<HoldOrder>,
-        options: &RunOptions,
-        started: Instant,
     ) -> Self {
         let command = if is_child {
-            CommandWatch::Child(command)
+            CommandWatch::Child(run.command)
         } else {
-            CommandWatch::Other(Watched::new(command))
+            CommandWatch::Other(Watched::new(run.command))
         };
         Self {
             orders: Some(orders),
-            ..Self::new(signals, command, options, started)
+            ..Self::new(signals, command, run)
         }
     }
 
-    fn new(
-        signals: &'a SignalPipe,
-        command: CommandWatch,
-        options: &RunOptions,
-        started: Instant,
-    ) -> Self {
+    fn new(signals: &'a SignalPipe, command: CommandWatch, run: &Supervised) -> Self {
+        let Supervised {
+            options, started, ..
+        } = *run;
         Self {
             queue: VecDeque::new(),
             signals,
-            stages: (Stage::Keeping, Stage::Keeping),
+            stages: Stages::OF_KEEPER,
             orders: None,
             has_children: matches!(command, CommandWatch::Child(_)),
             command,
@@ -183,9 +169,9 @@ impl<'a> Events<'a> {
         let received = self.signals.take();
         let (stage, command) = match &self.command {
             CommandWatch::Child(process) | CommandWatch::Other(Watched { process, .. }) => {
-                (self.stages.0, Some(*process))
+                (self.stages.while_running, Some(*process))
             }
-            CommandWatch::Ended => (self.stages.1, None),
+            CommandWatch::Ended => (self.stages.after_end, None),
         };
         if let Some(signal) = signals::respond(self.signals, &received, stage, command) {
             self.queue.push_back(RunEvent::LateSignal(signal));
@@ -241,11 +227,10 @@ impl<'a> Events<'a> {
 
     fn collect_stops(&mut self, holding: &mut Holding, is_woken: bool) {
         let mut stop = |reason| self.queue.push_back(RunEvent::Stop(reason));
-        if holding
-            .session
-            .take_if(|session| session.is_lost())
-            .is_some()
+        if let Some(session) = &mut holding.session
+            && session.is_lost()
         {
+            holding.session = None;
             stop(StopReason::ServerLost);
         }
         if is_woken || self.last_stop_check.elapsed() >= STOP_CHECK_INTERVAL {
@@ -254,14 +239,14 @@ impl<'a> Events<'a> {
                 stop(StopReason::Requested);
             }
         }
-        if self.tie.take_if(|tied| tied.process.has_ended()).is_some() {
+        if let Some(tied) = &self.tie
+            && tied.process.has_ended()
+        {
+            self.tie = None;
             stop(StopReason::TiedProcessEnded);
         }
-        if self
-            .time_limit
-            .take_if(|at| Instant::now() >= *at)
-            .is_some()
-        {
+        if self.time_limit.is_some_and(|at| Instant::now() >= at) {
+            self.time_limit = None;
             stop(StopReason::TimeLimit);
         }
     }

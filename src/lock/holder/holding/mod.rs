@@ -196,6 +196,13 @@ impl Holding {
         Ok(())
     }
 
+    /// For the wrapper, once the keeper has given the lock back. The link to a server is the wrapper's child.
+    pub fn reap_server_link(self) {
+        if let Some(session) = self.session {
+            session.reap();
+        }
+    }
+
     /// Clears what earlier runs have left in the folder. Most of it is done only every few minutes.
     pub fn tidy(&self) {
         let Ok(marks) = self.store.folder.marks() else {

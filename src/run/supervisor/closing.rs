@@ -1,0 +1,82 @@
+//! The end of a run: waiting for the calls inside it, and giving the lock back.
+
+use super::{Milestone, Phase, Supervisor, report};
+use crate::lock::store::WakeFifo;
+use crate::run::meter::Meter;
+use crate::run::outcome::Ending;
+
+impl Supervisor<'_, '_> {
+    pub(super) fn close(&mut self) -> Option<Milestone> {
+        self.note_duration();
+        if !self.holding.is_closed() {
+            self.name_daemons();
+            self.holding.close();
+        }
+        if self
+            .meter
+            .as_ref()
+            .is_some_and(|meter| meter.has_been_idle())
+        {
+            self.holding.show_idle(None);
+        }
+        // A run around this one may have put a schedule on record for it.
+        if matches!(self.phase, Phase::Signalling { .. }) || self.holding.header().inside.is_some()
+        {
+            self.holding.forget_ending();
+        }
+        self.look_for_nested_calls()
+    }
+
+    pub(super) fn look_for_nested_calls(&mut self) -> Option<Milestone> {
+        // `break` removes the record, and with it the wait for what cannot be killed.
+        let is_keeper = self.meter.is_some();
+        let is_stuck = is_keeper
+            && self.unkillable.iter().any(|process| !process.has_ended())
+            && self.holding.refresh().is_ok();
+        match self.holding.nested_call() {
+            Ok(Some(call)) => {
+                self.phase = Phase::Closed {
+                    nested_call: call.fifo,
+                };
+                // The hold of a pytest that has just ended is worth the moment that it takes.
+                return (!call.is_ending).then_some(Milestone::Lingering);
+            }
+            Ok(None) if is_stuck => {
+                self.phase = Phase::Closed {
+                    nested_call: WakeFifo::default(),
+                };
+                return Some(Milestone::Lingering);
+            }
+            Ok(None) => self.phase = Phase::Over,
+            Err(error) => {
+                report(&error.into(), &mut self.ending, self.observer);
+                self.phase = Phase::LeftOnRecord;
+            }
+        }
+        None
+    }
+
+    pub fn ending(&self) -> Ending {
+        Ending {
+            usage: self.meter.as_ref().map(Meter::usage),
+            ..self.ending
+        }
+    }
+
+    /// Gives the lock back, once the run is over.
+    pub fn finish(self) -> Ending {
+        let mut ending = self.ending();
+        if matches!(self.phase, Phase::LeftOnRecord) {
+            return ending;
+        }
+        if let Some(tmp) = self.run.tmp
+            && let Err(error) = self.holding.remove_tmp(tmp, !self.is_childless())
+        {
+            report(&error.into(), &mut ending, self.observer);
+        }
+        for trouble in self.holding.give_back() {
+            report(&trouble, &mut ending, self.observer);
+        }
+        ending
+    }
+}

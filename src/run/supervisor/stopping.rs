@@ -1,0 +1,136 @@
+//! Ending a run's processes: in a stop, or when they outlive the command.
+
+use std::time::{Duration, Instant};
+
+use super::{CommandState, Milestone, Phase, Supervisor};
+use crate::lock::{Cause, Prospect, Schedule};
+use crate::record::{Leftovers, Member, Reach};
+use crate::run::notice::{Notice, Observer};
+use crate::run::outcome::StopReason;
+use crate::sys::{ProcessInfo, Signal, retry};
+
+/// Without the server, another machine may have the lock already.
+const GRACE_WITHOUT_SERVER: Duration = Duration::from_secs(1);
+
+impl Supervisor<'_, '_> {
+    pub(super) fn stop(&mut self, reason: StopReason) {
+        let mut grace = self.run.options.ending.grace();
+        if reason == StopReason::ServerLost {
+            self.ending.is_lock_lost = true;
+            grace = grace.min(GRACE_WITHOUT_SERVER);
+        }
+        if let Phase::Signalling { escalation, .. } = &mut self.phase {
+            escalation.hurry(grace);
+            return;
+        }
+        if self.command == CommandState::Released {
+            self.holding.stop_nested_calls();
+            return;
+        }
+        self.sample();
+        self.membership.begin_ending();
+        let members = self.living(Reach::Stop);
+        // A command that has ended keeps its status. One that died with its wrapper was stopped all the same.
+        if self.is_command_running() || reason == StopReason::WrapperKilled {
+            self.ending.stopped = Some(reason);
+        } else if matches!(self.phase, Phase::Settling { .. }) && members.is_empty() {
+            return;
+        }
+        self.observer.notice(Notice::Stopping(reason));
+        // A suspended wrapper could not return.
+        let _ = self.holding.header().process.signal(Signal::CONT);
+        let schedule = if reason == StopReason::KeeperKilled {
+            // When its keeper dies, the command is sent SIGTERM by the kernel, so it is too late for SIGINT.
+            Schedule::for_leftovers(grace)
+        } else {
+            let is_interrupt_ignored = self.run.suite.ignores_interrupt(self.signals.inherited());
+            Schedule::for_stop(grace, is_interrupt_ignored)
+        };
+        let escalation = self.holding.escalate(schedule, &members);
+        self.phase = Phase::Signalling {
+            escalation,
+            reach: Reach::Stop,
+        };
+    }
+
+    /// Signals the leftovers, once they have had their moment to end by themselves.
+    pub(super) fn await_leftovers(&mut self, until: Instant, reach: Reach) -> Option<Milestone> {
+        let left = self.living(reach);
+        if left.is_empty() {
+            return self.close();
+        }
+        if Instant::now() >= until {
+            self.observer.notice(Notice::Leftovers(&infos(&left)));
+            let schedule = Schedule::for_leftovers(self.run.options.ending.grace());
+            let escalation = self.holding.escalate(schedule, &left);
+            self.phase = Phase::Signalling { escalation, reach };
+        }
+        None
+    }
+
+    pub(super) fn signal(&mut self, reach: Reach) -> Option<Milestone> {
+        let left = self.living(reach);
+        if left.is_empty() {
+            return self.close();
+        }
+        let Phase::Signalling { escalation, .. } = &mut self.phase else {
+            return None;
+        };
+        if escalation.send_due(&left) == Prospect::MayStillEnd {
+            return None;
+        }
+        self.observer.notice(Notice::Unkillable(&infos(&left)));
+        self.unkillable = left.iter().map(|member| member.info.process).collect();
+        // Even without this line on record, the keeper that lingers keeps the lock.
+        let _ = self.holding.record_stuck(self.unkillable.clone());
+        self.close()
+    }
+
+    pub(super) fn name_daemons(&mut self) {
+        let spares_daemons = self.run.options.ending.leftovers != Leftovers::All;
+        if self.ending.was_cut_short() && self.unkillable.is_empty() && spares_daemons {
+            let daemons = infos(&self.living(Reach::Daemons));
+            if !daemons.is_empty() {
+                self.observer.notice(Notice::Daemons(&daemons));
+            }
+        }
+    }
+
+    /// The living processes within `reach`. Where they cannot be listed, that is said, and only the command counts.
+    pub(super) fn living(&mut self, reach: Reach) -> Vec<Member> {
+        let mut found = self.walk(reach);
+        // A walk can miss a process whose parent ends under it, so it takes two to find nobody.
+        if found.is_empty() {
+            found = self.walk(reach);
+        }
+        let command = self.run.command;
+        if self.is_command_running() && found.iter().all(|member| member.info.process != command) {
+            found.push(Member::unseen(command));
+        }
+        found
+    }
+
+    fn walk(&mut self, reach: Reach) -> Vec<Member> {
+        if self.is_childless() {
+            return Vec::new();
+        }
+        let mut found = match retry(|| self.membership.living(reach)) {
+            Ok(found) => found,
+            Err(_) if self.has_said_unlisted => return Vec::new(),
+            Err(error) => {
+                self.has_said_unlisted = true;
+                self.observer
+                    .notice(Notice::Trouble(&Cause::Unlisted(error).into()));
+                return Vec::new();
+            }
+        };
+        if !self.is_command_running() {
+            found.retain(|member| member.info.process != self.run.command);
+        }
+        found
+    }
+}
+
+fn infos(members: &[Member]) -> Vec<ProcessInfo> {
+    members.iter().map(|member| member.info.clone()).collect()
+}
