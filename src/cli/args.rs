@@ -340,9 +340,9 @@ impl Action {
                     ..CallArgs::default()
                 }
             }
-            Self::Acquire(it) => CallArgs {
-                common: take(&mut it.common),
-                wait: take(&mut it.wait),
+            Self::Acquire(acquire) => CallArgs {
+                common: take(&mut acquire.common),
+                wait: take(&mut acquire.wait),
                 ..CallArgs::default()
             },
             Self::Status { common, .. }

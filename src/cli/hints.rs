@@ -5,60 +5,66 @@ use std::path::Path;
 
 use super::messages::{self, IDLE_TOLD_S};
 use super::settings::{Settings, Source};
+use super::values;
 use crate::lock::environment::{DIR_VARIABLE, expand_home, variable};
 use crate::lock::{Listing, State, Whereabouts};
 use crate::record::{BackendKind, text};
 use crate::run::CannotRun;
 use crate::sys::{Stat, files, user};
 
+const OTHER_FOLDER: &str = "the holder uses another lock folder, as a sandbox with a private /tmp does, so \
+    `runlock status` does not show it here";
+
 /// Options that work as they are given, but hardly as they are meant.
 pub fn warnings(settings: &Settings) -> Vec<String> {
     let lock = &settings.call.lock;
-    let mut warnings = Vec::new();
-    if settings.source("dir") == Source::Variable(DIR_VARIABLE)
-        && let Some(dir) = variable(DIR_VARIABLE)
-            .filter(|dir| expand_home(text::trim_path(dir.as_ref())).is_relative())
-    {
-        warnings.push(format!(
-            "{DIR_VARIABLE} is the relative path {}, so callers in other folders will not see this lock; make it absolute",
-            dir.display()
-        ));
+    let mut warnings = Vec::from_iter(about_relative_folder(settings));
+    if let Some(file) = &lock.target.lock_file {
+        warnings.extend(about_lock_file(&expand_home(file), lock.backend));
     }
-    let Some(file) = lock.target.lock_file.as_deref().map(expand_home) else {
-        return warnings;
-    };
+    warnings
+}
+
+fn about_relative_folder(settings: &Settings) -> Option<String> {
+    if settings.source("dir") != Source::Variable(DIR_VARIABLE) {
+        return None;
+    }
+    let dir = variable(DIR_VARIABLE)?;
+    if expand_home(text::trim_path(dir.as_ref())).is_absolute() {
+        return None;
+    }
+    Some(format!(
+        "{DIR_VARIABLE} is the relative path {}, so callers in other folders will not see this lock; make it absolute",
+        dir.display()
+    ))
+}
+
+fn about_lock_file(file: &Path, backend: BackendKind) -> Vec<String> {
+    let name = file.display();
+    let has_pid = |folder: &Path| files::is_regular(&folder.join("pid"));
+    let mut warnings = Vec::new();
     if file.as_os_str().as_encoded_bytes().ends_with(b"\r") {
         warnings.push(format!(
-            "the lock file {} ends in a CR, which makes it another lock; save the script with LF line ends",
-            file.display()
+            "the lock file {name} ends in a CR, which makes it another lock; save the script with LF line ends"
         ));
     }
-    let has_pid = |folder: &Path| files::is_regular(&folder.join("pid"));
-    if has_pid(&file) {
+    if has_pid(file) {
         warnings.push(format!(
-            "{} looks like a script's mkdir lock, which this call does not wait for; have the script use FILE.d, \
-             and give --backend mkdir --lock-file FILE",
-            file.display()
+            "{name} looks like a script's mkdir lock, which this call does not wait for; have the script use FILE.d, \
+             and give --backend mkdir --lock-file FILE"
         ));
-    } else if lock.backend == BackendKind::Flock
-        && has_pid(Path::new(&format!("{}.d", file.display())))
-    {
+    } else if backend == BackendKind::Flock && has_pid(Path::new(&format!("{name}.d"))) {
         warnings.push(format!(
-            "{}.d is a mkdir lock, which a flock does not exclude; to share it, give --backend mkdir",
-            file.display()
+            "{name}.d is a mkdir lock, which a flock does not exclude; to share it, give --backend mkdir"
         ));
     }
     warnings
 }
 
 fn subcommand(name: &str, holder: &Listing, settings: &Settings) -> Option<String> {
-    Some(messages::command(
-        &[
-            &["runlock".into(), name.into(), holder.id?.to_string()],
-            &settings.place_options[..],
-        ]
-        .concat(),
-    ))
+    let mut words = vec!["runlock".into(), name.into(), holder.id?.to_string()];
+    words.extend_from_slice(&settings.place_options);
+    Some(messages::command(&words))
 }
 
 /// The reason and the way out, for a holder whose state is unknown.
@@ -83,31 +89,48 @@ pub fn about_holder(
         Some(stop) if is_mine => format!("; `{stop}` ends it"),
         _ => String::new(),
     };
-    match (holder.state, &holder.holder) {
-        (State::Unknown, _) => unknown(holder, settings),
-        (State::Suspended, _) if !is_live => Some(format!("{who} is suspended; it keeps the lock until it is resumed or ended{}", or_stop())),
-        _ if holder.details.whereabouts == Whereabouts::OtherFolder => Some(
-            "the holder uses another lock folder, as a sandbox with a private /tmp does, so `runlock status` does not show it here".into(),
-        ),
-        _ if !holder.details.leftovers.is_empty() && holder.user != Some(user::effective()) => {
-            Some(format!("{who} was killed and left {} running, which only their user can end", messages::processes(&holder.details.leftovers)))
-        }
-        _ if holder.idle_s.is_some_and(|idle| idle >= IDLE_TOLD_S) => {
-            // An agent would follow the advice, and the holder may be a person's debugger.
-            let advice = if stderr().is_terminal() { or_stop() } else { String::new() };
-            Some(format!("{who} is idle, perhaps at a debugger's prompt or in a watch mode{advice}"))
-        }
-        (_, Some(name)) if is_for_run && holder.expires.is_some() => {
-            Some(format!("if this run is part of that lease's work, give it {}", messages::command(&["--holder".into(), name.clone()])))
-        }
-        _ => None,
+    if holder.state == State::Unknown {
+        return unknown(holder, settings);
     }
+    if holder.state == State::Suspended && !is_live {
+        let advice = or_stop();
+        return Some(format!(
+            "{who} is suspended; it keeps the lock until it is resumed or ended{advice}"
+        ));
+    }
+    if holder.details.whereabouts == Whereabouts::OtherFolder {
+        return Some(OTHER_FOLDER.into());
+    }
+    if !holder.details.leftovers.is_empty() && !is_mine {
+        let left = messages::processes(&holder.details.leftovers);
+        return Some(format!(
+            "{who} was killed and left {left} running, which only their user can end"
+        ));
+    }
+    if holder.idle_s.is_some_and(|idle| idle >= IDLE_TOLD_S) {
+        // An agent would follow the advice, and the holder may be a person's debugger.
+        let advice = if stderr().is_terminal() {
+            or_stop()
+        } else {
+            String::new()
+        };
+        return Some(format!(
+            "{who} is idle, perhaps at a debugger's prompt or in a watch mode{advice}"
+        ));
+    }
+    if is_for_run
+        && holder.expires.is_some()
+        && let Some(name) = &holder.holder
+    {
+        let option = messages::command(&["--holder".into(), name.clone()]);
+        return Some(format!(
+            "if this run is part of that lease's work, give it {option}"
+        ));
+    }
+    None
 }
 
 pub fn cannot_run(name: &str, why: CannotRun) -> String {
-    let is_assignment = name.split_once('=').is_some_and(|(name, _)| {
-        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
-    });
     let quoted = messages::command(&[name.to_owned()]);
     let is_shell = name.contains(|c: char| c.is_whitespace() || "&|;<>".contains(c))
         && !name.trim().is_empty();
@@ -125,7 +148,9 @@ pub fn cannot_run(name: &str, why: CannotRun) -> String {
              or use `runlock -- bash -c '{name} ... && COMMAND'`"
         ),
         _ if is_shell => format!("; for a line of shell, use `runlock -- sh -c {quoted}`"),
-        _ if is_assignment => format!("; to set a variable, use `runlock -- env {quoted} COMMAND`"),
+        _ if values::is_assignment(name) => {
+            format!("; to set a variable, use `runlock -- env {quoted} COMMAND`")
+        }
         _ => String::new(),
     };
     format!("{quoted}: {why}{advice}")

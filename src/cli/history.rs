@@ -43,12 +43,11 @@ pub fn show(settings: &Settings, args: &HistoryArgs) -> Result<()> {
     if args.json {
         return output::answer(&output::json(&HistoryJson { runs }));
     }
+    if runs.is_empty() && args.since.is_some() {
+        return output::answer("no runs in that time\n");
+    }
     if runs.is_empty() {
-        return output::answer(if args.since.is_some() {
-            "no runs in that time\n"
-        } else {
-            "no runs yet\n"
-        });
+        return output::answer("no runs yet\n");
     }
     let heading = [
         "WHEN", "LOCK", "RESULT", "WAITED", "RAN", "CPU", "MEMORY", "FOLDER", "COMMAND",
@@ -61,7 +60,7 @@ pub fn show(settings: &Settings, args: &HistoryArgs) -> Result<()> {
 
 fn row(run: &PastRun) -> Vec<String> {
     let report = &run.report;
-    let result = match report.outcome {
+    let mut result = match report.outcome {
         Kind::Exited if report.reason.is_some() => report.reason.clone().unwrap_or_default(),
         Kind::Exited => format!("exit {}", report.exit_code),
         Kind::Signaled => Signal(report.exit_code.saturating_sub(128)).to_string(),
@@ -69,23 +68,23 @@ fn row(run: &PastRun) -> Vec<String> {
         Kind::Busy => "gave up".into(),
         Kind::Error => format!("error {}", report.exit_code),
     };
+    if report.lock_lost {
+        result += ", lock lost";
+    }
+    let command = match &run.holder {
+        Some(holder) => format!("lease of {holder}"),
+        None => messages::running_command(&run.command),
+    };
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
     vec![
         format!("{} ago", units::time_since(run.since)),
         run.lock.clone(),
-        if report.lock_lost {
-            format!("{result}, lock lost")
-        } else {
-            result
-        },
+        result,
         units::exact_duration(report.waited_s),
         or_dash((report.ran_s > 0.0).then(|| units::exact_duration(report.ran_s))),
         or_dash(report.cpu_s.map(units::exact_duration)),
         or_dash(report.peak_memory_bytes.map(units::size)),
         messages::folder(&run.cwd),
-        run.holder.as_ref().map_or_else(
-            || messages::running_command(&run.command),
-            |holder| format!("lease of {holder}"),
-        ),
+        command,
     ]
 }

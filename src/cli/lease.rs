@@ -15,10 +15,12 @@ use crate::run::{self, Exit};
 use crate::sys::{Domain, poll, signal_pipe};
 
 fn holder_name(flag: &HolderName) -> Result<String> {
-    let holder = settings::lease_holder(flag.holder.as_ref())?;
-    Ok(holder
-        .ok_or_else(|| Error::invalid("say whose lease it is, with --holder or RUNLOCK_HOLDER"))?
-        .name)
+    match settings::lease_holder(flag.holder.as_ref())? {
+        Some(holder) => Ok(holder.name),
+        None => Err(Error::invalid(
+            "say whose lease it is, with --holder or RUNLOCK_HOLDER",
+        )),
+    }
 }
 
 pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> Result<Exit> {
@@ -27,13 +29,8 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
     for warning in hints::warnings(settings) {
         settings.verbosity.say(warning);
     }
-    let lease = match run::lease::acquire(
-        &settings.call,
-        &holder,
-        ttl,
-        words,
-        &mut Narrator::new(settings, Purpose::Lease),
-    ) {
+    let mut narrator = Narrator::new(settings, Purpose::Lease);
+    let lease = match run::lease::acquire(&settings.call, &holder, ttl, words, &mut narrator) {
         Ok(lease) => lease,
         Err(exit) => return Ok(exit),
     };
@@ -43,11 +40,12 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
     {
         return Ok(Exit::Signal(signal));
     }
-    output::answer(&if args.json {
+    let answer = if args.json {
         output::json(&lease.granted)
     } else {
         grant(&lease.granted)
-    })?;
+    };
+    output::answer(&answer)?;
     lease.keep();
     if settings.call.run.tied_to.is_some()
         && Domain::current().is_ok_and(|here| !here.is_outermost())
@@ -89,9 +87,10 @@ fn grant(granted: &Granted) -> String {
 pub fn renew(settings: &Settings, holder: &HolderName, ttl: &Ttl) -> Result<()> {
     let lock = &settings.call.lock;
     let renewed = lease::renew(lock, &holder_name(holder)?, ttl.ttl.unwrap_or(DEFAULT_TTL));
-    renewed
-        .map_err(|error| lock.location.with_advice(error))
-        .inspect_err(|_| settings.say_if_narrowed())
+    if renewed.is_err() {
+        settings.say_if_narrowed();
+    }
+    renewed.map_err(|error| lock.location.with_advice(error))
 }
 
 pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {

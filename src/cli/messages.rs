@@ -6,7 +6,7 @@ use super::output::fit;
 use super::units::{cores, duration, size, time_since, time_until};
 use crate::lock::environment::variable;
 use crate::lock::{Listing, Shortage, State, Whereabouts};
-use crate::record::{Allotment, Room};
+use crate::record::{Allotment, Room, text};
 use crate::sys::ProcessInfo;
 
 /// People are told that a run is idle from this many seconds on.
@@ -32,7 +32,7 @@ pub fn command(words: &[String]) -> String {
 
 /// A command as people know it. The kernel shows a script with its whole path, after its interpreter.
 pub fn running_command(words: &[String]) -> String {
-    let name = |word: &String| word.rsplit('/').next().unwrap_or(word).to_owned();
+    let name = |word: &String| text::last_part(word).to_owned();
     match words {
         [node, script, rest @ ..]
             if name(node) == "node" && script.contains("node_modules/.bin/") =>
@@ -91,36 +91,22 @@ pub fn need(holder: &Listing) -> Option<String> {
     ))
 }
 
-/// Whether the memory is short, and whether the cores are.
-fn shortfalls(
-    Shortage {
-        need,
-        in_use,
-        budget,
-    }: &Shortage,
-) -> (bool, bool) {
-    let total = in_use.plus(*need);
-    (
-        total.memory_bytes > budget.memory_bytes,
-        total.millicpus > budget.millicpus,
-    )
-}
-
 pub fn what_is_short(shortage: &Shortage) -> &'static str {
-    match shortfalls(shortage) {
-        (true, _) => "memory",
-        (_, true) => "cores",
-        _ => "room",
+    if shortage.lacks_memory() {
+        "memory"
+    } else if shortage.lacks_cores() {
+        "cores"
+    } else {
+        "room"
     }
 }
 
-pub fn shortage(
-    shortage @ Shortage {
+pub fn shortage(shortage: &Shortage) -> String {
+    let Shortage {
         need,
         in_use,
         budget,
-    }: &Shortage,
-) -> String {
+    } = shortage;
     let memory = format!(
         "{} of memory, with {} of {} in use",
         size(need.memory_bytes),
@@ -133,7 +119,7 @@ pub fn shortage(
         in_use.cpus(),
         budget.cpus()
     );
-    match shortfalls(shortage) {
+    match (shortage.lacks_memory(), shortage.lacks_cores()) {
         (true, true) => format!("it needs {memory}, and {cores}"),
         (true, false) => format!("it needs {memory}"),
         (false, true) => format!("it needs {cores}"),
@@ -188,34 +174,26 @@ pub fn condition(holder: &Listing) -> Option<String> {
 /// A holder in three lengths, each of which has the id that `stop` takes. The longest is
 /// `held 42s by run ykc3z1ada7 (pid 4121) in ~/src/wt1`.
 pub fn holder_forms(holder: &Listing) -> [String; 3] {
-    let held = format!(
-        "held{}",
-        holder
-            .since
-            .map(|since| format!(" {}", time_since(since)))
-            .unwrap_or_default()
-    );
+    let held = match holder.since {
+        Some(since) => format!("held {}", time_since(since)),
+        None => "held".into(),
+    };
     let condition = condition(holder)
         .map(|detail| format!(" ({detail})"))
         .unwrap_or_default();
-    let place = holder
-        .cwd
-        .as_deref()
-        .filter(|cwd| !cwd.is_empty())
-        .map(|cwd| format!(" in {}", folder(cwd)));
+    let place = match holder.cwd.as_deref() {
+        None | Some("") => String::new(),
+        Some(cwd) => format!(" in {}", folder(cwd)),
+    };
     let id = holder.id.map_or_else(|| who(holder), |id| id.to_string());
-    let boxed = if holder.details.whereabouts == Whereabouts::InSandbox {
+    let sandbox = if holder.details.whereabouts == Whereabouts::InSandbox {
         " (sandbox)"
     } else {
         ""
     };
     [
-        format!(
-            "{held} by {}{condition}{}",
-            who(holder),
-            place.unwrap_or_default()
-        ),
-        format!("{held} by {id}{boxed}{condition}"),
+        format!("{held} by {}{condition}{place}", who(holder)),
+        format!("{held} by {id}{sandbox}{condition}"),
         format!("{id}{condition}"),
     ]
 }

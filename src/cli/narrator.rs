@@ -1,13 +1,14 @@
 //! Turns what a run has to tell into lines on stderr.
 
 use std::ffi::OsStr;
+use std::time::Duration;
 
 use super::output::{self, Verbosity};
 use super::progress::WaitDisplay;
 use super::settings::Settings;
 use super::{hints, hold, messages, units};
-use crate::record::secrets;
-use crate::record::text;
+use crate::lock::Request;
+use crate::record::{Slot, secrets, text};
 use crate::run::{CancelReason, Notice, Observer, Outcome};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,16 +46,50 @@ impl<'a> Narrator<'a> {
         }
     }
 
+    fn begin(&mut self, request: &Request) {
+        let header = &request.header;
+        self.lock = header.terms.keys.label();
+        if self.purpose == Purpose::Hold && !header.command.is_empty() {
+            self.held_program = output::fit(&messages::running_command(&header.command), 40);
+        }
+        self.settings.verbosity.trace(|| {
+            let folder = request.location.path();
+            let backend = header.backend.name();
+            format!(
+                "asking for {} in {} as {}, with {backend}",
+                self.lock,
+                folder.display(),
+                header.id
+            )
+        });
+    }
+
+    /// A wait that was announced in a log gets a line that ends it.
+    fn say_acquired(&self, waited: Duration, slot: Option<Slot>) {
+        let verbosity = self.settings.verbosity;
+        let behind = match self.display.logged_wait() {
+            Some(behind) => behind,
+            None if verbosity == Verbosity::Verbose => String::new(),
+            None => return,
+        };
+        let slot = slot
+            .map(|slot| format!(", slot {slot},"))
+            .unwrap_or_default();
+        let waited = units::exact_duration(waited.as_secs_f64());
+        verbosity.say(format_args!(
+            "took {}{slot} after {waited}{behind}",
+            self.lock
+        ));
+    }
+
     /// The last word on a call that never got to run.
     fn final_message(&self, outcome: &Outcome, waited_s: f64) -> Option<String> {
-        let (lock, unmet) = (
-            &self.lock,
-            match self.purpose {
-                Purpose::Run(_) => format!("{} was not run", self.program()),
-                Purpose::Hold => "the lock was not taken".into(),
-                Purpose::Lease => "no lease was taken".into(),
-            },
-        );
+        let lock = &self.lock;
+        let unmet = match self.purpose {
+            Purpose::Run(_) => format!("{} was not run", self.program()),
+            Purpose::Hold => "the lock was not taken".into(),
+            Purpose::Lease => "no lease was taken".into(),
+        };
         match (outcome, self.purpose) {
             (Outcome::GaveUp(_), _) => {
                 let has_ticket = self.settings.call.lock.ticket.is_some();
@@ -98,45 +133,14 @@ impl Observer for Narrator<'_> {
                 "the report goes to the FIFO {}; waiting for a reader",
                 fifo.display()
             )),
-            Notice::Asking(request) => {
-                self.lock = request.header.terms.keys.label();
-                if self.purpose == Purpose::Hold && !request.header.command.is_empty() {
-                    self.held_program =
-                        output::fit(&messages::running_command(&request.header.command), 40);
-                }
-                verbosity.trace(|| {
-                    let folder = request.location.path();
-                    let backend = request.header.backend.name();
-                    format!(
-                        "asking for {} in {} as {}, with {backend}",
-                        self.lock,
-                        folder.display(),
-                        request.header.id
-                    )
-                });
-            }
+            Notice::Asking(request) => self.begin(request),
             Notice::Lapsed(lapse) => output::error(lapse),
             Notice::Waiting { .. } => {}
             Notice::EarlierLeftovers(left) => verbosity.say(format_args!(
                 "stopping what a killed run left running: {}",
                 list(left)
             )),
-            Notice::Acquired { waited, slot } => {
-                if let Some(behind) = self
-                    .display
-                    .logged_wait()
-                    .or((verbosity == Verbosity::Verbose).then(String::new))
-                {
-                    let slot = slot
-                        .map(|slot| format!(", slot {slot},"))
-                        .unwrap_or_default();
-                    verbosity.say(format_args!(
-                        "took {}{slot} after {}{behind}",
-                        self.lock,
-                        units::exact_duration(waited.as_secs_f64())
-                    ));
-                }
-            }
+            Notice::Acquired { waited, slot } => self.say_acquired(waited, slot),
             Notice::Started {
                 header,
                 variables,

@@ -109,12 +109,17 @@ pub fn fit(text: &str, columns: usize) -> String {
     if width(text) <= columns {
         return text.to_owned();
     }
+    let mut kept = String::new();
     let mut used = "...".len();
-    let kept = text.chars().take_while(|&c| {
+    for c in text.chars() {
         used += c.width().unwrap_or(0);
-        used <= columns
-    });
-    kept.chain("...".chars().take(columns)).collect()
+        if used > columns {
+            break;
+        }
+        kept.push(c);
+    }
+    kept.extend("...".chars().take(columns));
+    kept
 }
 
 pub fn can_redraw(stream: &impl IsTerminal) -> bool {
@@ -125,25 +130,13 @@ pub fn can_redraw(stream: &impl IsTerminal) -> bool {
 pub fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut writer = tabwriter::TabWriter::new(Vec::new()).minwidth(0).padding(2);
     for row in rows {
-        let cell = |(index, cell): (usize, &String)| {
-            fit(
-                &plain(cell),
-                if index + 1 < row.len() {
-                    WIDEST_CELL
-                } else {
-                    usize::MAX
-                },
-            )
+        let Some((last, others)) = row.split_last() else {
+            continue;
         };
-        let _ = writeln!(
-            writer,
-            "{}",
-            row.iter()
-                .enumerate()
-                .map(cell)
-                .collect::<Vec<_>>()
-                .join("\t")
-        );
+        for cell in others {
+            let _ = write!(writer, "{}\t", fit(&plain(cell), WIDEST_CELL));
+        }
+        let _ = writeln!(writer, "{}", plain(last));
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }

@@ -185,11 +185,10 @@ impl<'a> WaitDisplay<'a> {
             (_, Some(_)) => "a port",
             _ => &status.lock,
         };
-        let ([full, short, shortest], task) = match status.holders.first() {
-            Some((_, holder)) => (
-                messages::holder_forms(holder).map(|form| format!(": {form}")),
-                messages::task(holder),
-            ),
+        let holder = status.holders.first().map(|(_, holder)| holder);
+        let task = holder.map(messages::task).unwrap_or_default();
+        let [full, short, shortest] = match holder {
+            Some(holder) => messages::holder_forms(holder).map(|form| format!(": {form}")),
             None => Default::default(),
         };
         let cut = output::fit(what, 12);

@@ -93,12 +93,10 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         text.parse()
             .ok()
             .map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+    } else if text.starts_with('.') {
+        sum_of_parts(&format!("0{text}"))
     } else {
-        sum_of_parts(&if text.starts_with('.') {
-            format!("0{text}")
-        } else {
-            text
-        })
+        sum_of_parts(&text)
     };
     match parsed {
         Some(duration) if duration <= LONGEST => Ok(duration),
@@ -113,15 +111,11 @@ fn sum_of_parts(text: &str) -> Option<Duration> {
     let mut sum = Duration::ZERO;
     while !rest.is_empty() {
         let unit = rest.find(char::is_alphabetic)?;
-        let (part, after) = rest.split_at(
-            rest[unit..]
-                .find(|c: char| c.is_ascii_digit())
-                .map_or(rest.len(), |end| unit + end),
-        );
-        (rest, sum) = (
-            after,
-            sum.saturating_add(humantime::parse_duration(part).ok()?),
-        );
+        let next_number = rest[unit..].find(|c: char| c.is_ascii_digit());
+        let end = next_number.map_or(rest.len(), |offset| unit + offset);
+        let part = humantime::parse_duration(&rest[..end]).ok()?;
+        sum = sum.saturating_add(part);
+        rest = &rest[end..];
     }
     Some(sum)
 }
@@ -154,25 +148,19 @@ pub fn switch(text: &str) -> Result<bool, String> {
 
 /// Every unit is a power of 1,024. A bare number is refused, because people mean different things by it.
 pub fn size(text: &str) -> Result<u64, String> {
-    let has_unit = text.trim().ends_with(char::is_alphabetic);
-    let bytes = parse_size::Config::new()
-        .with_binary()
-        .parse_size(text.trim())
-        .ok();
-    bytes
-        .filter(|bytes| has_unit && (1..=MOST_MEMORY).contains(bytes))
-        .ok_or_else(|| "write a size with a unit, such as 512M or 1.5G, up to 1024T".into())
+    let text = text.trim();
+    let has_unit = text.ends_with(char::is_alphabetic);
+    match parse_size::Config::new().with_binary().parse_size(text) {
+        Ok(bytes @ 1..=MOST_MEMORY) if has_unit => Ok(bytes),
+        _ => Err("write a size with a unit, such as 512M or 1.5G, up to 1024T".into()),
+    }
 }
 
 pub fn millicpus(text: &str) -> Result<u64, String> {
-    let cores = text
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .filter(|cores| (0.0..=MOST_CORES).contains(cores));
-    cores
-        .map(|cores| (cores * 1000.0).round() as u64)
-        .ok_or_else(|| "write a number of cores, such as 2 or 0.5, up to 65,536".into())
+    match text.trim().parse::<f64>() {
+        Ok(cores @ 0.0..=MOST_CORES) => Ok((cores * 1000.0).round() as u64),
+        _ => Err("write a number of cores, such as 2 or 0.5, up to 65,536".into()),
+    }
 }
 
 pub fn count(text: &str) -> Result<usize, String> {
@@ -182,22 +170,18 @@ pub fn count(text: &str) -> Result<usize, String> {
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    duration(text).and_then(|length| {
-        if length.is_zero() {
-            Err("it must be longer than 0".into())
-        } else {
-            Ok(length)
-        }
-    })
+    let length = duration(text)?;
+    if length.is_zero() {
+        return Err("it must be longer than 0".into());
+    }
+    Ok(length)
 }
 
 pub fn slots(text: &str) -> Result<Slot, String> {
-    let count = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|count| (1..=MAX_SLOTS).contains(count));
-    count.ok_or_else(|| "there can be 1 to 1,024 slots".into())
+    match text.trim().parse() {
+        Ok(count @ 1..=MAX_SLOTS) => Ok(count),
+        _ => Err("there can be 1 to 1,024 slots".into()),
+    }
 }
 
 pub fn workers(text: &str) -> Result<Workers, String> {
@@ -209,20 +193,23 @@ pub fn workers(text: &str) -> Result<Workers, String> {
 }
 
 pub fn port_range(text: &str) -> Result<PortRange, String> {
-    let port = |text: &str| text.trim().parse::<u16>().ok();
-    match text
-        .split_once(['-', '\u{2013}'])
-        .map(|(low, high)| (port(low), port(high)))
-    {
-        Some((Some(low), Some(high))) if 0 < low && low <= high => Ok(PortRange { low, high }),
+    let (low, high) = text.split_once(['-', '\u{2013}']).unwrap_or_default();
+    match (low.trim().parse(), high.trim().parse()) {
+        (Ok(low @ 1..), Ok(high)) if low <= high => Ok(PortRange { low, high }),
         _ => Err("write LOW-HIGH, such as 20000-29999, with ports from 1 to 65535".into()),
     }
 }
 
 /// Whether a shell can read a variable of this name.
-pub fn is_variable_name(name: &str) -> bool {
+fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Whether a shell takes this word for `NAME=VALUE`.
+pub fn is_assignment(word: &str) -> bool {
+    word.split_once('=')
+        .is_some_and(|(name, _)| is_variable_name(name))
 }
 
 /// The name of a variable that runlock is to set.
@@ -240,11 +227,10 @@ pub fn variable_name(text: &str) -> Result<String, String> {
 }
 
 pub fn pid(text: &str) -> Result<i32, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|&pid| pid > 0)
-        .ok_or_else(|| "a pid is a number above 0".into())
+    match text.trim().parse() {
+        Ok(pid @ 1..) => Ok(pid),
+        _ => Err("a pid is a number above 0".into()),
+    }
 }
 
 pub fn exit_code(text: &str) -> Result<u8, String> {

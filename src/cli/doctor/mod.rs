@@ -1,17 +1,14 @@
 //! `runlock doctor`: what a call with these options would use here, and what its surroundings take away.
 
+mod settings;
 mod surroundings;
 
-use std::time::Duration;
-
+use self::settings::{describe_resource, values_of};
 use super::args::CallArgs;
-use super::settings::resources::ResourceTable;
 use super::settings::{FILE_NAME, Settings, Source, Use};
-use super::{hints, messages, output, units, values};
-use crate::lock::provision::Workers;
+use super::{hints, messages, output, units};
 use crate::lock::{Request, Result, admin, server};
-use crate::record::{Limit, PortRange};
-use crate::run::{Call, Exit, Program, learning};
+use crate::run::{Exit, Program, learning};
 use crate::sys::{files, machine};
 
 #[derive(Default)]
@@ -32,9 +29,7 @@ pub fn examine(args: &CallArgs) -> Result<Exit> {
         "version",
         format!("{}, {features}", env!("CARGO_PKG_VERSION")),
     );
-    if let Err(error) =
-        Settings::resolve(args, Use::Run).and_then(|settings| findings.look(settings, args))
-    {
+    if let Err(error) = findings.look(args) {
         findings.problems.push(error.to_string());
     }
     let mut text = output::aligned(findings.rows.into_iter()) + "\n";
@@ -68,16 +63,14 @@ impl Findings {
         self.add(name, format!("{value} ({source})"));
     }
 
-    fn look(&mut self, mut settings: Settings, args: &CallArgs) -> Result<()> {
+    fn look(&mut self, args: &CallArgs) -> Result<()> {
+        let mut settings = Settings::resolve(args, Use::Run)?;
         self.notes.extend(hints::warnings(&settings));
         let lock = settings.call.lock.clone();
         self.add_setting(&settings, "dir", lock.location.path().display().to_string());
         self.add_setting(&settings, "backend", lock.backend.name().into());
-        let request = Request::new(
-            &lock,
-            &settings.call.workplace,
-            learning::intent(&settings.call, &args.command.words)?,
-        )?;
+        let intent = learning::intent(&settings.call, &args.command.words)?;
+        let request = Request::new(&lock, &settings.call.workplace, intent)?;
         self.add_setting(&settings, "lock", request.header.terms.keys.label());
         self.look_at_project(&settings);
         for (key, value) in values_of(&settings.call) {
@@ -109,11 +102,8 @@ impl Findings {
             Err(error) => self.problems.push(error.to_string()),
         }
         if let Some(url) = &lock.server {
-            self.add_setting(
-                &settings,
-                "server",
-                server::examine(&server::Address::parse(url)?)?,
-            );
+            let reached = server::examine(&server::Address::parse(url)?)?;
+            self.add_setting(&settings, "server", reached);
         }
         Ok(())
     }
@@ -158,10 +148,7 @@ impl Findings {
     }
 
     fn look_at_machine(&mut self, settings: &mut Settings) -> Result<()> {
-        let budget = match settings
-            .read_machine_size()
-            .and_then(|()| learning::budget(&settings.call.sharing))
-        {
+        let budget = match settings.machine_budget() {
             Ok(budget) => budget,
             Err(error) => {
                 self.notes
@@ -189,93 +176,4 @@ impl Findings {
         );
         Ok(())
     }
-}
-
-fn describe_resource(table: &ResourceTable) -> String {
-    let mut parts = vec![units::counted(table.slots.into(), "slot")];
-    if !table.ports.is_empty() {
-        parts.push(format!("ports {}", table.ports.join(", ")));
-    }
-    let variables: Vec<&str> = table.env.iter().map(|rule| rule.name.as_str()).collect();
-    if !variables.is_empty() {
-        parts.push(format!("sets {}", variables.join(", ")));
-    }
-    format!("{} ({FILE_NAME}, line {})", parts.join("; "), table.line)
-}
-
-fn name_of<T: PartialEq>(choices: values::Choices<T>, value: T) -> String {
-    let found = choices.iter().find(|(_, choice)| *choice == value);
-    found.map_or("", |(name, _)| name).into()
-}
-
-/// Each setting's key, and its value in words.
-fn values_of(call: &Call) -> [(&'static str, String); 15] {
-    let Call {
-        lock, sharing, run, ..
-    } = call;
-    let time = |time: Option<Duration>, none: &str| {
-        time.map_or(none.into(), |time| {
-            humantime::format_duration(time).to_string()
-        })
-    };
-    let slots = match lock.limit {
-        _ if !lock.target.resources.is_empty() => {
-            let counts = lock
-                .target
-                .resources
-                .iter()
-                .map(|(name, count)| format!("{count} of {name}"));
-            counts.collect::<Vec<_>>().join(", ")
-        }
-        Limit::Exclusive => "none: exclusive".into(),
-        Limit::Shared => "none: shared".into(),
-        Limit::Slots(count) => count.to_string(),
-    };
-    let ports = match &lock.provisions.ports {
-        Some(ports) => format!("{} from {}", ports.names.join(", "), ports.range),
-        None => format!("none of {}", PortRange::DEFAULT),
-    };
-    let workers = match lock.provisions.workers {
-        Some(Workers::Auto) => "auto".into(),
-        Some(Workers::Count(count)) => count.to_string(),
-        None => "not set".into(),
-    };
-    [
-        (
-            "scope",
-            lock.target
-                .scope
-                .map_or("project".into(), |scope| name_of(values::SCOPES, scope)),
-        ),
-        ("slots", slots),
-        ("ports", ports),
-        ("workers", workers),
-        ("wait", time(lock.wait, "forever")),
-        ("priority", name_of(values::PRIORITIES, sharing.priority)),
-        ("fit", sharing.waits_for_room.to_string()),
-        (
-            "memory",
-            sharing.memory_bytes.map_or("learned".into(), units::size),
-        ),
-        (
-            "cpus",
-            sharing.millicpus.map_or("learned".into(), |millicpus| {
-                (millicpus as f64 / 1000.0).to_string()
-            }),
-        ),
-        ("time-limit", time(run.time_limit, "none")),
-        ("idle-limit", time(run.idle_limit, "none")),
-        ("grace", time(Some(run.ending.grace()), "")),
-        (
-            "leftovers",
-            name_of(values::LEFTOVERS, run.ending.leftovers),
-        ),
-        ("private-tmp", run.has_private_tmp.to_string()),
-        (
-            "holder",
-            lock.holder
-                .as_ref()
-                .map_or("none".into(), |holder| holder.name.clone()),
-        ),
-    ]
 }

@@ -2,6 +2,7 @@
 
 use super::tool::Operands::{Script, Selected, Sessions, Shell, Targets, Watched};
 use super::tool::{Tool, builder, launcher, lists, runner, tool};
+use crate::record::text;
 
 /// With one of these, any runner only looks or builds.
 pub const ONLY_LOOKING: &str = "--help -h --version --collect-only --co --list --listTests --list-tests \
@@ -256,7 +257,7 @@ pub fn find(program: &str) -> Option<&'static Tool> {
 
 /// A program's name, without its folder, its version, or the ending that it has in `node_modules`.
 pub fn name_of(program: &str) -> &str {
-    let name = program.rsplit('/').next().unwrap_or(program);
+    let name = text::last_part(program);
     let name = name.split('@').next().unwrap_or(name);
     let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     if lists("python pypy php", unversioned) {

@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::catalogue::name_of;
 use super::meaning::{self, Interpretation, Meaning};
+use super::project::{Project, other_project, resolved};
 use super::shell::{ParsedLine, SimpleCommand};
 use super::tool::{launcher, lists};
-use crate::cli::settings::file::SettingsFile;
 use crate::lock::Workplace;
-use crate::lock::environment::expand_home;
-use crate::sys::files;
 
 /// Only a shell knows these words, so the prefix goes after them.
 const SHELL_WORDS: &str = "time exec command";
@@ -42,62 +40,8 @@ pub struct KnownCommand {
     pub kind: CommandKind,
 }
 
-/// The project of a folder. A broken settings file blocks nothing here: the prefix will name its flaw.
-struct Surroundings {
-    folder: PathBuf,
-    top: Option<PathBuf>,
-    settings: SettingsFile,
-}
-
-impl Surroundings {
-    fn of(folder: &Path) -> Self {
-        let workplace = Workplace::at(folder);
-        Self {
-            folder: folder.to_owned(),
-            top: workplace.top().ok().flatten().map(Path::to_owned),
-            settings: SettingsFile::of(&workplace).unwrap_or_default(),
-        }
-    }
-
-    /// An entry with a `/` names one file of the project, or matches as it is written. Any other
-    /// names a program, wherever it is.
-    fn lists(&self, entries: &[Vec<String>], reading: &Interpretation) -> bool {
-        let is_same = |listed: &str, typed: &str| match &self.top {
-            Some(top) if listed.contains('/') => [&self.folder, top]
-                .iter()
-                .any(|base| resolved(base, typed) == resolved(top, listed)),
-            _ => listed == typed,
-        };
-        let matches = |entry: &[String], words: &[&str]| {
-            let is_program = is_same(&entry[0], words[0]) || entry[0] == name_of(words[0]);
-            is_program
-                && words.len() >= entry.len()
-                && entry
-                    .iter()
-                    .zip(words)
-                    .skip(1)
-                    .all(|(listed, typed)| is_same(listed, typed))
-        };
-        entries
-            .iter()
-            .any(|entry| reading.commands.iter().any(|words| matches(entry, words)))
-    }
-}
-
-fn resolved(folder: &Path, typed: &str) -> PathBuf {
-    crate::lock::resolve(&folder.join(expand_home(typed.as_ref())))
-}
-
 fn is_literal(word: &str) -> bool {
     !word.contains(['$', '`', '*', '?', '{']) && word != "-"
-}
-
-pub fn top_of(folder: &Path) -> Option<PathBuf> {
-    Workplace::at(folder)
-        .top()
-        .ok()
-        .flatten()
-        .map(Path::to_owned)
 }
 
 pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownCommand> {
@@ -105,7 +49,7 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
     // Each `cd` that is still in force, with the end of its subshell.
     let mut folders: Vec<(usize, Option<PathBuf>)> = Vec::new();
     let mut commands = Vec::new();
-    let mut here = Surroundings::of(start);
+    let mut here = Project::of(start);
     for command in &parsed.commands {
         let all_words: Vec<&str> = command
             .words
@@ -118,21 +62,23 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
         };
         let offset = offset_of_last(command, words.len());
         while folders
-            .pop_if(|(scope_end, _)| *scope_end <= offset)
-            .is_some()
-        {}
+            .last()
+            .is_some_and(|(scope_end, _)| *scope_end <= offset)
+        {
+            folders.pop();
+        }
         let folder = folders
             .last()
             .map_or(Some(start.to_owned()), |(_, folder)| folder.clone());
         let mut kind = CommandKind::Other;
         match words {
             ["cd" | "pushd", target] if is_literal(target) => {
-                folders.push((
-                    command.scope_end,
-                    folder.as_deref().map(|folder| resolved(folder, target)),
-                ));
+                let entered = folder.as_deref().map(|folder| resolved(folder, target));
+                folders.push((command.scope_end, entered));
             }
-            ["popd"] => drop(folders.pop()),
+            ["popd"] => {
+                folders.pop();
+            }
             ["cd" | "pushd", ..] => folders.push((command.scope_end, None)),
             ["alias", aliases @ ..] => {
                 defined.extend(
@@ -148,7 +94,7 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
                 // Where the folder is not known, the settings are those at `start`.
                 let place = folder.as_deref().unwrap_or(start);
                 if here.folder != place {
-                    here = Surroundings::of(place);
+                    here = Project::of(place);
                 }
                 kind = kind_of(words, &here, folder.is_some(), depth);
             }
@@ -180,12 +126,7 @@ fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
     words
 }
 
-fn kind_of(
-    words: &[&str],
-    here: &Surroundings,
-    is_folder_known: bool,
-    depth: usize,
-) -> CommandKind {
+fn kind_of(words: &[&str], here: &Project, is_folder_known: bool, depth: usize) -> CommandKind {
     let reading = Interpretation::of(words);
     if reading
         .commands
@@ -231,16 +172,6 @@ fn kind_of(
     }
 }
 
-fn other_project(here: &Surroundings, place: &str) -> Option<Surroundings> {
-    let place = resolved(&here.folder, place);
-    let folder = place.ancestors().find(|folder| files::is_folder(folder))?;
-    let there = Surroundings {
-        folder: here.folder.clone(),
-        ..Surroundings::of(folder)
-    };
-    (there.top.is_some() && there.top != here.top).then_some(there)
-}
-
 /// The line of `bash -c` counts as one command.
 fn kind_of_line(line: &str, folder: &Path, outer: Need, depth: usize) -> CommandKind {
     if depth == MAX_SHELLS_IN_SHELLS {
@@ -282,12 +213,15 @@ pub fn joint_need(commands: &[KnownCommand], folder: Option<&Path>) -> Option<Ne
                 joint.is_whole_project |= need.is_whole_project;
                 let has_moved = command.folder.as_deref() != folder;
                 let moved_to = if has_moved {
-                    top_of(command.folder.as_deref()?)
+                    Workplace::top_around(command.folder.as_deref()?)
                 } else {
                     None
                 };
                 let other = need.project.clone().or(moved_to);
-                projects.insert(other.filter(|top| Some(top) != folder.and_then(top_of).as_ref()));
+                projects
+                    .insert(other.filter(|top| {
+                        Some(top) != folder.and_then(Workplace::top_around).as_ref()
+                    }));
             }
             CommandKind::Chore | CommandKind::Other => {}
         }

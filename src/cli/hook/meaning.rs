@@ -1,7 +1,7 @@
 //! What one command does, as far as the catalogue tells.
 
 use super::catalogue::{self, ONLY_LOOKING, WATCHING};
-use super::names::{self, Deed};
+use super::names::{self, Effect};
 use super::tool::{Operands, Tool, lists, values_of};
 
 /// No real command has more launchers than this.
@@ -128,10 +128,10 @@ impl<'a> Interpretation<'a> {
                 targets => NextStep::Means(of_tasks(tool, targets)),
             },
             (Operands::Sessions(selectors), _) => {
-                let deeds = selected(selectors, arguments)
+                let effects = selected(selectors, arguments)
                     .into_iter()
                     .map(names::of_session);
-                NextStep::Means(deeds.max().unwrap_or(Deed::Tests).into())
+                NextStep::Means(effects.max().unwrap_or(Effect::Tests).into())
             }
             (Operands::Watched, _) => NextStep::Means(Meaning::Stays),
             (Operands::Shell, [line, ..]) if has_line => NextStep::Means(Meaning::Line(line)),
@@ -162,12 +162,12 @@ impl<'a> Interpretation<'a> {
     }
 }
 
-impl From<Deed> for Meaning<'_> {
-    fn from(deed: Deed) -> Self {
-        match deed {
-            Deed::Other => Self::Chore,
-            Deed::Tests => Self::Suite,
-            Deed::Stays => Self::Stays,
+impl From<Effect> for Meaning<'_> {
+    fn from(effect: Effect) -> Self {
+        match effect {
+            Effect::Other => Self::Chore,
+            Effect::Tests => Self::Suite,
+            Effect::Stays => Self::Stays,
         }
     }
 }
@@ -206,24 +206,26 @@ fn is_outside(path: &str) -> bool {
 }
 
 fn of_tasks(tool: &Tool, tasks: &[&str]) -> Meaning<'static> {
-    let deed = |task: &&str| {
-        let last_part = task.rsplit(':').next().unwrap_or(task);
-        let is_known = lists(
-            tool.test_tasks,
-            if task.starts_with(':') {
-                last_part
-            } else {
-                task
-            },
-        );
+    let effect = |task: &&str| {
+        // Gradle names a task of a subproject `:app:check`.
+        let name = match task.rsplit_once(':') {
+            Some((_, last_part)) if task.starts_with(':') => last_part,
+            _ => task,
+        };
+        let is_known = lists(tool.test_tasks, name);
         if is_known {
-            Deed::Tests
+            Effect::Tests
         } else {
             names::of_task(task)
         }
     };
     let tasks = if tasks.is_empty() { &["."] } else { tasks };
-    tasks.iter().map(deed).max().unwrap_or(Deed::Other).into()
+    tasks
+        .iter()
+        .map(effect)
+        .max()
+        .unwrap_or(Effect::Other)
+        .into()
 }
 
 fn selected<'a>(selectors: &str, arguments: &[&'a str]) -> Vec<&'a str> {

@@ -5,6 +5,7 @@ mod catalogue;
 mod commands;
 mod meaning;
 mod names;
+mod project;
 mod rewrite;
 mod shell;
 mod tool;

@@ -7,7 +7,7 @@ const TESTING: &str = "test tests runtests unittest unittests doctest doctests p
 const TESTING_TASKS: &str = "spec specs e2e coverage cov cover unit integration smoke";
 const STAYING: &str = "watch watcher open serve";
 /// These say that something else is done, wherever they stand.
-const OTHER_DEEDS: &str = "setup set prepare prep seed reset teardown clean cleanup install build compile assemble \
+const OTHER_VERBS: &str = "setup set prepare prep seed reset teardown clean cleanup install build compile assemble \
     lint format fmt typecheck list generate gen create make drop migrate init start stop deploy publish upload \
     download fetch update new add merge report process";
 /// These say it after the word for testing: `test:server` starts one, and `server:test` tests one.
@@ -17,7 +17,7 @@ const OTHER_THINGS: &str = "server services db database data fixtures env deps i
 const ENTRY_POINTS: &str = "run runner all index main";
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
-pub enum Deed {
+pub enum Effect {
     Other,
     Tests,
     /// It watches or serves, and does not end by itself.
@@ -42,11 +42,11 @@ fn words_of(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(String::from).collect()
 }
 
-fn deed(name: &str, also_testing: &str) -> Deed {
+fn effect(name: &str, also_testing: &str) -> Effect {
     let words = words_of(name);
     let has = |words: &[String], list| words.iter().any(|word| lists(list, word));
     if has(&words, STAYING) || words.last().is_some_and(|last| last == "debug") {
-        return Deed::Stays;
+        return Effect::Stays;
     }
     // `build-and-test` does both.
     let last_part = words
@@ -55,38 +55,38 @@ fn deed(name: &str, also_testing: &str) -> Deed {
         .unwrap_or_default();
     let says_test = |word: &String| lists(TESTING, word) || lists(also_testing, word);
     match last_part.iter().position(says_test) {
-        Some(at) if !has(last_part, OTHER_DEEDS) && !has(&last_part[at..], OTHER_THINGS) => {
-            Deed::Tests
+        Some(at) if !has(last_part, OTHER_VERBS) && !has(&last_part[at..], OTHER_THINGS) => {
+            Effect::Tests
         }
-        _ => Deed::Other,
+        _ => Effect::Other,
     }
 }
 
-pub fn of_task(name: &str) -> Deed {
-    deed(name, TESTING_TASKS)
+pub fn of_task(name: &str) -> Effect {
+    effect(name, TESTING_TASKS)
 }
 
 /// A session of tox or nox runs tests unless it says otherwise, as `py312` does not.
-pub fn of_session(name: &str) -> Deed {
+pub fn of_session(name: &str) -> Effect {
     const CHECKS: &str = "docs doc linting style flake8 ruff black isort mypy pyright pylint type typing pre fix check \
         release package pkg dev";
-    let is_other = |word: &String| lists(CHECKS, word) || lists(OTHER_DEEDS, word);
+    let is_other = |word: &String| lists(CHECKS, word) || lists(OTHER_VERBS, word);
     if words_of(name).iter().any(is_other) {
         of_task(name)
     } else {
-        Deed::Tests
+        Effect::Tests
     }
 }
 
 /// `./run-tests.sh` says it by its name, `tests/run.sh` by its folder, and `manage.py test` by its argument.
-pub fn of_script(path: &str, first_argument: Option<&str>) -> Deed {
+pub fn of_script(path: &str, first_argument: Option<&str>) -> Effect {
     let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
     let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
     let is_in_tests = folder.split('/').any(|part| lists(TESTING, part));
     let is_told_to_test = first_argument.is_some_and(|argument| lists("test tests", argument))
-        && (stem == "setup" || !words_of(stem).iter().any(|word| lists(OTHER_DEEDS, word)));
+        && (stem == "setup" || !words_of(stem).iter().any(|word| lists(OTHER_VERBS, word)));
     if is_told_to_test || (is_in_tests && lists(ENTRY_POINTS, stem)) {
-        return Deed::Tests;
+        return Effect::Tests;
     }
-    deed(stem, "")
+    effect(stem, "")
 }

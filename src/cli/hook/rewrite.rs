@@ -176,21 +176,26 @@ impl Rewriter<'_> {
         let needs_earlier = runs(&(0..span.start), KEPT_TO_ITSELF)
             || definitions
                 .iter()
-                .any(|&(offset, is_exported)| offset < span.start && !is_exported);
+                .any(|definition| definition.offset < span.start && !definition.is_exported);
+        // An `exec` that only redirects, or that stands before a program, is no command of its own.
         let changes_later = runs(&span, KEPT_TO_ITSELF)
             || runs(&span, CHANGING_THE_SHELL)
             || self.line[span.clone()].contains("exec ")
-            || definitions.iter().any(|(offset, _)| span.contains(offset));
+            || definitions
+                .iter()
+                .any(|definition| span.contains(&definition.offset));
         let is_last = last + 1 == pipelines.len();
-        let is_same = !needs_earlier
-            && (is_last || !changes_later)
-            && pipelines[last..]
-                .iter()
-                .all(|pipeline| pipeline.after != Joint::Background)
-            && !self.parsed.has_here_document
-            && !OWN_PARAMETERS
-                .iter()
-                .any(|parameter| self.line.contains(parameter));
-        is_same.then_some(span)
+        let is_in_background = pipelines[last..]
+            .iter()
+            .any(|pipeline| pipeline.after == Joint::Background);
+        let uses_own_parameter = OWN_PARAMETERS
+            .iter()
+            .any(|parameter| self.line.contains(parameter));
+        let would_differ = needs_earlier
+            || (changes_later && !is_last)
+            || is_in_background
+            || self.parsed.has_here_document
+            || uses_own_parameter;
+        if would_differ { None } else { Some(span) }
     }
 }

@@ -50,13 +50,18 @@ pub struct Pipeline {
     pub after: Joint,
 }
 
+/// A variable or a function is set here, for the commands that follow.
+pub struct Definition {
+    pub offset: usize,
+    pub is_exported: bool,
+}
+
 #[derive(Default)]
 pub struct ParsedLine {
     pub commands: Vec<SimpleCommand>,
     pub pipelines: Vec<Pipeline>,
     pub functions: Vec<String>,
-    /// Where a variable or a function is set for the commands that follow, and whether it is exported.
-    pub definitions: Vec<(usize, bool)>,
+    pub definitions: Vec<Definition>,
     /// Where an `&` stands, at any depth.
     pub backgrounds: Vec<usize>,
     pub has_here_document: bool,
@@ -96,14 +101,19 @@ impl ParsedLine {
             "command" => self.note_command(node, line, scope_end),
             "function_definition" => {
                 self.functions.push(name()?.to_owned());
-                self.definitions.push((node.start_byte(), false));
+                self.definitions.push(Definition {
+                    offset: node.start_byte(),
+                    is_exported: false,
+                });
             }
             "variable_assignment" if name()? == "PATH" => {
                 self.replaces_path |= !text(node)?[4..].contains("PATH")
             }
             "heredoc_redirect" => {
                 self.has_here_document = true;
-                is_ended_as_in_a_shell(node, line).then_some(())?;
+                if !is_ended_as_in_a_shell(node, line) {
+                    return None;
+                }
             }
             "&" => self.backgrounds.push(node.start_byte()),
             _ => {}
@@ -119,8 +129,10 @@ impl ParsedLine {
                 kind => ["declaration_command", "unset_command", "for_statement"].contains(&kind),
             };
             if is_lasting {
-                self.definitions
-                    .push((child.start_byte(), text(child)?.starts_with("export ")));
+                self.definitions.push(Definition {
+                    offset: child.start_byte(),
+                    is_exported: text(child)?.starts_with("export "),
+                });
             }
             self.visit(child, line, scope_end, depth + 1)?;
         }

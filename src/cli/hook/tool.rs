@@ -3,6 +3,8 @@
 //! Options and names are separated by spaces. *Phrases* are runs of operands, separated by commas: `_` stands for
 //! any one operand, and `.` for none.
 
+use crate::cli::values::is_assignment;
+
 #[derive(Clone, Copy)]
 pub struct Tool {
     pub names: &'static str,
@@ -170,9 +172,4 @@ pub fn values_of<'a>(options: &str, words: &[&'a str]) -> Vec<&'a str> {
         }
     }
     values
-}
-
-pub fn is_assignment(word: &str) -> bool {
-    word.split_once('=')
-        .is_some_and(|(name, _)| crate::cli::values::is_variable_name(name))
 }

@@ -13,17 +13,17 @@ use std::time::Duration;
 
 use self::file::SettingsFile;
 use self::resolver::Resolver;
-pub use self::resolver::{Use, lease_holder};
-pub use self::table::Source;
 use self::table::Sources;
 use super::args::{CallArgs, CommonArgs};
 use super::output::{self, Verbosity};
 use crate::lock::Result;
 use crate::lock::environment::{NAME_VARIABLE, variable};
-use crate::record::secrets;
-use crate::record::text;
-use crate::run::Call;
+use crate::record::{Room, secrets, text};
+use crate::run::{Call, learning};
 use crate::sys::startup;
+
+pub use self::resolver::{Use, lease_holder};
+pub use self::table::Source;
 
 pub const FILE_NAME: &str = ".runlock.toml";
 pub const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -65,8 +65,9 @@ impl Settings {
     }
 
     /// The machine's size is read only by what needs it, so that a bad variable fails nothing else.
-    pub fn read_machine_size(&mut self) -> Result<()> {
-        resolver::read_machine_size(&mut self.call.sharing, &mut self.sources)
+    pub fn machine_budget(&mut self) -> Result<Room> {
+        resolver::read_machine_size(&mut self.call.sharing, &mut self.sources)?;
+        learning::budget(&self.call.sharing)
     }
 
     /// Says so if a variable, which is easy to forget, has narrowed what a subcommand covers.

@@ -145,10 +145,13 @@ impl Resolver {
     fn waiting(&mut self, args: &WaitArgs, call: &mut Call) -> Result<()> {
         const NO_WAIT: Span = Span(Some(Duration::ZERO));
         let mut flags = args.settings;
-        if args.nonblock && *flags.wait.get_or_insert(NO_WAIT) != NO_WAIT {
-            return Err(Error::invalid(
-                "--nonblock and --wait contradict each other",
-            ));
+        if args.nonblock {
+            if flags.wait.is_some_and(|wait| wait != NO_WAIT) {
+                return Err(Error::invalid(
+                    "--nonblock and --wait contradict each other",
+                ));
+            }
+            flags.wait = Some(NO_WAIT);
         }
         let mut in_file = self.file.wait;
         if !call.lock.target.resources.is_empty() {

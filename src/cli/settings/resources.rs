@@ -36,7 +36,7 @@ impl ResourceTable {
     }
 
     fn is_named(&self, name: &str) -> bool {
-        text::fold(&self.name) == text::fold(name)
+        text::is_same_name(&self.name, name)
     }
 
     pub fn parse_all(resources: &Assignment) -> Result<Vec<Self>, Flaw> {

@@ -73,8 +73,7 @@ fn by_worktree(runs: &[PastRun]) -> BTreeMap<String, Vec<&PastRun>> {
 
 /// A folder that is in no worktree, or no longer, stands for itself.
 fn worktree_name(folder: &str) -> String {
-    let workplace = Workplace::at(Path::new(folder));
-    let top = workplace.top().ok().flatten().map(text::decode);
+    let top = Workplace::top_around(Path::new(folder)).map(text::decode);
     output::plain(&messages::folder(top.as_deref().unwrap_or(folder)))
 }
 

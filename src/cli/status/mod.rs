@@ -13,7 +13,6 @@ use crate::lock::status::{Overview, status};
 use crate::lock::{Error, Listing, LockStatus, Result, State};
 use crate::record::{Id, Room};
 use crate::run::forecast::Forecast;
-use crate::run::learning;
 use crate::sys::{fork, terminal, user};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,16 +27,23 @@ pub enum Form {
     Ids,
 }
 
+impl Form {
+    pub fn new(is_json: bool, is_ids: bool) -> Self {
+        match (is_ids, is_json) {
+            (true, _) => Self::Ids,
+            (_, true) => Self::Json,
+            _ => Self::Table,
+        }
+    }
+}
+
 #[derive(serde::Serialize)]
 struct StatusJson {
     locks: Vec<LockStatus>,
 }
 
 pub fn show(mut settings: Settings, form: Form, is_watched: bool) -> Result<()> {
-    let budget = settings
-        .read_machine_size()
-        .and_then(|()| learning::budget(&settings.call.sharing))
-        .ok();
+    let budget = settings.machine_budget().ok();
     let render = || render(&settings, form, budget);
     settings.say_if_narrowed();
     if !is_watched {
@@ -57,7 +63,8 @@ pub fn show(mut settings: Settings, form: Form, is_watched: bool) -> Result<()> 
     }
     output::answer(ENTER_ALTERNATE_SCREEN)?;
     let watched = repeat(&interrupted, || output::answer(&frame(&render()?)));
-    watched.and(output::answer(LEAVE_ALTERNATE_SCREEN))
+    let left = output::answer(LEAVE_ALTERNATE_SCREEN);
+    watched.and(left)
 }
 
 fn render(settings: &Settings, form: Form, budget: Option<Room>) -> Result<String> {

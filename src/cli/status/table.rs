@@ -59,19 +59,13 @@ pub fn render(locks: &[LockStatus], settings: &Settings) -> String {
         !column.is_optional || rows.iter().any(|row| (column.cell)(row).is_some())
     };
     let columns: Vec<&Column> = COLUMNS.iter().filter(is_shown).collect();
-    let mut lines = vec![
-        columns
-            .iter()
-            .map(|column| column.heading.to_owned())
-            .collect(),
-    ];
+    let headings = columns.iter().map(|column| column.heading.to_owned());
+    let mut lines = vec![headings.collect()];
     for row in &rows {
-        lines.push(
-            columns
-                .iter()
-                .map(|column| (column.cell)(row).unwrap_or_else(|| "-".into()))
-                .collect(),
-        );
+        let cells = columns
+            .iter()
+            .map(|column| (column.cell)(row).unwrap_or_else(|| "-".into()));
+        lines.push(cells.collect());
     }
     let mut text = output::table(lines.into_iter());
     let mut said = HashSet::new();
@@ -94,12 +88,11 @@ fn rows_of(lock: &LockStatus) -> Vec<Row<'_>> {
     };
     let mut rows = Vec::new();
     for holder in &lock.holders {
-        rows.push(row(
-            holder
-                .slot
-                .map_or("holding".into(), |slot| format!("slot {slot}")),
-            holder,
-        ));
+        let role = match holder.slot {
+            Some(slot) => format!("slot {slot}"),
+            None => "holding".into(),
+        };
+        rows.push(row(role, holder));
     }
     for (ahead, waiter) in lock.waiters.iter().enumerate() {
         rows.push(row(format!("waiting {}", ahead + 1), waiter));

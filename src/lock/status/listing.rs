@@ -231,6 +231,16 @@ pub struct Shortage {
     pub budget: Room,
 }
 
+impl Shortage {
+    pub fn lacks_memory(&self) -> bool {
+        self.in_use.plus(self.need).memory_bytes > self.budget.memory_bytes
+    }
+
+    pub fn lacks_cores(&self) -> bool {
+        self.in_use.plus(self.need).millicpus > self.budget.millicpus
+    }
+}
+
 /// A lease that ran out before its holder's next step.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{holder} lost its lease on {lock}, which lapsed {ago_s:.0}s ago; {}", self.outlook())]

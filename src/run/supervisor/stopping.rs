@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{CommandState, Milestone, Phase, Supervisor};
 use crate::lock::{Cause, Prospect, Schedule};
 use crate::record::{Leftovers, Member, Reach};
-use crate::run::notice::{Notice, Observer};
+use crate::run::notice::Notice;
 use crate::run::outcome::StopReason;
 use crate::sys::{ProcessInfo, Signal, retry};
 

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::protocol::{Disk, Name};
+use super::protocol::Name;
 use super::survey::{Blocker, LockEntry, PidFile, Script, Survey};
 use crate::record::{Id, Judge, Judged, text};
 use crate::sys::{self, Dir, Errno, Pid, Process, unless_missing};
