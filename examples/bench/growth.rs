@@ -3,7 +3,7 @@
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::rig::{BACKENDS, Locker, Rig, interleaved, kib_in, median, report};
+use crate::rig::{BACKENDS, Locker, Rig, interleaved, kib_in, median, report, run_true};
 
 /// The time per run to drain a queue. `locker` is given each waiter's number.
 fn time_per_run(count: usize, locker: impl Fn(usize) -> Locker) -> (String, Duration) {
@@ -57,9 +57,7 @@ pub fn leases(rig: &Rig) {
         rig.subcommand(&format!("leases-{count}"), words)
             .time(&["--holder=job"])
     };
-    let acquire = |count: usize| {
-        (0..count).for_each(|name| _ = call(count, &["acquire", &format!("--name={name}")]))
-    };
+
     let each = |words: &[&str], rounds| {
         counts.map(|count| {
             (
@@ -68,7 +66,11 @@ pub fn leases(rig: &Rig) {
             )
         })
     };
-    counts.into_iter().for_each(acquire);
+    for count in counts {
+        for name in 0..count {
+            call(count, &["acquire", &format!("--name={name}")]);
+        }
+    }
     report(
         "renewing all of a holder's leases",
         15.0,
@@ -83,7 +85,7 @@ pub fn leases(rig: &Rig) {
     report(
         "a run beside the lapsed leases of other locks",
         10.0,
-        &interleaved(&lockers, rig.count(300), |it| it.time(&["true"])),
+        &interleaved(&lockers, rig.count(300), run_true),
     );
     report(
         "releasing all of a holder's leases",
@@ -97,22 +99,18 @@ pub fn git_config(rig: &Rig) {
         let locker = rig
             .runlock("flock", "locks", &[])
             .inside(rig.repository(&format!("config-{size_kb}")));
-        let (path, branch) = (
-            locker.repository.join(".git/config"),
-            "[branch \"b\"]\n\tremote = origin\n",
-        );
-        std::fs::write(
-            &path,
-            std::fs::read_to_string(&path).unwrap() + &branch.repeat(size_kb * 1000 / branch.len()),
-        )
-        .unwrap();
+        let path = locker.repository.join(".git/config");
+        let branch = "[branch \"b\"]\n\tremote = origin\n";
+        let branches = branch.repeat(size_kb * 1000 / branch.len());
+        let config = std::fs::read_to_string(&path).unwrap();
+        std::fs::write(&path, config + &branches).unwrap();
         locker.named(format!("{size_kb} kB"))
     };
     let lockers = [rig.count(1500), rig.count(15_000)].map(with_config);
     report(
         "a run with a large git config",
         15.0,
-        &interleaved(&lockers, 5, |it| it.time(&["true"])),
+        &interleaved(&lockers, 5, run_true),
     );
     for locker in lockers {
         let mut holder = locker.hold("true");
@@ -123,7 +121,8 @@ pub fn git_config(rig: &Rig) {
         );
         holder.wait().unwrap();
     }
-    let (mut too_large, began) = (with_config(50_000).command(&["true"]), Instant::now());
+    let mut too_large = with_config(50_000).command(&["true"]);
+    let began = Instant::now();
     assert_eq!(
         too_large.stderr(Stdio::null()).status().unwrap().code(),
         Some(125)
@@ -133,12 +132,12 @@ pub fn git_config(rig: &Rig) {
 
 pub fn names(rig: &Rig) {
     for backend in BACKENDS {
-        let (used, count) = (format!("used-{backend}"), rig.count(10_000));
-        (0..count).for_each(|name| {
-            _ = rig
-                .runlock(backend, &used, &["--name", &name.to_string()])
-                .time(&["true"])
-        });
+        let used = format!("used-{backend}");
+        let count = rig.count(10_000);
+        for name in 0..count {
+            rig.runlock(backend, &used, &["--name", &name.to_string()])
+                .time(&["true"]);
+        }
         let lockers = [
             rig.runlock(backend, &format!("new-{backend}"), &[])
                 .named("a new folder"),
@@ -155,7 +154,7 @@ pub fn names(rig: &Rig) {
         report(
             &format!("a folder that has seen many names, {backend}"),
             1.2,
-            &interleaved(&lockers, rig.count(500), |it| it.time(&["true"])),
+            &interleaved(&lockers, rig.count(500), run_true),
         );
         println!("  that folder: {}", size.unwrap());
     }
@@ -176,14 +175,16 @@ pub fn paths(rig: &Rig) {
         let times = interleaved(
             &counts.map(|count| locker(count, "mine")),
             rig.count(50),
-            |it| it.time(&["true"]),
+            run_true,
         );
         report(
             &format!("paths asked for against paths held, {backend}"),
             15.0,
             &times,
         );
-        holders.into_iter().for_each(|mut holder| _ = holder.wait());
+        for mut holder in holders {
+            holder.wait().unwrap();
+        }
     }
 }
 
@@ -231,5 +232,7 @@ pub fn crowd(rig: &Rig) {
         );
     }
     drop(writer);
-    idlers.into_iter().for_each(|mut idler| _ = idler.wait());
+    for mut idler in idlers {
+        idler.wait().unwrap();
+    }
 }

@@ -38,7 +38,8 @@ fn now() -> f64 {
 
 /// What the benchmark does as a suite: it holds memory for a time, and prints when it did.
 pub fn work(mib: u64, milliseconds: u64) {
-    let (started, memory) = (now(), std::hint::black_box(vec![1u8; (mib << 20) as usize]));
+    let started = now();
+    let memory = std::hint::black_box(vec![1u8; (mib << 20) as usize]);
     println!(
         "{started} {}",
         kib_in(std::process::id(), "status", &["VmHWM"])
@@ -87,7 +88,7 @@ fn play(rig: &Rig, lockers: &[Locker; 4], jobs: &[Job]) -> Vec<Done> {
         let told: Vec<f64> = str::from_utf8(&output.stdout)
             .unwrap()
             .split_whitespace()
-            .map(|it| it.parse().unwrap())
+            .map(|word| word.parse().unwrap())
             .collect();
         Done {
             job,
@@ -103,7 +104,10 @@ fn play(rig: &Rig, lockers: &[Locker; 4], jobs: &[Job]) -> Vec<Done> {
             .iter()
             .map(|&job| threads.spawn(move || run(job)))
             .collect();
-        running.into_iter().map(|it| it.join().unwrap()).collect()
+        running
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     })
 }
 
@@ -140,13 +144,13 @@ impl Score {
                 .fold(0.0, f64::max),
             peak_mib: runs
                 .iter()
-                .map(|run| at(run.started).map(|it| it.kib / 1024.0).sum())
+                .map(|run| at(run.started).map(|other| other.kib / 1024.0).sum())
                 .fold(0.0, f64::max),
             overlaps: runs
                 .iter()
                 .filter(|run| {
                     at(run.started)
-                        .filter(|it| it.job.project == run.job.project)
+                        .filter(|other| other.job.project == run.job.project)
                         .count()
                         > 1
                 })
@@ -156,14 +160,17 @@ impl Score {
 
     fn over(traces: &[Self]) -> Self {
         Self {
-            mean_s: mean(traces.iter().map(|it| it.mean_s)),
-            quick_mean_s: mean(traces.iter().map(|it| it.quick_mean_s)),
+            mean_s: mean(traces.iter().map(|score| score.mean_s)),
+            quick_mean_s: mean(traces.iter().map(|score| score.quick_mean_s)),
             longest_wait_s: traces
                 .iter()
-                .map(|it| it.longest_wait_s)
+                .map(|score| score.longest_wait_s)
                 .fold(0.0, f64::max),
-            peak_mib: traces.iter().map(|it| it.peak_mib).fold(0.0, f64::max),
-            overlaps: traces.iter().map(|it| it.overlaps).sum(),
+            peak_mib: traces
+                .iter()
+                .map(|score| score.peak_mib)
+                .fold(0.0, f64::max),
+            overlaps: traces.iter().map(|score| score.overlaps).sum(),
         }
     }
 }
@@ -178,14 +185,15 @@ fn contenders(rig: &Rig) -> Vec<[Locker; 4]> {
             .map(|project| locker.clone().inside(project))
     };
     let own_file = rig.locker("flock(1) per project", &["flock", "suite.lock"]);
-    let two_slots = rig.heavy().map(|it| {
-        it.with("HEAVY_SLOTS", "2")
+    let two_slots = rig.heavy().map(|heavy| {
+        heavy
+            .with("HEAVY_SLOTS", "2")
             .with("HEAVY_POOL", "two")
             .named("heavy, 2 slots")
     });
     let fgate = rig
         .peer("fgate", &[])
-        .map(|it| it.with("FGATE_DIR", rig.folder("fgate").to_str().unwrap()));
+        .map(|score| score.with("FGATE_DIR", rig.folder("fgate").to_str().unwrap()));
     let fit = rig
         .runlock("flock", "fit", &["--fit", "--priority", "auto"])
         .named("runlock --fit --priority auto");
@@ -222,7 +230,10 @@ pub fn mixed(rig: &Rig) {
             .iter()
             .map(|lockers| threads.spawn(move || score_each(lockers)))
             .collect();
-        running.into_iter().map(|it| it.join().unwrap()).collect()
+        running
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     });
 
     println!(
@@ -245,13 +256,14 @@ pub fn mixed(rig: &Rig) {
     let is_sound = |traces: &&Vec<Score>| {
         traces
             .iter()
-            .all(|it| it.overlaps == 0 && it.peak_mib <= BUDGET_MIB as f64)
+            .all(|score| score.overlaps == 0 && score.peak_mib <= BUDGET_MIB as f64)
     };
-    let (peers, ours) = (&scores[..scores.len() - 2], scores.last().unwrap());
+    let peers = &scores[..scores.len() - 2];
+    let ours = scores.last().unwrap();
     assert!(is_sound(&ours), "runlock has overlapped or overdrawn");
     for (what, target, of) in [
-        ("all", 0.35, (|it| it.mean_s) as fn(&Score) -> f64),
-        ("quick", 0.15, |it| it.quick_mean_s),
+        ("all", 0.35, (|score| score.mean_s) as fn(&Score) -> f64),
+        ("quick", 0.15, |score| score.quick_mean_s),
     ] {
         let best = peers
             .iter()

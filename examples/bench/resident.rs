@@ -51,10 +51,8 @@ pub fn resident(rig: &Rig) {
         ("a waiter", locker("one").wait(&["true"])),
     ];
     let pids = calls.each_ref().map(|(_, call)| own_processes(call));
-    let (before, span) = (
-        pids.each_ref().map(|it| cpu_ns(it)),
-        Duration::from_millis(rig.count(20_000) as u64),
-    );
+    let span = Duration::from_millis(rig.count(20_000) as u64);
+    let before = pids.each_ref().map(|pids| cpu_ns(pids));
     sleep(span);
     for (((name, _), pids), before) in calls.iter().zip(pids).zip(before) {
         let share = (cpu_ns(&pids) - before) as f64 / span.as_nanos() as f64 * 100.0;
@@ -64,5 +62,7 @@ pub fn resident(rig: &Rig) {
             .sum();
         println!("  {name:<34}{share:>7.3}% of a core{private:>7} KiB private");
     }
-    calls.iter_mut().for_each(|(_, call)| _ = call.wait());
+    for (_, call) in &mut calls {
+        call.wait().unwrap();
+    }
 }

@@ -63,7 +63,9 @@ impl Rig {
         };
         rig.repository("app");
         // A full history.
-        (0..rig.count(2000)).for_each(|_| _ = rig.runlock("flock", "locks", &[]).time(&["true"]));
+        for _ in 0..rig.count(2000) {
+            rig.runlock("flock", "locks", &[]).time(&["true"]);
+        }
         rig
     }
 
@@ -153,21 +155,14 @@ impl Rig {
             .chain(self.heavy())
             .chain(ours.clone())
             .collect();
-        for (build, locker) in self
-            .other_builds
-            .iter()
-            .flat_map(|build| ours.iter().map(move |it| (build, it)))
-        {
-            let name =
-                locker
-                    .name
-                    .replacen("runlock", build.file_name().unwrap().to_str().unwrap(), 1);
-            let words = [&[build.display().to_string()], &locker.words[1..]].concat();
-            lockers.push(Locker {
-                name,
-                words,
-                ..locker.clone()
-            });
+        for build in &self.other_builds {
+            let build_name = build.file_name().unwrap().to_str().unwrap();
+            for locker in &ours {
+                let mut other = locker.clone();
+                other.name = locker.name.replacen("runlock", build_name, 1);
+                other.words[0] = build.display().to_string();
+                lockers.push(other);
+            }
         }
         lockers
     }
@@ -258,6 +253,10 @@ pub fn kib_in(pid: u32, file: &str, fields: &[&str]) -> u64 {
         .sum()
 }
 
+pub fn run_true(locker: &Locker) -> Duration {
+    locker.time(&["true"])
+}
+
 pub fn median(mut samples: Vec<Duration>) -> Duration {
     samples.sort();
     samples[samples.len() / 2]
@@ -273,9 +272,9 @@ pub fn interleaved(
     let mut order: Vec<usize> = (0..lockers.len()).collect();
     for _ in 0..rounds {
         fastrand::shuffle(&mut order);
-        order
-            .iter()
-            .for_each(|&index| samples[index].push(sample(&lockers[index])));
+        for &index in &order {
+            samples[index].push(sample(&lockers[index]));
+        }
     }
     lockers
         .iter()

@@ -54,10 +54,8 @@ pub fn server(rig: &Rig) {
             .matches("statement: ")
             .count()
     };
-    let (before, span) = (
-        statements(),
-        Duration::from_millis(rig.count(10_000) as u64),
-    );
+    let span = Duration::from_millis(rig.count(10_000) as u64);
+    let before = statements();
     sleep(span);
     let rate = (statements() - before) as f64 / span.as_secs_f64();
     let ran_at = |call: &mut std::process::Child| {

@@ -237,7 +237,7 @@ pub fn node(rig: &Rig, modules: &Path) {
     report_excess(
         "the command in node_modules/.bin",
         "2 ms",
-        &interleaved(&lockers, rig.count(500), |it| it.time(&["true"])),
+        &interleaved(&lockers, rig.count(500), |locker| locker.time(&["true"])),
     );
 
     for (file, text) in [

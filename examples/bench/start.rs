@@ -6,11 +6,7 @@ use std::process::{Child, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::rig::{Locker, Rig, interleaved, report, report_excess};
-
-fn run_true(locker: &Locker) -> Duration {
-    locker.time(&["true"])
-}
+use crate::rig::{Locker, Rig, interleaved, report, report_excess, run_true};
 
 pub fn uncontended(rig: &Rig) {
     let lockers = rig.beside_peers(rig.on_each_backend());
@@ -175,7 +171,8 @@ pub fn hook(rig: &Rig) {
         let Ok(event) = File::open(rig.folder(&locker.name)) else {
             return run_true(locker);
         };
-        let (mut command, began) = (locker.command(&[]), Instant::now());
+        let mut command = locker.command(&[]);
+        let began = Instant::now();
         let status = command.stdin(event).stderr(Stdio::null()).status().unwrap();
         assert_eq!(status.success(), locker.name != "refused");
         began.elapsed()
@@ -209,6 +206,6 @@ pub fn plugin(rig: &Rig, python: &Path) {
     report_excess(
         "a pytest session",
         "15 ms",
-        &interleaved(&lockers, rig.count(100), |it| it.time(&[])),
+        &interleaved(&lockers, rig.count(100), |locker| locker.time(&[])),
     );
 }

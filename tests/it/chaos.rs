@@ -61,10 +61,9 @@ impl Caller<'_> {
                 ])
                 .unwrap();
             let strike = |signal: Signal| {
-                victims
-                    .iter()
-                    .flatten()
-                    .for_each(|&victim| _ = kill(victim, signal))
+                for &victim in victims.iter().flatten() {
+                    let _ = kill(victim, signal);
+                }
             };
             let signal = self.random.choice([SIGKILL, SIGTERM, SIGSTOP]).unwrap();
             strike(signal);
@@ -207,10 +206,8 @@ impl Caller<'_> {
 
 #[test]
 fn nothing_overlaps_and_everything_recovers() {
-    let (runs, seed) = (
-        setting("TEST_CHAOS_RUNS", if is_thorough() { 3000 } else { 300 }),
-        setting("TEST_CHAOS_SEED", 1),
-    );
+    let runs = setting("TEST_CHAOS_RUNS", if is_thorough() { 3000 } else { 300 });
+    let seed = setting("TEST_CHAOS_SEED", 1);
     let s = Sandbox::new();
     // The worktree of the released binaries has no settings file, whose new keys they would refuse.
     s.repository("app", None);

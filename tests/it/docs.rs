@@ -70,6 +70,34 @@ fn assert_works(s: &Sandbox, script: &str) {
 }
 
 #[test]
+fn every_fence_has_a_line_of_its_own() {
+    for (path, text) in pages() {
+        for line in text.lines().filter(|line| line.contains("```")) {
+            let language = line.strip_prefix("```");
+            let is_fence = language.is_some_and(|name| name.chars().all(char::is_alphanumeric));
+            assert!(is_fence, "{}: {line}", path.display());
+        }
+    }
+}
+
+#[test]
+fn every_source_file_that_the_design_names_exists() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let design = std::fs::read_to_string(top.join("docs/design.md")).unwrap();
+    let files: Vec<&str> = design
+        .split('`')
+        .filter(|word| word.ends_with(".rs"))
+        .collect();
+    assert!(!files.is_empty());
+    for file in files {
+        assert!(
+            top.join("src").join(file).exists() || top.join(file).exists(),
+            "{file}"
+        );
+    }
+}
+
+#[test]
 fn every_command_works() {
     for script in scripts()
         .iter()
@@ -161,7 +189,8 @@ fn all_json_parses_and_each_hook_in_it_refuses_a_bare_suite() {
 
 #[test]
 fn the_reference_has_every_option() {
-    let (s, reference) = (Sandbox::new(), include_str!("../../docs/reference.md"));
+    let s = Sandbox::new();
+    let reference = include_str!("../../docs/reference.md");
     for subcommand in ["", "status", "history", "stats", "acquire", "hold"] {
         let help = String::from_utf8(
             s.run(&format!("{subcommand} --help"))
@@ -174,7 +203,9 @@ fn the_reference_has_every_option() {
             .split([' ', '\n', ',', '.'])
             .filter(|word| word.starts_with("--"));
         let missing: Vec<&str> = words
-            .filter(|it| !reference.contains(it) && !["--help", "--version"].contains(it))
+            .filter(|option| {
+                !reference.contains(option) && !["--help", "--version"].contains(option)
+            })
             .collect();
         assert!(missing.is_empty(), "{missing:?}");
     }

@@ -32,7 +32,7 @@ fn it_shows_each_setting_with_its_source_and_takes_no_lock() {
         "machine memory 2G for --fit runs (RUNLOCK_MACHINE_MEMORY)",
         "a run can start here",
     ] {
-        assert!(shown.iter().any(|it| it == row), "{row}: {shown:#?}");
+        assert!(shown.iter().any(|line| line == row), "{row}: {shown:#?}");
     }
     assert!(s.remains().len() == 2 && s.history().is_empty());
 }

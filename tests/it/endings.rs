@@ -17,7 +17,8 @@ fn a_stop_or_a_death_by_signal_ends_what_hung_below_the_command_in_any_session()
             });
             kill(s.pid("a"), SIGKILL);
         }
-        let _ = (holder.finish().failure(), next.finish().success());
+        holder.finish().failure();
+        next.finish().success();
         assert!(!is_alive(s.pid("a-stray")));
     }
 }

@@ -98,7 +98,8 @@ fn the_agents_line_keeps_its_place_and_its_hook_refuses_a_bare_suite() {
         .replace("COMMAND", &s.stand_in("b", ""));
     let _holder = s.holder("a", "", "");
     s.shell(&line.replace("45s", "10ms")).assert().code(BUSY);
-    let (mut later, _again) = (s.waiter("c", "", ""), s.shell(&line).until_waiting());
+    let mut later = s.waiter("c", "", "");
+    let _again = s.shell(&line).until_waiting();
     s.let_go("a");
     later.finish().success();
     assert_eq!(s.order(), ["a", "b", "c"]);

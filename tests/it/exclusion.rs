@@ -8,7 +8,9 @@ fn suites_never_overlap_and_leave_nothing_behind() {
         let mut runs: Vec<_> = (0..10)
             .map(|n| s.suite(&format!("s{n}"), "", "work=10").start())
             .collect();
-        runs.iter_mut().for_each(|run| _ = run.finish().success());
+        for run in &mut runs {
+            run.finish().success();
+        }
         assert_eq!((s.order().len(), s.remains()), (10, vec![]));
     }
 }
@@ -31,10 +33,8 @@ fn a_waiter_names_the_holder_and_how_long_that_usually_takes() {
     s.suite("a", "--name db", "hold").assert().success();
     std::fs::remove_file(s.path("a.facts")).unwrap();
     let holder = s.holder("a", "--name db", "");
-    let (_first, second) = (
-        s.waiter("b", "--name db", ""),
-        s.waiter("c", "--name db", ""),
-    );
+    let _first = s.waiter("b", "--name db", "");
+    let second = s.waiter("c", "--name db", "");
     let said = second.stderr();
     assert!(said.starts_with("runlock: waiting for db: held "), "{said}");
     assert!(
@@ -125,9 +125,12 @@ fn of_several_that_will_not_wait_as_many_win_as_there_is_room_for() {
                 names.iter().filter(|name| s.has_started(name)).count(),
                 seats
             );
-            names.iter().for_each(|name| s.let_go(name));
-            runs.iter_mut()
-                .for_each(|run| _ = run.finish().code(predicate::in_iter([0, BUSY])));
+            for name in &names {
+                s.let_go(name);
+            }
+            for run in &mut runs {
+                run.finish().code(predicate::in_iter([0, BUSY]));
+            }
         }
     }
 }

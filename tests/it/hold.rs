@@ -39,10 +39,8 @@ fn it_holds_for_its_parent_until_a_line_whose_number_goes_into_the_history() {
         );
         let mut next = s.waiter("b", "", "");
         s.let_go("a");
-        let _ = (
-            parent.finish().success().stderr(""),
-            next.finish().success(),
-        );
+        parent.finish().success().stderr("");
+        next.finish().success();
         let row = s
             .history()
             .into_iter()
@@ -89,10 +87,8 @@ fn what_a_killed_parent_started_is_ended_before_the_lock_passes_on() {
 #[test]
 fn closing_its_input_ends_only_what_was_started_with_the_variable() {
     let s = Sandbox::new();
-    let (marked, other) = (
-        s.stand_in("a", "hold"),
-        s.stand_in("other", "hold alone=other"),
-    );
+    let marked = s.stand_in("a", "hold");
+    let other = s.stand_in("other", "hold alone=other");
     let body = format!(
         "{marked} 3>&- & env -u RUNLOCK_RUN {other} 3>&- &
          until [ -e a.facts ] && [ -e other.facts ]; do :; done; exec 3>&-; wait $hold"
@@ -114,7 +110,8 @@ fn the_lock_outlasts_any_signal_to_it_and_lasts_as_long_as_the_parent() {
             assert!(!s.is_free(""));
         }
         s.let_go("a");
-        let _ = (parent.finish().success(), next.finish().success());
+        parent.finish().success();
+        next.finish().success();
     }
 }
 

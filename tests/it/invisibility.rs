@@ -20,7 +20,7 @@ fn assert_same_as_bare(s: &Sandbox, setting: &str, probe: &str) {
         let text = String::from_utf8(output).unwrap();
         let mut lines: Vec<String> = text
             .lines()
-            .filter(|it| !it.starts_with("RUNLOCK_RUN=") && !it.starts_with("_="))
+            .filter(|line| !line.starts_with("RUNLOCK_RUN=") && !line.starts_with("_="))
             .map(String::from)
             .collect();
         lines.sort();
@@ -259,17 +259,16 @@ fn any_signal_that_would_end_the_bare_command_reaches_it() {
 #[test]
 fn a_stray_sigurg_stops_neither_a_run_nor_a_waiter() {
     let s = Sandbox::new();
-    let (mut holder, mut waiter) = (s.holder("a", "", "catch"), s.waiter("b", "", ""));
-    [holder.pid(), parent_of(s.pid("a")), waiter.pid()]
-        .into_iter()
-        .for_each(|pid| kill(pid, SIGURG));
+    let mut holder = s.holder("a", "", "catch");
+    let mut waiter = s.waiter("b", "", "");
+    for pid in [holder.pid(), parent_of(s.pid("a")), waiter.pid()] {
+        kill(pid, SIGURG);
+    }
     holder.signal(SIGUSR2);
     s.await_log("SIGUSR2 a");
     s.let_go("a");
-    let _ = (
-        holder.finish().success().stderr(""),
-        waiter.finish().success(),
-    );
+    holder.finish().success().stderr("");
+    waiter.finish().success();
 }
 
 #[test]

@@ -12,17 +12,15 @@ const NOT_THE_LIBRARYS: [&str; 3] = ["/tests", "/search", "sys/entry"];
 /// Each module's code, without its comments and tests, by a path such as `lock::wait::sleep`.
 fn modules() -> BTreeMap<String, String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let (mut modules, mut pending) = (
-        BTreeMap::new(),
-        LAYERS.map(|layer| source.join(layer)).to_vec(),
-    );
+    let mut modules = BTreeMap::new();
+    let mut pending = LAYERS.map(|layer| source.join(layer)).to_vec();
     while let Some(path) = pending.pop() {
         let name = path.strip_prefix(&source).unwrap().to_str().unwrap();
         if path.is_dir() {
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
         } else if let Some(name) = name
             .strip_suffix(".rs")
-            .filter(|it| !NOT_THE_LIBRARYS.iter().any(|end| it.ends_with(end)))
+            .filter(|path| !NOT_THE_LIBRARYS.iter().any(|end| path.ends_with(end)))
         {
             let text = std::fs::read_to_string(&path).unwrap();
             let lines = text
@@ -97,9 +95,9 @@ fn home(modules: &BTreeMap<String, String>, path: &str) -> String {
         .get(parent)
         .map(|code| imports(parent, code))
         .unwrap_or_default();
-    let origin = passed_on
-        .into_iter()
-        .find(|(it, is_public)| *is_public && it != path && it.ends_with(&format!("::{name}")));
+    let origin = passed_on.into_iter().find(|(export, is_public)| {
+        *is_public && export != path && export.ends_with(&format!("::{name}"))
+    });
     home(modules, &origin.map_or(parent.into(), |(origin, _)| origin))
 }
 
@@ -158,7 +156,7 @@ fn no_files_import_each_other_in_a_circle() {
         (
             module.clone(),
             own.map(|(path, _)| home(&modules, &path))
-                .filter(|it| it != module)
+                .filter(|used| used != module)
                 .collect(),
         )
     };

@@ -260,7 +260,9 @@ fn a_caller_under_faketime_removes_no_live_lease() {
 #[test]
 fn lapsed_leases_of_other_locks_still_count_once_they_are_renewed() {
     let s = Sandbox::new();
-    (0..20).for_each(|n| lapse(&s, &format!("--holder one --name {n}")));
+    for n in 0..20 {
+        lapse(&s, &format!("--holder one --name {n}"));
+    }
     s.run("-- true").success();
     s.run("renew --holder one").success();
     assert!((0..20).all(|n| !s.is_free(&format!("--name {n}"))));

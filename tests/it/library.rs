@@ -64,13 +64,11 @@ fn broken_is_not_busy_and_a_lost_lock_fails_its_release() {
 fn the_released_api_is_whole() {
     fn is_plain<T: Send + Sync + Unpin + std::fmt::Debug + 'static>() {}
     fn is_unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
-    let _ = (
-        is_plain::<Lock>,
-        is_plain::<Guard>,
-        is_plain::<Error>,
-        is_unwind_safe::<Lock>,
-        is_unwind_safe::<Guard>,
-    );
+    let _ = is_plain::<Lock>;
+    let _ = is_plain::<Guard>;
+    let _ = is_plain::<Error>;
+    let _ = is_unwind_safe::<Lock>;
+    let _ = is_unwind_safe::<Guard>;
     let _: fn() -> Lock = Lock::project;
     let _: fn(String) -> Lock = Lock::named;
     let _: fn(&Lock) -> Lock = Lock::clone;

@@ -132,10 +132,8 @@ fn a_killed_run_keeps_no_leftovers_and_names_its_daemons() {
 #[test]
 fn the_callers_other_children_are_never_signalled() {
     let s = Sandbox::new();
-    let (neighbour, suite) = (
-        s.stand_in("neighbour", "hold alone=other"),
-        s.stand_in("a", "hold"),
-    );
+    let neighbour = s.stand_in("neighbour", "hold alone=other");
+    let suite = s.stand_in("a", "hold");
     let mut run = s
         .shell(&format!(
             "{neighbour} & exec runlock --leftovers all -- {suite}"
@@ -194,7 +192,8 @@ fn a_run_and_a_waiter_end_with_the_process_that_they_are_tied_to() {
     for s in Sandbox::both() {
         let owner = s.shell("exec sleep 1000").start();
         let tied = format!("--pid {}", owner.pid());
-        let (mut holder, mut waiter) = (s.holder("a", &tied, ""), s.waiter("b", &tied, ""));
+        let mut holder = s.holder("a", &tied, "");
+        let mut waiter = s.waiter("b", &tied, "");
         owner.signal(SIGKILL);
         holder.finish().code(STOPPED);
         waiter.finish().code(BUSY).stderr(contains("--pid"));
@@ -211,10 +210,10 @@ fn a_holder_keeps_its_files_fresh() {
         "suite.d".into(),
         "suite.d/pid".into(),
     ]
-    .map(|it| File::open(s.path(it)).unwrap());
-    files
-        .iter()
-        .for_each(|file| file.set_modified(SystemTime::UNIX_EPOCH).unwrap());
+    .map(|name| File::open(s.path(name)).unwrap());
+    for file in &files {
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
     let is_fresh =
         |file: &File| file.metadata().unwrap().modified().unwrap() > SystemTime::UNIX_EPOCH;
     wait_until("the files are touched", || files.iter().all(is_fresh));

@@ -20,10 +20,8 @@ fn it_excludes_and_is_excluded_by_a_plain_flock() {
         .assert()
         .success();
     for name in ["file", "folder"] {
-        let (theirs, before) = (
-            File::open(s.path(name)).unwrap(),
-            fs::metadata(s.path(name)).unwrap().modified().unwrap(),
-        );
+        let theirs = File::open(s.path(name)).unwrap();
+        let before = fs::metadata(s.path(name)).unwrap().modified().unwrap();
         theirs.lock_shared().unwrap();
         assert!(s.is_free(&format!("--lock-file {name} --shared")));
         let mut run = s.waiter(name, &format!("--lock-file {name}"), "hold");
@@ -52,11 +50,9 @@ fn callers_with_different_lock_folders_still_take_turns() {
             .start()
         };
         s.write("at/suite", "");
-        (0..5)
-            .map(start)
-            .collect::<Vec<_>>()
-            .iter_mut()
-            .for_each(|run| _ = run.finish().success());
+        for run in (0..5).map(start).collect::<Vec<_>>().iter_mut() {
+            run.finish().success();
+        }
         assert_eq!(s.order().len(), 5);
     }
 }
@@ -157,7 +153,14 @@ fn a_lock_that_was_taken_over_is_left_alone_and_the_status_is_kept() {
         s.shell(takeover).assert().success();
         let state = || {
             fs::metadata(s.path("suite.d"))
-                .map(|it| (it.ino(), it.ctime(), it.ctime_nsec(), s.names_in("suite.d")))
+                .map(|found| {
+                    (
+                        found.ino(),
+                        found.ctime(),
+                        found.ctime_nsec(),
+                        s.names_in("suite.d"),
+                    )
+                })
                 .unwrap()
         };
         let before = state();

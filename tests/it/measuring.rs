@@ -18,10 +18,14 @@ fn the_peak_is_of_all_the_processes_together() {
         .runlock("--report report -- sh -c")
         .args([workers + "wait"])
         .start();
-    ["a", "b", "c"].iter().for_each(|name| s.await_start(name));
+    for name in ["a", "b", "c"] {
+        s.await_start(name);
+    }
     // A run is found idle only by a sample that was taken after it last worked.
     wait_until("it is measured", || idle_s(&s) > 2.0);
-    ["a", "b", "c"].iter().for_each(|name| s.let_go(name));
+    for name in ["a", "b", "c"] {
+        s.let_go(name);
+    }
     run.finish().success();
     let peak = s.report()["peak_memory_bytes"].as_u64().unwrap();
     assert!((175 * MIB..230 * MIB).contains(&peak), "{peak}");
@@ -43,10 +47,8 @@ fn the_processor_time_is_what_the_shell_counts_for_itself_and_its_children() {
             .parse::<f64>()
             .unwrap()
     };
-    let (counted, reported) = (
-        times.split_whitespace().map(seconds).sum::<f64>(),
-        s.report()["cpu_s"].as_f64().unwrap(),
-    );
+    let counted = times.split_whitespace().map(seconds).sum::<f64>();
+    let reported = s.report()["cpu_s"].as_f64().unwrap();
     assert!(
         counted > 0.05 && (counted - 0.02..counted + 0.1).contains(&reported),
         "{counted} {reported}"
@@ -85,6 +87,21 @@ fn a_run_that_works_is_not_idle() {
     assert_eq!(idle_s(&s), 0.0);
     s.let_go("a");
     holder.finish().success();
+}
+
+#[test]
+fn a_run_whose_nested_call_waits_is_not_idle() {
+    let s = Sandbox::new();
+    let mut other = s.holder("other", "--name other", "alone=other");
+    let mut outer = s.waiter(
+        "a",
+        "--name outer --idle-limit 0.1 -- runlock --name other",
+        "",
+    );
+    s.run("--name outer -w 3 -- true").code(BUSY);
+    s.let_go("other");
+    other.finish().success();
+    outer.finish().success();
 }
 
 #[test]

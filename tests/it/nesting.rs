@@ -41,8 +41,11 @@ fn siblings_take_turns_and_outsiders_wait_for_them_all() {
                 .is_some_and(|waiters| waiters.len() == 2)
         });
         let mut outsider = s.waiter("outsider", "", "");
-        ["x", "y", "z"].iter().for_each(|name| s.let_go(name));
-        let _ = (outer.finish().success(), outsider.finish().success());
+        for name in ["x", "y", "z"] {
+            s.let_go(name);
+        }
+        outer.finish().success();
+        outsider.finish().success();
         assert_eq!(s.order()[3..], ["outsider"]);
     }
 }
@@ -78,7 +81,8 @@ fn a_nested_call_passes_outsiders_that_only_wait() {
             .until_up("a");
         let mut outsider = s.waiter("b", "--name db --name gpu", "");
         s.let_go("a");
-        let _ = (outer.finish().success(), outsider.finish().success());
+        outer.finish().success();
+        outsider.finish().success();
     }
 }
 
@@ -103,7 +107,8 @@ fn a_cycle_is_named_and_only_the_call_that_closes_it_fails() {
             .finish()
             .code(FAILURE)
             .stderr(contains("deadlock").and(contains(format!("pid {}", first.pid()))));
-        let _ = (first.finish().success(), second.finish().success());
+        first.finish().success();
+        second.finish().success();
     }
 }
 

@@ -34,9 +34,9 @@ fn high_goes_first_and_low_last_and_equals_keep_their_order() {
         ]
         .map(|(name, priority)| s.waiter(name, &format!("--priority {priority}"), ""));
         s.let_go("holder");
-        waiters
-            .iter_mut()
-            .for_each(|waiter| _ = waiter.finish().success());
+        for waiter in &mut waiters {
+            waiter.finish().success();
+        }
         assert_eq!(s.order(), ["holder", "a", "b", "c", "d", "e"]);
     }
 }
@@ -50,9 +50,9 @@ fn auto_lets_short_and_unknown_runs_go_first() {
     let mut waiters =
         ["long", "short", "unknown"].map(|name| s.waiter(name, "--priority auto", ""));
     s.let_go("holder");
-    waiters
-        .iter_mut()
-        .for_each(|waiter| _ = waiter.finish().success());
+    for waiter in &mut waiters {
+        waiter.finish().success();
+    }
     assert_eq!(s.order(), ["holder", "unknown", "short", "long"]);
 }
 
@@ -62,11 +62,11 @@ fn no_priority_moves_a_place_by_more_than_ten_minutes() {
     teach(&s, "endless", "", 100_000);
     let _holder = s.holder("holder", "", "");
     let mut waiters = [("endless", "auto"), ("low", "low")]
-        .map(|(name, it)| s.waiter(name, &format!("--priority {it}"), ""));
+        .map(|(name, priority)| s.waiter(name, &format!("--priority {priority}"), ""));
     s.let_go("holder");
-    waiters
-        .iter_mut()
-        .for_each(|waiter| _ = waiter.finish().success());
+    for waiter in &mut waiters {
+        waiter.finish().success();
+    }
     assert_eq!(s.order(), ["holder", "endless", "low"]);
 }
 
@@ -92,7 +92,7 @@ fn a_turn_is_foretold_as_far_as_the_commands_ahead_are_known() {
     assert_eq!(
         waiters
             .each_ref()
-            .map(|it| it.stderr().contains("your turn should come in about")),
+            .map(|waiter| waiter.stderr().contains("your turn should come in about")),
         [true, true, false]
     );
 }

@@ -11,9 +11,9 @@ fn waiters_run_in_the_order_of_their_arrival() {
             .into();
         s.let_go("a");
         waiters.push(s.suite("late", "", "").start());
-        waiters
-            .iter_mut()
-            .for_each(|waiter| _ = waiter.finish().success());
+        for waiter in &mut waiters {
+            waiter.finish().success();
+        }
         assert_eq!(s.order(), ["a", "b", "c", "d", "e", "f", "late"]);
     }
 }
@@ -31,7 +31,8 @@ fn a_signalled_waiter_dies_by_that_signal_and_leaves_no_ghost() {
         }
         assert_eq!(s.status()["waiters"].as_array().unwrap().len(), 1);
         s.let_go("a");
-        let _ = (holder.finish().success(), last.finish().success());
+        holder.finish().success();
+        last.finish().success();
         assert_eq!(
             (s.order(), s.remains()),
             (vec!["a".into(), "b".into()], vec![])
@@ -43,11 +44,9 @@ fn a_signalled_waiter_dies_by_that_signal_and_leaves_no_ghost() {
 fn a_suspended_waiter_is_passed_over_and_keeps_its_place() {
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
-    let (asleep, _next, mut last) = (
-        s.waiter("asleep", "", ""),
-        s.waiter("next", "", "hold"),
-        s.waiter("last", "", ""),
-    );
+    let asleep = s.waiter("asleep", "", "");
+    let _next = s.waiter("next", "", "hold");
+    let mut last = s.waiter("last", "", "");
     asleep.signal(SIGSTOP);
     s.let_go("a");
     s.await_start("next");
@@ -94,7 +93,9 @@ fn a_waiter_leaves_with_its_parent_unless_it_is_a_background_job() {
         under("nohup", "trap '' HUP; RUN; :"),
         under("foreground", "RUN; :"),
     ];
-    parents.iter().for_each(|parent| parent.signal(SIGKILL));
+    for parent in &parents {
+        parent.signal(SIGKILL);
+    }
     wait_until("it leaves", || {
         parents[2].stderr().contains("its parent process ended")
     });
@@ -131,10 +132,8 @@ fn a_ticket_is_worth_nothing_after_a_minute_or_a_run() {
     s.shell("touch -t 200001010000 locks/marks/ticket.*")
         .assert()
         .success();
-    let (_later, mut retry) = (
-        s.waiter("later", "", ""),
-        s.waiter("old", "--ticket old", ""),
-    );
+    let _later = s.waiter("later", "", "");
+    let mut retry = s.waiter("old", "--ticket old", "");
     s.let_go("a");
     retry.finish().success();
     assert_eq!(s.order(), ["a", "later", "old"]);
@@ -148,7 +147,8 @@ fn a_ticket_is_worth_nothing_after_a_minute_or_a_run() {
 #[test]
 fn a_waiter_that_has_just_been_suspended_does_not_make_a_free_lock_busy() {
     let s = Sandbox::new();
-    let (mut holder, waiter) = (s.holder("a", "", ""), s.waiter("b", "", ""));
+    let mut holder = s.holder("a", "", "");
+    let waiter = s.waiter("b", "", "");
     waiter.signal(SIGSTOP);
     wait_until("it is suspended", || is_suspended(waiter.pid()));
     s.let_go("a");

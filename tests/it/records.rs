@@ -233,9 +233,9 @@ fn files_that_runlock_did_not_write_are_never_removed() {
         "marks/spent/receipt".into(),
     ];
     for s in Sandbox::both() {
-        names
-            .iter()
-            .for_each(|name| s.write(&format!("locks/{name}"), "precious"));
+        for name in &names {
+            s.write(&format!("locks/{name}"), "precious");
+        }
         s.shell("find locks -exec touch -t 200001010000 {} +")
             .assert()
             .success();

@@ -28,7 +28,9 @@ fn they_take_turns_in_order() {
             runs.push(suite(binary, name, "").until_waiting());
         }
         s.let_go("a");
-        runs.iter_mut().for_each(|run| _ = run.finish().success());
+        for run in &mut runs {
+            run.finish().success();
+        }
         assert_eq!(s.order(), ["a", "b", "c", "d"]);
         assert_eq!(s.remains(), [""; 0]);
     }
@@ -146,16 +148,15 @@ fn the_release_reads_a_run_with_room_and_agrees_on_the_order_of_priorities() {
         let _holder = s.holder("a", "--memory 1M --idle-limit 1h", "");
         let mut normal =
             call(&s, &old, &format!("-- {}", s.stand_in("normal", ""))).until_waiting();
-        let (mut low, _high) = (
-            s.waiter("low", "--priority low", ""),
-            s.waiter("high", "--priority high", ""),
-        );
+        let mut low = s.waiter("low", "--priority low", "");
+        let _high = s.waiter("high", "--priority high", "");
         call(&s, &old, "status")
             .assert()
             .success()
             .stdout(contains("unknown").not().and(contains("waiting 3")));
         s.let_go("a");
-        let _ = (normal.finish().success(), low.finish().success());
+        normal.finish().success();
+        low.finish().success();
         assert_eq!(s.order(), ["a", "high", "normal", "low"]);
     }
 }

@@ -40,8 +40,12 @@ fn shared_runs_share_but_do_not_starve_an_exclusive_one() {
             s.waiter("c", "-s", "hold beside=w"),
             s.waiter("d", "-s", "hold beside=w"),
         ];
-        ["a", "b"].iter().for_each(|name| s.let_go(name));
-        ["c", "d"].iter().for_each(|name| s.await_start(name));
+        for name in ["a", "b"] {
+            s.let_go(name);
+        }
+        for name in ["c", "d"] {
+            s.await_start(name);
+        }
         assert_eq!(s.order()[2], "writer");
     }
 }
@@ -57,7 +61,9 @@ fn several_names_are_taken_all_or_none_in_any_order() {
         let mut runs: Vec<_> = (0..9)
             .map(|n| s.suite(&format!("s{n}"), orders[n % 3], "work=5").start())
             .collect();
-        runs.iter_mut().for_each(|run| _ = run.finish().success());
+        for run in &mut runs {
+            run.finish().success();
+        }
         let _holder = s.holder("b", "--name b", "");
         let _waiter = s.waiter("both", orders[0], "");
         // While it waits for one name, it holds neither a record nor a backend's lock for the other.

@@ -31,7 +31,9 @@ fn status_lists_holders_and_waiters_in_order() {
         );
         assert_eq!(
             [0, 1].map(|n| lock["waiters"][n]["pid"].clone()),
-            waiters.each_ref().map(|it| json!(it.pid().as_raw()))
+            waiters
+                .each_ref()
+                .map(|waiter| json!(waiter.pid().as_raw()))
         );
         assert_eq!(
             s.answer("status --json --name gpu")["locks"]
@@ -101,7 +103,9 @@ fn history_is_bounded_and_keeps_the_last_thousand() {
     let file = format!("locks/history/{}", nix::unistd::geteuid());
     s.write(&file, s.read(&file).repeat(1500));
     let long = format!("-- true {}", "x".repeat(5000));
-    (0..20).for_each(|_| _ = s.run(&long).success());
+    for _ in 0..20 {
+        s.run(&long).success();
+    }
     assert!(s.read(&file).lines().count() < 100);
     let runs = s.answer("history --json")["runs"].take();
     assert_eq!(
@@ -123,7 +127,8 @@ fn a_history_that_cannot_be_written_fails_no_run() {
 #[test]
 fn stop_ends_the_one_waiter_or_holder_that_it_is_given() {
     for s in Sandbox::both() {
-        let (mut holder, mut waiter) = (s.holder("a", "", ""), s.waiter("b", "", ""));
+        let mut holder = s.holder("a", "", "");
+        let mut waiter = s.waiter("b", "", "");
         waiter.signal(SIGSTOP);
         s.run(&format!(
             "stop {}",
@@ -207,7 +212,8 @@ fn stop_takes_several_ids_and_ends_a_lease_too() {
 #[test]
 fn history_shows_the_last_rows_and_whom_each_waited_for() {
     let s = Sandbox::new();
-    let (mut holder, mut waiter) = (s.holder("a", "", ""), s.waiter("b", "", ""));
+    let mut holder = s.holder("a", "", "");
+    let mut waiter = s.waiter("b", "", "");
     s.run("-n --ticket t -- true")
         .code(BUSY)
         .stderr(contains("your place is kept"));

@@ -277,12 +277,12 @@ fn the_leftovers_of_another_users_killed_run_are_waited_for_and_not_signalled() 
     let pids: Vec<Pid> = s
         .read("pids")
         .split_whitespace()
-        .map(|it| Pid::from_raw(it.parse().unwrap()))
+        .map(|pid| Pid::from_raw(pid.parse().unwrap()))
         .collect();
     kill(pids[0], SIGSTOP);
-    [holder.pid(), pids[1], pids[0]]
-        .into_iter()
-        .for_each(|pid| kill(pid, SIGKILL));
+    for pid in [holder.pid(), pids[1], pids[0]] {
+        kill(pid, SIGKILL);
+    }
     let mut waiter = s.waiter("a", "", "");
     waiter.await_stderr("only their user can end");
     assert!(!s.is_free("") && is_alive(pids[2]));

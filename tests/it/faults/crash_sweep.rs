@@ -12,7 +12,9 @@ use crate::support::*;
 fn crash(backend: &'static str, scene: Scene, victim: Role, blow: Action, point: usize) -> bool {
     let s = Sandbox::on(backend);
     let call = scene.set_up(&s, "hold catch");
-    let (is_killed, is_idle, mut count) = (AtomicBool::new(false), AtomicBool::new(false), 0);
+    let is_killed = AtomicBool::new(false);
+    let is_idle = AtomicBool::new(false);
+    let mut count = 0;
     let decide = |call: &SystemCall| {
         scene.direct(&s, call);
         if call.role != victim {

@@ -22,7 +22,7 @@ fn subject(call: &SystemCall) -> Option<String> {
     };
     match path_at
         .map(|index| call.text(index))
-        .filter(|it| it.starts_with("/proc") || it.starts_with("/sys"))
+        .filter(|path| path.starts_with("/proc") || path.starts_with("/sys"))
     {
         Some(path) => Some(path.replace(|c: char| c.is_ascii_digit(), "")),
         None => {
@@ -36,7 +36,8 @@ fn subject(call: &SystemCall) -> Option<String> {
 /// Returns all that was asked for, be it only because of the denial.
 fn deny(backend: &'static str, scene: Scene, denied: &str, errno: Errno) -> BTreeSet<String> {
     let s = Sandbox::on(backend);
-    let (mut is_past_loader, mut seen) = (false, BTreeSet::new());
+    let mut is_past_loader = false;
+    let mut seen = BTreeSet::new();
     let result = trace(scene.set_up(&s, ""), |call| {
         scene.direct(&s, call);
         is_past_loader |= call.name == Sysno::fcntl;
@@ -73,7 +74,7 @@ fn sweep(backend: &'static str) {
     {
         let subjects = deny(backend, scene, "nothing", EPERM);
         assert!(
-            subjects.iter().any(|it| it.starts_with("/proc")) && subjects.len() > 5,
+            subjects.iter().any(|subject| subject.starts_with("/proc")) && subjects.len() > 5,
             "{subjects:?}"
         );
         for subject in subjects {

@@ -22,7 +22,9 @@ pub fn can_fail(call: &SystemCall) -> bool {
 /// Whether the processes made that many calls.
 fn fail(backend: &'static str, scene: Scene, errno: Errno, point: usize) -> bool {
     let s = Sandbox::on(backend);
-    let (mut is_past_loader, mut count, mut failed) = (false, 0, None);
+    let mut is_past_loader = false;
+    let mut count = 0;
+    let mut failed = None;
     let mut context = String::new();
     let result = trace(scene.set_up(&s, ""), |call| {
         scene.direct(&s, call);

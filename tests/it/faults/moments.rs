@@ -166,7 +166,8 @@ fn a_renewal_that_meets_a_takeover_fails_and_leaves_the_taker_alone() {
 fn a_release_wakes_the_waiter_and_its_checks_never_list_the_queue() {
     let s = Sandbox::new();
     s.run("acquire --holder job").success();
-    let (mut sleeps, mut listings_while_asleep) = (0, 0);
+    let mut sleeps = 0;
+    let mut listings_while_asleep = 0;
     let watch = |call: &SystemCall| {
         listings_while_asleep += usize::from(
             (1..3).contains(&sleeps)
@@ -260,7 +261,8 @@ fn a_run_reads_none_of_the_many_lapsed_leases_of_other_locks() {
     }
     wait_until("all have lapsed", || s.status().is_null());
     s.run("-- true").success();
-    let (leases, mut opened) = (s.names_in("locks/held"), 0);
+    let leases = s.names_in("locks/held");
+    let mut opened = 0;
     let count = |call: &SystemCall| {
         opened += usize::from(call.name == Sysno::openat && leases.contains(&call.text(1)));
         Action::Allow

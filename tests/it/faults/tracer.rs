@@ -106,11 +106,9 @@ pub fn trace(call: Call, mut decide: impl FnMut(&SystemCall) -> Action + Send) -
         let tracer = scope.spawn(tracing);
         let has_hung = ended.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout);
         if has_hung {
-            living
-                .lock()
-                .unwrap()
-                .iter()
-                .for_each(|&pid| _ = nix::sys::signal::kill(pid, SIGKILL));
+            for &pid in living.lock().unwrap().iter() {
+                let _ = nix::sys::signal::kill(pid, SIGKILL);
+            }
         }
         let result = tracer
             .join()
@@ -123,7 +121,7 @@ pub fn trace(call: Call, mut decide: impl FnMut(&SystemCall) -> Action + Send) -
 /// Leaves the script to itself, and its child about to stop just after its exec.
 fn first_child(script: Pid) -> Pid {
     let run_to = |pid: Pid, event: i32| {
-        while !matches!(waitpid(pid, Some(WaitPidFlag::__WALL)).unwrap(), WaitStatus::PtraceEvent(_, _, it) if it == event)
+        while !matches!(waitpid(pid, Some(WaitPidFlag::__WALL)).unwrap(), WaitStatus::PtraceEvent(_, _, seen) if seen == event)
         {
             ptrace::setoptions(
                 pid,
@@ -159,7 +157,7 @@ fn follow(
     while tracees.values().any(|tracee| !tracee.is_done) {
         *living.lock().unwrap() = tracees
             .iter()
-            .filter(|(_, it)| !it.is_done)
+            .filter(|(_, tracee)| !tracee.is_done)
             .map(|(&pid, _)| pid)
             .collect();
         let event = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD)).unwrap();

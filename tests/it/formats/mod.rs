@@ -76,11 +76,10 @@ fn assert_shown_whole(written: &str) {
         .assert()
         .success();
     for (subcommand, part) in [("history", "/runs"), ("status", "/locks/0/holders")] {
-        let (then, now) = (
-            json(s.read(format!("{written}/{subcommand}.json")).as_bytes()),
-            s.answer(&format!("{subcommand} --json")),
-        );
-        let [then, now] = [&then, &now].map(|it| it.pointer(part).unwrap().as_array().unwrap());
+        let then = json(s.read(format!("{written}/{subcommand}.json")).as_bytes());
+        let now = s.answer(&format!("{subcommand} --json"));
+        let [then, now] =
+            [&then, &now].map(|answer| answer.pointer(part).unwrap().as_array().unwrap());
         assert_eq!(then.len(), now.len());
         for (old, new) in then.iter().zip(now) {
             // These depend on who owns the file, and on where it is read.
@@ -122,7 +121,8 @@ fn the_servers_locks_keep_their_numbers() {
     ) {
         return;
     }
-    let (s, server) = (Sandbox::new(), postgres::Postgres::new(&[], ""));
+    let s = Sandbox::new();
+    let server = postgres::Postgres::new(&[], "");
     let _holder = s.holder(
         "a",
         &format!("--name café --slots 2 --server {}", server.url()),

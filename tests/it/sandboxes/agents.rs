@@ -79,7 +79,9 @@ fn callers_inside_and_outside_take_turns_in_order() {
         runs[1].stderr()
     );
     s.let_go("codex");
-    runs.iter_mut().for_each(|run| _ = run.finish().success());
+    for run in &mut runs {
+        run.finish().success();
+    }
     assert_eq!(s.order(), ["codex", "person", "claude", "codex-again"]);
 }
 

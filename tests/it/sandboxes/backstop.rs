@@ -19,7 +19,8 @@ fn a_private_tmp_does_not_split_the_projects_lock() {
     let mut waiter = there.suite("b", "", "").until_waiting();
     waiter.await_stderr("another lock folder");
     s.let_go("a");
-    let _ = (holder.finish().success(), waiter.finish().success());
+    holder.finish().success();
+    waiter.finish().success();
     assert!(
         s.names_in(".git") == ["HEAD", "config", "objects"]
             && s.names_in(".git/objects").is_empty()

@@ -26,7 +26,8 @@ fn a_living_holder_in_another_namespace_is_never_taken_for_dead() {
                 }
             );
             s.let_go("a");
-            let _ = (holder.finish().success(), waiter.finish().success());
+            holder.finish().success();
+            waiter.finish().success();
         }
     }
 }
@@ -103,10 +104,8 @@ fn a_mkdir_lock_on_another_file_system_outlasts_runlocks_own_processes() {
     if lacks("/dev/shm", std::path::Path::new("/dev/shm").is_dir()) {
         return;
     }
-    let (s, elsewhere) = (
-        Sandbox::on("mkdir"),
-        tempfile::tempdir_in("/dev/shm").unwrap(),
-    );
+    let s = Sandbox::on("mkdir");
+    let elsewhere = tempfile::tempdir_in("/dev/shm").unwrap();
     let options = format!("--lock-file {}/suite", elsewhere.path().display());
     let holder = s.holder("a", &options, "catch");
     let keeper = parent_of(s.pid("a"));

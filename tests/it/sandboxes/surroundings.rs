@@ -71,7 +71,9 @@ fn a_pid_of_one_namespace_is_never_signalled_in_another() {
     let _machine = s.shell(&format!("{CONTAINER} sh script")).start();
     wait_until("the run ends", || s.read("code") == "124\n");
     assert!(!s.read("log").contains("stranger"), "{:?}", s.log());
-    (0..6).for_each(|_| s.let_go("stray"));
+    for _ in 0..6 {
+        s.let_go("stray");
+    }
     wait_until("each stranger ends by itself", || {
         s.read("log").matches("end stranger").count() == 6
     });

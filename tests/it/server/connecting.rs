@@ -161,10 +161,8 @@ fn it_reaches_the_database_and_the_user_that_psql_reaches() {
     let Some(Site { s, server }) = &Site::new() else {
         return;
     };
-    let (port, sockets) = (
-        server.port.to_string(),
-        server.data().parent().unwrap().display().to_string(),
-    );
+    let port = server.port.to_string();
+    let sockets = server.data().parent().unwrap().display().to_string();
     server.sql("CREATE DATABASE \"my app\"");
     server.sql("CREATE DATABASE ci");
     s.write(

@@ -10,7 +10,8 @@ fn pooler(Site { s, server }: &Site, settings: &str) -> Option<(Running, String)
     if lacks("pgbouncer", program.is_ok()) {
         return None;
     }
-    let (folder, port) = (s.path("pooler").display().to_string(), server.port);
+    let folder = s.path("pooler").display().to_string();
+    let port = server.port;
     // It refuses to run as root.
     let user = if nix::unistd::geteuid().is_root() {
         "user = nobody"

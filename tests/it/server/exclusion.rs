@@ -37,12 +37,12 @@ fn machines_take_turns_in_order_whatever_the_roles_timeouts() {
     );
     s.let_go("a");
     holder.finish().success().stderr("");
-    waiters.iter_mut().for_each(|waiter| {
-        _ = waiter
+    for waiter in &mut waiters {
+        waiter
             .finish()
             .success()
-            .stderr(contains("trying again").not())
-    });
+            .stderr(contains("trying again").not());
+    }
     assert_eq!(s.order(), ["a", "b", "c", "d"]);
 }
 
@@ -81,7 +81,9 @@ fn slots_shared_runs_and_several_names_span_machines() {
         "0",
         "it holds neither name while it waits"
     );
-    ["r", "s"].iter().for_each(|name| s.let_go(name));
+    for name in ["r", "s"] {
+        s.let_go(name);
+    }
     both.finish().success();
 }
 
@@ -137,7 +139,8 @@ fn calls_nest_and_a_cycle_across_machines_is_named() {
         .args([inner])
         .until_up(mine)
     };
-    let (mut first, mut second) = (wanting("x", "y"), wanting("y", "x"));
+    let mut first = wanting("x", "y");
+    let mut second = wanting("y", "x");
     s.let_go("x");
     site.await_queue(1);
     s.let_go("y");
@@ -151,10 +154,8 @@ fn the_lock_outlasts_a_suspended_or_killed_wrapper_and_a_killed_waiter_leaves() 
         return;
     };
     let holder = s.holder("a", &site.on("a", "--grace 1h"), "catch");
-    let (killed, mut waiter) = (
-        s.waiter("b", &site.on("b", ""), ""),
-        s.waiter("c", &site.on("c", ""), ""),
-    );
+    let killed = s.waiter("b", &site.on("b", ""), "");
+    let mut waiter = s.waiter("c", &site.on("c", ""), "");
     site.await_queue(2);
     holder.signal(SIGSTOP);
     killed.signal(SIGKILL);
@@ -194,10 +195,8 @@ fn a_waiter_does_not_hang_the_holders_create_index_concurrently() {
     let Some(site @ Site { s, server }) = &Site::new() else {
         return;
     };
-    let (_holder, _waiter) = (
-        s.holder("a", &site.on("a", ""), ""),
-        s.waiter("b", &site.on("b", ""), ""),
-    );
+    let _holder = s.holder("a", &site.on("a", ""), "");
+    let _waiter = s.waiter("b", &site.on("b", ""), "");
     wait_until("it waits there", || {
         server.sql("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1"
     });
@@ -225,7 +224,8 @@ fn a_nested_shared_call_passes_an_exclusive_waiter_that_waits_for_its_outer_run(
     let mut writer = s.waiter("b", &site.on("b", "--name db --name gpu"), "");
     site.await_queue(1);
     s.let_go("a");
-    let _ = (outer.finish().success(), writer.finish().success());
+    outer.finish().success();
+    writer.finish().success();
 }
 
 #[test]
@@ -233,7 +233,8 @@ fn a_cycle_of_a_local_lock_and_a_servers_is_named() {
     let Some(site @ Site { s, .. }) = &Site::new() else {
         return;
     };
-    let (local, remote) = ("--dir machine-a --name local".to_owned(), site.on("a", ""));
+    let local = "--dir machine-a --name local".to_owned();
+    let remote = site.on("a", "");
     let wanting = |name, mine: &str, other: &str| {
         let inner = format!(
             "{}; runlock {other} -- true",
@@ -250,7 +251,9 @@ fn a_cycle_of_a_local_lock_and_a_servers_is_named() {
         wanting("y", &site.on("a", "--name gpu"), &local),
         wanting("z", &site.on("b", ""), &site.on("b", "--name gpu")),
     ];
-    ["x", "y", "z"].iter().for_each(|name| s.let_go(name));
+    for name in ["x", "y", "z"] {
+        s.let_go(name);
+    }
     let codes = runs
         .each_mut()
         .map(|run| run.finish().get_output().status.code().unwrap());
@@ -269,12 +272,15 @@ fn a_hold_takes_the_servers_lock_too() {
     let mut script = s.holding("a", &site.on("a", ""), &body).until_up("a");
     let mut waiter = s.waiter("b", &site.on("b", ""), "");
     s.let_go("a");
-    let _ = (script.finish().success(), waiter.finish().success());
+    script.finish().success();
+    waiter.finish().success();
 }
 
 #[test]
 fn the_release_and_this_binary_exclude_each_other() {
-    releases().into_iter().for_each(shares_a_server_with);
+    for release in releases() {
+        shares_a_server_with(release);
+    }
 }
 
 fn shares_a_server_with(old: String) {
@@ -283,10 +289,8 @@ fn shares_a_server_with(old: String) {
     };
     for (round, (first, second)) in [(&*old, RUNLOCK), (RUNLOCK, &*old)].into_iter().enumerate() {
         for limit in ["", "--slots 1"] {
-            let (holder, waiter) = (
-                format!("a{round}{}", limit.len()),
-                format!("b{round}{}", limit.len()),
-            );
+            let holder = format!("a{round}{}", limit.len());
+            let waiter = format!("b{round}{}", limit.len());
             let suite = |binary: &str, name: &str, steps| {
                 s.shell(&format!(
                     "exec {binary} {} -- {}",
@@ -299,7 +303,9 @@ fn shares_a_server_with(old: String) {
                 suite(second, &waiter, "").until_waiting(),
             ];
             s.let_go(&holder);
-            runs.iter_mut().for_each(|run| _ = run.finish().success());
+            for run in &mut runs {
+                run.finish().success();
+            }
         }
     }
 }

@@ -44,11 +44,10 @@ fn in_a_silent_network_the_suite_is_dead_before_the_next_one_starts() {
         ))
         .until_up(name)
     };
-    let (near, far) = (host("near"), host("far"));
-    let (in_near, in_far) = (
-        format!("nsenter -t {} -n", near.pid()),
-        format!("nsenter -t {} -n", far.pid()),
-    );
+    let near = host("near");
+    let far = host("far");
+    let in_near = format!("nsenter -t {} -n", near.pid());
+    let in_far = format!("nsenter -t {} -n", far.pid());
     let cable = format!(
         "{in_near} sh -ec 'ip link set lo up; ip link add cable type veth peer name cable netns {}; ip address add 192.0.2.1/30 dev cable; ip link set cable up'
          {in_far} sh -ec 'ip address add 192.0.2.2/30 dev cable; ip link set cable up'",

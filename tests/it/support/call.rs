@@ -81,8 +81,9 @@ impl<'a> Call<'a> {
     /// Passes on what finds the caller's Python and its packages.
     pub fn with_python(mut self) -> Self {
         let needed = ["HOME", "PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV"];
-        self.command
-            .envs(std::env::vars_os().filter(|(name, _)| needed.iter().any(|it| name == it)));
+        self.command.envs(
+            std::env::vars_os().filter(|(name, _)| needed.iter().any(|needed| name == needed)),
+        );
         self
     }
 

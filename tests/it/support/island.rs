@@ -18,7 +18,7 @@ impl<'a> Island<'a> {
             std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>();
         let needed = programs
             .into_iter()
-            .filter(|it| it.exists())
+            .filter(|path| path.exists())
             .chain([sandbox.path("."), RUNLOCK.into()]);
         let top = |path: PathBuf| {
             Some(Path::new(path.strip_prefix("/tmp").ok()?.iter().next()?).to_owned())

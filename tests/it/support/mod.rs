@@ -36,7 +36,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
-    let (began, mut pause) = (Instant::now(), Duration::from_micros(500));
+    let began = Instant::now();
+    let mut pause = Duration::from_micros(500);
     while !has_happened() {
         assert!(began.elapsed() < PATIENCE, "never happened: {what}");
         std::thread::sleep(pause);

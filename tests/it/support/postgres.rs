@@ -29,7 +29,7 @@ impl Postgres {
             std::fs::read_dir("/usr/lib/postgresql")
                 .ok()?
                 .flatten()
-                .map(|it| it.path().join("bin/initdb"))
+                .map(|version| version.path().join("bin/initdb"))
                 .max()
         };
         Some(
@@ -79,7 +79,8 @@ impl Postgres {
     }
 
     pub fn standby_of(primary: &Self) -> Self {
-        let (standby, port) = (Self::without_data(&[]), primary.port.to_string());
+        let standby = Self::without_data(&[]);
+        let port = primary.port.to_string();
         let source = [
             "-h",
             primary.home.path().to_str().unwrap(),
@@ -181,7 +182,8 @@ impl Postgres {
     }
 
     pub fn sql(&self, query: &str) -> String {
-        let (sockets, port) = (self.home.path().to_str().unwrap(), self.port.to_string());
+        let sockets = self.home.path().to_str().unwrap();
+        let port = self.port.to_string();
         self.run(
             "psql",
             &[

@@ -111,7 +111,8 @@ fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
             SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGURG,
         ]);
         signals.thread_block()?;
-        let (folder, name) = (folder.to_owned(), name.to_owned());
+        let folder = folder.to_owned();
+        let name = name.to_owned();
         std::thread::spawn(move || {
             while signals
                 .wait()
