@@ -102,11 +102,13 @@ pub enum Cause {
     #[error("lost the lock: {0}")]
     Lost(String),
     #[error(
-        "this call is inside the shared run {0}, so it cannot have the lock to itself; add --shared here, or drop it there"
+        "this call is inside the shared run {0}, so it cannot have the lock to itself; \
+         add --shared here, or drop it there"
     )]
     ExclusiveInsideShared(Id),
     #[error(
-        "cannot take a lease inside run {0}, which holds the same lock and would outlast the wait; acquire before the run"
+        "cannot take a lease inside run {0}, which holds the same lock and would outlast the wait; \
+         acquire before the run"
     )]
     LeaseInsideRun(Id),
     #[error("{holder} already holds {lock}; to keep it longer, use `runlock renew`")]
@@ -128,7 +130,10 @@ pub enum Cause {
          belongs to; take both locks in one call"
     )]
     Deadlock { lock: String, holders: String },
-    #[error("deadlock: {} is held by pid {pid}, the flock(1) around this call; use either flock or runlock", .file.display())]
+    #[error(
+        "deadlock: {} is held by pid {pid}, the flock(1) around this call; use either flock or runlock",
+        .file.display()
+    )]
     InsideFlock { file: PathBuf, pid: i32 },
     #[error(
         "too few ports of {0} are free, and no wait could help: other programs or the runs around this call have \

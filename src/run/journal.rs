@@ -11,7 +11,7 @@ use super::options::Call;
 use super::outcome::{Ending, Outcome, StopReason};
 use super::report::Report;
 use super::report_file::ReportFile;
-use crate::lock::Error;
+use crate::lock::{Error, Wait};
 use crate::record::{Header, Id};
 use crate::sys::{self, Errno, Signal, Stat, SysError, poll, signal_pipe};
 
@@ -26,7 +26,7 @@ pub struct Journal<'a> {
     pub header: Option<Header>,
     pub waited: Duration,
     pub waited_for: Vec<Id>,
-    pub has_lost_lease: bool,
+    has_lost_lease: bool,
 }
 
 /// Reports a call that failed before it was understood, so that no earlier report is taken for its own.
@@ -91,6 +91,21 @@ impl<'a> Journal<'a> {
     /// A keeper that lingers must not keep the report's reader waiting.
     pub fn close_report(&mut self) {
         self.report = None;
+    }
+
+    /// Takes over what a wait has learned so far. A lease that was lost is told of once.
+    pub fn note_wait(&mut self, wait: &Wait, waited: Duration, observer: &mut dyn Observer) {
+        self.waited = waited;
+        self.waited_for.clone_from(&wait.waited_for);
+        if let Some(header) = &mut self.header {
+            header.inside = wait.inside();
+        }
+        if let Some(lapse) = wait.lapse()
+            && !self.has_lost_lease
+        {
+            self.has_lost_lease = true;
+            observer.notice(Notice::Lapsed(lapse));
+        }
     }
 
     fn report_of(&self, outcome: &Outcome) -> Report {

@@ -13,7 +13,7 @@ use super::outcome::{Ending, StopReason};
 use super::private_tmp;
 use super::signals::{self, Stage};
 use super::suite::{ParentLink, Starting, Suite};
-use super::supervisor::{HoldOrder, Milestone, Role, Supervised, Supervisor};
+use super::supervisor::{HoldOrder, Milestone, Supervised, Supervisor, SupervisorRole};
 use super::variables::Variables;
 use crate::lock::{Cause, Claim, Error, Holding, Result};
 use crate::record::Grant;
@@ -178,12 +178,14 @@ impl Keeper<'_, '_> {
                 adopts_orphans,
             } => (
                 Some(gated),
-                Role::KeeperOfChild {
+                SupervisorRole::KeeperOfChild {
                     orders,
                     adopts_orphans,
                 },
             ),
-            Starting::Parent { tags, .. } => (None, Role::KeeperOfParent { orders, tags }),
+            Starting::Parent { tags, .. } => {
+                (None, SupervisorRole::KeeperOfParent { orders, tags })
+            }
         };
         if plan.suite.is_detached() {
             holding.adopt();

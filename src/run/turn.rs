@@ -31,17 +31,7 @@ pub fn await_turn(
         for cleared in wait.take_cleared() {
             history::append_killed(&call.lock.location, &cleared);
         }
-        journal.waited = began.elapsed();
-        journal.waited_for.clone_from(&wait.waited_for);
-        if let Some(header) = &mut journal.header {
-            header.inside = wait.inside();
-        }
-        if let Some(lapse) = wait.lapse()
-            && !journal.has_lost_lease
-        {
-            journal.has_lost_lease = true;
-            observer.notice(Notice::Lapsed(lapse));
-        }
+        journal.note_wait(wait, began.elapsed(), observer);
         match progress? {
             Progress::Claimed(claim) => {
                 journal.header = Some(claim.holding().header().clone());

@@ -13,7 +13,7 @@ use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome};
 use super::suite::{ParentLink, Suite};
-use super::supervisor::{Role, Supervisor};
+use super::supervisor::{Supervisor, SupervisorRole};
 use super::{learning, private_tmp, signals, turn, variables};
 use crate::lock::{Cause, Error, Holding, Intent, Request, Wait, Workplace};
 use crate::sys::signal_pipe::SignalPipe;
@@ -138,7 +138,7 @@ fn wrap(
         _ => {
             fork::wait_for(keeper.pid);
             let run = plan.supervised(command, keeper_process, started);
-            Supervisor::new(holding, run, Role::Wrapper, &signals, observer).run_to_end()
+            Supervisor::new(holding, run, SupervisorRole::Wrapper, &signals, observer).run_to_end()
         }
     };
 

@@ -97,7 +97,9 @@ impl Findings {
         match admin::try_folder(&lock, &request.header) {
             Ok(true) => {}
             Ok(false) => self.notes.push(
-                "the lock folder is not on a file system that is known to be local; across machines, use --server".into(),
+                "the lock folder is not on a file system that is known to be local; \
+                 across machines, use --server"
+                    .into(),
             ),
             Err(error) => self.problems.push(error.to_string()),
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::catalogue::name_of;
 use super::meaning::{self, Interpretation, Meaning};
-use super::project::{Project, other_project, resolved};
+use super::project::{ProjectRules, other_project, resolved};
 use super::shell::{ParsedLine, SimpleCommand};
 use super::tool::{launcher, lists};
 use crate::lock::Workplace;
@@ -40,16 +40,49 @@ pub struct KnownCommand {
     pub kind: CommandKind,
 }
 
+/// Each `cd` that is still in force, the latest last.
+#[derive(Default)]
+struct Moves(Vec<Move>);
+
+struct Move {
+    /// This is `None` for a folder that only the shell can tell.
+    to: Option<PathBuf>,
+    /// The move is forgotten where its subshell ends.
+    scope_end: usize,
+}
+
+impl Moves {
+    fn enter(&mut self, to: Option<PathBuf>, command: &SimpleCommand) {
+        self.0.push(Move {
+            to,
+            scope_end: command.scope_end,
+        });
+    }
+
+    fn go_back(&mut self) {
+        self.0.pop();
+    }
+
+    fn folder_at(&mut self, offset: usize, start: &Path) -> Option<PathBuf> {
+        while self.0.last().is_some_and(|last| last.scope_end <= offset) {
+            self.go_back();
+        }
+        match self.0.last() {
+            Some(last) => last.to.clone(),
+            None => Some(start.to_owned()),
+        }
+    }
+}
+
 fn is_literal(word: &str) -> bool {
     !word.contains(['$', '`', '*', '?', '{']) && word != "-"
 }
 
 pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownCommand> {
     let mut defined = parsed.functions.clone();
-    // Each `cd` that is still in force, with the end of its subshell.
-    let mut folders: Vec<(usize, Option<PathBuf>)> = Vec::new();
+    let mut moves = Moves::default();
     let mut commands = Vec::new();
-    let mut here = Project::of(start);
+    let mut here = ProjectRules::of(start);
     for command in &parsed.commands {
         let all_words: Vec<&str> = command
             .words
@@ -61,40 +94,29 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
             continue;
         };
         let offset = offset_of_last(command, words.len());
-        while folders
-            .last()
-            .is_some_and(|(scope_end, _)| *scope_end <= offset)
-        {
-            folders.pop();
-        }
-        let folder = folders
-            .last()
-            .map_or(Some(start.to_owned()), |(_, folder)| folder.clone());
+        let folder = moves.folder_at(offset, start);
+        let is_redefined = defined
+            .iter()
+            .any(|name| name == program || name == "runlock");
         let mut kind = CommandKind::Other;
         match words {
             ["cd" | "pushd", target] if is_literal(target) => {
-                let entered = folder.as_deref().map(|folder| resolved(folder, target));
-                folders.push((command.scope_end, entered));
-            }
-            ["popd"] => {
-                folders.pop();
-            }
-            ["cd" | "pushd", ..] => folders.push((command.scope_end, None)),
-            ["alias", aliases @ ..] => {
-                defined.extend(
-                    aliases
-                        .iter()
-                        .filter_map(|alias| Some(alias.split_once('=')?.0.to_owned())),
+                moves.enter(
+                    folder.as_deref().map(|folder| resolved(folder, target)),
+                    command,
                 );
             }
-            _ if defined
-                .iter()
-                .any(|name| name == program || name == "runlock") => {}
+            ["cd" | "pushd", ..] => moves.enter(None, command),
+            ["popd"] => moves.go_back(),
+            ["alias", aliases @ ..] => {
+                defined.extend(aliases.iter().filter_map(|alias| name_of_alias(alias)))
+            }
+            _ if is_redefined => {}
             _ => {
                 // Where the folder is not known, the settings are those at `start`.
                 let place = folder.as_deref().unwrap_or(start);
                 if here.folder != place {
-                    here = Project::of(place);
+                    here = ProjectRules::of(place);
                 }
                 kind = kind_of(words, &here, folder.is_some(), depth);
             }
@@ -107,6 +129,11 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
         });
     }
     commands
+}
+
+fn name_of_alias(definition: &str) -> Option<String> {
+    let (name, _) = definition.split_once('=')?;
+    Some(name.to_owned())
 }
 
 fn offset_of_last(command: &SimpleCommand, count: usize) -> usize {
@@ -126,7 +153,12 @@ fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
     words
 }
 
-fn kind_of(words: &[&str], here: &Project, is_folder_known: bool, depth: usize) -> CommandKind {
+fn kind_of(
+    words: &[&str],
+    here: &ProjectRules,
+    is_folder_known: bool,
+    depth: usize,
+) -> CommandKind {
     let reading = Interpretation::of(words);
     if reading
         .commands

@@ -10,13 +10,13 @@ use crate::lock::environment::expand_home;
 use crate::sys::files;
 
 /// A broken settings file blocks nothing here: the prefix will name its flaw.
-pub struct Project {
+pub struct ProjectRules {
     pub folder: PathBuf,
     pub top: Option<PathBuf>,
     pub settings: SettingsFile,
 }
 
-impl Project {
+impl ProjectRules {
     pub fn of(folder: &Path) -> Self {
         let workplace = Workplace::at(folder);
         Self {
@@ -51,12 +51,12 @@ impl Project {
     }
 }
 
-pub fn other_project(here: &Project, place: &str) -> Option<Project> {
+pub fn other_project(here: &ProjectRules, place: &str) -> Option<ProjectRules> {
     let place = resolved(&here.folder, place);
     let folder = place.ancestors().find(|folder| files::is_folder(folder))?;
-    let there = Project {
+    let there = ProjectRules {
         folder: here.folder.clone(),
-        ..Project::of(folder)
+        ..ProjectRules::of(folder)
     };
     (there.top.is_some() && there.top != here.top).then_some(there)
 }

@@ -205,10 +205,10 @@ impl Machine {
             match random.u8(..7) {
                 0..2 => machine.arrive(random, may_nest),
                 2..6 if !machine.waiters.is_empty() => {
-                    _ = machine.serve(random.usize(..machine.waiters.len()))
+                    machine.serve(random.usize(..machine.waiters.len()));
                 }
                 6 if !machine.holders.is_empty() => {
-                    _ = machine.finish(random.usize(..machine.holders.len()))
+                    machine.finish(random.usize(..machine.holders.len()));
                 }
                 _ => {}
             }

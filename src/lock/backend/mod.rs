@@ -16,6 +16,7 @@ use super::admission::{Contender, lender};
 use super::holder::census::Holders;
 use super::store::{Part, Store, tidy};
 use super::{Listing, Request, Result};
+use crate::lock::store::holds_a_record;
 use crate::record::{BackendKind, Header, Id, Judge, Key, Limit, text};
 use crate::sys::flock::LockMode;
 use crate::sys::{self, Pid};
@@ -171,7 +172,7 @@ pub fn clear_abandoned(claimant: &Claimant) {
             }
         } else if claimant.header.backend == BackendKind::Flock
             && text::is_digest(&name)
-            && tidy::holds_a_record(&locks, &name)
+            && holds_a_record(&locks, &name)
             && let Ok(Ok(lock)) = flock::take_own(&name, claimant, LockMode::Exclusive)
         {
             let _ = lock.release();

@@ -397,9 +397,9 @@ impl Model for Cast {
         // A run and a call inside it are one.
         let innermost = running
             .iter()
-            .filter(|(actor, _)| !running.iter().any(|(_, it)| it.inside == Some(*actor)));
+            .filter(|(actor, _)| !running.iter().any(|(_, call)| call.inside == Some(*actor)));
         let (seats, mut slots): (Vec<usize>, Vec<Option<Slot>>) = innermost
-            .map(|&(actor, it)| (most_beside(self.callers[actor].limit), it.slot))
+            .map(|&(actor, call)| (most_beside(self.callers[actor].limit), call.slot))
             .unzip();
         slots.sort();
         let is_lease_ignored = world.records[LEASE].is_some()

@@ -3,7 +3,6 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::Scope;
 use super::project::Project;
 use super::repository::{Repository, Rules};
 use super::resolve::resolve;
@@ -14,6 +13,13 @@ use crate::record::{Key, text};
 const NAME_PREFIX: &str = "name/";
 const PROJECT_PREFIX: &str = "project/";
 const LOCK_FILE_PREFIX: &str = "file/";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Project,
+    Clone,
+    Worktree,
+}
 
 pub fn name_key(name: String) -> Key {
     let digest = text::digest(text::fold(&name));

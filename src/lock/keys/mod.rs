@@ -13,7 +13,8 @@ mod resolve;
 mod target;
 mod workplace;
 
+pub use kinds::Scope;
 pub(super) use kinds::{is_same_project, lock_file_of, name_of};
 pub use resolve::resolve;
-pub use target::{Scope, Target, checked_name};
+pub use target::{Target, checked_name};
 pub use workplace::{Workplace, Worktree};

@@ -22,9 +22,14 @@ pub fn check_length(option: &str, path: &Path) -> Result<()> {
 
 /// The part of `path` below the nearest worktree of this clone.
 fn within_clone(repository: &Repository, path: &Path) -> Option<PathBuf> {
+    let is_same_clone =
+        |other: Repository| other.clone_id(Rules::Current) == repository.clone_id(Rules::Current);
     let is_worktree = |top: &&Path| {
         *top == repository.top
-            || matches!(Repository::at(top), Ok(Some(found)) if found.clone_id(Rules::Current) == repository.clone_id(Rules::Current))
+            || Repository::at(top)
+                .ok()
+                .flatten()
+                .is_some_and(is_same_clone)
     };
     let top = path.ancestors().find(is_worktree)?;
     path.strip_prefix(top).ok().map(Path::to_owned)

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::kinds::{lock_file_key, name_key, project_keys};
+use super::kinds::{Scope, lock_file_key, name_key, project_keys};
 use super::paths;
 use super::repository::Repository;
 use super::workplace::Workplace;
@@ -14,13 +14,6 @@ use crate::sys::files;
 
 const MAX_NAME_BYTES: usize = 200;
 const MAX_KEYS: usize = 1000;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scope {
-    Project,
-    Clone,
-    Worktree,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Target {

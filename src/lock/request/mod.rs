@@ -88,45 +88,15 @@ impl Request {
         refuse_contradictions(options)?;
         let keys = options.target.keys(workplace, options.server.is_some())?;
         let judge = options.judge()?;
-        let me = ProcessInfo::current()?;
-        let header = Header {
-            format: Header::FORMAT,
-            id: Id::random(),
-            terms: LockSpec {
-                keys,
-                limit: options.limit,
-                outer: Vec::new(),
-                holder: intent.lease_for.map(String::from),
-                resources: options.target.resources(workplace)?,
-                ports: options.provisions.ports.clone(),
-            },
-            slot: None,
-            backend: judge.backend,
-            process: me.process,
-            domain: judge.domain.clone(),
-            user: user::real(),
-            cwd: workplace.folder().map(text::decode).unwrap_or_default(),
-            command: secrets::recorded_command(intent.command),
-            since: clock::unix_time(),
-            version: Some(env!("CARGO_PKG_VERSION").into()),
-            local: false,
-            session: Some(intent.parent.unwrap_or(&me).session.as_raw()),
-            parent: intent.parent.map(|parent| parent.process),
-            need: intent.need,
-            signature: intent.signature,
-            ending: intent.ending,
-            companions: intent.companions.to_vec(),
-            inside: None,
-            idle_limit_ms: intent.idle_limit.map(|limit| limit.as_millis() as u64),
-            allotment: Allotment::default(),
-            env: Default::default(),
+        let terms = LockSpec {
+            keys,
+            limit: options.limit,
+            outer: Vec::new(),
+            holder: intent.lease_for.map(String::from),
+            resources: options.target.resources(workplace)?,
+            ports: options.provisions.ports.clone(),
         };
-        // Half is kept free for what is appended later.
-        if header.to_line().len() as u64 > MAX_RECORD_BYTES / 2 {
-            return Err(Error::invalid(
-                "these names and paths are too long for one record; lock their folder",
-            ));
-        }
+        let header = first_header(terms, &judge, workplace, &intent)?;
         // No process stays to hold a flock for a lease.
         let backstop = match intent.lease_for {
             Some(_) => None,
@@ -162,6 +132,48 @@ impl Request {
     pub fn backstop_folder(&self) -> Option<&PathBuf> {
         self.backstop.as_ref().map(|backstop| &backstop.objects)
     }
+}
+
+/// The header as it is before any look at the lock folder.
+fn first_header(
+    terms: LockSpec,
+    judge: &Judge,
+    workplace: &Workplace,
+    intent: &Intent,
+) -> Result<Header> {
+    let me = ProcessInfo::current()?;
+    let header = Header {
+        format: Header::FORMAT,
+        id: Id::random(),
+        terms,
+        slot: None,
+        backend: judge.backend,
+        process: me.process,
+        domain: judge.domain.clone(),
+        user: user::real(),
+        cwd: workplace.folder().map(text::decode).unwrap_or_default(),
+        command: secrets::recorded_command(intent.command),
+        since: clock::unix_time(),
+        version: Some(env!("CARGO_PKG_VERSION").into()),
+        local: false,
+        session: Some(intent.parent.unwrap_or(&me).session.as_raw()),
+        parent: intent.parent.map(|parent| parent.process),
+        need: intent.need,
+        signature: intent.signature.clone(),
+        ending: intent.ending,
+        companions: intent.companions.to_vec(),
+        inside: None,
+        idle_limit_ms: intent.idle_limit.map(|limit| limit.as_millis() as u64),
+        allotment: Allotment::default(),
+        env: Default::default(),
+    };
+    // Half is kept free for what is appended later.
+    if header.to_line().len() as u64 > MAX_RECORD_BYTES / 2 {
+        return Err(Error::invalid(
+            "these names and paths are too long for one record; lock their folder",
+        ));
+    }
+    Ok(header)
 }
 
 fn refuse_contradictions(options: &Options) -> Result<()> {

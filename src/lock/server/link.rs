@@ -67,6 +67,12 @@ impl Identity {
             wrapper: header.process,
         }
     }
+
+    fn is_suspended(&self) -> bool {
+        self.wrapper
+            .life()
+            .is_ok_and(|life| life == Life::Suspended)
+    }
 }
 
 /// The link as the wrapper and the keeper see it.
@@ -133,7 +139,7 @@ fn wait(
     let Some(LinkOrder::Ask(mut question, kept_place)) = orders.receive() else {
         return Ok(false);
     };
-    let is_suspended = || me.wrapper.life().is_ok_and(|life| life == Life::Suspended);
+
     let mut last_told = LinkNews::Connected;
     loop {
         let snapshot = ServerSnapshot::take(&locks.connection)?;
@@ -143,7 +149,7 @@ fn wait(
             .or(kept_place)
             .unwrap_or_else(|| snapshot.new_place(question.delay_s));
         let (advice, ahead) = snapshot.advise(me.id, place, &keys, &question);
-        if is_suspended() {
+        if me.is_suspended() {
             news.send(&LinkNews::SteppedBack);
             return Ok(false);
         }
@@ -174,23 +180,7 @@ fn wait(
             news.send(&waiting);
             last_told = waiting;
         }
-        match advice {
-            Advice::WaitFor(number) if question.may_wait => {
-                // A call that holds up others looks every time, because a cycle may close anywhere.
-                let waits = if question.holds_up.is_empty() {
-                    WAITS_BETWEEN_LOOKS
-                } else {
-                    1
-                };
-                for _ in 0..waits {
-                    if locks.wait_a_moment_for(number)? || orders.has_news() || is_suspended() {
-                        break;
-                    }
-                }
-            }
-            Advice::Try(_) => orders.wait_for_news(POLL_INTERVAL / 5),
-            _ => orders.wait_for_news(POLL_INTERVAL),
-        }
+        pause(&advice, &question, locks, me, orders)?;
         while orders.has_news() {
             let Some(LinkOrder::Ask(newer, _)) = orders.receive() else {
                 return Ok(false);
@@ -198,6 +188,34 @@ fn wait(
             question = newer;
         }
     }
+}
+
+/// Waits until another look at the server is worthwhile.
+fn pause(
+    advice: &Advice,
+    question: &Question,
+    locks: &SessionLocks,
+    me: &Identity,
+    orders: &Receiver<LinkOrder>,
+) -> Result<(), String> {
+    match *advice {
+        Advice::WaitFor(number) if question.may_wait => {
+            // A call that holds up others looks every time, because a cycle may close anywhere.
+            let waits = if question.holds_up.is_empty() {
+                WAITS_BETWEEN_LOOKS
+            } else {
+                1
+            };
+            for _ in 0..waits {
+                if locks.wait_a_moment_for(number)? || orders.has_news() || me.is_suspended() {
+                    break;
+                }
+            }
+        }
+        Advice::Try(_) => orders.wait_for_news(POLL_INTERVAL / 5),
+        _ => orders.wait_for_news(POLL_INTERVAL),
+    }
+    Ok(())
 }
 
 fn hold(

@@ -11,6 +11,8 @@ use crate::record::Id;
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 const WHICH_SESSION: &str = "SELECT pg_backend_pid()";
 
+const ABOUT_SESSION: &str = "SELECT pg_backend_pid(), pg_is_in_recovery(), current_setting('transaction_read_only'), \
+    inet_client_port(), inet_server_port()";
 const STANDBY: &str =
     "it is a standby, whose locks the primary does not see; connect to the primary";
 const POOLER: &str = "it is a pooler in transaction mode, which gives one session to several callers; \
@@ -23,9 +25,8 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
     let failed = |why| format!("cannot connect to the server at {address}: {why}");
     let refused = |why| Err(format!("the server at {address} cannot exclude: {why}"));
     let mut connection = Connection::open(address, application_name).map_err(failed)?;
-    let [backend, is_standby, read_only, client_port, server_port] = connection
-        .row("SELECT pg_backend_pid(), pg_is_in_recovery(), current_setting('transaction_read_only'), inet_client_port(), inet_server_port()")
-        .map_err(failed)?;
+    let [backend, is_standby, read_only, client_port, server_port] =
+        connection.row(ABOUT_SESSION).map_err(failed)?;
     connection.backend = backend;
     if is_standby == "t" {
         return refused(STANDBY);
@@ -50,7 +51,8 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
     let [is_shown] = connection
         .row(&format!(
             "SELECT pg_try_advisory_lock('{presence}'::int8);
-             SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid::int8 << 32 | objid::int8 = '{presence}')"
+             SELECT EXISTS (SELECT FROM pg_locks
+             WHERE locktype = 'advisory' AND classid::int8 << 32 | objid::int8 = '{presence}')"
         ))
         .map_err(failed)?;
     if is_shown == "t" {

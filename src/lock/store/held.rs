@@ -44,6 +44,11 @@ pub fn publish(dir: &Dir, name: &str, header: &Header) -> sys::Result<File> {
     })
 }
 
+/// Whether a file is empty or a record.
+pub fn holds_a_record(dir: &Dir, name: &str) -> bool {
+    matches!(dir.read(name, MAX_RECORD_BYTES), Ok(Some(found)) if Record::could_be(&found.bytes))
+}
+
 impl Store {
     pub fn open_or_create(location: &Location, judge: &Judge) -> Result<Self> {
         let folder = location.open_or_create()?;
@@ -109,7 +114,11 @@ impl Store {
 
     /// A holder as people see it, with how long it has been idle if its keeper measures that.
     pub fn listing(&self, holder: &Judged) -> Listing {
-        let is_measured = matches!(&holder.record, Ok(Record { grant: Some(Grant::Run { .. }), header, .. }) if header.version.is_some());
+        let is_run = matches!(holder.grant(), Some(Grant::Run { .. }));
+        let is_measured = is_run
+            && holder
+                .header()
+                .is_some_and(|header| header.version.is_some());
         let idle_s = || {
             self.folder
                 .idle_since(holder.id)

@@ -16,6 +16,6 @@ mod wake;
 
 pub(super) use focus::{Breadth, Focus};
 pub use folder::{Folder, Location, Part};
-pub(super) use held::Store;
+pub(super) use held::{Store, holds_a_record};
 pub(super) use notes::SIGN_OF_LIFE;
 pub use wake::WakeFifo;

@@ -11,7 +11,6 @@ use std::time::Duration;
 use super::folder::Part;
 use super::held::{self, Store};
 use super::notes::SIGN_OF_LIFE;
-use super::tidy;
 use crate::lock::admission::{Contender, Place};
 use crate::record::{Header, Id, Judged, LockSpec, Room, Verdict, text};
 use crate::sys::{self, Dir};
@@ -185,7 +184,7 @@ impl Queue {
                 folder
                     .stat_of(entry.name())?
                     .is_some_and(|stat| stat.age() > FORGOTTEN)
-                    && tidy::holds_a_record(folder, &entry.name())
+                    && held::holds_a_record(folder, &entry.name())
             }
             _ => found.verdict.is_over(),
         };

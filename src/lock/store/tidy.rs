@@ -10,7 +10,7 @@ use super::held::{self, Store};
 use super::queue::Queue;
 use super::{lapsed, notes, sticky, ticket, wake};
 use crate::lock::holder::census::LAPSED_LEASE_KEPT;
-use crate::record::{Id, MAX_RECORD_BYTES, Record, text};
+use crate::record::{Id, text};
 use crate::sys::{self, Dir};
 
 const STAMP: &str = "tidied";
@@ -26,11 +26,6 @@ pub fn old_names(dir: &Dir) -> Vec<String> {
         .filter(is_old)
         .filter_map(|name| name.into_string().ok())
         .collect()
-}
-
-/// Whether a file is empty or a record.
-pub fn holds_a_record(dir: &Dir, name: &str) -> bool {
-    matches!(dir.read(name, MAX_RECORD_BYTES), Ok(Some(found)) if Record::could_be(&found.bytes))
 }
 
 /// Whether it is time, and this caller's turn, to tidy.

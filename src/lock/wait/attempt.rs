@@ -40,7 +40,7 @@ pub struct Attempts<'a> {
 }
 
 /// Where one decision leads.
-enum NextStep {
+enum FollowUp {
     Done(Tried),
     Wait(WaitReason),
     /// More is known of the queue now.
@@ -90,9 +90,9 @@ impl Attempts<'_> {
         // 3. Decide, and act on that.
         let reason = loop {
             match self.follow_decision(&mut situation, &focus, may_wait)? {
-                NextStep::Done(tried) => return Ok(tried),
-                NextStep::Wait(reason) => break reason,
-                NextStep::DecideAgain => {}
+                FollowUp::Done(tried) => return Ok(tried),
+                FollowUp::Wait(reason) => break reason,
+                FollowUp::DecideAgain => {}
             }
         };
         if focus.has_skipped_living() {
@@ -151,7 +151,7 @@ impl Attempts<'_> {
         situation: &mut Situation,
         focus: &Focus,
         may_wait: bool,
-    ) -> Result<NextStep> {
+    ) -> Result<FollowUp> {
         let decision = decide(
             situation.me,
             &situation.contenders,
@@ -166,10 +166,10 @@ impl Attempts<'_> {
                 ..
             } if self.store.folder.is_lacking_share(waiter) => {
                 let Some((entry, found)) = situation.queue.confirm(&self.store, waiter)? else {
-                    return Ok(NextStep::DecideAgain);
+                    return Ok(FollowUp::DecideAgain);
                 };
                 let obstacle = Obstacle::WaiterForShare(entry, found.verdict.witness());
-                Ok(NextStep::Wait(situation.lacking_share(
+                Ok(FollowUp::Wait(situation.lacking_share(
                     of,
                     obstacle,
                     Some(&found),
@@ -180,12 +180,12 @@ impl Attempts<'_> {
                     situation
                         .queue
                         .read_nearest(&self.store, situation.me.place, READ_AT_ONCE)?;
-                Ok(NextStep::DecideAgain)
+                Ok(FollowUp::DecideAgain)
             }
             Decision::Refuse(Refusal::Deadlock(_) | Refusal::NoPorts)
                 if situation.queue.drop_absent_from_cycles(&self.store)? =>
             {
-                Ok(NextStep::DecideAgain)
+                Ok(FollowUp::DecideAgain)
             }
             Decision::Refuse(why) => {
                 Err(refusal::error(why, situation.me.terms, situation.holders))
@@ -196,7 +196,7 @@ impl Attempts<'_> {
                     situation.me.terms,
                     &blockers,
                 ));
-                Ok(NextStep::Wait(WaitReason::new(
+                Ok(FollowUp::Wait(WaitReason::new(
                     obstacle,
                     situation.is_any_transient(&blockers),
                 )))
@@ -206,9 +206,9 @@ impl Attempts<'_> {
         }
     }
 
-    fn wait_behind(&self, situation: &mut Situation, waiter: Id) -> Result<NextStep> {
+    fn wait_behind(&self, situation: &mut Situation, waiter: Id) -> Result<FollowUp> {
         let Some((entry, found)) = situation.queue.confirm(&self.store, waiter)? else {
-            return Ok(NextStep::DecideAgain);
+            return Ok(FollowUp::DecideAgain);
         };
         let mut reason = WaitReason::new(Obstacle::Waiter(entry, found.verdict.witness()), false);
         // Whoever holds the lock file or the repository has no record here.
@@ -218,7 +218,7 @@ impl Attempts<'_> {
                 .extend(backend::other_occupant(self.request, &self.header));
         }
         reason.is_transient = reason.others.is_empty() && situation.is_moving(&found);
-        Ok(NextStep::Wait(reason))
+        Ok(FollowUp::Wait(reason))
     }
 
     fn wait_for_share(
@@ -226,10 +226,10 @@ impl Attempts<'_> {
         situation: &mut Situation,
         pool: Pool,
         behind: Option<Id>,
-    ) -> Result<NextStep> {
+    ) -> Result<FollowUp> {
         let ahead = match behind {
             Some(waiter) => match situation.queue.confirm(&self.store, waiter)? {
-                None => return Ok(NextStep::DecideAgain),
+                None => return Ok(FollowUp::DecideAgain),
                 confirmed => confirmed,
             },
             None => None,
@@ -240,7 +240,7 @@ impl Attempts<'_> {
             situation.me.terms,
             &situation.owners_of(pool),
         );
-        Ok(NextStep::Wait(situation.lacking_share(
+        Ok(FollowUp::Wait(situation.lacking_share(
             pool,
             Obstacle::Share(snapshot, entry),
             found.as_ref(),
@@ -253,7 +253,7 @@ impl Attempts<'_> {
         focus: &Focus,
         slots: Vec<Option<Slot>>,
         may_wait: bool,
-    ) -> Result<NextStep> {
+    ) -> Result<FollowUp> {
         let me = situation.me;
         let worktree = &self.request.worktree;
         let unexamined_ports = focus.skipped_ports();
@@ -269,13 +269,13 @@ impl Attempts<'_> {
         };
         let slot = match self.ask_server(situation, slots, may_wait)? {
             Answer::Granted(slot) => slot,
-            Answer::Pending => return Ok(NextStep::Wait(WaitReason::new(Obstacle::Asking, false))),
+            Answer::Pending => return Ok(FollowUp::Wait(WaitReason::new(Obstacle::Asking, false))),
             Answer::Wait {
                 holders,
                 ahead,
                 trouble,
             } => {
-                return Ok(NextStep::Wait(
+                return Ok(FollowUp::Wait(
                     situation.held_elsewhere(holders, ahead, trouble),
                 ));
             }
@@ -290,14 +290,14 @@ impl Attempts<'_> {
         Ok(match Claim::make(self.request, &self.store, proposal)? {
             Claimed::Stands(mut claim) => {
                 claim.add_session(self.server.take().and_then(Server::into_session));
-                NextStep::Done(Tried::Claimed(claim))
+                FollowUp::Done(Tried::Claimed(claim))
             }
             Claimed::PortsInUse(ports) => {
                 self.port_search.note(ports);
-                NextStep::Done(Tried::Undecided)
+                FollowUp::Done(Tried::Undecided)
             }
-            Claimed::Collided => NextStep::Wait(WaitReason::new(Obstacle::Collision, true)),
-            Claimed::Occupied(site, occupant) => NextStep::Wait(WaitReason {
+            Claimed::Collided => FollowUp::Wait(WaitReason::new(Obstacle::Collision, true)),
+            Claimed::Occupied(site, occupant) => FollowUp::Wait(WaitReason {
                 others: vec![occupant.listing],
                 ..WaitReason::new(Obstacle::Backend(site), occupant.is_transient)
             }),
@@ -305,9 +305,9 @@ impl Attempts<'_> {
     }
 
     /// The records leave enough ports, but other programs have some of them.
-    fn lack_ports(&mut self, situation: &mut Situation, focus: &Focus) -> Result<NextStep> {
+    fn lack_ports(&mut self, situation: &mut Situation, focus: &Focus) -> Result<FollowUp> {
         if focus.has_skipped_living() || self.breadth == Breadth::Narrow {
-            return Ok(NextStep::Done(self.widen()));
+            return Ok(FollowUp::Done(self.widen()));
         }
         if let Some(wanted) = &situation.me.terms.ports
             && !self

@@ -52,7 +52,7 @@ impl Blocked {
 
 /// A holder or a waiter whose end may let this call go.
 #[derive(Clone, Copy)]
-pub struct Watched {
+pub struct WatchedCall {
     pub id: Id,
     pub process: Option<Process>,
     /// This is `None` for a holder.
@@ -79,7 +79,7 @@ pub enum Obstacle {
 
 /// Enough of the holders to tell when something has changed.
 pub struct HolderSnapshot {
-    watched: Vec<Watched>,
+    watched: Vec<WatchedCall>,
     states: Vec<HolderState>,
 }
 
@@ -97,7 +97,7 @@ impl HolderSnapshot {
         let watched = watched
             .iter()
             .filter_map(|&id| holders.get(id))
-            .map(|holder| Watched {
+            .map(|holder| WatchedCall {
                 id: holder.id,
                 process: holder.verdict.witness(),
                 queue_entry: None,
@@ -125,8 +125,8 @@ fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
 }
 
 impl Obstacle {
-    pub fn watched(&self) -> Vec<Watched> {
-        let waiter = |entry: QueueEntry, process| Watched {
+    pub fn watched(&self) -> Vec<WatchedCall> {
+        let waiter = |entry: QueueEntry, process| WatchedCall {
             id: entry.id,
             process,
             queue_entry: Some(entry),

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use super::obstacle::{Blocked, Obstacle, Watched};
+use super::obstacle::{Blocked, Obstacle, WatchedCall};
 use crate::lock::Result;
 use crate::lock::server::Server;
 use crate::lock::store::{Store, WakeFifo};
@@ -76,7 +76,7 @@ impl Sleep {
 
     /// Returns false if one of those to be watched has ended already.
     fn set_alarms(&mut self, store: &Store) -> Result<bool> {
-        for Watched {
+        for WatchedCall {
             id,
             process,
             queue_entry,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Supervised;
+use super::supervised::Supervised;
 use crate::lock::Holding;
 use crate::run::outcome::StopReason;
 use crate::run::signals::{self, Stages};

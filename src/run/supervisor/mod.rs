@@ -6,16 +6,14 @@ mod command;
 mod events;
 mod measuring;
 mod stopping;
+mod supervised;
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use self::events::{Events, RunEvent};
 use super::meter::Meter;
 use super::notice::{Notice, Observer};
-use super::options::RunOptions;
 use super::outcome::{Ending, StopReason};
-use super::suite::Suite;
 use super::tags::Tags;
 use crate::lock::store::WakeFifo;
 use crate::lock::{self, Cause, Escalation, Holding};
@@ -26,22 +24,14 @@ use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{self, Process};
 
 pub use self::events::HoldOrder;
+pub use self::supervised::Supervised;
 
 const QUICK_POLL: Duration = Duration::from_millis(20);
 const SLOW_POLL: Duration = Duration::from_millis(500);
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Supervised<'a> {
-    pub suite: &'a Suite,
-    pub command: Process,
-    pub keeper: Process,
-    pub options: &'a RunOptions,
-    pub tmp: Option<&'a Path>,
-    pub started: Instant,
-}
-
 /// Which process supervises.
-pub enum Role {
+pub enum SupervisorRole {
     KeeperOfChild {
         orders: Receiver<HoldOrder>,
         adopts_orphans: bool,
@@ -120,7 +110,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
     pub fn new(
         holding: Holding,
         run: Supervised<'a>,
-        role: Role,
+        role: SupervisorRole,
         signals: &'a SignalPipe,
         observer: &'o mut dyn Observer,
     ) -> Self {
@@ -129,7 +119,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         let mut meter = None;
         let mut tags = None;
         let events = match role {
-            Role::KeeperOfChild {
+            SupervisorRole::KeeperOfChild {
                 orders,
                 adopts_orphans,
             } => {
@@ -139,7 +129,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 meter = Some(Meter::new(None));
                 keepers_events(orders, true)
             }
-            Role::KeeperOfParent {
+            SupervisorRole::KeeperOfParent {
                 orders,
                 tags: parents_tags,
             } => {
@@ -148,7 +138,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 tags = Some(parents_tags);
                 keepers_events(orders, false)
             }
-            Role::Wrapper => Events::for_wrapper(signals, &run),
+            SupervisorRole::Wrapper => Events::for_wrapper(signals, &run),
         };
         Self {
             holding,

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::path::PathBuf;
 
-use super::place::{LockPlace, PID, read_pid};
+use super::place::{LockPlace, read_pid};
 use super::protocol::{Disk, Item, Name, Renamed};
-use super::survey::{PidFile, Survey};
+use super::survey::{PID, PidFile, Survey};
 use crate::lock::backend::site::Claimant;
 use crate::lock::store::spent;
 use crate::lock::{Cause, Error, Result};

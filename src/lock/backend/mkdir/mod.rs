@@ -11,9 +11,9 @@ use std::fs::File;
 use std::path::Path;
 
 use self::disk::{OwnerMarks, RealDisk};
-use self::place::{LockPlace, PID, PRIVATE_INFIX};
+use self::place::{LockPlace, PRIVATE_INFIX};
 use self::protocol::{Name, Released};
-use self::survey::{Blocker, PidFile};
+use self::survey::{Blocker, PID, PidFile};
 use super::site::{Claimant, Occupant, Taken};
 use crate::lock::store::{Part, Store};
 use crate::lock::{Cause, Listing, Result, State};

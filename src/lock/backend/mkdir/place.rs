@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::protocol::Name;
-use super::survey::{Blocker, LockEntry, PidFile, Script, Survey};
+use super::survey::{Blocker, LockEntry, PID, PidFile, Script, Survey};
 use crate::record::{Id, Judge, Judged, text};
 use crate::sys::{self, Dir, Errno, Pid, Process, unless_missing};
 
-pub const PID: &str = "pid";
 pub const PRIVATE_INFIX: &str = ".released-";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PID_BYTES: u64 = 4096;

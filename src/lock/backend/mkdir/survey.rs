@@ -2,9 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::place::PID;
 use crate::record::{Id, Judged};
 use crate::sys::Pid;
+
+pub const PID: &str = "pid";
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {

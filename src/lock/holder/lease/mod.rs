@@ -1,19 +1,23 @@
 //! Leases: locks that rest on a record alone, and so last across commands.
 
+mod lookup;
+mod renewal;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::lock::admission::{Contender, is_admitted};
-use crate::lock::holder::census::{Holders, RecordStore, contender};
+use self::lookup::Leases;
+use crate::lock::holder::census::{Holders, RecordStore};
 use crate::lock::store::Store;
-use crate::lock::{Cause, Claim, Error, Lapse, Listing, Options, Result};
-use crate::record::{
-    Allotment, Expiry, Grant, Header, Id, Judged, Keys, LeaseState, MAX_RECORD_BYTES, Room, Slot,
-    Verdict,
-};
-use crate::sys::{self, Process, clock, user};
+use crate::lock::{Claim, Listing, Options, Result};
+use crate::record::{Allotment, Expiry, Grant, Header, Id, Judged, LeaseState, Slot, Verdict};
+use crate::sys::{Process, user};
+
+pub(in crate::lock) use self::lookup::lapse;
+pub use self::lookup::refuse_unfit;
+pub use self::renewal::renew;
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(30 * 60);
 
@@ -31,20 +35,6 @@ pub struct Granted {
     pub allotment: Allotment,
     /// The variables that its steps get.
     pub env: BTreeMap<String, String>,
-}
-
-pub fn refuse_unfit(options: &Options) -> Result<()> {
-    if options.server.is_some() {
-        Err(Error::invalid(
-            "a lease has no meaning on a server, whose locks end with their session; drop --server",
-        ))
-    } else if options.target.lock_file.is_some() {
-        Err(Error::invalid(
-            "--lock-file has no leases, as other tools' locks end with a process; use --name",
-        ))
-    } else {
-        Ok(())
-    }
 }
 
 /// Makes a lease of a claim. It is still withdrawn if the claim is dropped, until `keep` is called.
@@ -82,178 +72,6 @@ pub fn keep(claim: Claim) {
     );
     holding.note_slots();
     holding.tidy();
-}
-
-/// What became of a holder's lease on `keys`, or on any lock, if it is no longer in force.
-pub(in crate::lock) fn lapse(
-    store: &Store,
-    holders: &Holders,
-    holder: &str,
-    keys: Option<&Keys>,
-) -> Option<Lapse> {
-    let is_on_lock = |theirs: &Keys| keys.is_none_or(|keys| keys.overlap(theirs));
-    let is_wanted = |entry: &&Judged| {
-        entry.is_my_lease() && entry.terms().is_lease_of(holder) && is_on_lock(&entry.terms().keys)
-    };
-    let lapse = |keys: &Keys, ago_s, was_taken| Lapse {
-        holder: holder.into(),
-        lock: keys.label(),
-        ago_s,
-        was_taken,
-    };
-    if let Some(lease) = holders.lapsed().find(is_wanted)
-        && let Verdict::Lapsed(ago_s) = lease.verdict
-    {
-        return Some(lapse(&lease.terms().keys, ago_s, false));
-    }
-    let loss = store
-        .folder
-        .losses(user::real(), holder)
-        .into_iter()
-        .find(|loss| is_on_lock(&loss.keys))?;
-    // An older release may have given the holder a new lease, without removing the note.
-    let is_replaced = holders
-        .holding
-        .iter()
-        .filter(is_wanted)
-        .any(|lease| lease.terms().keys.overlap(&loss.keys));
-    if is_replaced {
-        return None;
-    }
-    Some(lapse(&loss.keys, clock::unix_time() - loss.lapsed_at, true))
-}
-
-/// One holder's leases on the lock that is named, or on any if none is. Lapsed ones count.
-struct Leases {
-    store: Store,
-    holders: Holders,
-    keys: Option<Keys>,
-    found: Vec<Judged>,
-}
-
-impl Leases {
-    fn of(options: &Options, holder: &str) -> Result<Option<Self>> {
-        refuse_unfit(options)?;
-        let keys = options.keys_if_named()?;
-        let Some(store) = options.open_store()? else {
-            return Ok(None);
-        };
-        let holders = Holders::look(&store, None)?;
-        let is_on_lock = |entry: &&Judged| {
-            keys.as_ref()
-                .is_none_or(|keys| keys.overlap(&entry.terms().keys))
-        };
-        let on_lock = || {
-            holders
-                .holding
-                .iter()
-                .chain(&holders.over)
-                .filter(is_on_lock)
-        };
-        let found: Vec<Judged> = on_lock()
-            .filter(|lease| lease.is_my_lease() && lease.terms().is_lease_of(holder))
-            .cloned()
-            .collect();
-        // "No lease" would be a guess while a record that may be the lease cannot be read.
-        for entry in on_lock().filter(|entry| entry.record.is_err()) {
-            if found.is_empty()
-                && let Verdict::Unknown(why) = &entry.verdict
-            {
-                return Err(Cause::MaybeLease {
-                    id: entry.id,
-                    holder: holder.into(),
-                    why: why.clone(),
-                }
-                .into());
-            }
-        }
-        Ok(Some(Self {
-            store,
-            holders,
-            keys,
-            found,
-        }))
-    }
-}
-
-/// Moves the expiry of the holder's leases. Fails if it has none, or if one has been taken.
-pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
-    let lock = options.keys_if_named()?.as_ref().map(Keys::label);
-    let no_lease = |lapse| {
-        Error::from(Cause::NoLease {
-            holder: holder.into(),
-            lock: lock.clone(),
-            lapse,
-        })
-    };
-    let Leases {
-        store,
-        holders,
-        keys,
-        found,
-    } = Leases::of(options, holder)?.ok_or_else(|| no_lease(None))?;
-    if found.is_empty() {
-        return Err(no_lease(lapse(&store, &holders, holder, keys.as_ref())));
-    }
-    let renewed = LeaseState::Until(Expiry::after(ttl, &store.judge.domain)?);
-    let mut late = Vec::new();
-    for lease in &found {
-        let state = store.set_lease_state(lease.id, &renewed)?;
-        sys::keep_until(&state, ttl);
-        let was_in_time = match &lease.lease {
-            Some(LeaseState::Until(old)) => old.seconds_left(&store.judge.domain)? > 0.0,
-            _ => false,
-        };
-        if !was_in_time {
-            late.push(lease);
-        }
-    }
-    let mut outcome = refuse_late_renewals(&store, &late, holder);
-    // This comes last, because a taker that the listing missed had removed the record before it left.
-    for lease in &found {
-        match store.held.read(lease.id.to_string(), MAX_RECORD_BYTES)? {
-            Some(record) => sys::keep_until(&record.file, ttl),
-            None => {
-                outcome = match store.forget_lease_state(lease.id) {
-                    Ok(()) => Err(no_lease(None)),
-                    Err(error) => Err(error.into()),
-                };
-            }
-        }
-    }
-    outcome
-}
-
-/// A renewal that came after the old expiry is a claim, and is checked like one. If it fails, it is undone.
-fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result<()> {
-    if late.is_empty() {
-        return Ok(());
-    }
-    store.folder.forget_index();
-    let holders = Holders::look(store, None)?;
-    let contenders = holders.contenders();
-    let mut outcome = Ok(());
-    for lease in late {
-        let me = contender(lease);
-        let is_rival = |other: &&Contender| {
-            let has_my_port = me.allotment.shares_a_port_with(other.allotment);
-            other.id != me.id
-                && !other.is_inside(me.id)
-                && (other.terms.keys.overlap(&me.terms.keys) || has_my_port)
-        };
-        let others: Vec<_> = contenders.iter().filter(is_rival).copied().collect();
-        if let Some(old) = &lease.lease
-            && !is_admitted(me, &others, Room::UNLIMITED)
-        {
-            store.set_lease_state(lease.id, old)?;
-            outcome = Err(Cause::LapsedAndInUse {
-                holder: holder.into(),
-                lock: lease.terms().keys.label(),
-            }
-            .into());
-        }
-    }
-    outcome
 }
 
 /// Ends the holder's leases, and returns them. One with a run inside lasts until that run ends.
