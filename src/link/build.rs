@@ -1,7 +1,7 @@
 //! Has the linker put the code of an ordinary run side by side.
 //!
-//! That code is an eighth of the binary. Each of a run's three processes pays a page fault for every 64 KiB of the
-//! file that it touches, so scattered code makes a run a fifth slower. `layout.ld` changes nothing but addresses.
+//! That code is a small part of the binary. Each of a run's three processes pays a page fault for every 64 KiB of the
+//! file that it touches, so scattered code makes a run a tenth slower. `layout.ld` changes nothing but addresses.
 
 use std::env;
 use std::io::Write;
