@@ -194,12 +194,14 @@ pub fn plugin(rig: &Rig, python: &Path) {
     let pytest = |name, option| {
         let locker = rig
             .locker(name, &[python.to_str().unwrap(), "-m", "pytest", option])
-            .inside(project.clone());
+            .inside(project.clone())
+            // Otherwise pytest would compile the plugin anew in each session.
+            .with("PYTHONDONTWRITEBYTECODE", "");
         locker.with("RUNLOCK_DIR", rig.folder("locks").to_str().unwrap())
     };
     let lockers = [
         pytest("without the plugin", "-pno:runlock"),
-        pytest("not asked for", "-q"),
+        pytest("not asked for", "-orunlock=false"),
         pytest("needing nothing (at most 5 ms)", "-orunlock_needs=db: pg"),
         pytest("holding the lock", "--runlock"),
     ];
