@@ -3,6 +3,7 @@
 mod args;
 mod completions;
 mod doctor;
+mod help;
 mod hints;
 mod history;
 mod hold;

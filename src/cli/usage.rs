@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use clap::Parser;
 
-use super::args::{Action, Arguments, CallArgs, EXAMPLES, EXIT_CODES, VARIABLES};
-use super::{misuse, output};
+use super::args::{Action, Arguments, CallArgs};
+use super::{help, misuse, output};
 use crate::lock::Error;
 use crate::run::{self, Exit};
 
@@ -33,7 +33,7 @@ pub fn parse(words: &[OsString]) -> Result<(Option<Action>, CallArgs), Exit> {
     let parsed = match Arguments::try_parse_from(words) {
         Ok(arguments) => checked(arguments).map_err(String::from),
         Err(error) if error.use_stderr() => Err(misuse::explain(&error, words)),
-        Err(help_or_version) => return Err(print_help(&help_or_version)),
+        Err(_help_or_version) => return Err(print_help(words)),
     };
     parsed.map_err(|problem| {
         output::error(&problem);
@@ -64,44 +64,14 @@ fn checked(arguments: Arguments) -> Result<(Option<Action>, CallArgs), &'static 
     Ok((Some(action), call))
 }
 
-fn print_help(from_clap: &clap::Error) -> Exit {
-    match output::answer(&help(&from_clap.to_string())) {
+fn print_help(words: &[OsString]) -> Exit {
+    match output::answer(&help::asked_for_by(words)) {
         Ok(()) => Exit::SUCCESS,
         Err(error) => {
             output::error(&error);
             Exit::FAILURE
         }
     }
-}
-
-/// Puts examples and the most used options first in the main help. Clap's templates cannot put anything between
-/// two groups of options. Any other text is left as it is.
-fn help(rendered: &str) -> String {
-    let paragraphs: Vec<&str> = rendered.trim_end().split("\n\n").collect();
-    let [about, usage, subcommands, most_used, groups @ ..] = &paragraphs[..] else {
-        return rendered.to_owned();
-    };
-    if !subcommands.starts_with("Subcommands:") {
-        return rendered.to_owned();
-    }
-    let section =
-        |heading: &str, text: &str| format!("{heading}:\n  {}", text.replace('\n', "\n  "));
-    let examples = section("Examples", EXAMPLES);
-    let groups = groups.join("\n\n");
-    let variables = section("Environment", VARIABLES);
-    let exit_codes = section("Exit status", EXIT_CODES);
-    [
-        *about,
-        &examples,
-        usage,
-        most_used,
-        subcommands,
-        &groups,
-        &variables,
-        &exit_codes,
-    ]
-    .join("\n\n")
-        + "\n"
 }
 
 #[cfg(test)]

@@ -177,6 +177,23 @@ fn help_starts_with_examples_and_the_few_options_that_most_people_need() {
 }
 
 #[test]
+fn the_main_help_names_each_thing_once_and_a_subcommand_has_its_own() {
+    let s = Sandbox::new();
+    for once in [
+        "--help ",
+        "--scope <",
+        "--private-tmp",
+        "Show past runs",
+        "Exit status:",
+    ] {
+        s.run("--help").success().stdout(contains(once).count(1));
+    }
+    s.run("-q history -h")
+        .success()
+        .stdout(contains("--last").and(contains("Examples:").not()));
+}
+
+#[test]
 fn options_count_on_either_side_of_a_subcommand() {
     let s = Sandbox::new();
     s.run("--name a acquire --name b --holder job").success();
