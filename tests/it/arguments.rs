@@ -233,8 +233,9 @@ fn a_binary_for_another_processor_is_126_and_is_not_read_as_a_script() {
 #[test]
 fn every_subcommand_is_in_the_man_page_and_the_completions() {
     let s = Sandbox::new();
-    for name in "status history stop doctor break acquire renew release hold hook completions man"
-        .split(' ')
+    for name in
+        "status history stats stop doctor break acquire renew release hold hook completions man"
+            .split(' ')
     {
         s.run(&format!("{name} --help")).success();
         s.run("man").stdout(contains(format!("\\fB{name}\\fR")));
@@ -260,7 +261,7 @@ fn the_man_page_covers_options_subcommands_and_exit_codes() {
 }
 
 #[test]
-fn bash_completes_options_and_the_wrapped_command() {
+fn bash_completes_options_ids_and_the_wrapped_command() {
     if lacks_program("bash") {
         return;
     }
@@ -283,7 +284,7 @@ fn bash_completes_options_and_the_wrapped_command() {
 }
 
 #[test]
-fn fish_completes_options_and_the_wrapped_command() {
+fn fish_completes_options_ids_and_the_wrapped_command() {
     if lacks_program("fish") {
         return;
     }
@@ -300,26 +301,39 @@ fn fish_completes_options_and_the_wrapped_command() {
     complete("runlock --priv").stdout(contains("--private-tmp"));
     s.shell("touch suite; chmod +x suite").assert().success();
     complete("runlock -n -- ./suite --sl").stdout("--slow\n");
+    complete("runlock histor").stdout(contains("Show past runs"));
+    complete("runlock -- histor").stdout(contains("Show past runs").not());
+    let _holder = s.holder("a", "", "");
+    complete("runlock stop ").stdout(format!("{}\n", s.run_id("a")));
 }
 
 #[test]
-fn zsh_completes_options_and_the_wrapped_command() {
+fn zsh_completes_options_ids_and_the_wrapped_command() {
     if lacks_program("zsh") {
         return;
     }
     let s = Sandbox::new();
-    let mut zsh =
-        terminal::Terminal::new(Call::new(&s, "zsh").args(["-f"]).env("TERM", "vt100"), 200);
-    zsh.press("autoload compinit; compinit -uD; source <(runlock completions zsh); _suite() { compadd -- --slow }; ");
-    zsh.press("compdef _suite suite; runlock() { print -r \"<$*>\" }; print $((6*7))\n");
-    zsh.read_until("42");
-    for (typed, completed) in [
-        ("--priv", "--private-tmp"),
-        ("acquire --js", "acquire --json"),
-        ("-n -- suite --s", "-n -- suite --slow"),
-    ] {
-        zsh.press(&format!("runlock {typed}\t\n"));
-        zsh.read_until(&format!("<{completed}>"));
+    let _holder = s.holder("a", "", "");
+    let stop_holder = format!("stop {}", s.run_id("a"));
+    let sourced = "compinit -u -D; source <(runlock completions zsh)";
+    let autoloaded = "runlock completions zsh > _runlock; fpath=($PWD $fpath); compinit -u -D";
+    for set_up in [sourced, autoloaded] {
+        let mut zsh =
+            terminal::Terminal::new(Call::new(&s, "zsh").args(["-f"]).env("TERM", "vt100"), 200);
+        zsh.press(&format!("autoload compinit; {set_up}\n"));
+        zsh.press("_suite() { compadd -- --slow }; compdef _suite suite\n");
+        zsh.press("runlock() { print -r \"<$*>\" }; print ready$((6*7))\n");
+        zsh.read_until("ready42");
+        for (typed, completed) in [
+            ("stop ", stop_holder.as_str()),
+            ("--priv", "--private-tmp"),
+            ("histor", "history"),
+            ("acquire --js", "acquire --json"),
+            ("-n -- suite --s", "-n -- suite --slow"),
+        ] {
+            zsh.press(&format!("runlock {typed}\t\n"));
+            zsh.read_until(&format!("<{completed}>"));
+        }
     }
 }
 
