@@ -14,7 +14,7 @@ pub fn list(folder: impl AsFd) -> Result<Vec<CString>> {
     let mut names = Vec::new();
     for entry in fs::Dir::new(own_position)? {
         let name = entry?.file_name().to_owned();
-        if name != c"." && name != c".." {
+        if !matches!(name.to_bytes(), b"." | b"..") {
             names.push(name);
         }
     }
