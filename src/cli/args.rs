@@ -208,7 +208,7 @@ pub enum Action {
     /// Stop runs, waiters or leases of your own
     Stop {
         /// As `runlock status` shows it
-        #[arg(value_name = "ID", required = true, value_parser = values::id)]
+        #[arg(value_name = "ID", required = true, value_parser = values::id, value_hint = ValueHint::Other)]
         ids: Vec<Id>,
         #[command(flatten)]
         common: CommonArgs,
@@ -218,7 +218,7 @@ pub enum Action {
     /// Clear a holder whose state is unknown
     Break {
         /// As `runlock status` shows it
-        #[arg(value_parser = values::id)]
+        #[arg(value_parser = values::id, value_hint = ValueHint::Other)]
         id: Id,
         #[command(flatten)]
         common: CommonArgs,

@@ -314,7 +314,7 @@ fn zsh_completes_options_ids_and_the_wrapped_command() {
     }
     let s = Sandbox::new();
     let _holder = s.holder("a", "", "");
-    let stop_holder = format!("stop {}", s.run_id("a"));
+    let id = s.run_id("a");
     let sourced = "compinit -u -D; source <(runlock completions zsh)";
     let autoloaded = "runlock completions zsh > _runlock; fpath=($PWD $fpath); compinit -u -D";
     for set_up in [sourced, autoloaded] {
@@ -325,7 +325,10 @@ fn zsh_completes_options_ids_and_the_wrapped_command() {
         zsh.press("runlock() { print -r \"<$*>\" }; print ready$((6*7))\n");
         zsh.read_until("ready42");
         for (typed, completed) in [
-            ("stop ", stop_holder.as_str()),
+            ("stop ", format!("stop {id}").as_str()),
+            ("stop --quiet ", format!("stop --quiet {id}").as_str()),
+            ("break --quiet ", format!("break --quiet {id}").as_str()),
+            ("--name stop histor", "--name stop history"),
             ("--priv", "--private-tmp"),
             ("histor", "history"),
             ("acquire --js", "acquire --json"),

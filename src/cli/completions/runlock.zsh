@@ -6,15 +6,16 @@
 }
 functions[_runlock_own]=$functions[_runlock]
 
+# Clap's script knows where an id goes, and has no words to offer there.
+zstyle -e ':completion:*:runlock-command-(stop|break):argument-*' fake \
+    'reply=($(command runlock status --ids 2>/dev/null))'
+
 _runlock() {
     local dashes=${words[(ie)--]}
-    local takes_ids=${words[(i)(stop|break)]}
     if (( dashes < CURRENT )); then
         shift $dashes words
         (( CURRENT -= dashes ))
         _normal
-    elif (( takes_ids < CURRENT )) && [[ $PREFIX != -* && $words[CURRENT-1] != --* ]]; then
-        compadd -- ${(f)"$(command runlock status --ids 2>/dev/null)"}
     else
         _runlock_own "$@"
     fi
