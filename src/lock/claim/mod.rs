@@ -14,7 +14,7 @@ use super::holder::census::Holders;
 use super::keys::name_of;
 use super::provision::{self, Chosen};
 use super::server::Session;
-use super::store::{Breadth, Focus, Store};
+use super::store::Store;
 use super::{Cause, Holding, Listing, Request, Result};
 use crate::record::{Header, Limit, Slot};
 use crate::sys::port::{self, PortState};
@@ -44,7 +44,6 @@ pub(super) struct Proposal<'a> {
     pub slot: Option<Slot>,
     pub chosen: Chosen,
     pub holders: &'a Holders,
-    pub breadth: Breadth,
 }
 
 impl Claim {
@@ -59,7 +58,6 @@ impl Claim {
             slot,
             chosen,
             holders,
-            breadth,
         } = proposal;
         let me = Contender {
             slot,
@@ -85,8 +83,7 @@ impl Claim {
         });
 
         let written = claim.holding().header();
-        let focus = Focus::new(store, written, &request.ancestry, breadth);
-        match check::check(&focus, written, me, &request.ancestry, request.budget)? {
+        match check::check(&**store, written, me, &request.ancestry, request.budget)? {
             Finding::Stands { reclaimed } => {
                 claim.reclaimed = reclaimed.iter().map(Listing::of).collect()
             }

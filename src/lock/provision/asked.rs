@@ -29,7 +29,7 @@ pub struct Provisions {
 }
 
 impl Provisions {
-    /// Whether any variable depends on how many other runs there are.
+    /// Whether any variable depends on the machine's cores.
     pub fn shares_cores(&self) -> bool {
         let is_named = self
             .env

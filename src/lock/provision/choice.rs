@@ -61,13 +61,12 @@ impl PortSearch {
     }
 }
 
-/// Gives `None` if too few ports are left. `unexamined_ports` are those of holders that `holders` leaves out.
+/// Gives `None` if too few ports are left.
 pub fn choose(
     me: Contender,
     holders: &[Contender],
     worktree: &Worktree,
     folder: &Folder,
-    unexamined_ports: &[u16],
     search: &PortSearch,
 ) -> Option<Chosen> {
     let mut chosen = Chosen {
@@ -84,7 +83,7 @@ pub fn choose(
     }
     if let Some(wanted) = &me.terms.ports {
         let mut taken = ports::taken(wanted.range, holders);
-        taken.extend(unexamined_ports.iter().chain(search.in_use.keys()));
+        taken.extend(search.in_use.keys());
         for name in &wanted.names {
             let seed = format!("{}\0{}\0{name}", me.user, worktree.path);
             let port = ports::lent(me, name, holders)

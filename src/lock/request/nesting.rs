@@ -15,12 +15,10 @@ pub struct LeaseHolder {
     pub is_required: bool,
 }
 
-#[derive(Default)]
+#[cfg_attr(test, derive(Default))]
 pub struct Ancestry {
     pub(in crate::lock) named_run: Option<Id>,
     pub(in crate::lock) holder: Option<LeaseHolder>,
-    /// The tag that this process has inherited, if the system has tags.
-    pub(in crate::lock) tag: OnceCell<Option<u64>>,
     /// This process and its ancestors. They are looked up only if there is a run that they could matter for.
     pub(in crate::lock) lineage: OnceCell<Vec<Process>>,
 }
@@ -31,7 +29,6 @@ impl Ancestry {
         Self {
             named_run,
             holder,
-            tag: OnceCell::new(),
             lineage: OnceCell::new(),
         }
     }
@@ -63,18 +60,6 @@ impl Ancestry {
         self.holder
             .as_ref()
             .is_some_and(|holder| lease.is_my_lease() && lease.terms().is_lease_of(&holder.name))
-    }
-
-    /// A quick test, which errs towards yes. `roots` are the run's keeper and command.
-    pub(in crate::lock) fn may_be_inside(&self, run: Id, roots: &[Process]) -> sys::Result<bool> {
-        if roots.is_empty() {
-            return Ok(false);
-        }
-        let lineage = self.lineage()?;
-        let tag = self.tag.get_or_init(|| lineage.first()?.tag());
-        Ok(self.named_run == Some(run)
-            || *tag == Some(run.tag())
-            || roots.iter().any(|root| lineage.contains(root)))
     }
 
     fn leases(&self, holders: &Holders) -> Vec<Id> {

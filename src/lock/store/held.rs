@@ -3,10 +3,8 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use super::folder::{Folder, Location, Part};
-use super::index::Index;
 use super::private_tmp;
 use crate::lock::holder::census::{LAPSED_LEASE_KEPT, RecordStore};
 use crate::lock::{Listing, Result};
@@ -23,7 +21,6 @@ pub struct Store {
     pub folder: Folder,
     pub held: Dir,
     pub judge: Judge,
-    index: OnceLock<Index>,
 }
 
 fn state_name(lease: Id) -> String {
@@ -58,7 +55,6 @@ impl Store {
             folder,
             held,
             judge: judge.clone(),
-            index: OnceLock::new(),
         })
     }
 
@@ -71,13 +67,7 @@ impl Store {
             folder,
             held,
             judge: judge.clone(),
-            index: OnceLock::new(),
         }))
-    }
-
-    /// What it says never changes, so it is read once.
-    pub(super) fn index(&self) -> &Index {
-        self.index.get_or_init(|| self.folder.read_index())
     }
 
     pub fn record_path(&self, id: Id) -> PathBuf {

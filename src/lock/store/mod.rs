@@ -1,20 +1,16 @@
 //! The lock folder, and all that is kept in it. docs/format.md shows the layout.
 
-mod focus;
 mod folder;
 mod held;
-mod index;
 mod lapsed;
 mod notes;
 pub(super) mod private_tmp;
 pub(super) mod queue;
-pub(super) mod spent;
 mod sticky;
 pub(super) mod ticket;
 pub(super) mod tidy;
 mod wake;
 
-pub(super) use focus::{Breadth, Focus};
 pub use folder::{Folder, Location, Part};
 pub(super) use held::{Store, holds_a_record};
 pub(super) use notes::SIGN_OF_LIFE;

@@ -50,8 +50,6 @@ pub fn clear_litter(store: &Store, marks: &Dir) -> sys::Result<()> {
     {
         remove_old_drafts(dir);
     }
-    // The next look then meets every holder, and clears the dead and the leases that are too old to renew.
-    store.folder.forget_index();
 
     let queue = Queue::list(store)?;
     for name in old_names(marks) {

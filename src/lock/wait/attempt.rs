@@ -11,8 +11,8 @@ use crate::lock::claim::{Claimed, Proposal};
 use crate::lock::holder::census::Holders;
 use crate::lock::provision::{self, PortSearch};
 use crate::lock::server::{Answer, Question, Server};
+use crate::lock::store::Store;
 use crate::lock::store::queue::{Queue, READ_AT_ONCE};
-use crate::lock::store::{Breadth, Focus, Store};
 use crate::lock::{Cause, Claim, Lapse, Request, Result, backend, lease};
 use crate::record::{Header, Id, Judged, Limit, Slot};
 
@@ -31,7 +31,6 @@ pub struct Attempts<'a> {
     pub header: Header,
     pub place: QueuePlace,
     pub server: Option<Server>,
-    pub breadth: Breadth,
     pub port_search: PortSearch,
     /// The lease that this step should have run in.
     pub lapse: Option<Lapse>,
@@ -56,15 +55,8 @@ impl Attempts<'_> {
         }
         // 1. Look at the holders.
         let store = Arc::clone(&self.store);
-        let focus = Focus::new(
-            &store,
-            &self.request.header,
-            &self.request.ancestry,
-            self.breadth,
-        );
-        let holders = Holders::look(&focus, Some(self.header.id))?;
-        self.cleared.extend(holders.sweep(&focus));
-        focus.update_index(&holders);
+        let holders = Holders::look(&*store, Some(self.header.id))?;
+        self.cleared.extend(holders.sweep(&*store));
         self.find_outer_runs(&holders)?;
 
         // 2. List the queue. A waiter that has the lock already is about to leave it.
@@ -79,37 +71,21 @@ impl Attempts<'_> {
             ..Contender::of(&header)
         };
         let mut situation = Situation::new(&store, me, &holders, queue, self.request.budget)?;
-        // Whose turn it is for ports depends on all their holders.
-        if focus.has_skipped_living()
-            && header.terms.ports.is_some()
-            && !situation.queue.entries.is_empty()
-        {
-            return Ok(self.widen());
-        }
 
         // 3. Decide, and act on that.
         let reason = loop {
-            match self.follow_decision(&mut situation, &focus, may_wait)? {
+            match self.follow_decision(&mut situation, may_wait)? {
                 FollowUp::Done(tried) => return Ok(tried),
                 FollowUp::Wait(reason) => break reason,
                 FollowUp::DecideAgain => {}
             }
         };
-        if focus.has_skipped_living() {
-            return Ok(self.widen());
-        }
-        self.breadth = Breadth::Wide;
         let waits_for_server = matches!(reason.obstacle, Obstacle::Server(_) | Obstacle::Asking);
         if !waits_for_server && let Some(server) = &mut self.server {
             // Other machines must not wait for a call that cannot start on its own.
             server.stand_down();
         }
         Ok(Tried::Blocked(Box::new(situation.describe(reason))))
-    }
-
-    fn widen(&mut self) -> Tried {
-        self.breadth = Breadth::Wide;
-        Tried::Undecided
     }
 
     fn find_outer_runs(&mut self, holders: &Holders) -> Result<()> {
@@ -146,12 +122,7 @@ impl Attempts<'_> {
     }
 
     /// The queue is read from the nearest waiter on, and only until one is in the way.
-    fn follow_decision(
-        &mut self,
-        situation: &mut Situation,
-        focus: &Focus,
-        may_wait: bool,
-    ) -> Result<FollowUp> {
+    fn follow_decision(&mut self, situation: &mut Situation, may_wait: bool) -> Result<FollowUp> {
         let decision = decide(
             situation.me,
             &situation.contenders,
@@ -202,7 +173,7 @@ impl Attempts<'_> {
                 )))
             }
             Decision::WaitForShare { of, behind, .. } => self.wait_for_share(situation, of, behind),
-            Decision::Go(slots) => self.go(situation, focus, slots, may_wait),
+            Decision::Go(slots) => self.go(situation, slots, may_wait),
         }
     }
 
@@ -250,22 +221,19 @@ impl Attempts<'_> {
     fn go(
         &mut self,
         situation: &mut Situation,
-        focus: &Focus,
         slots: Vec<Option<Slot>>,
         may_wait: bool,
     ) -> Result<FollowUp> {
         let me = situation.me;
         let worktree = &self.request.worktree;
-        let unexamined_ports = focus.skipped_ports();
         let Some(chosen) = provision::choose(
             me,
             &situation.contenders,
             worktree,
             &self.store.folder,
-            &unexamined_ports,
             &self.port_search,
         ) else {
-            return self.lack_ports(situation, focus);
+            return self.lack_ports(situation);
         };
         let slot = match self.ask_server(situation, slots, may_wait)? {
             Answer::Granted(slot) => slot,
@@ -285,7 +253,6 @@ impl Attempts<'_> {
             slot,
             chosen,
             holders: situation.holders,
-            breadth: self.breadth,
         };
         Ok(match Claim::make(self.request, &self.store, proposal)? {
             Claimed::Stands(mut claim) => {
@@ -305,10 +272,7 @@ impl Attempts<'_> {
     }
 
     /// The records leave enough ports, but other programs have some of them.
-    fn lack_ports(&mut self, situation: &mut Situation, focus: &Focus) -> Result<FollowUp> {
-        if focus.has_skipped_living() || self.breadth == Breadth::Narrow {
-            return Ok(FollowUp::Done(self.widen()));
-        }
+    fn lack_ports(&mut self, situation: &mut Situation) -> Result<FollowUp> {
         if let Some(wanted) = &situation.me.terms.ports
             && !self
                 .port_search

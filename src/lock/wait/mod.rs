@@ -22,7 +22,7 @@ use self::sleep::Sleep;
 use self::takeover::Takeover;
 use super::provision::PortSearch;
 use super::server::Server;
-use super::store::{Breadth, Store};
+use super::store::Store;
 use super::{Cause, Claim, Lapse, Request, Result, WaitStatus};
 use crate::record::{Header, Id, Judged};
 use crate::sys::{Errno, ProcessInfo};
@@ -86,8 +86,6 @@ impl<'a> Wait<'a> {
             .map(|address| Server::connect(address, &request.header))
             .transpose()?;
         let store = open_store(request)?;
-        let depends_on_all =
-            request.header.need.is_some() || request.provisions.shares_cores() || server.is_some();
         Ok(Self {
             attempts: Attempts {
                 request,
@@ -98,11 +96,6 @@ impl<'a> Wait<'a> {
                 place: QueuePlace::new(request, &store),
                 store,
                 server,
-                breadth: if depends_on_all {
-                    Breadth::Wide
-                } else {
-                    Breadth::Narrow
-                },
                 port_search: PortSearch::default(),
                 lapse: None,
                 cleared: Vec::new(),
@@ -287,13 +280,7 @@ impl<'a> Wait<'a> {
             return Ok(Progress::Stopped);
         }
         let has_kept_place = place.show_life(store, header);
-        if is_due
-            || !has_kept_place
-            || sleep
-                .blocked
-                .obstacle
-                .has_changed(store, header, &request.ancestry)?
-        {
+        if is_due || !has_kept_place || sleep.blocked.obstacle.has_changed(store, header)? {
             return self.reopen_store();
         }
         Ok(shown(self.sleep.insert(sleep), false))

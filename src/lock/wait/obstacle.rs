@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use crate::lock::backend::{self, Site};
 use crate::lock::holder::census::Holders;
-use crate::lock::request::nesting::Ancestry;
+use crate::lock::store::Store;
 use crate::lock::store::queue::QueueEntry;
-use crate::lock::store::{Breadth, Focus, Store};
 use crate::lock::{Result, WaitStatus};
 use crate::record::{Activity, Header, Id, Judged, LockSpec, Verdict};
 use crate::sys::Process;
@@ -144,15 +143,14 @@ impl Obstacle {
             Self::Backend(_) | Self::Collision | Self::Connecting | Self::Asking => Vec::new(),
         }
     }
-    pub fn has_changed(&self, store: &Store, me: &Header, ancestry: &Ancestry) -> Result<bool> {
+    pub fn has_changed(&self, store: &Store, me: &Header) -> Result<bool> {
         Ok(match self {
             Self::Waiter(entry, _) => !entry.shows_life(store),
             Self::WaiterForShare(entry, _) => {
                 !entry.shows_life(store) || !store.folder.is_lacking_share(entry.id)
             }
             Self::Holders(snapshot) => {
-                let focus = Focus::new(store, me, ancestry, Breadth::Wide);
-                states(&Holders::look(&focus, Some(me.id))?, &me.terms) != snapshot.states
+                states(&Holders::look(store, Some(me.id))?, &me.terms) != snapshot.states
             }
             Self::Backend(site) => !backend::is_occupied(site, store, me),
             Self::Share(..)

@@ -8,7 +8,6 @@ use super::place::{LockPlace, read_pid};
 use super::protocol::{Disk, Item, Name, Renamed};
 use super::survey::{PID, PidFile, Survey};
 use crate::lock::backend::site::Claimant;
-use crate::lock::store::spent;
 use crate::lock::{Cause, Error, Result};
 use crate::record::Id;
 use crate::sys::{self, Dir, Errno, Pid, SysError, unless_missing};
@@ -171,12 +170,7 @@ impl Disk for RealDisk<'_> {
     }
 
     fn remove_folder(&mut self, name: Name) {
-        let parent = &self.place.parent;
-        let is_private = !self.place.is_public && name != Name::Lock;
-        let name = self.place.name_of(name);
-        if is_private && spent::set_aside(&self.claimant.store.folder, parent, &name).is_ok() {
-            return;
-        }
-        let _ = parent.remove_folder(name);
+        // It is not empty if a contender has entered it, and then it is that one's to remove.
+        let _ = self.place.parent.remove_folder(self.place.name_of(name));
     }
 }

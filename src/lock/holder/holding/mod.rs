@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::lock::backend::{self, BackendLock, Claimant};
 use crate::lock::server::Session;
-use crate::lock::store::{Store, private_tmp, spent, tidy};
+use crate::lock::store::{Store, private_tmp, tidy};
 use crate::lock::{Cause, Error, Request, Result};
 use crate::record::{Event, Grant, Header, Id, MAX_RECORD_BYTES, Room};
 use crate::sys::{self, Context, Pid, Process, Stat, clock, retry, unless_missing};
@@ -208,7 +208,6 @@ impl Holding {
         let Ok(marks) = self.store.folder.marks() else {
             return;
         };
-        spent::remove(&marks);
         private_tmp::remove_unused(&marks, &self.header.domain);
         if tidy::take_turn(&marks).unwrap_or(false) {
             let _ = tidy::clear_litter(&self.store, &marks);

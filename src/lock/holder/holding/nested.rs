@@ -3,8 +3,7 @@
 use super::Holding;
 use crate::lock::holder::census::Holders;
 use crate::lock::holder::escalation::{Escalation, Schedule};
-use crate::lock::request::nesting::Ancestry;
-use crate::lock::store::{Breadth, Focus, WakeFifo};
+use crate::lock::store::WakeFifo;
 use crate::record::{Grant, Id, Judged, Member, Membership, Reach};
 use crate::sys::{self, retry};
 
@@ -18,9 +17,7 @@ pub struct NestedCall {
 
 impl Holding {
     fn nested_calls(&self) -> sys::Result<Vec<Judged>> {
-        let no_ancestry = Ancestry::default();
-        let focus = Focus::new(&self.store, &self.header, &no_ancestry, Breadth::Narrow);
-        let holders = retry(|| Holders::look(&focus, Some(self.id())))?;
+        let holders = retry(|| Holders::look(&*self.store, Some(self.id())))?;
         Ok(holders.running_inside(self.id()).cloned().collect())
     }
 

@@ -63,7 +63,6 @@ fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result
     if late.is_empty() {
         return Ok(());
     }
-    store.folder.forget_index();
     let holders = Holders::look(store, None)?;
     let contenders = holders.contenders();
     let mut outcome = Ok(());
