@@ -13,18 +13,11 @@ pub struct Key {
     pub path: String,
     /// What people call it.
     pub label: String,
-    /// Whether this is only an earlier release's name for another of the keys.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub alias: bool,
 }
 
 impl Key {
     pub fn new(path: String, label: String) -> Self {
-        Self {
-            path,
-            label,
-            alias: false,
-        }
+        Self { path, label }
     }
     /// The key of a resource of this project. Every release's lock on the project covers it.
     pub fn resource(&self, name: &str) -> Self {
@@ -32,7 +25,6 @@ impl Key {
         Self {
             path: format!("{}{RESOURCE_PREFIX}{digest:032x}/", self.path),
             label: format!("{} ({name})", self.label),
-            alias: self.alias,
         }
     }
 
@@ -46,9 +38,18 @@ impl Key {
     }
 }
 
+/// A key as a record has it. Versions 0.2 and 0.3 also stored version 0.1's name for it, as an alias.
+#[derive(Deserialize)]
+struct StoredKey {
+    #[serde(flatten)]
+    key: Key,
+    #[serde(default)]
+    alias: bool,
+}
+
 /// Sorted, and with none covering another, so that one binary search tells whether a key is affected.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<Key>")]
+#[serde(try_from = "Vec<StoredKey>")]
 pub struct Keys(Vec<Key>);
 
 impl Keys {
@@ -114,12 +115,21 @@ impl Keys {
 
     /// A short name for all of them.
     pub fn label(&self) -> String {
-        let own = || self.iter().filter(|key| !key.alias);
-        let named: Vec<&str> = own().take(3).map(|key| key.label.as_str()).collect();
-        match own().count() - named.len() {
+        let named: Vec<&str> = self.iter().take(3).map(|key| key.label.as_str()).collect();
+        match self.0.len() - named.len() {
             0 => named.join(", "),
             more => format!("{} and {more} more", named.join(", ")),
         }
+    }
+}
+
+impl TryFrom<Vec<StoredKey>> for Keys {
+    type Error = &'static str;
+
+    fn try_from(stored: Vec<StoredKey>) -> Result<Self, Self::Error> {
+        let own = stored.into_iter().filter(|stored| !stored.alias);
+        let keys: Vec<Key> = own.map(|stored| stored.key).collect();
+        Self::try_from(keys)
     }
 }
 
@@ -130,7 +140,7 @@ impl TryFrom<Vec<Key>> for Keys {
         if keys.is_empty() || !keys.iter().all(|key| key.path.ends_with('/')) {
             return Err("malformed keys");
         }
-        keys.sort_by(|a, b| (&a.path, a.alias).cmp(&(&b.path, b.alias)));
+        keys.sort_by(|a, b| a.path.cmp(&b.path));
         keys.dedup_by(|later, earlier| earlier.covers(later));
         Ok(Self(keys))
     }
@@ -164,7 +174,6 @@ pub struct LockSpec {
     /// The name on a lease; `None` for a run.
     #[serde(deserialize_with = "Option::deserialize")]
     pub holder: Option<String>,
-    /// Versions 0.1 and 0.2 read neither of these. To them, the key of a resource is exclusive.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<Resource>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

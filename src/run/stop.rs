@@ -63,9 +63,8 @@ struct Stop {
 
 impl Stop {
     fn begin(watch: RecordWatch, found: &Judged) -> Result<Self> {
-        if stoppable(found)?.header.version.is_some() {
-            watch.request_stop()?;
-        }
+        stoppable(found)?;
+        watch.request_stop()?;
         Ok(Self {
             watch,
             woken: Vec::new(),
@@ -86,7 +85,7 @@ impl Stop {
         };
         let is_run = matches!(record.grant, Some(Grant::Run { .. }));
         if found.is_in_my_domain {
-            self.wake(&supervisors, record)?;
+            self.wake(&supervisors);
         }
         let is_supervised =
             !found.is_in_my_domain || supervisors.iter().any(|process| !process.has_ended());
@@ -102,21 +101,16 @@ impl Stop {
         Ok(true)
     }
 
-    fn wake(&mut self, supervisors: &[Process], record: &Record) -> Result<()> {
+    fn wake(&mut self, supervisors: &[Process]) {
         for &process in supervisors {
             if self.woken.contains(&process) {
                 continue;
             }
             self.woken.push(process);
-            let woken = process
-                .signal(Signal::URG)
-                .and_then(|()| process.signal(Signal::CONT));
-            // To version 0.1, the signal is the request itself. Later versions look for a request by themselves.
-            if record.header.version.is_none() {
-                woken?;
-            }
+            // One that cannot be woken finds the request by itself, a moment later.
+            let _ = process.signal(Signal::URG);
+            let _ = process.signal(Signal::CONT);
         }
-        Ok(())
     }
 
     fn escalate(&mut self, record: &Record) -> Result<()> {
@@ -159,8 +153,6 @@ fn stoppable(entry: &Judged) -> Result<&Record> {
             "pid {} holds it through the library",
             record.header.process.pid
         )),
-        Some(Grant::Lease { .. }) => Ok(record),
-        _ if record.header.version.is_some() || entry.is_in_my_domain => Ok(record),
-        _ => refuse("version 0.1 runs it in a sandbox or container; stop it from there".into()),
+        _ => Ok(record),
     }
 }

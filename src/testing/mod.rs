@@ -43,7 +43,6 @@ pub fn keys(paths: &[&str]) -> Keys {
         .map(|&path| Key {
             path: path.into(),
             label: path.into(),
-            alias: false,
         })
         .collect();
     keys.try_into().unwrap()

@@ -168,16 +168,14 @@ impl Caller<'_> {
         self.see_through(call);
     }
 
-    /// Version 0.1 clears a killed run's record without looking for its workers, as docs/guarantees.md says. So
-    /// these runs have a lock folder that it does not use.
     fn run_with_worker(&mut self) {
-        let options = self.options("c") + " --grace 0 --dir workers";
+        let options = self.options("c") + " --grace 0";
         let words = format!(
             "{options} -- {}",
             self.s.stand_in(&self.name, "alone=c stray=plain work=5")
         );
         let binary = match self.releases {
-            [_, .., latest] if self.random.u8(..3) == 0 => latest,
+            [.., latest] if self.random.u8(..3) == 0 => latest,
             _ => RUNLOCK,
         };
         self.see_through(Call::new(self.s, binary).args(shlex::split(&words).unwrap()));
@@ -251,9 +249,7 @@ fn nothing_overlaps_and_everything_recovers() {
     s.suite("last", "--name a --name b", "alone=a alone=b")
         .assert()
         .success();
-    s.suite("last", "--name c --dir workers", "alone=c")
-        .assert()
-        .success();
+    s.suite("last", "--name c", "alone=c").assert().success();
     assert!(s.order().len() as u64 > runs / 2);
     tell(&format!(
         "seed {seed}: {runs} calls, {disturbances} disturbed, {} suites started",

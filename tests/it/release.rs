@@ -133,11 +133,15 @@ fn leases_and_history_are_read_by_both() {
 }
 
 #[test]
-fn they_exclude_each_other_where_a_projects_key_has_changed() {
+fn they_exclude_each_other_where_the_release_stores_an_alias() {
     for (s, first, second) in pairs() {
         s.repository(".", Some("ssh://git@example.com:2222/team/app.git"));
         let _holder = call(&s, &first, &format!("-- {}", s.stand_in("a", "hold"))).until_up("a");
         call(&s, &second, "-n -- true").assert().code(BUSY);
+        assert_eq!(
+            s.answer("status --json")["locks"].as_array().unwrap().len(),
+            1
+        );
     }
 }
 

@@ -12,8 +12,7 @@ const OWN_TMP: &str = "if this /tmp is private, only the project's lock in one c
     share the lock folder with the sandbox";
 const OUTER_PROC: &str = "/proc is another namespace's, which makes each look at a process slower; mount a fresh \
     one if you can";
-const HIDDEN_BOOT: &str = "the boot's id is hidden, so leases go by the wall clock, and version 0.1 cannot judge \
-    these runs; upgrade every caller";
+const HIDDEN_BOOT: &str = "the boot's id is hidden, so leases go by the wall clock";
 const MAPPED_ROOT: &str = "you are root only in a user namespace, so your real user's lock folder is used, and \
     other users' leases are not yours";
 const NO_ADOPTION: &str = "orphans cannot be adopted here, so they are found by RUNLOCK_RUN in their environment; \

@@ -38,13 +38,11 @@ pub fn sites(request: &Request, me: Contender, holders: &Holders) -> Vec<Site> {
     let mut sites = Vec::new();
     for key in me.terms.keys.iter().take(MAX_LOCKS) {
         let lender = lender(me, key, &contenders);
-        // No earlier release takes the lock of a resource, so it needs no second name.
-        let is_needless_alias = key.alias && key.is_resource();
         if let Some(file) = &request.lock_file
             && lender.is_none()
         {
             sites.push(Site::LockFile(file.clone()));
-        } else if !is_lease_or_shared && !is_needless_alias {
+        } else if !is_lease_or_shared {
             sites.push(Site::Own(own_name(me, key, lender)));
         }
     }

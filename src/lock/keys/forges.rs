@@ -10,7 +10,7 @@ pub struct Remote {
 
 impl Remote {
     /// The URL as it is spelled.
-    pub fn spelled(&self) -> String {
+    fn spelled(&self) -> String {
         match self.port {
             Some(port) => format!("{}:{port}/{}", self.host, self.path),
             None => format!("{}/{}", self.host, self.path),

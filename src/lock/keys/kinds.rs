@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::project::Project;
-use super::repository::{Repository, Rules};
+use super::repository::Repository;
 use super::resolve::resolve;
 use super::workplace::Workplace;
 use crate::lock::{Error, Result};
@@ -55,26 +55,21 @@ fn project_digest(key: &Key) -> Option<&str> {
     key.path.strip_prefix(PROJECT_PREFIX)?.split('/').next()
 }
 
-/// The key, and then its alias.
-pub fn project_keys(
-    workplace: &Workplace,
-    scope: Scope,
-    is_across_machines: bool,
-) -> Result<Vec<Key>> {
+pub fn project_key(workplace: &Workplace, scope: Scope, is_across_machines: bool) -> Result<Key> {
     let project = workplace.project()?;
     if is_across_machines && !project.is_some_and(|project| project.is_remote) {
         let problem = "this is no project with a remote origin, so other machines cannot name its lock; use --name";
         return Err(Error::invalid(problem));
     }
     let (Some(repository), Some(project)) = (workplace.repository()?, project) else {
-        return Ok(vec![name_key("default".into())]);
+        return Ok(name_key("default".into()));
     };
     let label = match scope {
         Scope::Project => project.name.clone(),
         Scope::Clone => format!(
             "{} (clone {})",
             project.name,
-            text::decode(repository.home(Rules::Current))
+            text::decode(repository.home())
         ),
         Scope::Worktree => format!(
             "{} (worktree {})",
@@ -82,28 +77,18 @@ pub fn project_keys(
             text::decode(&repository.top)
         ),
     };
-    let key = |project: &Project, rules| Key {
-        path: project_path(repository, project, scope, rules),
-        label: label.clone(),
-        alias: rules == Rules::Released,
-    };
-    let mut keys = vec![key(project, Rules::Current)];
-    // Where the earlier rules fail, the earlier release runs nothing.
-    if let Ok(released) = Project::of(repository, Rules::Released) {
-        keys.push(key(&released, Rules::Released));
-    }
-    Ok(keys)
+    Ok(Key::new(project_path(repository, project, scope), label))
 }
 
-fn project_path(repository: &Repository, project: &Project, scope: Scope, rules: Rules) -> String {
+fn project_path(repository: &Repository, project: &Project, scope: Scope) -> String {
     let path = format!("{PROJECT_PREFIX}{:032x}/", text::digest(&project.identity));
     match scope {
         Scope::Project => path,
-        Scope::Clone => format!("{path}{}/", repository.clone_id(rules)),
+        Scope::Clone => format!("{path}{}/", repository.clone_id()),
         Scope::Worktree => format!(
             "{path}{}/{}/",
-            repository.clone_id(rules),
-            repository.worktree_id(rules)
+            repository.clone_id(),
+            repository.worktree_id()
         ),
     }
 }

@@ -1,7 +1,4 @@
 //! From what people ask for (a project, names, paths, a lock file) to keys.
-//!
-//! Where this release names a lock otherwise than an earlier one did, a call takes both keys. The earlier one is
-//! an *alias*.
 
 mod forges;
 mod git_config;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::repository::{Repository, Rules};
+use super::repository::Repository;
 use super::resolve::resolve_from;
 use crate::lock::{Error, Result};
 use crate::record::{Key, text};
@@ -22,8 +22,7 @@ pub fn check_length(option: &str, path: &Path) -> Result<()> {
 
 /// The part of `path` below the nearest worktree of this clone.
 fn within_clone(repository: &Repository, path: &Path) -> Option<PathBuf> {
-    let is_same_clone =
-        |other: Repository| other.clone_id(Rules::Current) == repository.clone_id(Rules::Current);
+    let is_same_clone = |other: Repository| other.clone_id() == repository.clone_id();
     let is_worktree = |top: &&Path| {
         *top == repository.top
             || Repository::at(top)
@@ -47,8 +46,7 @@ fn parts_and_label(relative: &Path) -> (String, String) {
     }
 }
 
-/// The key, and then its alias.
-pub fn keys(repository: Option<&Repository>, cwd: &Path, path: &Path) -> Result<[Key; 2]> {
+pub fn key(repository: Option<&Repository>, cwd: &Path, path: &Path) -> Result<Key> {
     check_length("--path", path)?;
     let refuse = |why: &str| {
         Error::invalid(format!(
@@ -74,9 +72,8 @@ pub fn keys(repository: Option<&Repository>, cwd: &Path, path: &Path) -> Result<
             ))
         })?;
     let (parts, label) = parts_and_label(&relative);
-    Ok([Rules::Current, Rules::Released].map(|rules| Key {
-        path: format!("path/{}/{parts}", repository.clone_id(rules)),
-        label: label.clone(),
-        alias: rules == Rules::Released,
-    }))
+    Ok(Key::new(
+        format!("path/{}/{parts}", repository.clone_id()),
+        label,
+    ))
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode;
 
 use super::forges::Remote;
-use super::repository::{Repository, Rules};
+use super::repository::Repository;
 use super::resolve::resolve;
 use crate::lock::Result;
 use crate::lock::environment::expand_home;
@@ -27,13 +27,13 @@ enum Origin {
 }
 
 impl Origin {
-    fn parse(url: &[u8], rules: Rules) -> Self {
+    fn parse(url: &[u8]) -> Self {
         let Ok(parsed) = gix_url::parse(url) else {
             return Self::Remote(plain(url));
         };
         let is_file = parsed.scheme == gix_url::Scheme::File;
         // Git takes a plain path as it is, but decodes a URL.
-        let is_decoded = rules == Rules::Current && (!is_file || url.starts_with(b"file://"));
+        let is_decoded = !is_file || url.starts_with(b"file://");
         let path: Vec<u8> = if is_decoded {
             percent_decode(&parsed.path).collect()
         } else {
@@ -41,10 +41,7 @@ impl Origin {
         };
         if is_file {
             let path = Path::new(OsStr::from_bytes(&path));
-            return match rules {
-                Rules::Current => Self::Local(expand_home(path)),
-                Rules::Released => Self::Local(path.to_owned()),
-            };
+            return Self::Local(expand_home(path));
         }
         let scheme = gix_url::Scheme::from(parsed.scheme.as_str().to_ascii_lowercase().as_str());
         let remote = Remote {
@@ -55,10 +52,7 @@ impl Origin {
             path: plain(&path),
             is_ssh: scheme.as_str().contains("ssh"),
         };
-        match rules {
-            Rules::Current => Self::Remote(remote.canonical()),
-            Rules::Released => Self::Remote(remote.spelled()),
-        }
+        Self::Remote(remote.canonical())
     }
 }
 
@@ -92,14 +86,14 @@ fn repository_at(path: &Path) -> Result<Option<Repository>> {
 }
 
 impl Project {
-    pub fn of(repository: &Repository, rules: Rules) -> Result<Self> {
-        Self::following(repository, rules, Vec::new())
+    pub fn of(repository: &Repository) -> Result<Self> {
+        Self::following(repository, Vec::new())
     }
 
     /// `passed` are the clones whose local origins led here.
-    fn following(repository: &Repository, rules: Rules, mut passed: Vec<Self>) -> Result<Self> {
-        let home = repository.home(rules);
-        let identity = format!("clone {}", repository.clone_id(rules));
+    fn following(repository: &Repository, mut passed: Vec<Self>) -> Result<Self> {
+        let home = repository.home();
+        let identity = format!("clone {}", repository.clone_id());
         let clone = Self {
             identity,
             name: short_name(&text::decode(home)),
@@ -115,10 +109,7 @@ impl Project {
                 .min_by(|a, b| a.identity.cmp(&b.identity))
                 .unwrap_or(clone));
         }
-        let path = match repository
-            .origin(rules)?
-            .map(|url| Origin::parse(url, rules))
-        {
+        let path = match repository.origin()?.map(|url| Origin::parse(url)) {
             None => return Ok(clone),
             Some(Origin::Remote(url)) => {
                 return Ok(Self {
@@ -131,7 +122,7 @@ impl Project {
         };
         passed.push(clone);
         match repository_at(&path)? {
-            Some(origin) => Self::following(&origin, rules, passed),
+            Some(origin) => Self::following(&origin, passed),
             None => {
                 let path = plain(path.as_os_str().as_bytes());
                 Ok(Self {
@@ -148,10 +139,6 @@ impl Project {
 mod tests {
     use super::*;
     use crate::testing::{cases, mutated};
-
-    fn parse(url: &[u8]) -> Origin {
-        Origin::parse(url, Rules::Current)
-    }
 
     #[test]
     fn a_forges_https_and_ssh_urls_are_one_project() {
@@ -184,14 +171,10 @@ mod tests {
         ] {
             assert!(
                 urls.iter()
-                    .all(|url| parse(url.as_bytes()) == parse(urls[0].as_bytes())),
+                    .all(|url| Origin::parse(url.as_bytes()) == Origin::parse(urls[0].as_bytes())),
                 "{urls:?}"
             );
         }
-        assert_eq!(
-            Origin::parse(b"ssh://h:2222/a", Rules::Released),
-            Origin::Remote("h:2222/a".into())
-        );
     }
 
     fn spelled(random: &mut fastrand::Rng, host: &str, path: &str) -> String {
@@ -221,7 +204,7 @@ mod tests {
         for mut random in cases() {
             let url = spelled(&mut random, "example.com", "team/app");
             assert_eq!(
-                parse(url.as_bytes()),
+                Origin::parse(url.as_bytes()),
                 Origin::Remote("example.com/team/app".into()),
                 "{url}"
             );
@@ -231,21 +214,21 @@ mod tests {
     #[test]
     fn other_ports_and_local_paths_stay_apart() {
         assert_eq!(
-            parse(b"https://h:2222/a"),
+            Origin::parse(b"https://h:2222/a"),
             Origin::Remote("h:2222/a".into())
         );
         assert_eq!(
-            parse(b"file:///srv/a.git"),
+            Origin::parse(b"file:///srv/a.git"),
             Origin::Local("/srv/a.git".into())
         );
-        assert_eq!(parse(b"../a b"), Origin::Local("../a b".into()));
+        assert_eq!(Origin::parse(b"../a b"), Origin::Local("../a b".into()));
     }
 
     #[test]
     fn fuzzed_origins_come_out_in_one_case() {
         for mut random in cases() {
             let url = spelled(&mut random, "example.com", "team/app");
-            if let Origin::Remote(identity) = parse(&mutated(&mut random, url.as_bytes())) {
+            if let Origin::Remote(identity) = Origin::parse(&mutated(&mut random, url.as_bytes())) {
                 assert_eq!(text::fold(&identity), text::compose(&identity));
             }
         }

@@ -14,21 +14,6 @@ use crate::sys::{self, Errno, Stat, files};
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const MAX_POINTER_BYTES: u64 = 1 << 20;
 
-/// By whose rules a key is made.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Rules {
-    Current,
-    /// Those of version 0.1, whose key is taken as an alias wherever it differs.
-    Released,
-}
-
-/// A git folder's identity by each of the rules.
-#[derive(Clone)]
-struct FolderId {
-    current: String,
-    released: String,
-}
-
 pub struct Repository {
     /// The top of this worktree, or for a bare repository its folder.
     pub top: PathBuf,
@@ -37,8 +22,8 @@ pub struct Repository {
     /// This worktree's own git folder.
     pub git_dir: PathBuf,
     is_linked: bool,
-    clone: FolderId,
-    worktree: FolderId,
+    clone: String,
+    worktree: String,
     origin_urls: OnceCell<Vec<Vec<u8>>>,
 }
 
@@ -69,36 +54,17 @@ fn path_in(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes.trim_ascii()))
 }
 
-impl FolderId {
-    /// The device and the inode, which no link or bind mount changes.
-    ///
-    /// On an overlay with layers on two file systems, a folder's inode number changes whenever it leaves the
-    /// cache, so the path is used. Such an overlay shows itself by giving a folder and its files different devices.
-    fn of(folder: &Path, head: &Stat) -> Result<Self> {
-        let (device, inode) = Stat::at(folder).map_err(broken)?.identity;
-        let released = format!("{device:x}.{inode:x}");
-        let by_path = || {
-            format!(
-                "{:032x}",
-                text::digest(resolve(folder).as_os_str().as_bytes())
-            )
-        };
-        Ok(Self {
-            current: if head.identity.0 == device {
-                released.clone()
-            } else {
-                by_path()
-            },
-            released,
-        })
+/// The device and the inode, which no link or bind mount changes.
+///
+/// On an overlay with layers on two file systems, a folder's inode number changes whenever it leaves the
+/// cache, so the path is used. Such an overlay shows itself by giving a folder and its files different devices.
+fn folder_id(folder: &Path, head: &Stat) -> Result<String> {
+    let (device, inode) = Stat::at(folder).map_err(broken)?.identity;
+    if head.identity.0 == device {
+        return Ok(format!("{device:x}.{inode:x}"));
     }
-
-    fn by(&self, rules: Rules) -> &str {
-        match rules {
-            Rules::Current => &self.current,
-            Rules::Released => &self.released,
-        }
-    }
+    let digest = text::digest(resolve(folder).as_os_str().as_bytes());
+    Ok(format!("{digest:032x}"))
 }
 
 impl Repository {
@@ -149,11 +115,11 @@ impl Repository {
                 head.display()
             )));
         };
-        let worktree = FolderId::of(&git_dir, &head)?;
+        let worktree = folder_id(&git_dir, &head)?;
         let linked_to = read(&git_dir.join("commondir"), MAX_POINTER_BYTES)?
             .map(|text| resolve(&git_dir.join(path_in(&text))));
         let clone = match &linked_to {
-            Some(common) => FolderId::of(common, &head)?,
+            Some(common) => folder_id(common, &head)?,
             None => worktree.clone(),
         };
         Ok(Some(Self {
@@ -167,12 +133,12 @@ impl Repository {
         }))
     }
 
-    pub fn clone_id(&self, rules: Rules) -> &str {
-        self.clone.by(rules)
+    pub fn clone_id(&self) -> &str {
+        &self.clone
     }
 
-    pub fn worktree_id(&self, rules: Rules) -> &str {
-        self.worktree.by(rules)
+    pub fn worktree_id(&self) -> &str {
+        &self.worktree
     }
 
     pub fn objects(&self) -> PathBuf {
@@ -180,20 +146,18 @@ impl Repository {
     }
 
     /// The clone's main worktree, or its folder if that cannot be told.
-    pub fn home(&self, rules: Rules) -> &Path {
+    pub fn home(&self) -> &Path {
         match self.common.parent() {
             Some(main_worktree) if self.common.ends_with(".git") => main_worktree,
-            _ if rules == Rules::Current && !self.is_linked => &self.top,
+            _ if !self.is_linked => &self.top,
             _ => &self.common,
         }
     }
 
     /// The URL of the remote `origin` that git fetches from. That is the first, but an empty one clears the list.
-    pub fn origin(&self, rules: Rules) -> Result<Option<&[u8]>> {
+    pub fn origin(&self) -> Result<Option<&[u8]>> {
         let mut urls = cached(&self.origin_urls, || self.read_origin_urls())?.as_slice();
-        if rules == Rules::Current
-            && let Some(last_empty) = urls.iter().rposition(Vec::is_empty)
-        {
+        if let Some(last_empty) = urls.iter().rposition(Vec::is_empty) {
             urls = &urls[last_empty..];
         }
         Ok(urls.iter().map(Vec::as_slice).find(|url| !url.is_empty()))

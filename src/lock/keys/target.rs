@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::kinds::{Scope, lock_file_key, name_key, project_keys};
+use super::kinds::{Scope, lock_file_key, name_key, project_key};
 use super::paths;
 use super::repository::Repository;
 use super::workplace::Workplace;
@@ -74,7 +74,7 @@ impl Target {
         if self.resources.is_empty() {
             return Ok(resources);
         }
-        let project = &project_keys(workplace, Scope::Project, false)?[0];
+        let project = project_key(workplace, Scope::Project, false)?;
         for (name, count) in &self.resources {
             let key = project.resource(name).path;
             resources.retain(|known| known.key != key);
@@ -115,23 +115,22 @@ impl Target {
         if let Some(borrowed) = &self.borrowed {
             keys.extend(borrowed.keys.iter().cloned());
         } else if self.takes_scope() {
-            keys.extend(project_keys(
+            keys.push(project_key(
                 workplace,
                 self.scope.unwrap_or(Scope::Project),
                 is_across_machines,
             )?);
         }
         if !self.resources.is_empty() {
-            for project in project_keys(workplace, Scope::Project, false)? {
-                keys.extend(
-                    self.resources
-                        .iter()
-                        .map(|(name, _)| project.resource(name)),
-                );
-            }
+            let project = project_key(workplace, Scope::Project, false)?;
+            keys.extend(
+                self.resources
+                    .iter()
+                    .map(|(name, _)| project.resource(name)),
+            );
         }
         for path in &self.paths {
-            keys.extend(paths::keys(
+            keys.push(paths::key(
                 workplace.repository()?,
                 workplace.folder()?,
                 &expand_home(text::trim_path(path)),

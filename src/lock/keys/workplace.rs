@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use super::project::Project;
-use super::repository::{Repository, Rules, cached};
+use super::repository::{Repository, cached};
 use super::resolve::resolve;
 use crate::lock::{Cause, Error, Result};
 use crate::record::{Signature, secrets, text};
@@ -76,11 +76,7 @@ impl Workplace {
     }
 
     pub(super) fn project(&self) -> Result<Option<&Project>> {
-        let find = || {
-            self.repository()?
-                .map(|repository| Project::of(repository, Rules::Current))
-                .transpose()
-        };
+        let find = || self.repository()?.map(Project::of).transpose();
         cached(&self.project, find).map(Option::as_ref)
     }
 

@@ -15,8 +15,6 @@ const AWAITED_EXCLUSIVELY: u16 = FIRST_AWAITED + MAX_SLOTS + 1;
 pub enum Role {
     /// The lock itself: taken exclusively by an exclusive run, and shared by all others.
     Gate,
-    /// Version 0.1 holds this while it is the first of those who wait for a slot.
-    Turnstile,
     /// Shared by the waiting calls inside a run, for others to see.
     Inside,
     /// A call holds this on its own id for as long as it is connected, so that others can wait for its end.
@@ -47,7 +45,6 @@ pub fn place_of(subject: Subject) -> Place {
 pub fn number(subject: Subject, role: Role) -> i64 {
     let role_bits = match role {
         Role::Gate => 0,
-        Role::Turnstile => 1,
         Role::Inside => 2,
         Role::Presence => 3,
         Role::Place => 4,
@@ -62,7 +59,6 @@ pub fn number(subject: Subject, role: Role) -> i64 {
 pub fn meaning(number: i64) -> Option<(Subject, Role)> {
     let role = match number as u16 {
         0 => Role::Gate,
-        1 => Role::Turnstile,
         2 => Role::Inside,
         3 => Role::Presence,
         4 => Role::Place,

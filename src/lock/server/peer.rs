@@ -36,7 +36,6 @@ pub struct Peer {
     awaited: Vec<Subject>,
     pub inside: Vec<Subject>,
     pub limit: Limit,
-    /// Version 0.1 takes neither of these two locks, and waits in the server's own queue.
     pub place: Option<Place>,
     pub is_present: bool,
     /// Whether it has sent nothing for a while, though it is not blocked.
@@ -77,7 +76,7 @@ impl Peer {
             // Whoever waits for one of these two has it shared, for an instant.
             Role::Place if is_exclusive => self.place = Some(numbers::place_of(subject)),
             Role::Presence if is_exclusive => self.is_present = true,
-            Role::Place | Role::Presence | Role::Turnstile => {}
+            Role::Place | Role::Presence => {}
         }
         // A waiter that runs is always blocked or asking.
         if self.is_idle && !self.awaited.is_empty() {
@@ -92,11 +91,11 @@ impl Peer {
         }
     }
 
-    /// A call of version 0.1 that was suspended in the queue keeps what the server has granted it.
+    /// A call that is in the middle of taking its locks is none yet.
     pub fn is_holder(&self) -> bool {
         let has_keys = self.awaited.iter().all(|key| self.held.contains(key));
         let has_slot = self.listing.slot.is_some() || !matches!(self.limit, Limit::Slots(_));
-        !self.held.is_empty() && (has_keys && has_slot || self.listing.state == State::Suspended)
+        !self.held.is_empty() && has_keys && has_slot
     }
 
     pub fn keys(&self) -> &[Subject] {

@@ -9,7 +9,7 @@ use crate::lock::admission::Place;
 use crate::lock::{Listing, LockStatus};
 use crate::record::{Key, Keys, LockSpec};
 
-/// `waitstart` is read through JSON because servers before version 14 lack it. Another role's `state` is hidden.
+/// Another role's `state` is hidden.
 const QUERY: &str = "
     SELECT activity.application_name, classid::int8 << 32 | objid::int8, mode = 'ExclusiveLock', granted,
         coalesce(state = 'idle' AND state_change < now() - interval '2 s', false),
@@ -17,12 +17,11 @@ const QUERY: &str = "
     FROM pg_locks AS locks JOIN pg_stat_activity AS activity USING (pid)
     WHERE locktype = 'advisory' AND objsubid = 1 AND activity.datname = current_database()
         AND activity.application_name LIKE 'runlock %'
-    ORDER BY max(CASE WHEN NOT granted THEN to_jsonb(locks) ->> 'waitstart' END::timestamptz) OVER (PARTITION BY pid)
-        NULLS FIRST, pid";
+    ORDER BY pid";
 /// A place on the server is its clock, in these units.
 const PLACES_PER_SECOND: f64 = 10_000.0;
 
-/// The waiters are in the order of the queue, with those of version 0.1 first.
+/// The waiters are in the order of the queue.
 pub struct ServerSnapshot {
     pub peers: Vec<Peer>,
     clock: Place,

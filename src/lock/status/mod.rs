@@ -55,7 +55,10 @@ pub fn status(options: &Options) -> Result<Overview> {
         .map(|entry| &entry.terms().keys)
         .collect();
 
-    let mut table = LockTable::new(wanted.as_ref(), &known_keys);
+    let mut table = LockTable {
+        locks: BTreeMap::new(),
+        wanted: wanted.as_ref(),
+    };
     if let Some(store) = &store {
         table.add_records(store, &holders, |lock| &mut lock.holders);
         table.add_records(store, &waiters, |lock| &mut lock.waiters);
@@ -87,30 +90,9 @@ fn room_in_use(holders: &[Judged]) -> Option<Room> {
 struct LockTable<'a> {
     locks: BTreeMap<String, LockStatus>,
     wanted: Option<&'a Keys>,
-    /// An older release knows a lock only by its alias, and is shown under the same lock all the same.
-    by_alias: BTreeMap<&'a str, &'a Key>,
 }
 
-impl<'a> LockTable<'a> {
-    fn new(wanted: Option<&'a Keys>, known_keys: &[&'a Keys]) -> Self {
-        let mut by_alias = BTreeMap::new();
-        for keys in known_keys {
-            for alias in keys.iter().filter(|key| key.alias) {
-                if let Some(key) = keys
-                    .iter()
-                    .find(|key| !key.alias && key.label == alias.label)
-                {
-                    by_alias.insert(alias.path.as_str(), key);
-                }
-            }
-        }
-        Self {
-            locks: BTreeMap::new(),
-            wanted,
-            by_alias,
-        }
-    }
-
+impl LockTable<'_> {
     fn lock(&mut self, key: &Key, backend: BackendKind) -> &mut LockStatus {
         self.locks
             .entry(key.path.clone())
@@ -129,8 +111,7 @@ impl<'a> LockTable<'a> {
                 .map_or(store.judge.backend, |header| header.backend);
             let listing = store.listing(entry);
             for key in entry.terms().keys.iter() {
-                if !key.alias && self.wanted.is_none_or(|wanted| wanted.touch(key)) {
-                    let key = self.by_alias.get(key.path.as_str()).copied().unwrap_or(key);
+                if self.wanted.is_none_or(|wanted| wanted.touch(key)) {
                     list(self.lock(key, backend)).push(listing.clone());
                 }
             }
@@ -153,10 +134,8 @@ impl<'a> LockTable<'a> {
     }
 
     fn add_from_server(&mut self, there: LockStatus) {
-        if !self.by_alias.contains_key(there.key.as_str()) {
-            let here = self.locks.remove(&there.key);
-            self.locks.insert(there.key.clone(), merged(there, here));
-        }
+        let here = self.locks.remove(&there.key);
+        self.locks.insert(there.key.clone(), merged(there, here));
     }
 }
 

@@ -102,20 +102,16 @@ impl Store {
         self.folder.marks()?.remove(state_name(lease)).map(drop)
     }
 
-    /// A holder as people see it, with how long it has been idle if its keeper measures that.
+    /// A holder as people see it, with how long it has been idle.
     pub fn listing(&self, holder: &Judged) -> Listing {
         let is_run = matches!(holder.grant(), Some(Grant::Run { .. }));
-        let is_measured = is_run
-            && holder
-                .header()
-                .is_some_and(|header| header.version.is_some());
         let idle_s = || {
             self.folder
                 .idle_since(holder.id)
                 .map_or(0.0, |since| (clock::unix_time() - since).max(0.0))
         };
         Listing {
-            idle_s: is_measured.then(|| (idle_s() * 10.0).round() / 10.0),
+            idle_s: is_run.then(|| (idle_s() * 10.0).round() / 10.0),
             ..Listing::of(holder)
         }
     }

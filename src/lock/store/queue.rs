@@ -37,13 +37,8 @@ impl WaiterTerms {
     }
 }
 
-/// For a plain run, this is the digest that older releases give, of the terms alone.
 fn digest(header: &Header) -> u64 {
-    let mut bytes = serde_json::to_vec(&header.terms).expect("terms hold only text and numbers");
-    if header.need.is_some() || header.terms.holder.is_some() {
-        bytes.extend(text::json_line(&(header.need, header.user)));
-    }
-    text::digest(bytes) as u64
+    text::digest(text::json_line(&(&header.terms, header.need, header.user))) as u64
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -48,8 +48,8 @@ pub struct Header {
     pub cwd: String,
     pub command: Vec<String>,
     pub since: f64,
-    // Version 0.1 neither writes nor reads the rest.
-    /// The release that wrote the record. One that says so obeys a request to stop, and measures its run.
+    // A record of version 0.1 lacks the rest.
+    /// The release that wrote the record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// Whether the writer saw the lock folder on a local file system, and so runs on this machine's kernel.
@@ -65,7 +65,7 @@ pub struct Header {
     pub need: Option<Room>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
-    // Version 0.2 neither writes nor reads the rest.
+    // A record of version 0.2 lacks the rest.
     #[serde(default)]
     pub ending: EndingRules,
     /// Children of a hold's parent that are the run's although they are older than it, as xdist's workers are.

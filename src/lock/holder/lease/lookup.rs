@@ -47,15 +47,6 @@ pub(in crate::lock) fn lapse(
         .losses(user::real(), holder)
         .into_iter()
         .find(|loss| is_on_lock(&loss.keys))?;
-    // An older release may have given the holder a new lease, without removing the note.
-    let is_replaced = holders
-        .holding
-        .iter()
-        .filter(is_wanted)
-        .any(|lease| lease.terms().keys.overlap(&loss.keys));
-    if is_replaced {
-        return None;
-    }
     Some(lapse(&loss.keys, clock::unix_time() - loss.lapsed_at, true))
 }
 

@@ -35,8 +35,8 @@ impl AsFd for ExitWatch {
     }
 }
 
-/// A process cannot rename itself here. A keeper leads a session and has this program's name, and it either has
-/// the keeper's name as its command line or, if an older release started it, a parent with this program's name.
+/// A process cannot rename itself here. A keeper leads a session and has this program's name, and has the
+/// keeper's name as its command line.
 fn is_keeper(info: &ProcessInfo) -> bool {
     let is_named_alike =
         |other| matches!(kernel::process(other), Ok(Some(other)) if other.name() == info.name);
@@ -48,7 +48,7 @@ fn is_keeper(info: &ProcessInfo) -> bool {
     };
     info.session == info.process.pid
         && is_named_alike(Pid::this())
-        && (Host::arguments(info.process.pid).is_some_and(is_wiped) || is_named_alike(info.parent))
+        && Host::arguments(info.process.pid).is_some_and(is_wiped)
 }
 
 impl Os for Host {
