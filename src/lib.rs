@@ -11,14 +11,38 @@
 // Without the command line, much of the lower layers has no caller.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-// Each layer uses only those below it.
+// Each of these uses only those after it. docs/design.md has a line on each.
 #[cfg(feature = "cli")]
 mod cli;
 
 #[cfg(feature = "cli")]
+mod hook;
+
+#[cfg(feature = "cli")]
+mod settings;
+
+mod library;
+#[cfg(feature = "cli")]
 mod run;
+#[cfg(feature = "cli")]
+mod shell;
+mod status;
 
 mod lock;
+
+mod backend;
+mod resources;
+#[cfg_attr(not(feature = "postgres"), path = "server/absent.rs")]
+mod server;
+
+mod store;
+
+mod admission;
+mod keys;
+
+mod environment;
+
+mod error;
 
 mod record;
 
@@ -31,7 +55,9 @@ mod testing;
 #[doc(hidden)]
 #[cfg(feature = "cli")]
 pub use cli::command_line;
-pub use lock::{Error, Guard, Lock};
+pub use error::Error;
+pub use library::builder::Lock;
+pub use library::guard::Guard;
 /// A part of that entry point.
 #[doc(hidden)]
 pub use sys::startup::read_arguments;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import csv
 import io
 import json
 import os
@@ -10,17 +11,10 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-_RUNLOCK_FAILED = 125
+from runlock._start import RUNLOCK_FAILED, NotHeld
+
 _INTERRUPTED = 128 + signal.SIGINT
-
-
-class NotHeld(Exception):
-    """The lock was not had, and stderr has been told why."""
-
-    def __init__(self, status: int) -> None:
-        self.status = status
 
 
 class Hold:
@@ -31,11 +25,29 @@ class Hold:
     """
 
     def __init__(self, options: Sequence[str]) -> None:
+        self.variables: dict[str, str] = {}
+        self.guarded: list[str] = []
+        self._replaced: dict[str, str | None] = {}
         self._owner = os.getpid()
         self._start(options)
-        self.variables: dict[str, str] = json.loads(self._await_grant())["env"]
-        self._replaced = {name: os.environ.get(name) for name in self.variables}
-        os.environ.update(self.variables)
+
+    @classmethod
+    def take(cls, options: Sequence[str]) -> Hold | None:
+        """Gives None if the binary finds that no lock is needed."""
+        hold = cls(options)
+        grant = json.loads(hold._await_grant())
+        if grant is None:
+            hold._let_go(0)
+            return None
+        hold.guarded = grant["guarded"]
+        hold.set_variables(grant["env"])
+        return hold
+
+    def set_variables(self, variables: dict[str, str]) -> None:
+        """They last until the release."""
+        self.variables.update(variables)
+        self._replaced.update({name: os.environ.get(name) for name in variables})
+        os.environ.update(variables)
 
     def _start(self, options: Sequence[str]) -> None:
         keepers_end, own_end = os.pipe()
@@ -51,7 +63,7 @@ class Hold:
         except OSError as error:
             self._orders.close()
             print(f"runlock: {error}; install the runlock package again", file=sys.stderr)
-            raise NotHeld(_RUNLOCK_FAILED) from error
+            raise NotHeld(RUNLOCK_FAILED) from error
         finally:
             os.close(keepers_end)
 
@@ -67,7 +79,7 @@ class Hold:
             raise NotHeld(_INTERRUPTED) from None
         if not grant:
             self._let_go(status)
-            raise NotHeld(128 - status if status < 0 else status or _RUNLOCK_FAILED)
+            raise NotHeld(128 - status if status < 0 else status or RUNLOCK_FAILED)
         return grant
 
     def _order(self, what: str, status: int) -> None:
@@ -101,18 +113,24 @@ class Hold:
         self._let_go(status)
 
 
-def _binary() -> Path:
+def _binary() -> str:
     """The binary that was installed with this very package, whatever `PATH` says."""
-    site = Path(__file__).parent.parent
+    site = os.path.dirname(os.path.dirname(__file__))
     # `pip install --target` moves the binary here, and leaves its old place on record.
-    if (moved := site / "bin" / "runlock").is_file():
+    if os.path.isfile(moved := os.path.join(site, "bin", "runlock")):
         return moved
-
-    from importlib.metadata import distributions
-
-    for package in distributions(name="runlock", path=[str(site), *sys.path]):
-        for file in package.files or ():
-            if file.name == "runlock" and (place := Path(file.locate())).is_file():
+    for folder in (site, *sys.path):
+        for file in _installed_files(folder):
+            if os.path.basename(file) == "runlock" and os.path.isfile(place := os.path.join(folder, file)):
                 return place
-        break
     raise FileNotFoundError("the package has lost its binary")
+
+
+def _installed_files(site: str) -> list[str]:
+    """Asking importlib.metadata for these would take longer than all the rest of the plugin."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(site):
+            if name.startswith("runlock-") and name.endswith(".dist-info"):
+                with open(os.path.join(site, name, "RECORD"), encoding="utf-8", newline="") as record:
+                    return [row[0] for row in csv.reader(record) if row]
+    return []

@@ -1,71 +1,164 @@
-"""Decides when a pytest takes which lock. PYTEST_DONT_REWRITE"""
+"""Asks for what a pytest needs, at each moment at which it learns more. PYTEST_DONT_REWRITE"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import contextlib
+import os
+import sys
+from collections.abc import Generator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from runlock._needs import WHOLE_PROJECT, needs_of
-from runlock._start import Start
+from runlock._needs import WHOLE_PROJECT, Rules
+from runlock._start import RUNLOCK_FAILED, NotHeld, Start, folder_of_tests
 
 if TYPE_CHECKING:
-    from runlock._session import SessionHolds
+    from runlock._given import GivenVariables
+    from runlock._hold import Hold
+    from runlock._xdist import Worker
 
 
 class Locker:
-    """A plugin that takes what the selected tests need, before the first of them runs."""
+    """The plugin of one pytest session. It ends its holds with the session's status."""
 
-    def __init__(self, config: pytest.Config, start: Start, rules: dict[str, set[str]]) -> None:
+    # xdist's workers find in this variable the names that they must guard.
+    GUARDED = "RUNLOCK_GUARDED"
+
+    def __init__(self, config: pytest.Config, start: Start, runs_tests: bool) -> None:
+        self.rules = Rules(config.getini("runlock_needs"))
+        self.folder = folder_of_tests(config)
         self._config = config
         self._start = start
-        self._rules = rules
-        self._had: set[str] = set()
-        self._holds: SessionHolds | None = None
+        self._runs_tests = runs_tests
+        self._holds: list[Hold] = []
+        self._asked: set[str] = set()
+        self._given: GivenVariables | None = None
+        self._worker: Worker | None = None
+        self._session: pytest.Session | None = None
+        self._refusal: int | None = None
 
-    def take(self, needs: set[str], workers: Sequence[int] = ()) -> dict[str, str]:
-        """Takes what is not had yet, all at once, and returns its variables. It raises NotHeld otherwise."""
-        missing = needs - self._had
-        if not missing:
-            return {}
+    def _take(self, words: Sequence[str]) -> Hold | None:
+        """Waits for the lock. It raises NotHeld if that is needed, and not had."""
+        from runlock._hold import Hold
 
-        from runlock._session import SessionHolds
+        hold = Hold.take([f"--tests-in={self.folder}", *words])
+        if hold and not self._holds:
+            # Clean-ups run in reverse order, so one that is added early follows every other.
+            self._config.add_cleanup(self._end)
+        if hold:
+            self._holds.append(hold)
+        return hold
 
-        options = [f"--use={name}" for name in sorted(missing - {WHOLE_PROJECT})]
-        if WHOLE_PROJECT in missing and options:
-            options.append("--scope=project")
-        # Joining this pytest's own hold on some resources would not give it the whole project.
-        if not (WHOLE_PROJECT in missing and self._had):
-            options.append("--join")
-        options += [f"--companion={pid}" for pid in workers]
-        self._holds = self._holds or SessionHolds(self._config, self._start)
-        variables = self._holds.take(options)
-        self._had |= missing
-        return variables
-
-    def take_or_exit(self, needs: set[str], workers: Sequence[int] = ()) -> dict[str, str]:
-        if needs <= self._had:
-            return {}
-
-        from runlock._hold import NotHeld
-
+    def take_before_imports(self, words: Sequence[str], args: list[str]) -> None:
         try:
-            return self.take(needs, workers)
+            hold = self._take(words)
         except NotHeld as refusal:
-            pytest.exit("the lock was not had, so no test was run", refusal.status)
+            from runlock._given import skip_early_hooks
+
+            # An exception would not become the result of `pytest.main()`.
+            self._refusal = refusal.status
+            self._config.known_args_namespace.noconftest = True
+            args.clear()
+            skip_early_hooks(self._config)
+            return
+        if hold and hold.guarded:
+            hold.set_variables({self.GUARDED: " ".join(hold.guarded)})
+            self.guard(hold.guarded)
+
+    def _take_late(self, needs: set[str], workers: Sequence[int] = ()) -> dict[str, str]:
+        """Asks for all that is new at once, and returns its variables."""
+        new = needs - self._asked
+        if not new or not self._runs_tests:
+            return {}
+        words = ["--scope=project" if name == WHOLE_PROJECT else f"--use={name}" for name in sorted(new)]
+        try:
+            hold = self._take(["--late", *words, *(f"--companion={pid}" for pid in workers)])
+        except NotHeld as refusal:
+            self._give_up("the lock was not had", refusal.status)
+        self._asked |= new
+        return hold.variables if hold else {}
+
+    def _give_up(self, why: str, status: int) -> NoReturn:
+        # A worker that exits is taken for one that crashed.
+        if self._start is Start.WORKER:
+            pytest.fail(why, pytrace=False)
+        pytest.exit(why, status)
+
+    def guard(self, names: Sequence[str]) -> None:
+        if names:
+            from runlock._given import GivenVariables
+
+            self._given = GivenVariables(names)
+            self._given.put_back_after_early_hooks(self._config)
+
+    def _replacement(self) -> str | None:
+        return self._given.replacement() if self._given else None
+
+    def refuse_if_replaced_at_start(self) -> None:
+        """A conftest.py may use the database in its very first hook. A worker tells its controller later."""
+        if self._start is not Start.WORKER and (problem := self._replacement()):
+            print(problem, file=sys.stderr)
+            self._refusal = RUNLOCK_FAILED
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> None:
-        # xdist's controller collects nothing, and under pytest 7 has no list of items at all.
-        items = getattr(session, "items", ())
-        if not session.testsfailed or self._config.option.continue_on_collection_errors:
-            self.take_or_exit(needs_of(items, self._rules))
+    def pytest_cmdline_main(self) -> int | None:
+        if self._start is Start.WORKER:
+            from runlock._xdist import Worker
+
+            self._worker = Worker(self._config)
+        return self._refusal
 
     # xdist starts its workers in this hook, last.
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionstart(self) -> None:
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+        if problem := self._replacement() if self._start is not Start.WORKER else None:
+            self._give_up(problem, RUNLOCK_FAILED)
         if self._config.pluginmanager.has_plugin("dsession") and self._config.option.dist != "no":
             from runlock._xdist import Controller
 
-            self._config.pluginmanager.register(Controller(self))
+            self._config.pluginmanager.register(Controller(self._take_late))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if self._worker:
+            self._asked |= self._worker.report(
+                lambda: self.rules.needs_of(session.items), self._replacement()
+            )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        if self._worker:
+            return
+        if problem := self._replacement():
+            self._give_up(problem, RUNLOCK_FAILED)
+        if not session.testsfailed or self._config.option.continue_on_collection_errors:
+            # xdist's controller collects nothing, and under pytest 7 has no list of items at all.
+            self._take_late(self.rules.needs_of(getattr(session, "items", ())))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self) -> None:
+        if self._worker:
+            os.environ.update(self._worker.await_variables())
+
+    # No test lists a fixture that is fetched by `getfixturevalue`.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> None:
+        if needs := self.rules.needs_of_fixture(fixturedef.argname) - self._asked:
+            with self._without_capture():
+                self._take_late(needs)
+
+    @contextlib.contextmanager
+    def _without_capture(self) -> Generator[None]:
+        capture = self._config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            yield
+
+    def _end(self) -> None:
+        status = self._session.exitstatus if self._session else self._refusal or pytest.ExitCode.USAGE_ERROR
+        for hold in reversed(self._holds):
+            if self._start in (Start.CALL, Start.WORKER):
+                hold.release(int(status))
+            else:
+                hold.keep_to_the_end(int(status))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 
 import pytest
@@ -10,36 +11,49 @@ import pytest
 WHOLE_PROJECT = ""
 
 
-def resource_name(typed: str) -> str:
-    """runlock itself makes no difference between these spellings."""
-    return typed.strip().casefold()
-
-
-def parse_rules(lines: Iterable[str]) -> dict[str, set[str]]:
+class Rules:
     """Each marker or fixture that `runlock_needs` names, with the resources that it needs."""
-    rules: dict[str, set[str]] = {}
-    for line in lines:
-        resource, _, signs = line.rpartition(":")
-        names = signs.replace(",", " ").split()
-        if not resource.strip() or not names:
-            raise pytest.UsageError(
-                f"runlock_needs: write RESOURCE: MARKERS AND FIXTURES, such as 'db: django_db', not {line!r}"
-            )
-        for name in names:
-            rules.setdefault(name, set()).add(resource_name(resource))
-    return rules
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._needs: dict[str, set[str]] = {}
+        for line in lines:
+            resource, _, signs = line.rpartition(":")
+            names = signs.replace(",", " ").split()
+            if not resource.strip() or not names:
+                raise pytest.UsageError(
+                    f"runlock_needs: write RESOURCE: MARKERS AND FIXTURES, such as 'db: django_db', not {line!r}"
+                )
+            # pytest-django fetches this fixture for every test that it gives a database.
+            if "django_db" in names:
+                names.append("django_db_setup")
+            for name in names:
+                self._needs.setdefault(name, set()).add(resource.strip())
+
+    def resources(self) -> list[str]:
+        return sorted(set().union(*self._needs.values()))
+
+    def needs_of_fixture(self, name: str) -> set[str]:
+        return self._needs.get(name, set())
+
+    def needs_of(self, items: Iterable[pytest.Item]) -> set[str]:
+        needs: set[str] = set()
+        for item in items:
+            for marker in item.iter_markers():
+                if marker.name == "runlock":
+                    needs |= _named_by(marker, item)
+                needs.update(self._needs.get(marker.name, ()))
+            for fixture in self._needs.keys() & getattr(item, "fixturenames", ()):
+                needs |= self._needs[fixture]
+            if "django_db" in self._needs and _is_django_database_case(item):
+                needs |= self._needs["django_db"]
+        return needs
 
 
-def needs_of(items: Iterable[pytest.Item], rules: dict[str, set[str]]) -> set[str]:
-    needs: set[str] = set()
-    for item in items:
-        for marker in item.iter_markers():
-            if marker.name == "runlock":
-                needs |= _named_by(marker, item)
-            needs.update(rules.get(marker.name, ()))
-        for fixture in rules.keys() & getattr(item, "fixturenames", ()):
-            needs |= rules[fixture]
-    return needs
+def _is_django_database_case(item: pytest.Item) -> bool:
+    """pytest-django gives these no marker and no fixture. A TestCase is a TransactionTestCase too."""
+    base = getattr(sys.modules.get("django.test"), "TransactionTestCase", None)
+    case = getattr(item, "cls", None)
+    return base is not None and case is not None and issubclass(case, base)
 
 
 def _named_by(marker: pytest.Mark, item: pytest.Item) -> set[str]:
@@ -47,4 +61,4 @@ def _named_by(marker: pytest.Mark, item: pytest.Item) -> set[str]:
         raise pytest.UsageError(
             f'{item.nodeid}: the marker runlock takes names of resources, as in @pytest.mark.runlock("db")'
         )
-    return {resource_name(name) for name in marker.args} or {WHOLE_PROJECT}
+    return {name.strip() for name in marker.args} or {WHOLE_PROJECT}

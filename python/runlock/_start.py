@@ -1,30 +1,69 @@
-"""How this pytest was started. No hook tells, so the stack is asked. PYTEST_DONT_REWRITE"""
+"""How and where this pytest was started. PYTEST_DONT_REWRITE"""
 
 from __future__ import annotations
 
 import enum
+import os
 import sys
+from pathlib import Path
 from types import FrameType
 
+import pytest
+
+RUNLOCK_FAILED = 125
+_SETTINGS_FILE = ".runlock.toml"
 _OWN_PACKAGES = ("_pytest", "pytest", "pluggy", "runlock")
+# VS Code and PyCharm call `pytest.main()` as the last step of these.
+_EDITORS_RUNNERS = ("run_pytest_script.py", "_jb_pytest_runner.py")
+
+
+class NotHeld(Exception):
+    """The lock was not had, and stderr has been told why."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 class Start(enum.Enum):
     PROGRAM = "pytest is the program, so the process ends with it"
     CALL = "a program has called pytest.main(), and may go on afterwards"
-    WORKER = "xdist has started it for a controller, which has whatever lock is needed"
+    WORKER = "xdist has started it for a controller, which takes the lock for all"
     ROUND = "--looponfail has started it for one round"
 
 
 def how_pytest_was_started() -> Start:
+    """No hook tells, so the stack is asked."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_PACKAGES:
         if frame.f_code.co_name.endswith("console_main"):
             return Start.PROGRAM
         frame = frame.f_back
+    if frame and os.path.basename(frame.f_code.co_filename) in _EDITORS_RUNNERS:
+        return Start.PROGRAM
     if frame and frame.f_globals.get("__name__") == "__channelexec__":
         if "workerinput" in frame.f_globals:
             return Start.WORKER
         if frame.f_code.co_name == "init_worker_session":
             return Start.ROUND
     return Start.CALL
+
+
+def folder_of_tests(config: pytest.Config) -> Path:
+    """An editor may start pytest outside the project, and `-c` or `--rootdir` may point outside it."""
+    started_in = config.invocation_params.dir
+    paths = [started_in / str(word).partition("::")[0] for word in config.known_args_namespace.file_or_dir]
+    folders = [(path if path.is_dir() else path.parent).resolve() for path in paths if path.exists()]
+    # The value of an option that only a conftest.py knows looks like a path of tests too, so the likeliest come first.
+    folders.sort(key=lambda folder: not folder.is_relative_to(config.rootpath))
+    return next(
+        (folder for folder in folders if _is_below_any(folder, ".git", ".jj", _SETTINGS_FILE)), started_in
+    )
+
+
+def has_settings_file(folder: Path) -> bool:
+    """Without one, a pytest that has no setting need not ask the binary."""
+    return _is_below_any(folder, _SETTINGS_FILE)
+
+
+def _is_below_any(folder: Path, *names: str) -> bool:
+    return any(os.path.lexists(f"{above}/{name}") for above in (folder, *folder.parents) for name in names)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import pytest
 
-from runlock._needs import needs_of
-
-if TYPE_CHECKING:
-    from runlock._locker import Locker
+from runlock._start import RUNLOCK_FAILED
 
 # The name under which a worker finds its channel to the controller.
 _CHANNEL = "runlock_channel"
@@ -19,19 +17,22 @@ _CHANNEL = "runlock_channel"
 class Controller:
     """It waits until every worker has collected, so that all their processes become the run's."""
 
-    def __init__(self, locker: Locker) -> None:
-        self._locker = locker
+    def __init__(self, take: Callable[[set[str], Sequence[int]], dict[str, str]]) -> None:
+        self._take = take
         self._channels: dict[Any, Any] = {}
         self._collecting: set[Any] = set()
+        self._has_answered = False
         self._waiting: list[Any] = []
         self._needs: set[str] = set()
         self._pids: list[int] = []
         self._variables: dict[str, str] = {}
 
-    @pytest.hookimpl(optionalhook=True)
+    @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_configure_node(self, node: Any) -> None:
         self._channels[node] = node.workerinput[_CHANNEL] = node.gateway.newchannel()
-        self._collecting.add(node)
+        # One that replaces a crashed worker may be sent home before it has collected, so nobody waits for it.
+        if not self._has_answered:
+            self._collecting.add(node)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
@@ -42,8 +43,10 @@ class Controller:
         except (channel.TimeoutError, EOFError):
             pass
         else:
-            if "problem" in message:
-                raise pytest.UsageError(message["problem"])
+            if "misuse" in message:
+                raise pytest.UsageError(message["misuse"])
+            if message["replacement"]:
+                pytest.exit(message["replacement"], RUNLOCK_FAILED)
             self._needs.update(message["needs"])
             self._pids.append(message["pid"])
             self._waiting.append(channel)
@@ -56,7 +59,8 @@ class Controller:
         self._collecting.discard(node)
 
     def _answer(self) -> None:
-        self._variables.update(self._locker.take_or_exit(self._needs, self._pids))
+        self._has_answered = True
+        self._variables.update(self._take(self._needs, self._pids))
         while self._waiting:
             channel = self._waiting.pop()
             if not channel.isclosed():
@@ -64,25 +68,26 @@ class Controller:
 
 
 class Worker:
-    def __init__(self, rules: dict[str, set[str]]) -> None:
-        self._rules = rules
-        self._awaited: Any = None
+    def __init__(self, config: pytest.Config) -> None:
+        # The project's hooks may expect nothing but plain data there.
+        self._channel = getattr(config, "workerinput", {}).pop(_CHANNEL, None)
+        self._must_wait = False
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        channel = getattr(session.config, "workerinput", {}).pop(_CHANNEL, None)
-        if channel is None:
-            return
+    def report(self, find_needs: Callable[[], set[str]], replacement: str | None) -> set[str]:
+        """Tells the controller what it has collected, and returns what that will take."""
+        if self._channel is None:
+            return set()
         try:
-            needs = needs_of(session.items, self._rules)
+            needs = find_needs()
         except pytest.UsageError as error:
-            channel.send({"problem": str(error)})
-            return
-        channel.send({"needs": sorted(needs), "pid": os.getpid()})
-        self._awaited = channel if needs else None
+            self._channel.send({"misuse": str(error)})
+            return set()
+        self._channel.send({"needs": sorted(needs), "pid": os.getpid(), "replacement": replacement})
+        self._must_wait = bool(needs or replacement)
+        return needs
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self) -> None:
-        if self._awaited:
-            os.environ.update(self._awaited.receive())
-            self._awaited = None
+    def await_variables(self) -> dict[str, str]:
+        if not self._must_wait:
+            return {}
+        self._must_wait = False
+        return dict(self._channel.receive())

@@ -1,19 +1,20 @@
 """Makes pytest wait for the project's lock. PYTEST_DONT_REWRITE
 
-Every pytest in the environment imports this module, so whatever starts a process is imported only when needed.
+The plugin only passes its settings on: the binary decides what they take. Every pytest in the environment imports
+this module, so whatever starts a process is imported only when needed.
 """
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 
 import pytest
 
 from runlock._locker import Locker
-from runlock._needs import WHOLE_PROJECT, parse_rules, resource_name
-from runlock._start import Start, how_pytest_was_started
+from runlock._start import Start, has_settings_file, how_pytest_was_started
 
-# The options with which pytest runs no test.
+# The options with which pytest imports the project's code, and runs no test.
 _ONLY_LOOKS = (
     "cacheshow",
     "collectonly",
@@ -24,6 +25,7 @@ _ONLY_LOOKS = (
     "showfixtures",
     "version",
 )
+_NOT_SET = object()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,10 +33,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("runlock")
     group.addoption("--runlock", action="store_const", const=True, help=purpose)
     group.addoption("--no-runlock", action="store_const", const=False, dest="runlock", help="take no lock")
-    parser.addini("runlock", purpose, type="bool", default=False)
-    parser.addini(
-        "runlock_use", "take these resources of the project, in place of its whole lock", type="args"
-    )
+    parser.addini("runlock", f"{purpose} (default: as .runlock.toml says)", type="bool", default=_NOT_SET)
+    parser.addini("runlock_use", "use these resources of the project", type="args")
     parser.addini(
         "runlock_needs", "RESOURCE: the markers and fixtures with which a test needs it", type="linelist"
     )
@@ -46,51 +46,53 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
-def _is_turned_off(config: pytest.Config, start: Start) -> bool:
-    options = config.known_args_namespace
-    is_only_watching = getattr(options, "looponfail", False) and start is not Start.ROUND
-    is_only_looking = any(getattr(options, name, False) for name in _ONLY_LOOKS)
-    return options.runlock is False or is_only_watching or is_only_looking
-
-
-def _wants_project(config: pytest.Config) -> bool:
+def _switch(config: pytest.Config) -> object:
     try:
-        return bool(config.known_args_namespace.runlock or config.getini("runlock"))
+        return config.known_args_namespace.runlock or config.getini("runlock")
     except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"the setting `runlock` must be true or false: {error}") from None
 
 
-def _early_needs(config: pytest.Config) -> set[str]:
-    """What is to be had before any conftest.py is loaded."""
-    wants_project = _wants_project(config)
-    resources = {resource_name(name) for word in config.getini("runlock_use") for name in word.split(",")}
-    resources.discard("")
-    return resources or ({WHOLE_PROJECT} if wants_project else set())
+def _early_words(locker: Locker, config: pytest.Config) -> list[str] | None:
+    """What the settings say, in the binary's words. It is None if there is nothing that could ask for a lock."""
+    switch = _switch(config)
+    names = [name for word in config.getini("runlock_use") for name in word.split(",") if name.strip()]
+    words = [f"--use={name}" for name in names]
+    if switch is True and not names:
+        words.append("--plain")
+    words += [f"--may-need={name}" for name in locker.rules.resources()]
+    if not words and (switch is False or not has_settings_file(locker.folder)):
+        return None
+    if switch is False:
+        words.append("--opted-out")
+    if _only_looks(config):
+        words.append("--only-looks")
+    return words
 
 
-def _begin(config: pytest.Config, args: list[str], start: Start) -> None:
-    rules = parse_rules(config.getini("runlock_needs"))
-    if start is Start.WORKER:
-        from runlock._xdist import Worker
+def _only_looks(config: pytest.Config) -> bool:
+    return any(getattr(config.known_args_namespace, name, False) for name in _ONLY_LOOKS)
 
-        config.pluginmanager.register(Worker(rules))
-        return
-    locker = Locker(config, start, rules)
-    config.pluginmanager.register(locker)
-    if needs := _early_needs(config):
-        from runlock._hold import NotHeld
-        from runlock._session import run_nothing
 
-        try:
-            locker.take(needs)
-        except NotHeld as refusal:
-            run_nothing(config, args, refusal.status)
+def _is_turned_off(config: pytest.Config, start: Start) -> bool:
+    options = config.known_args_namespace
+    is_only_watching = getattr(options, "looponfail", False) and start is not Start.ROUND
+    return options.runlock is False or is_only_watching
 
 
 # As the outermost wrapper, this runs before any conftest.py is loaded and before output is captured.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     start = how_pytest_was_started()
-    if not _is_turned_off(early_config, start):
-        _begin(early_config, args, start)
+    if _is_turned_off(early_config, start):
+        yield
+        return
+
+    locker = Locker(early_config, start, runs_tests=not _only_looks(early_config))
+    early_config.pluginmanager.register(locker)
+    if start is Start.WORKER:
+        locker.guard(os.environ.get(Locker.GUARDED, "").split())
+    elif (words := _early_words(locker, early_config)) is not None:
+        locker.take_before_imports(words, args)
     yield
+    locker.refuse_if_replaced_at_start()

@@ -3,13 +3,15 @@
 use std::io::{IsTerminal, stderr};
 use std::path::Path;
 
-use super::messages::{self, IDLE_TOLD_S};
-use super::settings::{Settings, Source};
-use super::values;
-use crate::lock::environment::{DIR_VARIABLE, expand_home, variable};
-use crate::lock::{Listing, State, Whereabouts};
+use super::messages;
+use super::messages::IDLE_TOLD_S;
+use crate::environment::{DIR_VARIABLE, NAME_VARIABLE, expand_home, variable};
+use crate::record::listing::{Listing, State, Whereabouts};
 use crate::record::{BackendKind, text};
-use crate::run::CannotRun;
+use crate::run::command::CannotRun;
+use crate::settings::Settings;
+use crate::settings::layers::Source;
+use crate::shell::words::{is_assignment, quoted};
 use crate::sys::{Stat, files, user};
 
 const OTHER_FOLDER: &str = "the holder uses another lock folder, as a sandbox with a private /tmp does, so \
@@ -23,6 +25,17 @@ pub fn warnings(settings: &Settings) -> Vec<String> {
         warnings.extend(about_lock_file(&expand_home(file), lock.backend));
     }
     warnings
+}
+
+/// Says so if a variable, which is easy to forget, has narrowed what a subcommand covers.
+pub fn say_if_narrowed(settings: &Settings) {
+    if settings.source("lock") == Source::Variable(NAME_VARIABLE) {
+        let name = text::decode(variable(NAME_VARIABLE).unwrap_or_default());
+        let name = name.trim();
+        settings.verbosity.say(format_args!(
+            "this covers only the lock {name}, because {NAME_VARIABLE} is set"
+        ));
+    }
 }
 
 fn about_relative_folder(settings: &Settings) -> Option<String> {
@@ -64,7 +77,7 @@ fn about_lock_file(file: &Path, backend: BackendKind) -> Vec<String> {
 fn subcommand(name: &str, holder: &Listing, settings: &Settings) -> Option<String> {
     let mut words = vec!["runlock".into(), name.into(), holder.id?.to_string()];
     words.extend_from_slice(&settings.place_options);
-    Some(messages::command(&words))
+    Some(quoted(&words))
 }
 
 /// The reason and the way out, for a holder whose state is unknown.
@@ -122,7 +135,7 @@ pub fn about_holder(
         && holder.expires.is_some()
         && let Some(name) = &holder.holder
     {
-        let option = messages::command(&["--holder".into(), name.clone()]);
+        let option = quoted(&["--holder".into(), name.clone()]);
         return Some(format!(
             "if this run is part of that lease's work, give it {option}"
         ));
@@ -131,7 +144,7 @@ pub fn about_holder(
 }
 
 pub fn cannot_run(name: &str, why: CannotRun) -> String {
-    let quoted = messages::command(&[name.to_owned()]);
+    let quoted = quoted(&[name.to_owned()]);
     let is_shell = name.contains(|c: char| c.is_whitespace() || "&|;<>".contains(c))
         && !name.trim().is_empty();
     let advice = match why {
@@ -148,7 +161,7 @@ pub fn cannot_run(name: &str, why: CannotRun) -> String {
              or use `runlock -- bash -c '{name} ... && COMMAND'`"
         ),
         _ if is_shell => format!("; for a line of shell, use `runlock -- sh -c {quoted}`"),
-        _ if values::is_assignment(name) => {
+        _ if is_assignment(name) => {
             format!("; to set a variable, use `runlock -- env {quoted} COMMAND`")
         }
         _ => String::new(),

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use super::args::HistoryArgs;
-use super::settings::Settings;
+use super::hints;
 use super::{messages, output, units};
-use crate::lock::Result;
-use crate::run::history::{self, PastRun, RowKind};
+use crate::error::Result;
+use crate::run::history;
+use crate::run::history::files::RowKind;
+use crate::run::history::row::PastRun;
 use crate::run::report::Kind;
+use crate::settings::Settings;
 use crate::sys::{Signal, clock};
 
 #[derive(serde::Serialize)]
@@ -27,7 +30,7 @@ pub fn rows(
         let earliest = clock::unix_time() - since.as_secs_f64();
         runs.retain(|run| run.ended() >= earliest);
     }
-    settings.say_if_narrowed();
+    hints::say_if_narrowed(&settings);
     Ok(runs)
 }
 

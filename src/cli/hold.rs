@@ -1,13 +1,34 @@
 //! `runlock hold`.
 
+use std::io::stdout;
+
 use serde::Serialize;
 
 use super::args::HoldArgs;
+use super::narrator::Purpose;
 use super::output;
-use crate::lock::Result;
+use crate::error::{Error, Result};
 use crate::record::{Header, Id, Slot};
-use crate::run::{self, Call, ParentLink, Suite, Variables};
-use crate::sys::Pid;
+use crate::resources::variables::Variables;
+use crate::run::exit::Exit;
+use crate::run::hold_parent::HoldParent;
+use crate::run::outer_run;
+use crate::run::suite::Suite;
+use crate::settings::flags::CallArgs;
+use crate::settings::resource::ResourceTable;
+use crate::settings::{CallKind, Settings};
+use crate::sys::{Pid, descriptors};
+
+/// What a test runner is told that needs no lock.
+const NO_GRANT: &str = "null\n";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum GrantForm {
+    Json,
+    /// The same, with what only the adapters need.
+    ForRunner,
+    Shell,
+}
 
 /// Its JSON form is promised: fields may be added, never changed.
 #[derive(Serialize)]
@@ -15,37 +36,86 @@ struct HoldGrant<'a> {
     id: Id,
     slot: Option<Slot>,
     env: &'a Variables,
+    /// The names in the environment that the project's code must not replace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    guarded: Option<Vec<String>>,
 }
 
-/// The process to hold for. An adapter's call is fitted to the run around it.
-pub fn suite(args: &HoldArgs, call: &mut Call) -> Result<Suite> {
-    let Some(ancestor) = args.ancestor else {
-        return Suite::parent();
+pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
+    let suite = Suite::Parent(parent(args)?);
+    let mut settings = Settings::resolve(call, CallKind::Hold, &suite.words())?;
+    if settings.needs_nothing {
+        output::answer(NO_GRANT)?;
+        return Ok(Exit::SUCCESS);
+    }
+    if settings.resources.iter().any(ResourceTable::has_variables) && descriptors::is_null(stdout())
+    {
+        return Err(Error::invalid(
+            "this hold has variables to give, and its output goes to /dev/null, so the script would run without \
+             them; write: eval \"$(runlock hold --for $$ --shell)\"",
+        ));
+    }
+    if let Some(outer) = &settings.outer {
+        outer_run::leave_limits_to(&outer.innermost, &mut settings.call, &suite);
+    }
+    let form = match call.runner.tests_in {
+        Some(_) => GrantForm::ForRunner,
+        None if args.shell => GrantForm::Shell,
+        None => GrantForm::Json,
     };
-    let link = args
-        .adapter
-        .orders_fd
-        .map_or(ParentLink::Lifetime, ParentLink::Adapter);
-    let companions: Vec<Pid> = args
-        .adapter
+    Ok(super::start(&settings, &suite, Purpose::Hold(form)))
+}
+
+/// The process to hold for.
+fn parent(args: &HoldArgs) -> Result<HoldParent> {
+    let Some(ancestor) = args.ancestor else {
+        return HoldParent::direct();
+    };
+    let adapter = &args.adapter;
+    let companions: Vec<Pid> = adapter
         .companion
         .iter()
         .copied()
         .map(Pid::from_raw)
         .collect();
-    let suite = Suite::ancestor(Pid::from_raw(ancestor), link, &companions)?;
-    if args.adapter.join {
-        run::join_outer_run(call, &suite)?;
-    }
-    Ok(suite)
+    let parent = HoldParent::ancestor(Pid::from_raw(ancestor), adapter.orders_fd)?;
+    Ok(parent
+        .with_companions(&companions)?
+        .with_words(&adapter.word))
 }
 
-pub fn print_grant(header: &Header, variables: &Variables) {
-    let grant = HoldGrant {
-        id: header.id,
-        slot: header.slot,
-        env: variables,
+pub fn print_grant(form: GrantForm, header: &Header, variables: &Variables, settings: &Settings) {
+    let text = match form {
+        GrantForm::Shell => variables.iter().map(export).collect(),
+        GrantForm::Json | GrantForm::ForRunner => output::json(&HoldGrant {
+            id: header.id,
+            slot: header.slot,
+            env: variables,
+            guarded: (form == GrantForm::ForRunner).then(|| settings.variables_of_resources()),
+        }),
     };
     // A parent that cannot be told has gone or closed its pipes, and that ends the hold.
-    let _ = output::answer(&output::json(&grant));
+    let _ = output::answer(&text);
+}
+
+fn export((name, value): (&String, &String)) -> String {
+    format!(
+        "export {}\n",
+        crate::shell::words::quoted(&[format!("{name}={value}")])
+    )
+}
+
+/// `eval` has the status of what it is given, so a hold that failed must end the script itself. That goes for one
+/// whose options did not even parse.
+pub fn end_script_if_refused(words: &[std::ffi::OsString], exit: Exit) {
+    let has = |wanted: &str| {
+        words
+            .iter()
+            .take_while(|word| *word != "--")
+            .any(|word| word == wanted)
+    };
+    if exit.code() != 0 && has("hold") && has("--shell") {
+        // Without a reader, there is no script to end.
+        let _ = output::answer(&format!("exit {}\n", exit.code()));
+    }
 }

@@ -7,11 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use super::args::{AcquireArgs, HolderName, Ttl};
 use super::narrator::{Narrator, Purpose};
-use super::settings::{self, Settings};
 use super::{hints, messages, output, units};
-use crate::lock::lease::{self, DEFAULT_TTL, Granted};
-use crate::lock::{Error, Result};
-use crate::run::{self, Exit};
+use crate::error::{Error, Result};
+use crate::lock::lease::renewal;
+use crate::lock::lease::{DEFAULT_TTL, Granted};
+use crate::run;
+use crate::run::exit::Exit;
+use crate::settings;
+use crate::settings::Settings;
 use crate::sys::{Domain, poll, signal_pipe};
 
 fn holder_name(flag: &HolderName) -> Result<String> {
@@ -86,9 +89,9 @@ fn grant(granted: &Granted) -> String {
 
 pub fn renew(settings: &Settings, holder: &HolderName, ttl: &Ttl) -> Result<()> {
     let lock = &settings.call.lock;
-    let renewed = lease::renew(lock, &holder_name(holder)?, ttl.ttl.unwrap_or(DEFAULT_TTL));
+    let renewed = renewal::renew(lock, &holder_name(holder)?, ttl.ttl.unwrap_or(DEFAULT_TTL));
     if renewed.is_err() {
-        settings.say_if_narrowed();
+        hints::say_if_narrowed(&settings);
     }
     renewed.map_err(|error| lock.location.with_advice(error))
 }
@@ -105,7 +108,7 @@ pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
             "{holder} has no lease{on_lock} to release in {}",
             lock.location.path().display()
         ));
-        settings.say_if_narrowed();
+        hints::say_if_narrowed(&settings);
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use clap_mangen::roff::{Inline, Roff, bold, italic, roman};
 
 use super::args::{Arguments, EXAMPLES, EXIT_CODES, VARIABLES};
 use super::output;
-use crate::lock::Result;
+use crate::error::Result;
 use crate::sys::Context;
 
 const SYNOPSIS: &str = "runlock [OPTIONS] -- COMMAND [ARG]...\nrunlock SUBCOMMAND [OPTIONS]";

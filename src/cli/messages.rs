@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::output::fit;
 use super::units::{cores, duration, size, time_since, time_until};
-use crate::lock::environment::variable;
-use crate::lock::{Listing, Shortage, State, Whereabouts};
+use crate::environment::variable;
+use crate::record::listing::{Listing, Shortage, State, Whereabouts};
 use crate::record::{Allotment, Room, text};
+use crate::shell::words::quoted;
 use crate::sys::ProcessInfo;
 
 /// People are told that a run is idle from this many seconds on.
@@ -15,21 +16,6 @@ pub const IDLE_TOLD_S: f64 = 30.0;
 const COMMAND_COLUMNS: usize = 400;
 const PROCESSES_NAMED: usize = 20;
 
-/// Quoted where a shell would need it.
-pub fn command(words: &[String]) -> String {
-    let is_plain = |word: &str| {
-        !word.is_empty()
-            && word
-                .chars()
-                .all(|c| c.is_alphanumeric() || "-_./=:@%+,".contains(c))
-    };
-    let quoted = |word: &String| match shlex::try_quote(word) {
-        Ok(quoted) if !is_plain(word) => quoted.into_owned(),
-        _ => word.clone(),
-    };
-    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
-}
-
 /// A command as people know it. The kernel shows a script with its whole path, after its interpreter.
 pub fn running_command(words: &[String]) -> String {
     let name = |word: &String| text::last_part(word).to_owned();
@@ -37,7 +23,7 @@ pub fn running_command(words: &[String]) -> String {
         [node, script, rest @ ..]
             if name(node) == "node" && script.contains("node_modules/.bin/") =>
         {
-            command(&[&[name(script)], rest].concat())
+            quoted(&[&[name(script)], rest].concat())
         }
         [python, first, rest @ ..]
             if python.starts_with('/') && name(python).starts_with("python") =>
@@ -47,9 +33,9 @@ pub fn running_command(words: &[String]) -> String {
             } else {
                 vec![name(python), first.clone()]
             };
-            command(&[&start, rest].concat())
+            quoted(&[&start, rest].concat())
         }
-        _ => command(words),
+        _ => quoted(words),
     }
 }
 

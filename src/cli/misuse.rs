@@ -7,9 +7,9 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Subcommand};
 
 use super::args::{Action, Arguments};
-use super::messages;
 use crate::record::text;
-use crate::run::Program;
+use crate::run::command::Program;
+use crate::shell::words::quoted;
 use crate::sys::{Stat, files};
 
 pub fn explain(error: &clap::Error, words: &[OsString]) -> String {
@@ -54,7 +54,7 @@ fn start_of_command(error: &clap::Error, words: &[String]) -> Option<usize> {
 fn with_dashes(options: &[String], rest: &[String]) -> String {
     let line = |middle: &[&str], command: &[String]| {
         let middle: Vec<String> = middle.iter().map(ToString::to_string).collect();
-        messages::command(&[&["runlock".to_owned()], options, &middle, command].concat())
+        quoted(&[&["runlock".to_owned()], options, &middle, command].concat())
     };
     match rest {
         [file, next, command @ ..] if is_lock_file(file) => {

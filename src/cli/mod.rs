@@ -1,6 +1,6 @@
 //! Flags, subcommands, and every word that is printed.
 
-mod args;
+pub mod args;
 mod completions;
 mod doctor;
 mod help;
@@ -10,32 +10,39 @@ mod hold;
 mod hook;
 mod lease;
 mod manual;
-mod messages;
+pub mod messages;
 mod misuse;
 mod narrator;
-mod output;
+pub mod output;
 mod progress;
-mod settings;
 mod stats;
 mod status;
 mod units;
 mod usage;
-mod values;
 
 use std::ffi::OsString;
 
-use self::args::{Action, CallArgs};
+use self::args::Action;
 use self::narrator::{Narrator, Purpose};
-use self::settings::{Settings, Use};
 use self::status::Form;
-use crate::lock::{self, Result};
+use crate::error::Result;
+use crate::lock;
 use crate::record::Id;
-use crate::run::{self, Exit, Suite};
+use crate::run::exit::Exit;
+use crate::run::journal;
+use crate::run::stop;
+use crate::run::suite::Suite;
+use crate::run::wrapper;
+use crate::settings::CallKind;
+use crate::settings::Settings;
+use crate::settings::flags::CallArgs;
 use crate::sys::{descriptors, fork, signal_pipe};
 
 /// Runs the command line and ends the process.
 pub fn command_line(words: Vec<OsString>) -> ! {
-    match parse_and_act(&words) {
+    let exit = parse_and_act(&words);
+    hold::end_script_if_refused(&words, exit);
+    match exit {
         // All output is flushed, and libc's own tidying would only cost page faults.
         Exit::Code(code) => fork::exit_now(code),
         Exit::Signal(signal) => signal_pipe::die_by(signal),
@@ -58,15 +65,15 @@ fn parse_and_act(words: &[OsString]) -> Exit {
     done.unwrap_or_else(|error| {
         output::error(&error);
         if let Some(path) = &call.run.report {
-            run::report_failure(path, error);
+            journal::report_failure(path, error);
         }
         Exit::FAILURE
     })
 }
 
 fn run_command(call: &CallArgs) -> Result<Exit> {
-    let settings = Settings::resolve(call, Use::Run)?;
     let words = &call.command.words;
+    let settings = Settings::resolve(call, CallKind::Run, words)?;
     Ok(start(
         &settings,
         &Suite::Child(words.clone()),
@@ -75,22 +82,26 @@ fn run_command(call: &CallArgs) -> Result<Exit> {
 }
 
 fn act(action: Action, call: &CallArgs, words: &[OsString]) -> Result<Exit> {
-    let settings = || Settings::resolve(call, Use::Look);
+    let settings = || Settings::resolve(call, CallKind::Look, &[]);
     match action {
-        Action::Hold(args) => {
-            let mut settings = Settings::resolve(call, Use::Hold)?;
-            let suite = hold::suite(&args, &mut settings.call)?;
-            return Ok(start(&settings, &suite, Purpose::Hold));
-        }
+        Action::Hold(args) => return hold::hold(&args, call),
         Action::Acquire(args) => {
-            return lease::acquire(&Settings::resolve(call, Use::Lease)?, &args, words);
+            return lease::acquire(
+                &Settings::resolve(call, CallKind::Lease, &[])?,
+                &args,
+                words,
+            );
         }
         Action::Doctor(_) => return doctor::examine(call),
         Action::Hook(_) => return Ok(hook::answer()),
         Action::Stop { ids, .. } => return Ok(stop(&settings()?, &ids)),
         Action::Status {
             json, watch, ids, ..
-        } => status::show(settings()?, Form::new(json, ids), watch)?,
+        } => {
+            let settings = settings()?;
+            settings.refuse_undefined_resources(call)?;
+            status::show(settings, Form::new(json, ids), watch)?;
+        }
         Action::History { args, .. } => history::show(&settings()?, &args)?,
         Action::Stats { json, since, .. } => stats::show(&settings()?, json, since)?,
         Action::Break { id, .. } => lock::admin::break_unknown(&settings()?.call.lock, id)?,
@@ -103,7 +114,7 @@ fn act(action: Action, call: &CallArgs, words: &[OsString]) -> Result<Exit> {
 }
 
 fn stop(settings: &Settings, ids: &[Id]) -> Exit {
-    let errors = run::stop(&settings.call.lock, ids);
+    let errors = stop::stop(&settings.call.lock, ids);
     for error in &errors {
         output::error(error);
     }
@@ -118,5 +129,5 @@ fn start(settings: &Settings, suite: &Suite, purpose: Purpose) -> Exit {
     for warning in hints::warnings(settings) {
         settings.verbosity.say(warning);
     }
-    run::run(&settings.call, suite, &mut Narrator::new(settings, purpose))
+    wrapper::run(&settings.call, suite, &mut Narrator::new(settings, purpose))
 }

@@ -3,19 +3,22 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use super::output::{self, Verbosity};
+use super::hold::GrantForm;
 use super::progress::WaitDisplay;
-use super::settings::Settings;
-use super::{hints, hold, messages, units};
-use crate::lock::Request;
+use super::{hints, hold, messages, output, units};
+use crate::lock::request::Request;
 use crate::record::{Slot, secrets, text};
-use crate::run::{CancelReason, Notice, Observer, Outcome};
+use crate::run::notice::{Notice, Observer};
+use crate::run::outcome::{CancelReason, Outcome};
+use crate::settings::Settings;
+use crate::settings::Verbosity;
+use crate::shell::words::quoted;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose<'a> {
     /// This holds the program's name as it was typed.
     Run(&'a OsStr),
-    Hold,
+    Hold(GrantForm),
     Lease,
 }
 
@@ -41,15 +44,15 @@ impl<'a> Narrator<'a> {
 
     fn program(&self) -> String {
         match self.purpose {
-            Purpose::Run(name) => messages::command(&secrets::recorded_command(&[name])),
-            Purpose::Hold | Purpose::Lease => self.held_program.clone(),
+            Purpose::Run(name) => quoted(&secrets::recorded_command(&[name])),
+            Purpose::Hold(_) | Purpose::Lease => self.held_program.clone(),
         }
     }
 
     fn begin(&mut self, request: &Request) {
         let header = &request.header;
         self.lock = header.terms.keys.label();
-        if self.purpose == Purpose::Hold && !header.command.is_empty() {
+        if matches!(self.purpose, Purpose::Hold(_)) && !header.command.is_empty() {
             self.held_program = output::fit(&messages::running_command(&header.command), 40);
         }
         self.settings.verbosity.trace(|| {
@@ -87,7 +90,7 @@ impl<'a> Narrator<'a> {
         let lock = &self.lock;
         let unmet = match self.purpose {
             Purpose::Run(_) => format!("{} was not run", self.program()),
-            Purpose::Hold => "the lock was not taken".into(),
+            Purpose::Hold(_) => "the lock was not taken".into(),
             Purpose::Lease => "no lease was taken".into(),
         };
         match (outcome, self.purpose) {
@@ -112,6 +115,7 @@ impl<'a> Narrator<'a> {
                 | Outcome::CannotRun(_),
                 _,
             ) => None,
+            (Outcome::Left(CancelReason::ParentGone), Purpose::Hold(GrantForm::ForRunner)) => None,
             (Outcome::Left(reason), _) => {
                 Some(format!("left the queue for {lock}: {reason}; {unmet}"))
             }
@@ -121,6 +125,10 @@ impl<'a> Narrator<'a> {
 }
 
 impl Observer for Narrator<'_> {
+    fn refresh_interval(&self) -> Option<Duration> {
+        self.display.refresh_interval()
+    }
+
     fn notice(&mut self, notice: Notice) {
         if let Notice::Waiting { status, is_news } = notice {
             return self.display.show(status, is_news);
@@ -153,8 +161,8 @@ impl Observer for Narrator<'_> {
                         self.program()
                     )
                 });
-                if self.purpose == Purpose::Hold {
-                    hold::print_grant(header, variables);
+                if let Purpose::Hold(form) = self.purpose {
+                    hold::print_grant(form, header, variables, self.settings);
                 }
             }
             Notice::Stopping(reason) => {

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use unicode_width::UnicodeWidthChar;
 
-use crate::lock::Result;
-use crate::lock::environment::variable;
+use crate::environment::variable;
+use crate::error::Result;
 use crate::record::secrets;
+use crate::settings::Verbosity;
 use crate::sys::{Context, poll, terminal};
 
 /// A keeper that blocked on a message could not stop its run, so the message is dropped instead.
@@ -17,22 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 const WIDEST_CELL: usize = 60;
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Verbosity {
-    Quiet,
-    Normal,
-    Verbose,
-}
-
 impl Verbosity {
-    pub fn new(is_quiet: bool, is_verbose: bool) -> Self {
-        match (is_quiet, is_verbose) {
-            (true, _) => Self::Quiet,
-            (_, true) => Self::Verbose,
-            _ => Self::Normal,
-        }
-    }
-
     pub fn say(self, message: impl Display) {
         if self >= Self::Normal {
             error(&message);

@@ -1,16 +1,18 @@
 //! What a waiter sees: one live line on a terminal, or a few lines every 30 s in a log.
 
 use std::io::stderr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::output::{self, Verbosity};
-use super::settings::{LOG_INTERVAL, Settings};
-use super::{hints, messages, units};
-use crate::lock::environment::variable;
-use crate::lock::{Listing, WaitStatus, Whereabouts};
+use super::{hints, messages, output, units};
+use crate::environment::variable;
+use crate::record::listing::{Listing, WaitStatus, Whereabouts};
 use crate::run::forecast::Forecast;
+use crate::settings::Settings;
+use crate::settings::Verbosity;
 use crate::sys::{Pid, process, terminal};
 
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+const LIVE_INTERVAL: Duration = Duration::from_secs(2);
 const HOLDERS_NAMED: usize = 5;
 const ERASE_LINE: &str = "\r\x1b[K";
 /// A live line drops other details before it shows less of the holder's command than this.
@@ -37,6 +39,14 @@ impl<'a> WaitDisplay<'a> {
             has_live_line: false,
             hints_given: Vec::new(),
             seen: Vec::new(),
+        }
+    }
+
+    pub fn refresh_interval(&self) -> Option<Duration> {
+        match self.settings.verbosity {
+            Verbosity::Quiet => None,
+            _ if output::can_redraw(&stderr()) => Some(LIVE_INTERVAL),
+            _ => Some(LOG_INTERVAL),
         }
     }
 

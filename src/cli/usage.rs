@@ -4,10 +4,12 @@ use std::ffi::OsString;
 
 use clap::Parser;
 
-use super::args::{Action, Arguments, CallArgs};
+use super::args::{Action, Arguments};
 use super::{help, misuse, output};
-use crate::lock::Error;
-use crate::run::{self, Exit};
+use crate::error::Error;
+use crate::run::exit::Exit;
+use crate::run::journal;
+use crate::settings::flags::CallArgs;
 
 const RIGHT_FORM: &str =
     "give a command after `--`, as in `runlock -- pytest -x`, or see `runlock --help`";
@@ -38,7 +40,7 @@ pub fn parse(words: &[OsString]) -> Result<(Option<Action>, CallArgs), Exit> {
     parsed.map_err(|problem| {
         output::error(&problem);
         if let Some(path) = misuse::report_path(words) {
-            run::report_failure(path, Error::invalid(problem));
+            journal::report_failure(path, Error::invalid(problem));
         }
         Exit::FAILURE
     })

@@ -15,6 +15,24 @@ pub struct Resource {
     /// The path of its key.
     pub key: String,
     pub count: Slot,
+    /// The variables that get a port with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<String>,
+    /// A watcher's later round wants the slot of its first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_slot: Option<Slot>,
+}
+
+impl Resource {
+    pub fn new(name: String, key: String, count: Slot) -> Self {
+        Self {
+            name,
+            key,
+            count,
+            ports: Vec::new(),
+            only_slot: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +46,19 @@ pub struct WantedPorts {
     /// The variables that are each to get a port.
     pub names: Vec<String>,
     pub range: PortRange,
+    /// The ports that a watcher has kept from its first round.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept: BTreeMap<String, u16>,
+}
+
+impl WantedPorts {
+    pub fn new(names: Vec<String>, range: PortRange) -> Self {
+        Self {
+            names,
+            range,
+            kept: BTreeMap::new(),
+        }
+    }
 }
 
 /// Its JSON form is promised: fields may be added, never changed.

@@ -8,7 +8,8 @@ use super::{
     Activity, BackendKind, Damage, Grant, Header, Id, Judged, LeaseState, MAX_RECORD_BYTES,
     Membership, Record, Verdict,
 };
-use crate::sys::{self, Contents, Dir, Domain, Life, Process, Stat, clock, flock};
+use crate::sys;
+use crate::sys::{Contents, Dir, Domain, Life, Process, Stat, clock, flock};
 
 #[derive(Clone)]
 pub struct Judge {

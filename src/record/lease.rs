@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::{self, Domain, clock};
+use crate::sys;
+use crate::sys::{Domain, clock};
 
 /// The same moment on two clocks. The boot clock counts sleep and never steps, so it rules where it can.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod format;
 mod id;
 mod judge;
 mod lease;
+pub mod listing;
 mod membership;
 mod room;
 pub mod secrets;

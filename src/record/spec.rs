@@ -19,6 +19,7 @@ impl Key {
     pub fn new(path: String, label: String) -> Self {
         Self { path, label }
     }
+
     /// The key of a resource of this project. Every release's lock on the project covers it.
     pub fn resource(&self, name: &str) -> Self {
         let digest = text::digest(text::fold(name));
@@ -195,6 +196,11 @@ impl LockSpec {
     /// The resource that has this key, if it is among those asked for.
     pub fn resource(&self, key: &str) -> Option<&Resource> {
         self.resources.iter().find(|resource| resource.key == key)
+    }
+
+    /// Whether these terms have the key of the resource itself, and not a wider one that covers it.
+    pub fn has_only(&self, resource: &Resource) -> bool {
+        self.keys.iter().any(|key| key.path == resource.key)
     }
 
     /// How many may hold the lock at once, as far as these terms go.

@@ -4,7 +4,8 @@ use std::io::stdout;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use super::outcome::CancelReason;
-use super::signals::{self, Stage};
+use super::signals;
+use super::signals::Stage;
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{ExitWatch, Pid, Process, ProcessInfo, Signal, poll, process};
 
@@ -21,7 +22,8 @@ pub struct CancelWatch<'a> {
     signals: &'a SignalPipe,
     caller: Caller,
     tied_to: Option<Process>,
-    tied_exit: Option<ExitWatch>,
+    /// These tell of the end of that process, and of the parent of a hold.
+    exits: Vec<ExitWatch>,
 }
 
 impl<'a> CancelWatch<'a> {
@@ -46,13 +48,17 @@ impl<'a> CancelWatch<'a> {
             signals,
             caller,
             tied_to,
-            tied_exit: tied_to.and_then(Process::watch),
+            exits: tied_to
+                .into_iter()
+                .chain(held.map(|held| held.process))
+                .filter_map(Process::watch)
+                .collect(),
         }
     }
 
     pub fn alarms(&self) -> Vec<BorrowedFd<'_>> {
         let mut alarms = vec![self.signals.as_fd()];
-        alarms.extend(self.tied_exit.as_ref().map(AsFd::as_fd));
+        alarms.extend(self.exits.iter().map(AsFd::as_fd));
         alarms
     }
 

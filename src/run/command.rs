@@ -1,9 +1,10 @@
 //! Finding the program to run.
 
-use super::variables::Variables;
+use crate::resources::variables::Variables;
+use crate::sys;
 use crate::sys::launch::{ExecError, Launch};
 use crate::sys::signal_pipe::Inherited;
-use crate::sys::{self, Errno, files};
+use crate::sys::{Errno, files};
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::learning;
-use crate::lock::store::Location;
-use crate::lock::{HistoryKey, Listing, State};
+use crate::record::listing::{HistoryKey, Listing, State};
+use crate::store::folder::Location;
 use crate::sys::clock;
 
 /// A run that has taken this much longer than usual, and a second more, is no longer like its past runs.

@@ -5,15 +5,18 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::exit::Exit;
-use super::history::{self, PastRun};
+use super::history;
+use super::history::row::PastRun;
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome, StopReason};
 use super::report::Report;
 use super::report_file::ReportFile;
-use crate::lock::{Error, Wait};
+use crate::error::Error;
+use crate::lock::wait::Wait;
 use crate::record::{Header, Id};
-use crate::sys::{self, Errno, Signal, Stat, SysError, poll, signal_pipe};
+use crate::sys;
+use crate::sys::{Errno, Signal, Stat, SysError, poll, signal_pipe};
 
 const READER_POLL: Duration = Duration::from_millis(10);
 /// A reader that was started along with runlock is there by then, so nothing is said before.

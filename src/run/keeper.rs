@@ -10,18 +10,23 @@ use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::RunOptions;
 use super::outcome::{Ending, StopReason};
-use super::private_tmp;
-use super::signals::{self, Stage};
-use super::suite::{ParentLink, Starting, Suite};
-use super::supervisor::{HoldOrder, Milestone, Supervised, Supervisor, SupervisorRole};
-use super::variables::Variables;
-use crate::lock::{Cause, Claim, Error, Holding, Result};
+use super::signals::Stage;
+use super::suite::{Starting, Suite};
+use super::supervisor::events::KeeperInputs;
+use super::supervisor::supervised::Supervised;
+use super::supervisor::{Milestone, Supervisor, SupervisorRole};
+use super::{private_tmp, signals};
+use crate::error::{Cause, Error, Result};
+use crate::lock::claim::Claim;
+use crate::lock::tenure::Tenure;
 use crate::record::Grant;
+use crate::resources::variables::Variables;
+use crate::sys;
 use crate::sys::channel::{Receiver, Sender, channel};
-use crate::sys::fork::{self, Forked};
+use crate::sys::fork::Forked;
 use crate::sys::launch::GatedCommand;
 use crate::sys::signal_pipe::SignalPipe;
-use crate::sys::{self, Pid, Process, ProcessInfo, descriptors};
+use crate::sys::{Pid, Process, ProcessInfo, descriptors, fork};
 
 /// A stop opens this many at once, to walk the run's processes and signal them.
 const SPARE_DESCRIPTORS: usize = 4;
@@ -51,7 +56,7 @@ pub enum KeeperNews {
 pub struct KeeperHandle {
     pub pid: Pid,
     pub news: Receiver<KeeperNews>,
-    pub orders: Sender<HoldOrder>,
+    _lifeline: Sender<()>,
 }
 
 impl Plan<'_> {
@@ -72,9 +77,9 @@ impl Plan<'_> {
     }
 
     /// For a run that will not start after all.
-    pub fn remove_tmp(&self, holding: &Holding) {
+    pub fn remove_tmp(&self, tenure: &Tenure) {
         if let Some(tmp) = &self.tmp {
-            let _ = holding.remove_tmp(tmp, false);
+            let _ = tenure.remove_tmp(tmp, false);
         }
     }
 }
@@ -86,31 +91,32 @@ pub fn start(
     signals: &SignalPipe,
     journal: &mut Journal,
     observer: &mut dyn Observer,
-) -> sys::Result<(Holding, KeeperHandle)> {
+) -> sys::Result<(Tenure, KeeperHandle)> {
     let (to_wrapper, news) = channel()?;
-    let (orders, from_wrapper) = channel()?;
-    let from_parent = match plan.suite.link() {
-        Some(ParentLink::Adapter(fd)) => Receiver::inherited(fd)?,
-        _ => from_wrapper,
-    };
+    let (lifeline, from_wrapper) = channel()?;
+    let orders = plan.suite.orders()?;
     if let Forked::Parent { child } = fork::split()? {
         return Ok((
             claim.hand_over(),
             KeeperHandle {
                 pid: child,
                 news,
-                orders,
+                _lifeline: lifeline,
             },
         ));
     }
     fork::live_as_child(move || {
-        drop((news, orders));
+        drop((news, lifeline));
+        let inputs = KeeperInputs {
+            wrapper: Some(from_wrapper),
+            orders,
+        };
         let mut keeper = Keeper {
             plan,
             wrapper: to_wrapper,
             journal,
         };
-        if let Err(error) = keeper.keep(claim.hand_over(), signals, from_parent, observer) {
+        if let Err(error) = keeper.keep(claim.hand_over(), signals, inputs, observer) {
             keeper.wrapper.send(&KeeperNews::Failed(error.to_string()));
         }
     })
@@ -126,9 +132,9 @@ impl Keeper<'_, '_> {
     /// It can fail only before the gate opens.
     fn keep(
         &mut self,
-        mut holding: Holding,
+        mut tenure: Tenure,
         wrappers_signals: &SignalPipe,
-        orders: Receiver<HoldOrder>,
+        inputs: KeeperInputs,
         observer: &mut dyn Observer,
     ) -> Result<()> {
         let plan = self.plan;
@@ -140,10 +146,10 @@ impl Keeper<'_, '_> {
             return Err(Error::invalid(problem));
         }
         fork::take_keepers_name();
-        if plan.suite.held_parent().is_some() {
+        if plan.suite.hold_parent().is_some() {
             self.journal.copy_report_descriptor();
         }
-        let id = holding.header().id;
+        let id = tenure.header().id;
         let starting = plan.suite.prepare(
             plan.program.as_ref(),
             id,
@@ -157,12 +163,12 @@ impl Keeper<'_, '_> {
         // 2. Put both pids on record, and read them back.
         let command = starting.process()?;
         let keeper = ProcessInfo::current()?.process;
-        holding.grant(Grant::Run {
+        tenure.grant(Grant::Run {
             keeper,
             command,
             tmp: plan.tmp.clone(),
         })?;
-        if let Some(session) = &mut holding.session
+        if let Some(session) = &mut tenure.session
             && session.is_lost()
         {
             return Err(Cause::Server("lost the server just before the start".into()).into());
@@ -179,25 +185,25 @@ impl Keeper<'_, '_> {
             } => (
                 Some(gated),
                 SupervisorRole::KeeperOfChild {
-                    orders,
+                    inputs,
                     adopts_orphans,
                 },
             ),
             Starting::Parent { tags, .. } => {
-                (None, SupervisorRole::KeeperOfParent { orders, tags })
+                (None, SupervisorRole::KeeperOfParent { inputs, tags })
             }
         };
         if plan.suite.is_detached() {
-            holding.adopt();
+            tenure.adopt();
         }
-        let is_wrapper_alive = Pid::parent() == holding.header().process.pid;
+        let is_wrapper_alive = Pid::parent() == tenure.header().process.pid;
         // A parent may end as soon as it is told, so it is watched from before then.
         let run = plan.supervised(command, keeper, Instant::now());
-        let mut supervisor = Supervisor::new(holding, run, role, &signals, observer);
+        let mut supervisor = Supervisor::new(tenure, run, role, &signals, observer);
         let has_told_wrapper =
             is_wrapper_alive && self.wrapper.send(&KeeperNews::Started { keeper, command });
         if !has_told_wrapper {
-            plan.remove_tmp(supervisor.holding());
+            plan.remove_tmp(supervisor.tenure());
             return Err(Cause::Keeper(StopReason::WrapperKilled.to_string()).into());
         }
         if let Some(gated) = &mut gated {
@@ -206,8 +212,8 @@ impl Keeper<'_, '_> {
         }
 
         // 4. See the run through. Tidying is done now, when nobody is waiting for this process.
-        supervisor.holding().note_slots();
-        supervisor.holding().tidy();
+        supervisor.tenure().note_slots();
+        supervisor.tenure().tidy();
         loop {
             match supervisor.run() {
                 Milestone::CleaningUp => {
@@ -229,7 +235,7 @@ impl Keeper<'_, '_> {
 
     /// Lets the caller go on, while calls inside the run or processes that cannot be killed keep the lock.
     fn linger(&mut self, mut supervisor: Supervisor, gated: Option<&GatedCommand>) {
-        supervisor.holding().adopt();
+        supervisor.tenure().adopt();
         supervisor.observer.notice(Notice::Lingering);
         self.tell(supervisor.ending(), true, gated, supervisor.observer);
         descriptors::detach_from_caller();

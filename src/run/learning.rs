@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 
 use super::history;
-use super::history::Measures;
+use super::history::row::Measures;
 use super::options::{Call, Priority, Sharing};
-use crate::lock::store::Location;
-use crate::lock::{Intent, MAX_PLACE_OFFSET, Result};
+use crate::error::Result;
+use crate::lock::request::Intent;
+use crate::lock::wait::place::MAX_PLACE_OFFSET;
 use crate::record::Room;
+use crate::store::folder::Location;
 use crate::sys::{machine, user};
 
 const RUNS_COUNTED: usize = 5;

@@ -5,17 +5,23 @@ use std::time::Duration;
 
 use super::cancel::CancelWatch;
 use super::exit::Exit;
-use super::history::{self, PastRun};
+use super::history::row::PastRun;
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome, StopReason};
 use super::report::Report;
-use super::{learning, signals, turn, variables};
-use crate::lock::lease::{self, Granted};
-use crate::lock::store::Location;
-use crate::lock::{self, Claim, Intent, Options, Request, Wait};
+use super::{history, learning, signals, turn, variables};
+use crate::error;
+use crate::lock::claim::Claim;
+use crate::lock::lease;
+use crate::lock::lease::Granted;
+use crate::lock::lease::lookup;
+use crate::lock::request::options::Options;
+use crate::lock::request::{Intent, Request};
+use crate::lock::wait::Wait;
 use crate::record::{Header, Judged, Verdict};
+use crate::store::folder::Location;
 use crate::sys::clock;
 use crate::sys::fork::Status;
 
@@ -67,7 +73,7 @@ fn take(
     journal: &mut Journal,
     observer: &mut dyn Observer,
 ) -> Result<(Granted, Claim), Outcome> {
-    lease::refuse_unfit(&call.lock)?;
+    lookup::refuse_unfit(&call.lock)?;
     let learned = learning::intent(call, intent.command)?;
     let intent = Intent {
         need: learned.need,
@@ -93,7 +99,7 @@ fn take(
 
 impl PendingLease<'_> {
     pub fn keep(self) {
-        let header = self.claim.holding().header().clone();
+        let header = self.claim.tenure().header().clone();
         lease::keep(self.claim);
         let report = report(&header, "taken", None, self.journal.waited, 0.0);
         let row = PastRun {
@@ -105,7 +111,7 @@ impl PendingLease<'_> {
 }
 
 /// Returns how many leases the holder had.
-pub fn release(options: &Options, holder: &str) -> lock::Result<usize> {
+pub fn release(options: &Options, holder: &str) -> error::Result<usize> {
     let leases =
         lease::release(options, holder).map_err(|error| options.location.with_advice(error))?;
     for lease in &leases {

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use super::exit::Exit;
 use super::outcome::{Outcome, StopReason};
-use super::variables::Variables;
-use crate::lock::{self, Lapse, Request, WaitStatus};
+use crate::error::Error;
+use crate::lock::request::Request;
+use crate::record::listing::{Lapse, WaitStatus};
 use crate::record::{Header, Slot};
+use crate::resources::variables::Variables;
 use crate::sys::{Pid, ProcessInfo};
 
 pub enum Notice<'a> {
@@ -39,8 +41,8 @@ pub enum Notice<'a> {
     Unkillable(&'a [ProcessInfo]),
     /// The command has ended, but nested calls keep the lock.
     Lingering,
-    Trouble(&'a lock::Error),
-    NotInHistory(&'a lock::Error),
+    Trouble(&'a Error),
+    NotInHistory(&'a Error),
     Ended {
         outcome: &'a Outcome,
         exit: Exit,
@@ -51,4 +53,9 @@ pub enum Notice<'a> {
 /// It is told by the wrapper or by the keeper, whichever knows.
 pub trait Observer {
     fn notice(&mut self, notice: Notice);
+
+    /// How often it wants to hear afresh how a wait stands.
+    fn refresh_interval(&self) -> Option<Duration> {
+        None
+    }
 }

@@ -3,19 +3,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::lock::{self, Workplace};
+use crate::keys::workplace::Workplace;
+use crate::lock::request::options::Options;
 use crate::record::EndingRules;
 use crate::sys::Process;
 
 pub struct Call {
-    pub lock: lock::Options,
+    pub lock: Options,
     pub workplace: Workplace,
     pub sharing: Sharing,
     pub run: RunOptions,
     pub report: Option<PathBuf>,
     pub conflict_code: Option<u8>,
-    /// How often the observer wants to hear afresh how a wait stands.
-    pub refresh_interval: Option<Duration>,
 }
 
 #[derive(Default)]

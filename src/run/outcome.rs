@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::command::CannotRun;
-use crate::lock::{self, Cause, WaitStatus};
+use crate::error::Cause;
+use crate::error::Error;
+use crate::record::listing::WaitStatus;
 use crate::sys::fork::Status;
 use crate::sys::launch::ExecError;
 use crate::sys::{Signal, SysError};
@@ -15,11 +17,11 @@ pub enum Outcome {
     GaveUp(Box<WaitStatus>),
     Left(CancelReason),
     CannotRun(CannotRun),
-    Failed(lock::Error),
+    Failed(Error),
 }
 
-impl From<lock::Error> for Outcome {
-    fn from(error: lock::Error) -> Self {
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
         match error.into_cause() {
             Cause::Busy(status) => Self::GaveUp(Box::new(status)),
             other => Self::Failed(other.into()),
@@ -54,6 +56,7 @@ impl Ending {
     pub fn was_cut_short(&self) -> bool {
         self.stopped.is_some() || matches!(self.status, Some(Status::Signaled(_)))
     }
+
     pub fn into_outcome(self) -> Outcome {
         self.exec_error
             .map_or(Outcome::Ran(self), |error| Outcome::CannotRun(error.into()))
@@ -83,8 +86,6 @@ pub enum StopReason {
     WrapperKilled,
     #[error("runlock's keeper process was killed")]
     KeeperKilled,
-    #[error("it ended, or closed the input of `runlock hold`, without a line")]
-    NotReleased,
     #[error("it was killed, or ended without telling its status")]
     NoStatus,
 }

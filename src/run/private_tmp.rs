@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::sys::{self, Context, files};
+use crate::sys;
+use crate::sys::{Context, files};
 
 /// A Unix socket's path has about 100 bytes, and suites put sockets well below `TMPDIR`.
 const MAX_PARENT_BYTES: usize = 30;

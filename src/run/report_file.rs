@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::report::Report;
-use crate::lock::environment::expand_home;
+use crate::environment::expand_home;
 use crate::record::text;
-use crate::sys::{self, Context, Stat, descriptors, files, poll};
+use crate::sys;
+use crate::sys::{Context, Stat, descriptors, files, poll};
 
 pub(super) struct ReportFile {
     path: PathBuf,

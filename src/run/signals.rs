@@ -2,8 +2,9 @@
 //!
 //! A signal that the caller ignored stays ignored. The command gets the caller's mask and dispositions back.
 
-use crate::sys::signal_pipe::{self, Received, SignalPipe};
-use crate::sys::{self, Pid, Process, ProcessInfo, Signal, process, retry};
+use crate::sys;
+use crate::sys::signal_pipe::{Received, SignalPipe};
+use crate::sys::{Pid, Process, ProcessInfo, Signal, process, retry, signal_pipe};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
@@ -15,7 +16,7 @@ pub enum Stage {
     /// The command has ended, and the wrapper waits for the clean-up.
     CleaningUp,
     /// `runlock hold` has the lock, which must outlast its parent's teardown.
-    Holding,
+    ForParent,
     /// The keeper supervises. Only SIGKILL ends it.
     Keeping,
 }
@@ -33,8 +34,8 @@ impl Stages {
         after_end: Stage::CleaningUp,
     };
     pub const OF_HOLD: Self = Self {
-        while_running: Stage::Holding,
-        after_end: Stage::Holding,
+        while_running: Stage::ForParent,
+        after_end: Stage::ForParent,
     };
     pub const OF_KEEPER: Self = Self {
         while_running: Stage::Keeping,
@@ -64,7 +65,7 @@ fn response(stage: Stage, signal: Signal) -> Response {
         Stage::Gated      => [CatchUp,               CatchUp],
         Stage::Running    => [Relay,                 SuspendWithCommand],
         Stage::CleaningUp => [Die,                   Suspend],
-        Stage::Holding    => [Nothing,               Suspend],
+        Stage::ForParent    => [Nothing,               Suspend],
         Stage::Keeping    => [Nothing,               Nothing],
     };
     match signal {

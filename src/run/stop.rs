@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::lease;
 use super::outcome::StopReason;
+use crate::error::{Cause, Error, Result};
 use crate::lock::admin::RecordWatch;
-use crate::lock::{Cause, Error, Escalation, Options, Result, Schedule};
+use crate::lock::escalation::{Escalation, Schedule};
+use crate::lock::request::options::Options;
 use crate::record::{Grant, Id, Judged, Membership, Record};
 use crate::sys::{Process, Signal, poll};
 

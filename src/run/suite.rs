@@ -2,43 +2,26 @@
 //! the two is decided here.
 
 use std::ffi::OsString;
-use std::os::fd::RawFd;
 use std::path::Path;
 
 use super::command::Program;
 use super::exit::Exit;
+use super::hold_parent::HoldParent;
+use super::orders::Orders;
 use super::outcome::{Ending, Outcome, StopReason};
 use super::signals::Stages;
 use super::tags::Tags;
-use super::variables::Variables;
-use crate::lock::{Error, Result};
 use crate::record::Id;
-use crate::sys::fork::{self, Status};
+use crate::resources::variables::Variables;
+use crate::sys;
+use crate::sys::fork::Status;
 use crate::sys::launch::GatedCommand;
 use crate::sys::signal_pipe::Inherited;
-use crate::sys::{self, Pid, Process, ProcessInfo, Signal, descriptors, process};
+use crate::sys::{Process, ProcessInfo, Signal, fork};
 
 pub enum Suite {
     Child(Vec<OsString>),
-    Parent(HeldParent),
-}
-
-pub struct HeldParent {
-    info: ProcessInfo,
-    /// Its children that are the run's although they are running already.
-    companions: Vec<Process>,
-    link: ParentLink,
-}
-
-/// How the parent of a hold says that it is done.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ParentLink {
-    /// The wrapper stays, and reads a line from its input.
-    Line,
-    /// The wrapper leaves, and the parent says nothing: the lock lasts until it ends.
-    Lifetime,
-    /// The wrapper leaves. The keeper reads orders from this descriptor, and closes its output when it is done.
-    Adapter(RawFd),
+    Parent(HoldParent),
 }
 
 /// A suite that is on its way to the start, in the keeper.
@@ -54,63 +37,7 @@ pub enum Starting {
 }
 
 impl Suite {
-    /// A hold for the process that started this one.
-    ///
-    /// One that has only adopted this orphan, such as pid 1, must never be taken for it: every call on the machine
-    /// would count as nested in it.
-    pub fn parent() -> Result<Self> {
-        let me = ProcessInfo::current()?;
-        let has_started_me = |parent: &ProcessInfo| {
-            parent.session == me.session || me.session == me.process.pid || parent.is_keeper
-        };
-        let parent = match Pid::parent() {
-            pid if pid.as_raw() > 0 => ProcessInfo::of(pid)?,
-            _ => None,
-        };
-        let Some(info) = parent.filter(has_started_me) else {
-            let problem = "the process that started `runlock hold` has ended, or is outside its pid namespace";
-            return Err(Error::invalid(problem));
-        };
-        Ok(Self::Parent(HeldParent {
-            info,
-            companions: Vec::new(),
-            link: ParentLink::Line,
-        }))
-    }
-
-    /// A hold for an ancestor. Of `companions`, only its children count.
-    pub fn ancestor(pid: Pid, link: ParentLink, companions: &[Pid]) -> Result<Self> {
-        let refusal = |why: &str| Error::invalid(format!("--for {pid}: {why}"));
-        let ancestors = process::ancestors()?;
-        let ancestor = ancestors.iter().find(|ancestor| ancestor.pid == pid);
-        let info = match ancestor {
-            Some(ancestor) => ancestor.info()?,
-            None => None,
-        };
-        let Some(info) = info else {
-            return Err(refusal(
-                "that process is no ancestor of this call; in a script, give --for $$",
-            ));
-        };
-        if !info.process.is_mine() {
-            return Err(refusal("that process is another user's"));
-        }
-        let mut children = Vec::new();
-        for &companion in companions {
-            if let Some(child) = ProcessInfo::of(companion)?
-                && child.parent == pid
-            {
-                children.push(child.process);
-            }
-        }
-        Ok(Self::Parent(HeldParent {
-            info,
-            companions: children,
-            link,
-        }))
-    }
-
-    pub fn held_parent(&self) -> Option<&ProcessInfo> {
+    pub fn hold_parent(&self) -> Option<&ProcessInfo> {
         match self {
             Self::Child(_) => None,
             Self::Parent(parent) => Some(&parent.info),
@@ -124,16 +51,17 @@ impl Suite {
         }
     }
 
-    pub(super) fn link(&self) -> Option<ParentLink> {
+    /// The orders of a parent that gives any.
+    pub(super) fn orders(&self) -> sys::Result<Option<Orders>> {
         match self {
-            Self::Child(_) => None,
-            Self::Parent(parent) => Some(parent.link),
+            Self::Child(_) => Ok(None),
+            Self::Parent(parent) => parent.orders.map(Orders::inherited).transpose(),
         }
     }
 
     /// Whether the wrapper exits as soon as the lock is had, and leaves all the rest to the keeper.
     pub(super) fn is_detached(&self) -> bool {
-        self.link().is_some_and(|link| link != ParentLink::Line)
+        matches!(self, Self::Parent(parent) if !parent.is_on_standard_input())
     }
 
     /// Whether the wrapper's death is the suite's too.
@@ -142,17 +70,10 @@ impl Suite {
     }
 
     /// The command line that people are shown.
-    pub(super) fn words(&self) -> Vec<OsString> {
+    pub fn words(&self) -> Vec<OsString> {
         match self {
             Self::Child(words) => words.clone(),
-            Self::Parent(parent) => {
-                let mut words = parent.info.process.arguments();
-                // A program that sets its title leaves the rest of its arguments empty.
-                while words.last().is_some_and(|word| word.is_empty()) {
-                    words.pop();
-                }
-                words
-            }
+            Self::Parent(parent) => parent.words.clone(),
         }
     }
 
@@ -197,18 +118,7 @@ impl Suite {
             });
         };
         let process = parent.info.process;
-        match parent.link {
-            ParentLink::Line => descriptors::release_input_and_output(),
-            ParentLink::Lifetime => {
-                // Whoever has captured the messages of `hold` waits for their end, as for that of its output.
-                if descriptors::is_error_captured_by(process) {
-                    descriptors::release_error();
-                }
-                descriptors::release_input_and_output();
-                descriptors::release_others();
-            }
-            ParentLink::Adapter(_) => descriptors::release_others(),
-        }
+        parent.release_descriptors();
         let tags = Tags::put_on(run, [process].iter().chain(&parent.companions));
         Ok(Starting::Parent { process, tags })
     }
@@ -231,11 +141,12 @@ impl Suite {
 
     /// Notes the end of a suite whose status neither the system nor the suite itself has told.
     pub(super) fn end_without_status(&self, ending: &mut Ending) {
-        match self.link() {
-            None => {}
-            Some(ParentLink::Line) => ending.stopped = Some(StopReason::NotReleased),
-            Some(ParentLink::Adapter(_)) => ending.stopped = Some(StopReason::NoStatus),
-            Some(ParentLink::Lifetime) => {
+        match self {
+            Self::Child(_) => {}
+            Self::Parent(HoldParent {
+                orders: Some(_), ..
+            }) => ending.stopped = Some(StopReason::NoStatus),
+            Self::Parent(_) => {
                 ending.status = Some(Status::Exited(0));
                 ending.is_status_assumed = true;
             }
@@ -248,7 +159,7 @@ impl Suite {
             (
                 Self::Parent(_),
                 Outcome::Ran(Ending {
-                    stopped: None | Some(StopReason::NotReleased),
+                    stopped: None | Some(StopReason::NoStatus),
                     ..
                 }),
             ) => Exit::SUCCESS,

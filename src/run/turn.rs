@@ -8,7 +8,8 @@ use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{CancelReason, Outcome};
-use crate::lock::{Claim, Progress, Wait};
+use crate::lock::claim::Claim;
+use crate::lock::wait::{Progress, Wait};
 
 pub struct Turn {
     pub claim: Claim,
@@ -34,10 +35,10 @@ pub fn await_turn(
         journal.note_wait(wait, began.elapsed(), observer);
         match progress? {
             Progress::Claimed(claim) => {
-                journal.header = Some(claim.holding().header().clone());
+                journal.header = Some(claim.tenure().header().clone());
                 observer.notice(Notice::Acquired {
                     waited: journal.waited,
-                    slot: claim.holding().header().slot,
+                    slot: claim.tenure().header().slot,
                 });
                 return Ok(Turn {
                     claim: *claim,
@@ -47,14 +48,19 @@ pub fn await_turn(
             Progress::Waiting { status, is_news } => {
                 has_waited = true;
                 if is_news {
-                    refresh_at = call
-                        .refresh_interval
+                    refresh_at = observer
+                        .refresh_interval()
                         .map(|interval| Instant::now() + interval);
+                }
+                // A line for a caller that has gone would land behind the shell's prompt.
+                if let Some(reason) = cancel.reason(has_waited) {
+                    return Err(Outcome::Left(reason));
                 }
                 observer.notice(Notice::Waiting {
                     status: &status,
                     is_news,
                 });
+                continue;
             }
             Progress::EndingLeftovers(leftovers) => {
                 observer.notice(Notice::EarlierLeftovers(&leftovers))

@@ -1,21 +1,18 @@
 //! The variables that a run gets. A command is started with them, and the grant of a hold or a lease lists them.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::lock::Claim;
-use crate::lock::environment::variable;
-use crate::lock::provision::{WORKERS_VARIABLE, slot_variable};
+use crate::environment::variable;
+use crate::lock::claim::Claim;
 use crate::record::RUN_VARIABLE;
+use crate::resources::variables::{Variables, WORKERS_VARIABLE, slot_variable};
 
 /// Other tools' variables of this kind would make a serial suite parallel. This one only says what `-n auto` means.
 const XDIST_VARIABLE: &str = "PYTEST_XDIST_AUTO_NUM_WORKERS";
 
-pub type Variables = BTreeMap<String, String>;
-
 pub fn of_claim(claim: &Claim, tmp: Option<&Path>) -> Variables {
-    let header = claim.holding().header();
-    let mut variables = claim.outer_variables.clone();
+    let header = claim.tenure().header();
+    let mut variables = claim.variables.clone();
     // Each step of a lease is a run with an id of its own.
     if header.terms.holder.is_none() {
         variables.insert(RUN_VARIABLE.into(), header.id.to_string());

@@ -1,21 +1,23 @@
 //! The wrapper: the process that the caller started, from its first step to its exit status.
 
-use std::io::stdin;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::cancel::CancelWatch;
 use super::exit::Exit;
-use super::hold_input::HoldInput;
 use super::journal::Journal;
-use super::keeper::{self, KeeperHandle, KeeperNews, Plan};
+use super::keeper::{KeeperHandle, KeeperNews, Plan};
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome};
-use super::suite::{ParentLink, Suite};
+use super::suite::Suite;
 use super::supervisor::{Supervisor, SupervisorRole};
-use super::{learning, private_tmp, signals, turn, variables};
-use crate::lock::{Cause, Error, Holding, Intent, Request, Wait, Workplace};
+use super::{keeper, learning, private_tmp, signals, turn, variables};
+use crate::error::{Cause, Error};
+use crate::keys::workplace::Workplace;
+use crate::lock::request::{Intent, Request};
+use crate::lock::tenure::Tenure;
+use crate::lock::wait::Wait;
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::terminal::Modes;
 use crate::sys::{Pid, Process, Signal, fork, poll};
@@ -60,11 +62,11 @@ fn wrap(
     journal.open_report(observer)?;
     let signals = signals::catch()?;
     journal.expect_kill(false)?;
-    let cancel = CancelWatch::new(&signals, call.run.tied_to, suite.held_parent());
+    let cancel = CancelWatch::new(&signals, call.run.tied_to, suite.hold_parent());
     let words = suite.words();
     let intent = Intent {
         command: &words,
-        parent: suite.held_parent(),
+        parent: suite.hold_parent(),
         companions: suite.companions(),
         ending: call.run.ending,
         idle_limit: call.run.idle_limit,
@@ -102,15 +104,15 @@ fn wrap(
         variables,
     };
     let modes = Modes::save();
-    let (holding, mut keeper) = keeper::start(turn.claim, &plan, &signals, journal, observer)?;
+    let (tenure, mut keeper) = keeper::start(turn.claim, &plan, &signals, journal, observer)?;
     let (keeper_process, command) = match await_start(&mut keeper) {
         Ok(processes) => processes,
-        Err(error) => return Err(call_off(holding, &keeper, &plan, error)),
+        Err(error) => return Err(call_off(tenure, &keeper, &plan, error)),
     };
     let started = Instant::now();
     let _ = journal.expect_kill(true);
     observer.notice(Notice::Started {
-        header: holding.header(),
+        header: tenure.header(),
         variables: &plan.variables,
         command: command.pid,
         keeper: keeper.pid,
@@ -127,18 +129,18 @@ fn wrap(
         Some(KeeperNews::Done { ending, lingers }) => {
             if !lingers {
                 exiting_keeper = Some(keeper.pid);
-                holding.reap_server_link();
+                tenure.reap_server_link();
             }
             ending
         }
         Some(KeeperNews::Failed(why)) => {
-            return Err(call_off(holding, &keeper, &plan, Cause::Keeper(why).into()));
+            return Err(call_off(tenure, &keeper, &plan, Cause::Keeper(why).into()));
         }
         // The keeper was killed, so this process stops the run and gives the lock back.
         _ => {
             fork::wait_for(keeper.pid);
             let run = plan.supervised(command, keeper_process, started);
-            Supervisor::new(holding, run, SupervisorRole::Wrapper, &signals, observer).run_to_end()
+            Supervisor::new(tenure, run, SupervisorRole::Wrapper, &signals, observer).run_to_end()
         }
     };
 
@@ -169,10 +171,10 @@ fn await_start(keeper: &mut KeeperHandle) -> Result<(Process, Process), Error> {
 }
 
 /// The command has not passed its gate, and never will. A keeper that has failed does not touch the lock.
-fn call_off(holding: Holding, keeper: &KeeperHandle, plan: &Plan, error: Error) -> Outcome {
+fn call_off(tenure: Tenure, keeper: &KeeperHandle, plan: &Plan, error: Error) -> Outcome {
     fork::kill_and_reap(keeper.pid);
-    plan.remove_tmp(&holding);
-    holding.give_back();
+    plan.remove_tmp(&tenure);
+    tenure.give_back();
     Outcome::Failed(error)
 }
 
@@ -186,16 +188,9 @@ fn attend(
     let stages = suite.signal_stages();
     let mut stage = stages.while_running;
     let mut late_signal = None;
-    let mut input = (suite.link() == Some(ParentLink::Line)).then(HoldInput::default);
-    let stdin = stdin();
     loop {
-        let mut alarms = vec![keeper.news.as_fd(), signals.as_fd()];
-        let mut patience = Duration::MAX;
-        if input.is_some() {
-            alarms.push(stdin.as_fd());
-            patience = HoldInput::CHECK_INTERVAL;
-        }
-        let has_news = keeper.news.has_buffered() || poll::readable(&alarms, patience)[0];
+        let alarms = [keeper.news.as_fd(), signals.as_fd()];
+        let has_news = keeper.news.has_buffered() || poll::readable(&alarms, Duration::MAX)[0];
         // Signals come first, so that one which the command got too is never taken for a late one.
         let fatal = signals::respond(signals, &signals.take(), stage, Some(command));
         late_signal = late_signal.or(fatal);
@@ -204,9 +199,6 @@ fn attend(
                 Some(KeeperNews::CommandEnded) => stage = stages.after_end,
                 last => return (last, late_signal),
             }
-        } else if let Some(order) = input.as_mut().and_then(HoldInput::read_on) {
-            keeper.orders.send(&order);
-            input = None;
         }
     }
 }

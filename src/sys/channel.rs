@@ -4,12 +4,12 @@
 
 use std::io::{BufRead, BufReader, ErrorKind, PipeReader, PipeWriter, Write};
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Context, Result, descriptors, retry};
+use super::{Context, Result, retry};
 
 pub struct Sender<T>(PipeWriter, PhantomData<T>);
 
@@ -37,15 +37,6 @@ impl<T: Serialize> Sender<T> {
 }
 
 impl<T: DeserializeOwned> Receiver<T> {
-    /// Reads from a copy of a descriptor that the caller passed.
-    pub fn inherited(fd: RawFd) -> Result<Self> {
-        let copy = descriptors::copy_inherited(fd).doing("read the caller's orders")?;
-        Ok(Self(
-            BufReader::new(OwnedFd::from(copy).into()),
-            PhantomData,
-        ))
-    }
-
     /// Blocks until there is a message. Returns `None` if the other end is gone.
     pub fn receive(&mut self) -> Option<T> {
         let mut line = Vec::new();

@@ -20,6 +20,14 @@ fn open_null() -> std::io::Result<File> {
     File::options().read(true).write(true).open("/dev/null")
 }
 
+pub fn is_null(stream: impl AsFd) -> bool {
+    let null = "/dev/null".as_ref();
+    match (Stat::of(stream, null), Stat::at(null)) {
+        (Ok(stream), Ok(null)) => stream.identity == null.identity,
+        _ => false,
+    }
+}
+
 /// Keeps a lock file from landing on a closed descriptor 0, 1 or 2. The command finds them closed again.
 pub fn plug_closed_streams() -> Result<()> {
     for fd in 0..3 {
@@ -104,13 +112,4 @@ pub fn is_error_captured_by(ancestor: Process) -> bool {
         (error.is_fifo() || error.is_socket())
             && Host::standard_error(ancestor.pid) != Some(error.identity)
     })
-}
-
-/// Reads what standard input has now, and nothing past the end of a line, which may be another reader's.
-pub fn read_input_byte() -> Option<u8> {
-    let mut byte = [0];
-    match super::retry(|| unistd::read(std::io::stdin(), &mut byte)) {
-        Ok(1) => Some(byte[0]),
-        _ => None,
-    }
 }

@@ -125,14 +125,20 @@ impl Dir {
             Access::ReadWrite => OFlag::O_RDWR,
             Access::Append => OFlag::O_WRONLY | OFlag::O_APPEND,
         };
-        self.open_with("open", name, flags)
+        self.open_with("open", name, flags, 0)
     }
 
     /// Opens without blocking, in case a FIFO lies in wait.
-    fn open_with(&self, doing: &'static str, name: impl AsRef<Path>, flags: OFlag) -> Result<File> {
+    fn open_with(
+        &self,
+        doing: &'static str,
+        name: impl AsRef<Path>,
+        flags: OFlag,
+        new_mode: u32,
+    ) -> Result<File> {
         let flags =
             flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        let opened = fcntl::openat(&self.file, name.as_ref(), flags, mode(FILE_MODE));
+        let opened = fcntl::openat(&self.file, name.as_ref(), flags, mode(new_mode));
         self.with_path(doing, name, opened.map(File::from))
     }
 
@@ -147,10 +153,19 @@ impl Dir {
 
     /// Creates a new file that others can read whatever the umask, and leaves it open for appending.
     pub fn create(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<File> {
+        self.create_with_mode(name, bytes, FILE_MODE)
+    }
+
+    /// The same for a file that no other user can read.
+    pub fn create_private(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<File> {
+        self.create_with_mode(name, bytes, 0o600)
+    }
+
+    fn create_with_mode(&self, name: impl AsRef<Path>, bytes: &[u8], bits: u32) -> Result<File> {
         let flags = OFlag::O_RDWR | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_EXCL;
-        let mut file = self.open_with("create", &name, flags)?;
+        let mut file = self.open_with("create", &name, flags, bits)?;
         // Some file systems have no modes, and then nobody is kept out.
-        let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
+        let _ = file.set_permissions(Permissions::from_mode(bits));
         if let Err(error) = self.with_path("write", &name, file.write_all(bytes)) {
             let _ = self.remove(&name);
             return Err(error);

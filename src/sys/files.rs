@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{Context, Errno, Result, Stat, retry, unless_missing};
+use super::{Contents, Context, Errno, Result, Stat, retry, unless_missing};
 
 const MAX_PADDED_BYTES: u64 = 1 << 16;
 
@@ -49,12 +49,15 @@ fn options(more: i32) -> OpenOptions {
 
 /// Reads a regular file of at most `limit` bytes, or gives `None` if there is no such file.
 pub fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
+    Ok(read_with_stat(path, limit)?.map(|found| found.bytes))
+}
+
+pub fn read_with_stat(path: &Path, limit: u64) -> Result<Option<Contents>> {
     let Some(file) = unless_missing(options(0).read(true).open(path).at("read", path))? else {
         return Ok(None);
     };
-    read_open(&file, limit)
-        .map(|(bytes, _)| Some(bytes))
-        .at("read", path)
+    let (bytes, stat) = read_open(&file, limit).at("read", path)?;
+    Ok(Some(Contents { bytes, stat, file }))
 }
 
 pub(super) fn read_open(mut file: &File, limit: u64) -> io::Result<(Vec<u8>, Stat)> {

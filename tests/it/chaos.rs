@@ -1,4 +1,4 @@
-//! Backends, slots, shared runs, nesting, leases, priorities, room, holds, resources, ports and both released
+//! Backends, slots, shared runs, nesting, leases, priorities, room, holds, resources, ports and the released
 //! binaries, all mixed, under random KILL, STOP and TERM. The stand-ins' own kernel locks and sockets are the judge.
 //! `TEST_CHAOS_RUNS` and
 //! `TEST_CHAOS_SEED` choose another run.
@@ -137,7 +137,7 @@ impl Caller<'_> {
         self.see_through(call);
     }
 
-    /// The project's lock, whole or in parts. Released binaries know only the whole.
+    /// The project's lock, whole or in parts.
     fn run_on_project(&mut self) {
         let (wish, witness) = self
             .random
@@ -158,13 +158,22 @@ impl Caller<'_> {
             .unwrap();
         let backend = self.random.choice(["flock", "mkdir"]).unwrap();
         let command = self.s.stand_in(&self.name, &format!("{witness} work=3"));
-        let words = format!("-q --grace 0.2 --backend {backend} {wish} -- {command}");
-        let call = match self.random.choice(self.releases) {
-            Some(binary) if wish.is_empty() && self.random.bool() => Call::new(self.s, binary)
-                .args(shlex::split(&words).unwrap())
-                .dir("old"),
-            _ => self.s.runlock(&words).dir("app"),
-        };
+        let mut words = format!("-q --grace 0.2 --backend {backend} {wish} -- {command}");
+        if wish.is_empty() && self.random.bool() {
+            // Three calls inside the whole project, of which two can run side by side.
+            let inner = self
+                .s
+                .stand_in(&self.name, "beside=project alone=db% work=3");
+            let inner = format!("runlock -q --grace 0.2 --use db -- {inner}");
+            words = format!("-q --grace 0.2 -- sh -c \"{inner} & {inner} & {inner}; wait\"");
+        }
+        let binary = self
+            .random
+            .choice(self.releases)
+            .filter(|_| self.random.u8(..4) == 0);
+        let call = Call::new(self.s, binary.map_or(RUNLOCK, String::as_str))
+            .args(shlex::split(&words).unwrap())
+            .dir("app");
         self.see_through(call);
     }
 
@@ -207,9 +216,7 @@ fn nothing_overlaps_and_everything_recovers() {
     let runs = setting("TEST_CHAOS_RUNS", if is_thorough() { 3000 } else { 300 });
     let seed = setting("TEST_CHAOS_SEED", 1);
     let s = Sandbox::new();
-    // The worktree of the released binaries has no settings file, whose new keys they would refuse.
     s.repository("app", None);
-    s.worktree("app", "old");
     s.write("app/.runlock.toml", RESOURCES);
     let ports = own_ports(2);
     let releases = if cfg!(darwin_shim) {

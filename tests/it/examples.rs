@@ -205,8 +205,8 @@ fn playwright_runs_from_two_worktrees_at_once_each_with_its_own_server() {
 
 #[cfg(feature = "postgres")]
 #[test]
-fn django_runs_from_two_branches_at_once_and_its_unit_tests_take_no_lock() {
-    let has_django = duct::cmd!("python3", "-c", "import pytest_django, psycopg")
+fn django_runs_from_two_branches_at_once_and_leaves_the_developers_database_alone() {
+    let has_django = duct::cmd!("python3", "-c", "import pytest_django, psycopg, xdist")
         .stderr_null()
         .run()
         .is_ok();
@@ -216,9 +216,16 @@ fn django_runs_from_two_branches_at_once_and_its_unit_tests_take_no_lock() {
     ) {
         return;
     }
-    let s = with_worktrees("django", &["a", "b", "unit"]);
+    let s = with_worktrees("django", &["a", "b"]);
     let server = postgres::Postgres::new(&[], "");
     server.sql("ALTER ROLE ci CREATEDB");
+    server.sql("CREATE DATABASE shop OWNER ci");
+    let developers = |query: &str| {
+        duct::cmd!("psql", "-XAtqc", query, server.url() + "?dbname=shop")
+            .read()
+            .unwrap()
+    };
+    developers("CREATE TABLE shop_product AS SELECT 1 AS id, 'mine' AS name");
     s.install_plugin();
     let pytest = |folder, words: &str| {
         let line = format!(
@@ -241,35 +248,17 @@ fn django_runs_from_two_branches_at_once_and_its_unit_tests_take_no_lock() {
         let test = format!(
             "import os, django.db\ndef test_branch(live_server):\n    \
              django.db.connection.cursor().execute('SELECT {name} FROM branch')\n    \
-             assert live_server.url.endswith(os.environ['LIVE_PORT'])\n    assert os.system({:?}) == 0",
+             assert os.system({:?}) == 0",
             s.stand_in(name, "hold beside=w")
         );
         s.write(&format!("{name}/test_branch.py"), test);
     }
-    let mut databases = Vec::new();
-    for order in [["a", "b"], ["b", "a"]] {
-        let mut runs = order.map(|name| pytest(name, "").until_up(name));
-        pytest("unit", "-k slug").assert().success();
-        for (name, run) in order.into_iter().zip(&mut runs) {
-            s.let_go(name);
-            run.finish().success().stdout(contains("3 passed"));
-            std::fs::remove_file(s.path(format!("{name}.facts"))).unwrap();
-        }
-        s.run("-- true").success();
-        databases.push(
-            server
-                .sql("SELECT oid, datname FROM pg_database WHERE datname LIKE 'shop%' ORDER BY 2"),
-        );
+    let mut runs = ["a", "b"].map(|name| pytest(name, "-n2").until_up(name));
+    for (name, run) in ["a", "b"].into_iter().zip(&mut runs) {
+        s.let_go(name);
+        run.finish().success().stdout(contains("5 passed"));
     }
-    assert!(
-        databases[0] == databases[1] && databases[0].lines().count() == 2,
-        "{databases:?}"
-    );
-    assert!(
-        s.history()
-            .iter()
-            .all(|row| !row["cwd"].as_str().unwrap().ends_with("unit"))
-    );
+    assert_eq!(developers("SELECT name FROM shop_product"), "mine");
 }
 
 #[test]

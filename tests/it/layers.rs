@@ -3,20 +3,35 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-/// Each may use only those after it.
-const LAYERS: [&str; 5] = ["cli", "run", "lock", "record", "sys"];
+/// Each may use only those in later rows.
+const HOUSE: [&[&str]; 12] = [
+    &["cli"],
+    &["hook"],
+    &["settings"],
+    &["run", "library", "status", "shell"],
+    &["lock"],
+    &["resources", "backend", "server"],
+    &["store"],
+    &["admission", "keys"],
+    &["environment"],
+    &["error"],
+    &["record"],
+    &["sys"],
+];
 
 /// Tests, and the binary's `main`, which is in `sys` only because it is `unsafe`.
-const NOT_THE_LIBRARYS: [&str; 3] = ["/tests", "/search", "sys/entry"];
+const NOT_THE_LIBRARYS: [&str; 5] = ["/tests", "/search", "sys/entry", "lib", "main"];
 
 /// Each module's code, without its comments and tests, by a path such as `lock::wait::sleep`.
 fn modules() -> BTreeMap<String, String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut modules = BTreeMap::new();
-    let mut pending = LAYERS.map(|layer| source.join(layer)).to_vec();
+    let mut pending = vec![source.clone()];
     while let Some(path) = pending.pop() {
         let name = path.strip_prefix(&source).unwrap().to_str().unwrap();
-        if path.is_dir() {
+        if name == "testing" {
+            continue;
+        } else if path.is_dir() {
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
         } else if let Some(name) = name
             .strip_suffix(".rs")
@@ -80,7 +95,10 @@ fn absolute(module: &str, path: &str) -> String {
     match path.split_once("::") {
         Some(("crate", rest)) => rest.into(),
         Some(("self", rest)) => format!("{module}::{rest}"),
-        Some(("super", rest)) => absolute(module.rsplit_once("::").unwrap().0, rest),
+        Some(("super", rest)) => absolute(
+            module.rsplit_once("::").map_or("", |(parent, _)| parent),
+            rest,
+        ),
         _ => format!("{module}::{path}"),
     }
 }
@@ -102,21 +120,24 @@ fn home(modules: &BTreeMap<String, String>, path: &str) -> String {
 }
 
 #[test]
-fn each_layer_uses_only_those_below_it() {
+fn each_folder_uses_only_those_below_it() {
+    let row_of = |folder: &str| HOUSE.iter().position(|row| row.contains(&folder));
     for (module, code) in modules() {
-        for above in LAYERS
-            .iter()
-            .take_while(|layer| !module.starts_with(*layer))
-        {
+        let own = module.split("::").next().unwrap();
+        let own_row = row_of(own).unwrap_or_else(|| panic!("{own} has no place in the house"));
+        for path in code.split("crate::").skip(1) {
+            let used = path.split(|c: char| !c.is_alphanumeric()).next().unwrap();
             assert!(
-                !code.contains(&format!("crate::{above}")),
-                "{module} uses {above}"
+                used == own || row_of(used) > Some(own_row),
+                "{module} uses {used}"
             );
         }
-        assert!(
-            !code.contains("crate::{"),
-            "{module} hides its layers in braces"
-        );
+        for (path, is_passed_on) in imports(&module, &code) {
+            assert!(
+                !is_passed_on || path.starts_with(own),
+                "{module} passes {path} on"
+            );
+        }
     }
 }
 

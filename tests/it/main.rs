@@ -19,6 +19,7 @@ mod library;
 mod lifetime;
 mod lock_file;
 mod measuring;
+mod needs;
 mod nesting;
 mod node;
 mod priority;

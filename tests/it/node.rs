@@ -201,6 +201,145 @@ fn a_watcher_has_the_lock_only_for_a_round_and_each_round_has_its_own_variables(
 }
 
 #[test]
+fn a_vitest_watcher_keeps_its_port_and_its_slot_and_its_teardown_is_a_round() {
+    for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Vitest) {
+        s.write(".runlock.toml", "use = ['db']\n[resources.db]\nslots = 2\nports = ['PORT']\nenv = { DB = '{slot}:{PORT}' }");
+        s.write(
+            "setup.cjs",
+            format!("module.exports = () => () => {{ {} }}", note("teardown")),
+        );
+        s.write("setup.mjs", "export { default } from './setup.cjs';");
+        s.write(
+            "watch.mjs",
+            "import { startVitest } from 'vitest/node';
+             const vitest = await startVitest('test', [], { watch: true });
+             process.on('SIGUSR2', () => vitest.close().then(() => process.exit()));",
+        );
+        runner.configure(&s, "{}", "globalSetup: './setup.mjs'");
+        let mut watcher = s.shell("exec node watch.mjs").start();
+        wait_until("the first round runs", || !notes(&s).is_empty());
+        s.run("--scope project -- true").success();
+        let database = |index: usize| notes(&s)[index].split(' ').nth(1).unwrap().to_owned();
+        let (slot, port) = database(0)
+            .split_once(':')
+            .map(|(slot, port)| (slot.to_owned(), port.to_owned()))
+            .unwrap();
+        assert_ne!(s.runlock("").printed("$PORT"), port);
+
+        let _holder = s.holder("a", "", "");
+        assert_eq!(s.slot("a"), slot);
+        let test = format!("test('a', () => {{ {} }});", note("again"));
+        edit_until(&s, &test, || watcher.stderr().contains("waiting for"));
+        s.let_go("a");
+        wait_until("the second round runs", || notes(&s).len() > 1);
+        s.run("--scope project -- true").success();
+        watcher.signal(SIGUSR2);
+        watcher.finish();
+        assert!(notes(&s).last().unwrap().starts_with("teardown"));
+        assert!(
+            (0..notes(&s).len()).all(|index| database(index) == database(0)),
+            "{:?}",
+            notes(&s)
+        );
+    }
+}
+
+#[test]
+fn settings_that_read_a_resources_variable_are_refused_unless_the_prefix_gave_it() {
+    for (s, runner) in projects() {
+        let field = if runner == NodeRunner::Vitest {
+            "provide"
+        } else {
+            "globals"
+        };
+        runner.configure(
+            &s,
+            "{}",
+            &format!("{field}: {{ port: process.env.PORT ?? 3000 }}"),
+        );
+        run_once(&s, runner)
+            .assert()
+            .code(FAILURE)
+            .stderr(contains("PORT").and(contains("runlock --")));
+        assert!(notes(&s).is_empty());
+        let words = if runner == NodeRunner::Vitest {
+            "run"
+        } else {
+            ""
+        };
+        s.run(&format!("-- {} {words}", runner.program())).success();
+
+        let only_sets =
+            "set: (process.env.PORT ??= '1'), all: Object.keys({ ...process.env }).length";
+        runner.configure(&s, "{}", &format!("{field}: {{ {only_sets} }}"));
+        run_once(&s, runner).assert().success();
+    }
+}
+
+#[test]
+fn vitests_list_imports_the_tests_with_the_resources_variables() {
+    for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Vitest) {
+        s.write(
+            "a.test.js",
+            format!("{} test('a', () => {{}});", note("import")),
+        );
+        call(&s, runner, "list", "")
+            .env("DB", "own")
+            .assert()
+            .success();
+        // vitest 5 only parses the files.
+        let is_parsed = s.path("tools/node").exists();
+        assert_eq!(
+            notes(&s)
+                .iter()
+                .filter(|line| line.starts_with("import shop_0"))
+                .count(),
+            usize::from(!is_parsed)
+        );
+    }
+}
+
+#[test]
+fn jest_refuses_an_adapter_that_only_its_projects_have() {
+    for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Jest) {
+        s.write(
+            "setup.cjs",
+            format!("module.exports = () => {{ {} }}", note("setup")),
+        );
+        s.write("api/a.test.js", s.read("a.test.js"));
+        s.write("api/jest.config.js", "module.exports = require('runlock/jest').withRunlock({ globalSetup: '../setup.cjs' });");
+        s.write(
+            "order.js",
+            "module.exports = class { sort(tests) { return tests; } cacheResults() {} };",
+        );
+        let root =
+            |more: &str| format!("module.exports = {{ projects: ['<rootDir>/api'], {more} }};");
+        s.write("jest.config.js", root(""));
+        run_once(&s, runner)
+            .assert()
+            .code(FAILURE)
+            .stderr(contains("root's settings"));
+        assert!(notes(&s).is_empty());
+        s.write("jest.config.js", root("testSequencer: './order.js'"));
+        run_once(&s, runner)
+            .assert()
+            .failure()
+            .stderr(contains("root's settings"));
+        assert!(notes(&s).iter().all(|line| !line.starts_with("test")));
+    }
+}
+
+#[test]
+fn a_program_that_calls_jest_gives_the_lock_back_and_lives_on() {
+    for (s, _) in projects().filter(|(_, runner)| *runner == NodeRunner::Jest) {
+        let line = "require('jest').runCLI({ runInBand: true }, ['.']).then(() => { console.error('returned'); setInterval(() => {}, 1000) })";
+        let mut program = Call::new(&s, "node").args(["-e", line]).start();
+        program.await_stderr("returned");
+        assert!(s.is_free("") && notes(&s).len() == 1);
+    }
+}
+
+#[test]
 fn a_stop_in_a_later_round_leaves_no_worker_behind() {
     for (s, runner) in projects() {
         runner.configure(

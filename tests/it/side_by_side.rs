@@ -27,16 +27,6 @@ fn project(s: Sandbox) -> Sandbox {
     s
 }
 
-fn printed(call: Call, variables: &str) -> String {
-    let run = call
-        .args(["--", "sh", "-c", &format!("echo \"{variables}\"")])
-        .assert()
-        .success();
-    String::from_utf8_lossy(&run.get_output().stdout)
-        .trim()
-        .to_owned()
-}
-
 #[test]
 fn each_resource_has_its_own_count_and_the_whole_project_covers_all() {
     for s in Sandbox::both().map(project) {
@@ -79,10 +69,9 @@ fn a_released_binary_and_a_resource_exclude_each_other() {
 fn a_slot_sticks_to_its_worktree_and_says_whether_it_is_warm() {
     let s = project(Sandbox::new());
     let slot_in = |folder| {
-        printed(
-            s.runlock("--use db").dir(folder),
-            "$RUNLOCK_SLOT_DB $RUNLOCK_WARM",
-        )
+        s.runlock("--use db")
+            .dir(folder)
+            .printed("$RUNLOCK_SLOT_DB $RUNLOCK_WARM")
     };
     assert_eq!(
         ["a", "b", "b", "a", ".", "a", "b"].map(slot_in),
@@ -91,27 +80,90 @@ fn a_slot_sticks_to_its_worktree_and_says_whether_it_is_warm() {
 }
 
 #[test]
-fn variables_are_text_and_reach_nested_calls_and_steps_but_no_plain_run() {
+fn variables_are_text_and_reach_nested_calls_and_steps() {
     let s = project(Sandbox::new());
-    let database = |words: &str| printed(s.runlock(words).env("DATABASE", "own"), "$DATABASE");
-    assert_eq!(database("-q"), "own");
+    let database = |words: &str| s.runlock(words).env("DATABASE", "own").printed("$DATABASE");
     assert_eq!(database("--use db"), "shop_0 $(false) {x}");
-    let pair = printed(
-        s.runlock("--use web -- sh -c 'OUTER=$PORT runlock --use web \"$@\"' -"),
-        "localhost:$OUTER $URL",
-    );
+    let pair = s
+        .runlock("--use web -- sh -c 'OUTER=$PORT runlock --use web \"$@\"' -")
+        .printed("localhost:$OUTER $URL");
     let (outer, inner) = pair.split_once(" http://").unwrap();
     assert_eq!(outer, inner);
 
     let grant = s.answer("acquire --json --holder job --use web");
     assert_eq!(
-        printed(s.runlock("--holder job --use web"), "$URL"),
+        s.runlock("--holder job --use web").printed("$URL"),
         grant["env"]["URL"]
     );
     assert_eq!(
         s.status()["holders"][0]["ports"]["PORT"].to_string(),
         grant["env"]["PORT"]
     );
+}
+
+#[test]
+fn inside_the_whole_project_calls_for_a_resource_get_a_slot_and_a_port_each() {
+    for s in Sandbox::both().map(project) {
+        let call = |name: &str| {
+            let suite = s.stand_in(name, "hold beside=w alone=web# bind=PORT");
+            format!("runlock --use web -- {suite}")
+        };
+        let line = format!("{} & {} & {} & wait", call("a"), call("b"), call("c"));
+        let mut outer = s.runlock("-- sh -c").args([line]).start();
+        for name in ["a", "b", "c"] {
+            s.await_start(name);
+        }
+        for name in ["a", "b", "c"] {
+            s.let_go(name);
+        }
+        outer.finish().success();
+    }
+}
+
+#[test]
+fn resources_pass_a_waiter_that_a_dev_server_keeps_out_and_later_ones_do_not() {
+    for s in Sandbox::both().map(project) {
+        let mut server = s.holder("server", "--use web", "beside=w");
+        let mut whole = s.waiter("whole", "", "");
+        let _passes = s.holder("passes", "--use db", "beside=w");
+        s.let_go("server");
+        server.finish().success();
+        let mut late = s.waiter("late", "--use staging", "beside=w");
+        assert!(
+            late.stderr().contains(&s.run_id("passes")),
+            "{}",
+            late.stderr()
+        );
+        s.let_go("passes");
+        whole.finish().success();
+        late.finish().success();
+        assert_eq!(s.order(), ["server", "passes", "whole", "late"]);
+    }
+}
+
+#[test]
+fn a_port_is_lent_only_to_a_call_that_takes_turns_for_it_and_others_are_ten_apart() {
+    let s = project(Sandbox::new());
+    for (outer, inner, is_lent) in [
+        ("--use web", "--use web", true),
+        ("--name a --port PORT", "--name a --port PORT", true),
+        ("--name a --port PORT", "--name b --port PORT", false),
+        ("--name a -s --port PORT", "--name a -s --port PORT", false),
+        ("--use db --port PORT", "--use web", false),
+    ] {
+        let call = s.runlock(&format!(
+            "{outer} -- sh -c 'OUTER=$PORT runlock {inner} \"$@\"' -"
+        ));
+        let distance: i32 = call.printed("$((OUTER - PORT))").parse().unwrap();
+        assert!(
+            if is_lent {
+                distance == 0
+            } else {
+                distance.abs() >= 10
+            },
+            "{outer}; {inner}: {distance}"
+        );
+    }
 }
 
 #[test]
@@ -144,20 +196,17 @@ fn a_port_is_free_and_one_runs_only_and_a_used_up_range_is_waited_for() {
 fn workers_are_a_number_or_a_fair_share_and_leave_the_callers_own_alone() {
     let s = Sandbox::new();
     let both = "$RUNLOCK_WORKERS $PYTEST_XDIST_AUTO_NUM_WORKERS";
-    assert_eq!(printed(s.runlock("--workers 3"), both), "3 3");
+    assert_eq!(s.runlock("--workers 3").printed(both), "3 3");
     assert_eq!(
-        printed(
-            s.runlock("--workers 3")
-                .env("PYTEST_XDIST_AUTO_NUM_WORKERS", "9"),
-            both
-        ),
+        s.runlock("--workers 3")
+            .env("PYTEST_XDIST_AUTO_NUM_WORKERS", "9")
+            .printed(both),
         "3 9"
     );
     let auto = |options: &str| {
-        printed(
-            s.runlock(options).env("RUNLOCK_MACHINE_CPUS", "8"),
-            "$RUNLOCK_WORKERS",
-        )
+        s.runlock(options)
+            .env("RUNLOCK_MACHINE_CPUS", "8")
+            .printed("$RUNLOCK_WORKERS")
     };
     assert_eq!(
         [auto("--workers auto"), auto("--workers auto --cpus 2.5")],

@@ -9,6 +9,7 @@ const { once } = require("node:events");
 const { constants } = require("node:os");
 
 const { RUNLOCK_FAILED, binaryPath } = require("./binary.js");
+const { earlyReads } = require("./early-reads.js");
 const { Overlay } = require("./overlay.js");
 
 /** @typedef {import("node:net").Socket} Socket */
@@ -27,29 +28,46 @@ class Hold {
   #tellExitCode = (/** @type {number} */ code) => this.#order({ status: code });
 
   /**
-   * Waits for the lock, and puts the run's variables into the environment.
-   * If the lock is not had, this process ends with runlock's status.
-   * @param {string} project
-   * @param {import("../types/options.js").Options} options
-   * @param {boolean} isWholeProject Take the whole lock, even beside resources.
+   * Waits for the lock, and puts the run's variables into the environment. The binary decides what `words` take,
+   * and that may be nothing. If a lock is needed and not had, this process ends with runlock's status.
+   * @param {string} folder
+   * @param {string[]} words
    */
-  static async take(project, { use = [], workers }, isWholeProject = false) {
-    const link = [`--for=${process.pid}`, `--orders-fd=${ORDERS_FD}`, "--join"];
-    const options = [`--project=${project}`, ...use.map((name) => `--use=${name}`)];
-    if (workers !== undefined) {
-      options.push(`--workers=${workers}`);
-    }
-    if (isWholeProject) {
-      options.push("--scope=project");
-    }
-    const child = spawn(binaryPath(), ["hold", ...link, ...options], { stdio: ["ignore", "pipe", "inherit", "pipe"] });
+  static async take(folder, words) {
+    const link = [`--for=${process.pid}`, `--orders-fd=${ORDERS_FD}`, `--tests-in=${folder}`];
+    // A runner that sets its title has overwritten the command line that the system shows.
+    const command = process.argv.map((word) => `--word=${word}`);
+    const child = spawn(binaryPath(), ["hold", ...link, ...command, ...words], {
+      stdio: ["ignore", "pipe", "inherit", "pipe"],
+    });
     const hold = new Hold(/** @type {Socket} */ (child.stdio[ORDERS_FD]), /** @type {Socket} */ (child.stdout));
-    const [grant, status] = await Promise.all([firstLine(hold.#output), statusOf(child)]);
-    if (!grant) {
+    const [line, status] = await Promise.all([firstLine(hold.#output), statusOf(child)]);
+    if (!line) {
       process.exit(status || RUNLOCK_FAILED);
     }
-    hold.#begin(JSON.parse(grant).env);
+    /** @type {{ env: Record<string, string>, guarded: string[] } | null} */
+    const grant = JSON.parse(line);
+    if (grant === null) {
+      hold.#orders.destroy();
+      return undefined;
+    }
+    const reads = earlyReads.finish();
+    hold.#begin(grant.env);
+    await hold.#refuseIfReadTooEarly(grant.guarded.filter((name) => reads.has(name) && reads.get(name) !== process.env[name]));
     return hold;
+  }
+
+  /** @param {string[]} names */
+  async #refuseIfReadTooEarly(names) {
+    if (names.length === 0) {
+      return;
+    }
+    console.error(
+      `runlock: the runner's settings read ${names.join(", ")} before a resource had set it, so no test was run; ` +
+        "put `runlock --` before the command, as in the test script of package.json",
+    );
+    await this.release(RUNLOCK_FAILED);
+    process.exit(RUNLOCK_FAILED);
   }
 
   /**

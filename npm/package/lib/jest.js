@@ -2,8 +2,15 @@
 // their own. jest awaits the sequencer before all of those, and the processor of results after them.
 "use strict";
 
+const { earlyReads } = require("./early-reads.js");
+const { guardDefaultSequencer } = require("./jest/default-sequencer.js");
 const { round } = require("./jest/round.js");
 const { checkOptions } = require("./options.js");
+
+earlyReads.begin();
+earlyReads.addWrittenIn(/** @type {NodeJS.Module} */ (/** @type {unknown} */ (module)).parent?.filename);
+
+/** @typedef {{ testSequencer?: string, testResultsProcessor?: string, setupFiles?: string[] }} JestConfig */
 
 /**
  * @param {object} config
@@ -18,11 +25,14 @@ function withRunlock(config = {}, options = {}) {
   if (config instanceof Promise) {
     return config.then((resolved) => withRunlock(resolved, checked));
   }
-  const { testSequencer, testResultsProcessor } = /** @type {Record<string, string | undefined>} */ (config);
-  round.options = checked;
-  round.replaced = { testSequencer, testResultsProcessor };
+  const { testSequencer, testResultsProcessor, setupFiles = [] } = /** @type {JestConfig} */ (config);
+  round.wishes.add(checked);
+  // jest reads the root's settings first, and only those can have these two.
+  round.replaced ??= { testSequencer, testResultsProcessor };
+  guardDefaultSequencer();
   return {
     ...config,
+    setupFiles: [require.resolve("./jest/unlocked.js"), ...setupFiles],
     testSequencer: require.resolve("./jest/sequencer.js"),
     testResultsProcessor: require.resolve("./jest/results.js"),
   };

@@ -28,13 +28,32 @@ function checkOptions(options) {
   return { use, workers };
 }
 
-/**
- * The most workers that a run which has its lock may use.
- * @param {Options} options
- */
-function workerLimit(options) {
-  const granted = Number(process.env.RUNLOCK_WORKERS) || Infinity;
-  return Math.min(granted, Number(options.workers) || Infinity);
+/** What all the adapters of one runner have been given. Each project of a monorepo may have its own. */
+class Wishes {
+  /** @type {Set<string>} */
+  #words = new Set();
+  /** @type {Options["workers"]} */
+  #workers;
+
+  /** @param {Options} options */
+  add({ use = [], workers }) {
+    const words = use.length === 0 ? ["--plain"] : use.map((name) => `--use=${name}`);
+    for (const word of words) {
+      this.#words.add(word);
+    }
+    this.#workers ??= workers;
+  }
+
+  /** The options in the binary's words. */
+  words() {
+    return this.#workers === undefined ? [...this.#words] : [...this.#words, `--workers=${this.#workers}`];
+  }
+
+  /** The most workers that a run which has its lock may use. */
+  workerLimit() {
+    const granted = Number(process.env.RUNLOCK_WORKERS) || Infinity;
+    return Math.min(granted, Number(this.#workers) || Infinity);
+  }
 }
 
-module.exports = { checkOptions, workerLimit };
+module.exports = { Wishes, checkOptions };

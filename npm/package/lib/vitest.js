@@ -1,10 +1,13 @@
-// The plugin for vitest 3 and 4. A reporter takes the lock, because vitest awaits it before the global set-up.
+// The plugin for vitest 3, 4 and 5. A reporter takes the lock, because vitest awaits it before the global set-up.
 "use strict";
 
 const { availableParallelism } = require("node:os");
 
+const { earlyReads } = require("./early-reads.js");
 const { Hold } = require("./hold.js");
-const { checkOptions, workerLimit } = require("./options.js");
+const { Wishes, checkOptions } = require("./options.js");
+
+earlyReads.begin();
 
 /**
  * @typedef {import("../types/options.js").Options} Options
@@ -16,6 +19,7 @@ const { checkOptions, workerLimit } = require("./options.js");
  * @property {unknown[]} reporters
  * @property {Record<string, unknown>} [env]
  * @property {string} [mergeReports]
+ * @property {string[]} [globalSetup]
  * @property {number} [maxWorkers]
  * @property {Record<string, Record<string, unknown>>} [poolOptions]
  * @property {{ enabled: boolean }} [coverage]
@@ -25,7 +29,12 @@ const { checkOptions, workerLimit } = require("./options.js");
  * @property {Config} config
  * @property {{ config: Config }[]} projects
  * @property {{ close?: () => Promise<void> }} [pool]
+ * @property {{ config: { configFile?: string } }} vite
  * @property {(filters?: string[]) => Promise<unknown>} start
+ * @property {(specifications: unknown[]) => Promise<unknown>} collectTests
+ * @property {() => Promise<void>} close
+ *
+ * @typedef {{ plugins: { name: string }[], test?: { resolvedProjects?: { viteConfig: ViteConfig }[] } }} ViteConfig
  */
 
 // Beside maxWorkers, vitest 3 has these counts.
@@ -34,43 +43,59 @@ const WORKER_COUNTS = ["minWorkers", "maxForks", "minForks", "maxThreads", "minT
 let hasReachedVitest = false;
 
 class LockReporter {
+  wishes = new Wishes();
   #vitest;
-  #options;
-  /** @type {Promise<Hold> | undefined} */
+  /** @type {Promise<Hold | undefined> | undefined} */
   #taking;
   /** Rounds that have started and not ended. An edit during a wait starts a second one. */
   #rounds = 0;
-  /** One project of the run wants the whole lock, which covers the resources that others want. */
-  #isWholeProject = false;
+  #hasRun = false;
 
-  /**
-   * @param {Vitest} vitest
-   * @param {Options} options
-   */
-  constructor(vitest, options) {
+  /** @param {Vitest} vitest */
+  constructor(vitest) {
     this.#vitest = vitest;
-    this.#options = options;
   }
 
-  /**
-   * Takes in what another project of the same run asks for. 
-   * @param {Options} options
-   */
-  widen({ use = [], workers }) {
-    const { use: earlier = [], workers: earlierWorkers } = this.#options;
-    const names = [...new Set([...earlier, ...use])];
-    this.#isWholeProject ||= names.length > 0 && (use.length === 0 || earlier.length === 0);
-    this.#options = { use: names, workers: earlierWorkers ?? workers };
-  }
-
-  take() {
-    this.#taking ??= this.#takeAndApply();
+  /** @param {string[]} words */
+  take(...words) {
+    this.#taking ??= this.#takeAndApply(words);
     return this.#taking;
   }
 
-  async #takeAndApply() {
-    const hold = await Hold.take(this.#vitest.config.root, this.#options, this.#isWholeProject);
-    const limit = workerLimit(this.#options);
+  /**
+   * Runs the project's code outside a round of tests. That is a run too, if there are variables to give.
+   * @template Result
+   * @param {() => Promise<Result>} work
+   */
+  async asRound(work) {
+    if (this.#taking) {
+      return work();
+    }
+    const hold = await this.take("--only-looks");
+    this.#hasRun = true;
+    try {
+      return await work();
+    } finally {
+      if (this.#vitest.config.watch || !hold) {
+        this.#taking = undefined;
+        await hold?.release(0);
+      }
+    }
+  }
+
+  owesGlobalTeardown() {
+    return this.#hasRun && [...this.#configs()].some((config) => config.globalSetup?.length);
+  }
+
+  /** @param {string[]} words */
+  async #takeAndApply(words) {
+    const { root, watch } = this.#vitest.config;
+    // The global set-up runs only once, so what it starts stays on the first round's ports and slots.
+    const hold = await Hold.take(root, [...this.wishes.words(), ...words, ...(watch ? ["--same-again"] : [])]);
+    if (!hold) {
+      return undefined;
+    }
+    const limit = this.wishes.workerLimit();
     const ownCount = this.#vitest.config.maxWorkers ?? defaultWorkers(this.#vitest.config.watch);
     for (const config of this.#configs()) {
       // `test.env` comes before the environment, and often has the developer's own database.
@@ -88,6 +113,7 @@ class LockReporter {
 
   async onTestRunStart() {
     this.#rounds += 1;
+    this.#hasRun = true;
     await this.take();
     // vitest starts a round at once unless it sees another one running, so they must not wake together.
     await new Promise((resolve) => setImmediate(resolve));
@@ -154,14 +180,21 @@ function attach(vitest, options) {
   const { reporters, coverage, mergeReports } = vitest.config;
   const attached = reporters.find((reporter) => reporter instanceof LockReporter);
   if (attached) {
-    attached.widen(options);
+    attached.wishes.add(options);
     return;
   }
   if (mergeReports) {
     return;
   }
-  const reporter = new LockReporter(vitest, options);
+  // The root's settings may have been read before any project's loaded this file.
+  earlyReads.addWrittenIn(vitest.vite.config.configFile);
+  const reporter = new LockReporter(vitest);
+  reporter.wishes.add(options);
   reporters.push(reporter);
+  // A restart attaches a new reporter to the same object, so these start from the class's own methods.
+  const { collectTests, close } = Object.getPrototypeOf(vitest);
+  vitest.collectTests = (specifications) => reporter.asRound(() => collectTests.call(vitest, specifications));
+  vitest.close = () => (reporter.owesGlobalTeardown() ? reporter.asRound(() => close.call(vitest)) : close.call(vitest));
   if (coverage?.enabled) {
     // `start` begins by erasing the coverage folder, which whoever has the lock may be writing.
     const start = vitest.start;
@@ -188,11 +221,17 @@ function runlock(options = {}) {
 
 /**
  * vitest hands itself only to the plugins of its projects, so one that only the root has would take no lock.
- * @param {{ config: { test?: { projects?: unknown, workspace?: unknown }, plugins: { name: string }[] } }} server
+ * @param {{ config: ViteConfig }} server
  */
 function refuseIfLeftOut({ config }) {
-  const isRoot = config.plugins.some((plugin) => plugin.name === "vitest");
-  if (isRoot && !hasReachedVitest) {
+  const has = (/** @type {ViteConfig} */ { plugins }, /** @type {string} */ name) =>
+    plugins.some((plugin) => plugin.name === name);
+  // By now vitest 5 has only resolved its projects, and the earlier ones have called their plugins.
+  const projects = config.test?.resolvedProjects;
+  const isLeftOut = projects
+    ? projects.length > 0 && !projects.some((project) => has(project.viteConfig, "runlock"))
+    : has(config, "vitest") && !hasReachedVitest;
+  if (isLeftOut) {
     throw new Error(
       "runlock: no project has the plugin; add it to their plugins, or give them `extends: true` (vitest 3.1 or later)",
     );

@@ -5,7 +5,7 @@ use clap::CommandFactory;
 
 use super::args::{Arguments, Shell};
 use super::output;
-use crate::lock::Result;
+use crate::error::Result;
 
 pub fn print(shell: Shell) -> Result<()> {
     let (frame, generator) = match shell {

@@ -3,12 +3,19 @@
 mod settings;
 mod surroundings;
 
-use self::settings::{describe_resource, values_of};
-use super::args::CallArgs;
-use super::settings::{FILE_NAME, Settings, Source, Use};
+use self::settings::{describe_resource, short_place, values_of, what_it_gets, what_it_takes};
 use super::{hints, messages, output, units};
-use crate::lock::{Request, Result, admin, server};
-use crate::run::{Exit, Program, learning};
+use crate::error::Result;
+use crate::lock::admin;
+use crate::lock::request::Request;
+use crate::run::command::Program;
+use crate::run::exit::Exit;
+use crate::run::learning;
+use crate::server;
+use crate::settings::CallKind;
+use crate::settings::Settings;
+use crate::settings::flags::CallArgs;
+use crate::settings::layers::Source;
 use crate::sys::{files, machine};
 
 #[derive(Default)]
@@ -55,7 +62,7 @@ impl Findings {
     fn add_setting(&mut self, settings: &Settings, key: &str, value: String) {
         let source = match settings.source(key) {
             Source::Default => "default".into(),
-            Source::File { line } => format!("{FILE_NAME}, line {line}"),
+            Source::File(line) => short_place(&line, settings),
             Source::Variable(variable) => variable.into(),
             Source::Flag => "flag".into(),
         };
@@ -64,7 +71,7 @@ impl Findings {
     }
 
     fn look(&mut self, args: &CallArgs) -> Result<()> {
-        let mut settings = Settings::resolve(args, Use::Run)?;
+        let mut settings = Settings::resolve(args, CallKind::Run, &args.command.words)?;
         self.notes.extend(hints::warnings(&settings));
         let lock = settings.call.lock.clone();
         self.add_setting(&settings, "dir", lock.location.path().display().to_string());
@@ -86,8 +93,9 @@ impl Findings {
             self.problems
                 .push(hints::cannot_run(&name.to_string_lossy(), why));
         }
-        let backstop = request
-            .backstop_folder()
+        let backstop = request.foreign_sites.backstop.as_ref();
+        let backstop = backstop
+            .map(|backstop| &backstop.objects)
             .filter(|objects| files::is_folder(objects));
         self.add(
             "backstop",
@@ -119,34 +127,20 @@ impl Findings {
                 .unwrap_or("none: this folder is in no git repository that can be read")
                 .into(),
         );
-        let file = settings.file.path.as_ref();
-        self.add(
-            "settings file",
-            file.map_or("none".into(), |path| path.display().to_string()),
-        );
+        for path in &settings.file.paths {
+            self.add("settings file", path.display().to_string());
+        }
+        if settings.file.paths.is_empty() {
+            self.add("settings file", "none".into());
+        }
         for table in &settings.file.resources {
             self.add(
                 &format!("resource {}", table.name),
-                describe_resource(table),
+                describe_resource(table, settings),
             );
         }
-        let Ok(folder) = workplace.project_folder() else {
-            return;
-        };
-        let top = workplace.top().ok().flatten();
-        // Outside a repository, no folder is the top, and only the current one is likely to be meant.
-        let below_top = folder
-            .ancestors()
-            .take_while(|&above| top.map_or(above == folder, |top| above != top));
-        for ignored in below_top
-            .map(|above| above.join(FILE_NAME))
-            .filter(|file| files::is_regular(file))
-        {
-            self.notes.push(format!(
-                "{} is not read; only the one at the top of a git worktree is",
-                ignored.display()
-            ));
-        }
+        self.add("this call takes", what_it_takes(settings));
+        self.add("this call gets", what_it_gets(settings));
     }
 
     fn look_at_machine(&mut self, settings: &mut Settings) -> Result<()> {

@@ -2,15 +2,69 @@
 
 use std::time::Duration;
 
-use crate::cli::settings::FILE_NAME;
-use crate::cli::settings::resources::ResourceTable;
-use crate::cli::{units, values};
-use crate::lock::Scope;
-use crate::lock::provision::Workers;
+use crate::cli::units;
+use crate::keys::kinds::Scope;
 use crate::record::{Limit, PortRange};
-use crate::run::Call;
+use crate::resources::asked::Workers;
+use crate::run::options::Call;
+use crate::settings::file::FILE_NAME;
+use crate::settings::resource::ResourceTable;
+use crate::settings::toml_input::FileLine;
+use crate::settings::{Settings, values};
 
-pub fn describe_resource(table: &ResourceTable) -> String {
+/// With one file, its name is enough.
+pub fn short_place(line: &FileLine, settings: &Settings) -> String {
+    match settings.file.paths.len() {
+        1 => format!("{FILE_NAME}, line {}", line.number),
+        _ => line.to_string(),
+    }
+}
+
+pub fn what_it_takes(settings: &Settings) -> String {
+    let target = &settings.call.lock.target;
+    let mut parts = Vec::new();
+    match target.scope {
+        Some(Scope::Project) => parts.push("the whole project".to_owned()),
+        Some(scope) => parts.push(format!("this {}", name_of(values::SCOPES, scope))),
+        None if target.resources.is_empty() && !target.names_other_locks() => {
+            parts.push("the whole project".to_owned())
+        }
+        None => {}
+    }
+    if target.scope != Some(Scope::Project) {
+        parts.extend(
+            target
+                .resources
+                .iter()
+                .map(|resource| format!("a slot of {}", resource.name)),
+        );
+    }
+    if target.names_other_locks() {
+        parts.push("the locks that it names".into());
+    }
+    parts.join(", ")
+}
+
+/// What came from the caller's variables may be a secret, so it stays a placeholder.
+pub fn what_it_gets(settings: &Settings) -> String {
+    let mut variables = Vec::new();
+    for table in &settings.resources {
+        variables.extend(table.ports.iter().map(|name| format!("a port in {name}")));
+        variables.extend(
+            table
+                .env
+                .iter()
+                .map(|rule| format!("{}={}", rule.name, rule.value)),
+        );
+    }
+    if variables.is_empty() {
+        "no variable of a resource".into()
+    } else {
+        variables.join(", ")
+    }
+}
+
+pub fn describe_resource(table: &ResourceTable, settings: &Settings) -> String {
     let mut parts = vec![units::counted(table.slots.into(), "slot")];
     if !table.ports.is_empty() {
         parts.push(format!("ports {}", table.ports.join(", ")));
@@ -19,7 +73,8 @@ pub fn describe_resource(table: &ResourceTable) -> String {
     if !variables.is_empty() {
         parts.push(format!("sets {}", variables.join(", ")));
     }
-    format!("{} ({FILE_NAME}, line {})", parts.join("; "), table.line)
+    let place = table.line.as_ref().map(|line| short_place(line, settings));
+    format!("{} ({})", parts.join("; "), place.unwrap_or_default())
 }
 
 fn name_of<T: PartialEq>(choices: values::Choices<T>, value: T) -> String {
@@ -43,7 +98,7 @@ pub fn values_of(call: &Call) -> [(&'static str, String); 15] {
                 .target
                 .resources
                 .iter()
-                .map(|(name, count)| format!("{count} of {name}"));
+                .map(|wish| format!("{} of {}", wish.count, wish.name));
             counts.collect::<Vec<_>>().join(", ")
         }
         Limit::Exclusive => "none: exclusive".into(),

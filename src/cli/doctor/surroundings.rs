@@ -1,6 +1,6 @@
 //! What a sandbox or a container takes away, and what to do about it.
 
-use crate::lock::Request;
+use crate::lock::request::Request;
 use crate::record::BackendKind;
 use crate::sys::{Stat, fork, process, user};
 

@@ -5,11 +5,13 @@ mod timeline;
 use std::io::stdout;
 use std::time::Duration;
 
-use super::settings::{FILE_NAME, Settings};
 use super::{history, messages, output, units};
-use crate::lock::Result;
+use crate::error::Result;
+use crate::run::history::files::RowKind;
+use crate::run::history::row::PastRun;
 use crate::run::history::stats::{ADVISED_IDLE_LIMIT_S, CommandTotals, Ledger, Remedy, Saving};
-use crate::run::history::{PastRun, RowKind};
+use crate::settings::Settings;
+use crate::settings::file::FILE_NAME;
 use crate::sys::terminal;
 
 const ONE_DAY: Duration = Duration::from_secs(24 * 3600);

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::cli::{messages, output, units};
-use crate::lock::Workplace;
+use crate::keys::workplace::Workplace;
 use crate::record::text;
-use crate::run::history::PastRun;
+use crate::run::history::row::PastRun;
 
 const RUNNING: char = '#';
 const WAITING: char = '.';

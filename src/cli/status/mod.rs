@@ -7,12 +7,14 @@ use std::io::stdout;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use super::settings::Settings;
+use super::hints;
 use super::{output, units};
-use crate::lock::status::{Overview, status};
-use crate::lock::{Error, Listing, LockStatus, Result, State};
+use crate::error::{Error, Result};
+use crate::record::listing::{Listing, LockStatus, State};
 use crate::record::{Id, Room};
 use crate::run::forecast::Forecast;
+use crate::settings::Settings;
+use crate::status::{Overview, status};
 use crate::sys::{fork, terminal, user};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -45,7 +47,7 @@ struct StatusJson {
 pub fn show(mut settings: Settings, form: Form, is_watched: bool) -> Result<()> {
     let budget = settings.machine_budget().ok();
     let render = || render(&settings, form, budget);
-    settings.say_if_narrowed();
+    hints::say_if_narrowed(&settings);
     if !is_watched {
         return output::answer(&render()?);
     }

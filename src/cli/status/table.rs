@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::cli::settings::Settings;
 use crate::cli::{hints, messages, output, units};
-use crate::lock::{Listing, LockStatus, Whereabouts};
 use crate::record::Id;
+use crate::record::listing::{Listing, LockStatus, Whereabouts};
+use crate::settings::Settings;
 
 struct Row<'a> {
     lock: &'a str,

@@ -3,11 +3,12 @@
 //! Every claimant publishes first and lists second, so of two whose claims conflict, the later listing shows
 //! the other. Both may withdraw; both cannot stand.
 
-use crate::lock::Result;
-use crate::lock::admission::{Contender, is_admitted};
-use crate::lock::holder::census::{Holders, RecordStore, contender};
+use crate::admission::contender::Contender;
+use crate::admission::decide::is_admitted;
+use crate::error::Result;
 use crate::lock::request::nesting::Ancestry;
 use crate::record::{Header, Judged, Limit, Resource, Room};
+use crate::store::census::{Census, RecordStore, contender};
 
 pub enum Finding {
     Stands {
@@ -33,7 +34,7 @@ pub fn check(
     }
     let mut reclaimed = Vec::new();
     loop {
-        let holders = Holders::look(store, Some(me.id))?;
+        let holders = Census::look(store, Some(me.id))?;
         if !holders.lists_me {
             return Ok(Finding::NotReadBack(
                 "a listing of its folder does not show it".into(),

@@ -4,30 +4,37 @@ mod check;
 #[cfg(test)]
 mod search;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::check::Finding;
-use super::admission::{self, Contender, lender};
-use super::backend::{self, Occupant, Site};
-use super::holder::census::Holders;
-use super::keys::name_of;
-use super::provision::{self, Chosen};
-use super::server::Session;
-use super::store::Store;
-use super::{Cause, Holding, Listing, Request, Result};
+use super::request::Request;
+use super::tenure::Tenure;
+use crate::admission;
+use crate::admission::conflict::lender;
+use crate::admission::contender::Contender;
+use crate::backend;
+use crate::backend::site::{Occupant, Site};
+use crate::error::{Cause, Result};
+use crate::keys::kinds::name_of;
+use crate::record::listing::Listing;
 use crate::record::{Header, Limit, Slot};
-use crate::sys::port::{self, PortState};
+use crate::resources::choice::Chosen;
+use crate::resources::variables::{self, Giver, Variables};
+use crate::server::Session;
+use crate::store::census::Census;
+use crate::store::records::Store;
+use crate::sys::port;
+use crate::sys::port::PortState;
 
 pub struct Claim {
     /// This is `None` only while the claim is being handed over or dropped.
-    holding: Option<Holding>,
+    tenure: Option<Tenure>,
     /// The lapsed leases that this claim displaced.
     pub reclaimed: Vec<Listing>,
     /// Each named lock of which the call or its holder has a slot.
     pub named_slots: Vec<(String, Slot)>,
-    /// What the call gets from the runs and leases around it.
-    pub outer_variables: BTreeMap<String, String>,
+    /// Those of its resources, ports and workers, and of the runs and leases around it.
+    pub variables: Variables,
 }
 
 pub(super) enum Claimed {
@@ -43,7 +50,7 @@ pub(super) struct Proposal<'a> {
     pub header: &'a Header,
     pub slot: Option<Slot>,
     pub chosen: Chosen,
-    pub holders: &'a Holders,
+    pub holders: &'a Census,
 }
 
 impl Claim {
@@ -64,25 +71,37 @@ impl Claim {
             allotment: &chosen.allotment,
             ..Contender::of(header)
         };
+        let giver = Giver {
+            me,
+            provisions: &request.provisions,
+            holders,
+            folder: &store.folder,
+        };
         let mut header = Header {
             slot,
             allotment: chosen.allotment.clone(),
-            env: provision::of_claim(me, &request.provisions, &chosen, &request.worktree, holders),
+            env: giver.on_record(&chosen, &request.worktree),
             ..header.clone()
         };
+        let private = giver.of_resources();
+        let mut given = giver.of_outer_runs();
+        given.retain(|name, _| !header.env.contains_key(name));
+        given.extend(private.clone());
+        let mut variables = variables::finish(&given)?;
+        variables.extend(header.env.clone());
         if header.terms.holder.is_some() {
             // A lease outlives the run that acquires it, and must not keep that run open.
             header.terms.outer.clear();
         }
         let record = store.publish_claim(&header)?;
         let mut claim = Box::new(Self {
-            holding: Some(Holding::new(store, header, record, request)),
+            tenure: Some(Tenure::new(store, header, record, request)),
             reclaimed: Vec::new(),
             named_slots: named_slots(me, holders),
-            outer_variables: provision::of_outer_runs(me, holders),
+            variables,
         });
 
-        let written = claim.holding().header();
+        let written = claim.tenure().header();
         match check::check(&**store, written, me, &request.ancestry, request.budget)? {
             Finding::Stands { reclaimed } => {
                 claim.reclaimed = reclaimed.iter().map(Listing::of).collect()
@@ -96,44 +115,51 @@ impl Claim {
                 .into());
             }
         }
-        let in_use = ports_in_use(me, holders)?;
+        let in_use = ports_in_use(me, holders, store)?;
         if !in_use.is_empty() {
             return Ok(Claimed::PortsInUse(in_use));
         }
-        for site in backend::sites(request, me, holders) {
-            match backend::take(&site, &claim.holding().claimant())? {
-                Ok(lock) => claim.holding_mut().locks.extend(lock),
+        let named_run = request.ancestry.named_run;
+        for site in backend::sites(&request.foreign_sites, me, named_run, holders) {
+            match backend::take(&site, &claim.tenure().claimant())? {
+                Ok(lock) => claim.tenure_mut().locks.extend(lock),
                 Err(occupant) => return Ok(Claimed::Occupied(site, occupant)),
             }
         }
         if !confirm_warm_slots(request, store, &chosen)? {
             return Ok(Claimed::Collided);
         }
+        if !private.is_empty() {
+            store.folder.keep_private_variables(me.id, &private)?;
+        }
+        if request.provisions.is_same_again {
+            store.folder.note_watcher(claim.tenure().header())?;
+        }
         Ok(Claimed::Stands(claim))
     }
 
-    pub fn holding(&self) -> &Holding {
-        self.holding.as_ref().expect("a claim has its holding")
+    pub fn tenure(&self) -> &Tenure {
+        self.tenure.as_ref().expect("a claim has its tenure")
     }
 
-    fn holding_mut(&mut self) -> &mut Holding {
-        self.holding.as_mut().expect("a claim has its holding")
+    fn tenure_mut(&mut self) -> &mut Tenure {
+        self.tenure.as_mut().expect("a claim has its tenure")
     }
 
     pub(super) fn add_session(&mut self, session: Option<Session>) {
-        self.holding_mut().session = session;
+        self.tenure_mut().session = session;
     }
 
-    /// From here on, nothing but `Holding::give_back` frees the lock.
-    pub fn hand_over(mut self) -> Holding {
-        self.holding.take().expect("a claim has its holding")
+    /// From here on, nothing but `Tenure::give_back` frees the lock.
+    pub fn hand_over(mut self) -> Tenure {
+        self.tenure.take().expect("a claim has its tenure")
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some(holding) = self.holding.take() {
-            holding.give_back();
+        if let Some(tenure) = self.tenure.take() {
+            tenure.give_back();
         }
     }
 }
@@ -152,22 +178,35 @@ fn confirm_warm_slots(request: &Request, store: &Store, chosen: &Chosen) -> Resu
     Ok(true)
 }
 
-/// A port that is lent is not tried, because the run around this one may be listening on it.
-fn ports_in_use(me: Contender, holders: &Holders) -> Result<Vec<(u16, PortState)>> {
+/// A port that is lent or kept is not tried, because the run around this one or its watcher may be listening on it.
+fn ports_in_use(me: Contender, holders: &Census, store: &Store) -> Result<Vec<(u16, PortState)>> {
+    if me.allotment.ports.is_empty() {
+        return Ok(Vec::new());
+    }
+    let contenders = holders.contenders();
+    let watchers = store.folder.watchers(&store.judge.domain);
     let mut in_use = Vec::new();
     for (name, &port) in &me.allotment.ports {
-        if admission::ports::lent(me, name, &holders.contenders()).is_none() {
-            let state = port::state(port)?;
-            if state != PortState::Free {
-                in_use.push((port, state));
-            }
+        if admission::ports::given(me, name, &contenders).is_some() {
+            continue;
+        }
+        let is_kept = watchers
+            .iter()
+            .any(|watcher| watcher.allotment.has_port(port));
+        let state = if is_kept {
+            PortState::Unavailable
+        } else {
+            port::state(port)?
+        };
+        if state != PortState::Free {
+            in_use.push((port, state));
         }
     }
     Ok(in_use)
 }
 
 /// The slots of the leases around a call, and then its own. On a lock that is lent, the lender's slot counts.
-fn named_slots(me: Contender, holders: &Holders) -> Vec<(String, Slot)> {
+fn named_slots(me: Contender, holders: &Census) -> Vec<(String, Slot)> {
     let contenders = holders.contenders();
     let mut slots = Vec::new();
     let mut add = |key, slot: Option<Slot>| {

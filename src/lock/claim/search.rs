@@ -3,13 +3,14 @@
 //! killed, a command may end, and a lease may lapse.
 
 use super::check::{Finding, check};
-use crate::lock::admission::{Contender, Decision, decide};
-use crate::lock::holder::census::{Holders, RecordStore};
+use crate::admission::contender::Contender;
+use crate::admission::decide::{Decision, decide};
 use crate::lock::request::nesting::{Ancestry, LeaseHolder};
 use crate::record::{
     Damage, Expiry, Grant, Header, Id, Judged, Limit, LockSpec, PortRange, Record, Resource, Room,
     Slot, Verdict, WantedPorts,
 };
+use crate::store::census::{Census, RecordStore};
 use crate::sys;
 use crate::testing::interleave::{ACTORS, Model, Steps, search};
 use crate::testing::{header, is_thorough, keys, process};
@@ -49,11 +50,7 @@ impl Allotted {
         match self {
             Self::Resource => {
                 header.terms.keys = keys(&[RESOURCE]);
-                header.terms.resources = vec![Resource {
-                    name: "db".into(),
-                    key: RESOURCE.into(),
-                    count: 2,
-                }];
+                header.terms.resources = vec![Resource::new("db".into(), RESOURCE.into(), 2)];
                 header
                     .allotment
                     .slots
@@ -62,10 +59,7 @@ impl Allotted {
             Self::Port => {
                 let range = PortRange { low: 0, high: 1 };
                 header.terms.keys = keys(&[&format!("{}/", header.id)]);
-                header.terms.ports = Some(WantedPorts {
-                    names: vec!["PORT".into()],
-                    range,
-                });
+                header.terms.ports = Some(WantedPorts::new(vec!["PORT".into()], range));
                 header
                     .allotment
                     .ports
@@ -273,7 +267,7 @@ impl Model for Cast {
             own: None,
         };
 
-        let holders = Holders::look(&store, Some(id(me))).unwrap();
+        let holders = Census::look(&store, Some(id(me))).unwrap();
         holders.sweep(&store);
         let inside = ancestry.outer(&holders).unwrap().last().copied().map(whose);
         let mut claim = OnDisk {
@@ -308,7 +302,7 @@ impl Model for Cast {
             steps.call(Call::EndAndClose);
             let is_outer = self.callers.iter().any(|caller| caller.inside == Some(me));
             if is_outer
-                && Holders::look(&store, Some(id(me)))
+                && Census::look(&store, Some(id(me)))
                     .unwrap()
                     .running_inside(id(me))
                     .next()

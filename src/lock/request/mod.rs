@@ -1,24 +1,25 @@
 //! Options that have been checked and resolved: the keys, and the record that the call will publish.
 
-pub mod environment;
 pub mod nesting;
 pub mod options;
 pub mod outer_run;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::lock::keys::{Workplace, Worktree};
-use crate::lock::provision::Provisions;
-use crate::lock::request::nesting::Ancestry;
-use crate::lock::server::Address;
-use crate::lock::store::Location;
-use crate::lock::{Error, Options, Result, checked_name};
+use self::nesting::Ancestry;
+use self::options::Options;
+use crate::backend::site::{Backstop, ForeignSites};
+use crate::error::{Error, Result};
+use crate::keys::target::checked_name;
+use crate::keys::workplace::{Workplace, Worktree};
 use crate::record::{
     Allotment, BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
     MAX_SLOTS, Room, Signature, secrets, text,
 };
+use crate::resources::asked::Provisions;
+use crate::server::Address;
+use crate::store::folder::Location;
 use crate::sys::flock::LockMode;
 use crate::sys::{Process, ProcessInfo, clock, user};
 
@@ -48,8 +49,7 @@ pub struct Request {
     pub location: Location,
     pub(in crate::lock) judge: Judge,
     pub(in crate::lock) ancestry: Ancestry,
-    pub(in crate::lock) lock_file: Option<PathBuf>,
-    pub(in crate::lock) backstop: Option<Backstop>,
+    pub foreign_sites: ForeignSites,
     pub(in crate::lock) wait: Option<Duration>,
     pub(in crate::lock) ticket: Option<String>,
     pub(in crate::lock) server: Option<Address>,
@@ -61,26 +61,17 @@ pub struct Request {
     pub(in crate::lock) obeys_stop: bool,
 }
 
-/// A flock on a clone's `objects` folder, which callers with different lock folders can all open.
-#[derive(Clone)]
-pub struct Backstop {
-    pub objects: PathBuf,
-    pub mode: LockMode,
-}
-
-impl Backstop {
-    fn of(options: &Options, workplace: &Workplace) -> Result<Option<Self>> {
-        if options.backend != BackendKind::Flock || options.location != Location::Default {
-            return Ok(None);
-        }
-        let mode = if options.target.covers_whole_clone() && options.limit.capacity() == 1 {
-            LockMode::Exclusive
-        } else {
-            LockMode::Shared
-        };
-        let objects = options.target.backstop_folder(workplace)?;
-        Ok(objects.map(|objects| Self { objects, mode }))
+fn backstop(options: &Options, workplace: &Workplace) -> Result<Option<Backstop>> {
+    if options.backend != BackendKind::Flock || options.location != Location::Default {
+        return Ok(None);
     }
+    let mode = if options.target.covers_whole_clone() && options.limit.capacity() == 1 {
+        LockMode::Exclusive
+    } else {
+        LockMode::Shared
+    };
+    let objects = options.target.backstop_folder(workplace)?;
+    Ok(objects.map(|objects| Backstop { objects, mode }))
 }
 
 impl Request {
@@ -96,11 +87,14 @@ impl Request {
             resources: options.target.resources(workplace)?,
             ports: options.provisions.ports.clone(),
         };
-        let header = first_header(terms, &judge, workplace, &intent)?;
+        let mut header = first_header(terms, &judge, workplace, &intent)?;
+        if options.provisions.is_same_again {
+            ask_for_the_same_again(&mut header, &options.location)?;
+        }
         // No process stays to hold a flock for a lease.
         let backstop = match intent.lease_for {
             Some(_) => None,
-            None => Backstop::of(options, workplace)?,
+            None => backstop(options, workplace)?,
         };
         let needs_worktree = !header.terms.resources.is_empty() || header.terms.ports.is_some();
         Ok(Self {
@@ -114,8 +108,10 @@ impl Request {
             location: options.location.clone(),
             judge,
             ancestry: Ancestry::new(options.holder.clone()),
-            lock_file: options.target.absolute_lock_file()?,
-            backstop,
+            foreign_sites: ForeignSites {
+                lock_file: options.target.absolute_lock_file()?,
+                backstop,
+            },
             wait: options.wait,
             ticket: options
                 .ticket
@@ -128,10 +124,28 @@ impl Request {
             obeys_stop: !intent.is_library,
         })
     }
+}
 
-    pub fn backstop_folder(&self) -> Option<&PathBuf> {
-        self.backstop.as_ref().map(|backstop| &backstop.objects)
+/// What a watcher's first round has started stays on that round's slots and ports.
+fn ask_for_the_same_again(round: &mut Header, location: &Location) -> Result<()> {
+    let watchers = location
+        .open()?
+        .map(|folder| folder.watchers(&round.domain))
+        .unwrap_or_default();
+    let Some(first) = watchers
+        .into_iter()
+        .find(|watcher| watcher.is_behind(round))
+    else {
+        return Ok(());
+    };
+    for resource in &mut round.terms.resources {
+        let slot = first.allotment.slots.get(&resource.name).copied();
+        resource.only_slot = slot.filter(|&slot| slot < resource.count);
     }
+    if let Some(ports) = &mut round.terms.ports {
+        ports.kept = first.allotment.ports;
+    }
+    Ok(())
 }
 
 /// The header as it is before any look at the lock folder.
@@ -189,7 +203,7 @@ fn refuse_contradictions(options: &Options) -> Result<()> {
                 .into()
         }
         (Limit::Shared, _) if !options.target.resources.is_empty() => {
-            "--use gives each run a slot of its own, so it cannot be --shared; give the resource more slots".into()
+            "this call uses a resource, of which each run has a slot to itself, so it cannot be --shared; give the resource more slots, or give this call a --name".into()
         }
         _ => match &options.provisions.ports {
             Some(ports) if ports.names.len() > ports.range.size() => format!(

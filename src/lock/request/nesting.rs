@@ -2,10 +2,11 @@
 
 use std::cell::OnceCell;
 
-use crate::lock::environment::variable;
-use crate::lock::holder::census::Holders;
+use crate::environment::variable;
 use crate::record::{Grant, Id, Judged, RUN_VARIABLE, RunIdentity, Verdict};
-use crate::sys::{self, Process, process};
+use crate::store::census::Census;
+use crate::sys;
+use crate::sys::{Process, process};
 
 /// The holder whose leases a call is a step of.
 #[derive(Clone, Debug)]
@@ -34,9 +35,9 @@ impl Ancestry {
     }
 
     /// The runs and leases around this call, outermost first.
-    pub fn outer(&self, holders: &Holders) -> sys::Result<Vec<Id>> {
+    pub fn outer(&self, holders: &Census) -> sys::Result<Vec<Id>> {
         let mut runs = Vec::new();
-        for entry in &holders.holding {
+        for entry in &holders.living {
             if self.is_in_open_run(entry)? {
                 runs.push(entry);
             }
@@ -62,9 +63,9 @@ impl Ancestry {
             .is_some_and(|holder| lease.is_my_lease() && lease.terms().is_lease_of(&holder.name))
     }
 
-    fn leases(&self, holders: &Holders) -> Vec<Id> {
+    fn leases(&self, holders: &Census) -> Vec<Id> {
         let mut leases: Vec<Id> = holders
-            .holding
+            .living
             .iter()
             .filter(|holder| self.is_step_of(holder))
             .map(|lease| lease.id)

@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use crate::lock::keys::Target;
-use crate::lock::provision::Provisions;
-use crate::lock::store::{Location, Store};
-use crate::lock::{LeaseHolder, Result};
+use super::nesting::LeaseHolder;
+use crate::error::Result;
+use crate::keys::target::Target;
 use crate::record::{BackendKind, Judge, Keys, Limit};
+use crate::resources::asked::Provisions;
+use crate::store::folder::Location;
+use crate::store::records::Store;
 use crate::sys::Domain;
 
 #[derive(Clone)]
@@ -50,7 +52,7 @@ impl Options {
             .map(Some)
     }
 
-    pub(in crate::lock) fn judge(&self) -> Result<Judge> {
+    pub fn judge(&self) -> Result<Judge> {
         Ok(Judge {
             backend: self.backend,
             domain: Domain::current()?,

@@ -1,42 +1,60 @@
-//! Finding the run around a call that has a part of the same project's lock.
+//! Finding the runs around a call that have a part of the same project's lock.
 
-use crate::lock::holder::census::Holders;
-use crate::lock::keys::Workplace;
-use crate::lock::request::nesting::Ancestry;
-use crate::lock::{Options, Result};
-use crate::record::{LockSpec, Record};
+use super::nesting::Ancestry;
+use super::options::Options;
+use crate::error::Result;
+use crate::keys::workplace::Workplace;
+use crate::record::{Keys, Limit, Record, Resource};
+use crate::store::census::Census;
 
-pub struct OuterRun {
-    pub record: Record,
-    /// The run's terms, without the keys of other locks than the project's.
-    pub terms: LockSpec,
+pub struct OuterRuns {
+    pub innermost: Record,
+    /// The innermost one's keys, without those of other locks than the project's.
+    pub keys: Keys,
+    /// The resources that any of them has.
+    pub resources: Vec<Resource>,
+    /// Whether any has more than resources.
+    pub has_scope: bool,
+    /// Whether the innermost one has the whole project to itself.
+    pub has_project_alone: bool,
 }
 
-/// The innermost run or lease around this process that has the project's lock, in any scope.
-pub fn run_around(options: &Options, workplace: &Workplace) -> Result<Option<OuterRun>> {
-    let look = || {
-        let Some(store) = options.open_store()? else {
-            return Ok(None);
+/// The runs and leases around this process that have the project's lock in any scope, or a lock that it names.
+pub fn runs_around(options: &Options, workplace: &Workplace) -> Result<Option<OuterRuns>> {
+    look(options, workplace).map_err(|error| options.location.with_advice(error))
+}
+
+fn look(options: &Options, workplace: &Workplace) -> Result<Option<OuterRuns>> {
+    let Some(store) = options.open_store()? else {
+        return Ok(None);
+    };
+    let holders = Census::look(&store, None)?;
+    let outer = Ancestry::new(options.holder.clone()).outer(&holders)?;
+    if outer.is_empty() {
+        return Ok(None);
+    }
+    let whole = options.target.widest_keys(workplace)?;
+    let mut found: Option<OuterRuns> = None;
+    for entry in outer.iter().rev().filter_map(|&id| holders.get(id)) {
+        let (Ok(record), Some(keys)) = (&entry.record, entry.terms().keys.within(&whole)) else {
+            continue;
         };
-        let holders = Holders::look(&store, None)?;
-        let outer = Ancestry::new(options.holder.clone()).outer(&holders)?;
-        if outer.is_empty() {
-            return Ok(None);
-        }
-        let whole = options.target.widest_keys(workplace)?;
-        for entry in outer.iter().rev().filter_map(|&id| holders.get(id)) {
-            if let (Ok(record), Some(keys)) = (&entry.record, entry.terms().keys.within(&whole)) {
-                let terms = LockSpec {
-                    keys,
-                    ..record.header.terms.clone()
-                };
-                return Ok(Some(OuterRun {
-                    record: record.clone(),
-                    terms,
-                }));
+        let terms = entry.terms();
+        let has_scope = keys.iter().any(|key| !key.is_resource());
+        let runs = found.get_or_insert_with(|| OuterRuns {
+            innermost: record.clone(),
+            has_project_alone: terms.limit == Limit::Exclusive
+                && whole.iter().all(|key| keys.cover(key)),
+            keys,
+            resources: Vec::new(),
+            has_scope,
+        });
+        runs.has_scope |= has_scope;
+        for resource in &terms.resources {
+            if runs.resources.iter().all(|known| known.key != resource.key) {
+                runs.resources.push(resource.clone());
             }
         }
-        Ok(None)
-    };
-    look().map_err(|error| options.location.with_advice(error))
+    }
+    Ok(found)
 }

@@ -2,25 +2,32 @@
 
 use std::sync::Arc;
 
-use super::obstacle::{Blocked, HolderSnapshot, Obstacle};
+use super::obstacle::{Blocked, Obstacle};
 use super::place::QueuePlace;
-use super::refusal;
 use super::situation::{Situation, WaitReason};
-use crate::lock::admission::{self, Contender, Decision, Pool, Refusal, decide};
-use crate::lock::claim::{Claimed, Proposal};
-use crate::lock::holder::census::Holders;
-use crate::lock::provision::{self, PortSearch};
-use crate::lock::server::{Answer, Question, Server};
-use crate::lock::store::Store;
-use crate::lock::store::queue::{Queue, READ_AT_ONCE};
-use crate::lock::{Cause, Claim, Lapse, Request, Result, backend, lease};
+use crate::admission::contender::Contender;
+use crate::admission::deadlock;
+use crate::admission::decide::{Decision, Pool, Refusal, decide};
+use crate::admission::order;
+use crate::backend;
+use crate::error::{Cause, Result};
+use crate::lock::claim::{Claim, Claimed, Proposal};
+use crate::lock::lease::lookup;
+use crate::lock::request::Request;
+use crate::record::listing::Lapse;
 use crate::record::{Header, Id, Judged, Limit, Slot};
+use crate::resources::choice;
+use crate::resources::choice::PortSearch;
+use crate::server::{Answer, Question, Server};
+use crate::store::census::{Census, contender};
+use crate::store::queue::Queue;
+use crate::store::records::Store;
 
 pub enum Tried {
     Claimed(Box<Claim>),
     Blocked(Box<Blocked>),
-    /// Another attempt, made at once, will know more.
-    Undecided,
+    /// Other programs have the ports that were chosen. The next attempt chooses others.
+    PortsInUse,
 }
 
 /// What lasts from one attempt to the next.
@@ -38,12 +45,8 @@ pub struct Attempts<'a> {
     pub cleared: Vec<Judged>,
 }
 
-/// Where one decision leads.
-enum FollowUp {
-    Done(Tried),
-    Wait(WaitReason),
-    /// More is known of the queue now.
-    DecideAgain,
+fn blocked(situation: &Situation, reason: WaitReason) -> Tried {
+    Tried::Blocked(Box::new(situation.describe(reason)))
 }
 
 impl Attempts<'_> {
@@ -55,7 +58,7 @@ impl Attempts<'_> {
         }
         // 1. Look at the holders.
         let store = Arc::clone(&self.store);
-        let holders = Holders::look(&*store, Some(self.header.id))?;
+        let holders = Census::look(&*store, Some(self.header.id))?;
         self.cleared.extend(holders.sweep(&*store));
         self.find_outer_runs(&holders)?;
 
@@ -73,28 +76,23 @@ impl Attempts<'_> {
         let mut situation = Situation::new(&store, me, &holders, queue, self.request.budget)?;
 
         // 3. Decide, and act on that.
-        let reason = loop {
-            match self.follow_decision(&mut situation, may_wait)? {
-                FollowUp::Done(tried) => return Ok(tried),
-                FollowUp::Wait(reason) => break reason,
-                FollowUp::DecideAgain => {}
-            }
-        };
-        let waits_for_server = matches!(reason.obstacle, Obstacle::Server(_) | Obstacle::Asking);
-        if !waits_for_server && let Some(server) = &mut self.server {
+        let tried = self.decide_and_act(&mut situation, may_wait)?;
+        if let (Tried::Blocked(blocked), Some(server)) = (&tried, &mut self.server)
+            && !matches!(blocked.obstacle, Obstacle::Server(_) | Obstacle::Asking)
+        {
             // Other machines must not wait for a call that cannot start on its own.
             server.stand_down();
         }
-        Ok(Tried::Blocked(Box::new(situation.describe(reason))))
+        Ok(tried)
     }
 
-    fn find_outer_runs(&mut self, holders: &Holders) -> Result<()> {
+    fn find_outer_runs(&mut self, holders: &Census) -> Result<()> {
         let outer_ids = self.request.ancestry.outer(holders)?;
         let outer: Vec<&Judged> = outer_ids.iter().filter_map(|&id| holders.get(id)).collect();
         let is_lease = |outer: &&Judged| outer.terms().holder.is_some();
         let terms = &mut self.header.terms;
         if let Some(holder) = &self.request.ancestry.holder {
-            self.lapse = lease::lapse(&self.store, holders, &holder.name, Some(&terms.keys));
+            self.lapse = lookup::lapse(&self.store, holders, &holder.name, Some(&terms.keys));
             if holder.is_required && !outer.iter().any(is_lease) {
                 return Err(Cause::NoLease {
                     holder: holder.name.clone(),
@@ -121,101 +119,76 @@ impl Attempts<'_> {
         Ok(())
     }
 
-    /// The queue is read from the nearest waiter on, and only until one is in the way.
-    fn follow_decision(&mut self, situation: &mut Situation, may_wait: bool) -> Result<FollowUp> {
-        let decision = decide(
-            situation.me,
-            &situation.contenders,
-            &situation.queue.contenders(),
-            self.request.budget,
-        );
-        match decision {
-            Decision::WaitBehind(waiter) => self.wait_behind(situation, waiter),
-            Decision::WaitForShare {
-                of,
-                behind: Some(waiter),
-                ..
-            } if self.store.folder.is_lacking_share(waiter) => {
-                let Some((entry, found)) = situation.queue.confirm(&self.store, waiter)? else {
-                    return Ok(FollowUp::DecideAgain);
-                };
-                let obstacle = Obstacle::WaiterForShare(entry, found.verdict.witness());
-                Ok(FollowUp::Wait(situation.lacking_share(
+    /// The queue is read from the nearest waiter on, and only until one is in the way. Whenever more is known of
+    /// it, the decision is made again.
+    fn decide_and_act(&mut self, situation: &mut Situation, may_wait: bool) -> Result<Tried> {
+        loop {
+            let waiters = situation.queue.contenders();
+            let decision = decide(
+                situation.me,
+                &situation.contenders,
+                &waiters,
+                self.request.budget,
+            );
+            let reason = match decision {
+                Decision::WaitBehind(waiter) => self.behind_waiter(situation, waiter)?,
+                Decision::WaitForShare {
                     of,
-                    obstacle,
-                    Some(&found),
-                )))
+                    behind: Some(waiter),
+                    ..
+                } if self.store.folder.is_lacking_share(waiter) => {
+                    situation.behind_waiter_for_share(of, waiter)?
+                }
+                _ if !situation.is_all_read => {
+                    situation.read_on()?;
+                    None
+                }
+                Decision::Refuse(Refusal::Deadlock(_) | Refusal::NoPorts)
+                    if situation.queue.drop_absent_from_cycles(&self.store)? =>
+                {
+                    None
+                }
+                Decision::Refuse(why) => return Err(situation.refuse(why)),
+                Decision::WaitForHolders(blockers) => Some(situation.behind_holders(&blockers)),
+                Decision::WaitForShare {
+                    of,
+                    behind: Some(waiter),
+                    ..
+                } => {
+                    let ahead = situation.queue.confirm(&self.store, waiter)?;
+                    ahead.map(|ahead| situation.for_share(of, Some(ahead)))
+                }
+                Decision::WaitForShare { of, .. } => Some(situation.for_share(of, None)),
+                Decision::Go(slots) => return self.go(situation, slots, may_wait),
+            };
+            if let Some(reason) = reason {
+                return Ok(blocked(situation, reason));
             }
-            _ if !situation.is_all_read => {
-                situation.is_all_read =
-                    situation
-                        .queue
-                        .read_nearest(&self.store, situation.me.place, READ_AT_ONCE)?;
-                Ok(FollowUp::DecideAgain)
-            }
-            Decision::Refuse(Refusal::Deadlock(_) | Refusal::NoPorts)
-                if situation.queue.drop_absent_from_cycles(&self.store)? =>
-            {
-                Ok(FollowUp::DecideAgain)
-            }
-            Decision::Refuse(why) => {
-                Err(refusal::error(why, situation.me.terms, situation.holders))
-            }
-            Decision::WaitForHolders(blockers) => {
-                let obstacle = Obstacle::Holders(HolderSnapshot::of(
-                    situation.holders,
-                    situation.me.terms,
-                    &blockers,
-                ));
-                Ok(FollowUp::Wait(WaitReason::new(
-                    obstacle,
-                    situation.is_any_transient(&blockers),
-                )))
-            }
-            Decision::WaitForShare { of, behind, .. } => self.wait_for_share(situation, of, behind),
-            Decision::Go(slots) => self.go(situation, slots, may_wait),
         }
     }
 
-    fn wait_behind(&self, situation: &mut Situation, waiter: Id) -> Result<FollowUp> {
+    /// Gives `None` if that waiter has left.
+    fn behind_waiter(&self, situation: &mut Situation, waiter: Id) -> Result<Option<WaitReason>> {
         let Some((entry, found)) = situation.queue.confirm(&self.store, waiter)? else {
-            return Ok(FollowUp::DecideAgain);
+            return Ok(None);
         };
-        let mut reason = WaitReason::new(Obstacle::Waiter(entry, found.verdict.witness()), false);
+        let obstacle = if order::could_pass(situation.me, &contender(&found)) {
+            Obstacle::WaiterForProject(entry, found.verdict.witness())
+        } else {
+            Obstacle::Waiter(entry, found.verdict.witness())
+        };
+        let mut reason = WaitReason::new(obstacle, false);
         // Whoever holds the lock file or the repository has no record here.
         if situation.rivals().is_empty() {
-            reason
-                .others
-                .extend(backend::other_occupant(self.request, &self.header));
+            let sites = &self.request.foreign_sites;
+            reason.others.extend(backend::other_occupant(
+                sites,
+                &self.header,
+                &self.store.judge,
+            ));
         }
         reason.is_transient = reason.others.is_empty() && situation.is_moving(&found);
-        Ok(FollowUp::Wait(reason))
-    }
-
-    fn wait_for_share(
-        &self,
-        situation: &mut Situation,
-        pool: Pool,
-        behind: Option<Id>,
-    ) -> Result<FollowUp> {
-        let ahead = match behind {
-            Some(waiter) => match situation.queue.confirm(&self.store, waiter)? {
-                None => return Ok(FollowUp::DecideAgain),
-                confirmed => confirmed,
-            },
-            None => None,
-        };
-        let (entry, found) = ahead.unzip();
-        let snapshot = HolderSnapshot::of(
-            situation.holders,
-            situation.me.terms,
-            &situation.owners_of(pool),
-        );
-        Ok(FollowUp::Wait(situation.lacking_share(
-            pool,
-            Obstacle::Share(snapshot, entry),
-            found.as_ref(),
-        )))
+        Ok(Some(reason))
     }
 
     fn go(
@@ -223,10 +196,10 @@ impl Attempts<'_> {
         situation: &mut Situation,
         slots: Vec<Option<Slot>>,
         may_wait: bool,
-    ) -> Result<FollowUp> {
+    ) -> Result<Tried> {
         let me = situation.me;
         let worktree = &self.request.worktree;
-        let Some(chosen) = provision::choose(
+        let Some(chosen) = choice::choose(
             me,
             &situation.contenders,
             worktree,
@@ -237,15 +210,16 @@ impl Attempts<'_> {
         };
         let slot = match self.ask_server(situation, slots, may_wait)? {
             Answer::Granted(slot) => slot,
-            Answer::Pending => return Ok(FollowUp::Wait(WaitReason::new(Obstacle::Asking, false))),
+            Answer::Pending => {
+                return Ok(blocked(situation, WaitReason::new(Obstacle::Asking, false)));
+            }
             Answer::Wait {
                 holders,
                 ahead,
                 trouble,
             } => {
-                return Ok(FollowUp::Wait(
-                    situation.held_elsewhere(holders, ahead, trouble),
-                ));
+                let reason = situation.held_elsewhere(holders, ahead, trouble);
+                return Ok(blocked(situation, reason));
             }
         };
         let proposal = Proposal {
@@ -254,25 +228,26 @@ impl Attempts<'_> {
             chosen,
             holders: situation.holders,
         };
-        Ok(match Claim::make(self.request, &self.store, proposal)? {
+        let reason = match Claim::make(self.request, &self.store, proposal)? {
             Claimed::Stands(mut claim) => {
                 claim.add_session(self.server.take().and_then(Server::into_session));
-                FollowUp::Done(Tried::Claimed(claim))
+                return Ok(Tried::Claimed(claim));
             }
             Claimed::PortsInUse(ports) => {
                 self.port_search.note(ports);
-                FollowUp::Done(Tried::Undecided)
+                return Ok(Tried::PortsInUse);
             }
-            Claimed::Collided => FollowUp::Wait(WaitReason::new(Obstacle::Collision, true)),
-            Claimed::Occupied(site, occupant) => FollowUp::Wait(WaitReason {
+            Claimed::Collided => WaitReason::new(Obstacle::Collision, true),
+            Claimed::Occupied(site, occupant) => WaitReason {
                 others: vec![occupant.listing],
                 ..WaitReason::new(Obstacle::Backend(site), occupant.is_transient)
-            }),
-        })
+            },
+        };
+        Ok(blocked(situation, reason))
     }
 
     /// The records leave enough ports, but other programs have some of them.
-    fn lack_ports(&mut self, situation: &mut Situation) -> Result<FollowUp> {
+    fn lack_ports(&mut self, situation: &mut Situation) -> Result<Tried> {
         if let Some(wanted) = &situation.me.terms.ports
             && !self
                 .port_search
@@ -280,7 +255,7 @@ impl Attempts<'_> {
         {
             return Err(Cause::NoPorts(wanted.range).into());
         }
-        self.wait_for_share(situation, Pool::Ports, None)
+        Ok(blocked(situation, situation.for_share(Pool::Ports, None)))
     }
 
     fn ask_server(
@@ -295,7 +270,7 @@ impl Attempts<'_> {
         server.ask(Question {
             terms: situation.me.terms.clone(),
             slots,
-            holds_up: admission::held_up_by(
+            holds_up: deadlock::held_up_by(
                 situation.me,
                 &situation.contenders,
                 &situation.queue.contenders(),

@@ -5,11 +5,9 @@
 
 mod attempt;
 mod obstacle;
-mod place;
-mod refusal;
+pub mod place;
 mod situation;
-mod sleep;
-mod takeover;
+pub mod sleep;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -19,16 +17,16 @@ use self::attempt::{Attempts, Tried};
 use self::obstacle::{Blocked, Obstacle, Outlook};
 use self::place::QueuePlace;
 use self::sleep::Sleep;
-use self::takeover::Takeover;
-use super::provision::PortSearch;
-use super::server::Server;
-use super::store::Store;
-use super::{Cause, Claim, Lapse, Request, Result, WaitStatus};
+use super::claim::Claim;
+use super::request::Request;
+use super::takeover::Takeover;
+use crate::error::{Cause, Result};
+use crate::record::listing::{Lapse, WaitStatus};
 use crate::record::{Header, Id, Judged};
+use crate::resources::choice::PortSearch;
+use crate::server::Server;
+use crate::store::records::Store;
 use crate::sys::{Errno, ProcessInfo};
-
-pub use self::place::MAX_PLACE_OFFSET;
-pub(super) use self::sleep::CHECK_INTERVAL;
 
 /// How long past its limit a call waits out something that is about to pass, so that a free lock is won.
 const PASSING_PATIENCE: Duration = Duration::from_secs(2);
@@ -90,7 +88,7 @@ impl<'a> Wait<'a> {
             attempts: Attempts {
                 request,
                 header: Header {
-                    local: store.held.is_local(),
+                    local: store.records.is_local(),
                     ..request.header.clone()
                 },
                 place: QueuePlace::new(request, &store),
@@ -177,7 +175,7 @@ impl<'a> Wait<'a> {
             .is_some_and(|deadline| Instant::now() >= deadline);
         let blocked = match self.attempts.try_once(!is_overdue)? {
             Tried::Claimed(claim) => return Ok(Progress::Claimed(claim)),
-            Tried::Undecided => return Ok(Progress::Pending),
+            Tried::PortsInUse => return Ok(Progress::Pending),
             Tried::Blocked(blocked) => blocked,
         };
         self.remember_holders(&blocked);

@@ -3,12 +3,14 @@
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
-use crate::lock::backend::{self, Site};
-use crate::lock::holder::census::Holders;
-use crate::lock::store::Store;
-use crate::lock::store::queue::QueueEntry;
-use crate::lock::{Result, WaitStatus};
+use crate::backend;
+use crate::backend::site::Site;
+use crate::error::Result;
+use crate::record::listing::WaitStatus;
 use crate::record::{Activity, Header, Id, Judged, LockSpec, Verdict};
+use crate::store::census::Census;
+use crate::store::queue::QueueEntry;
+use crate::store::records::Store;
 use crate::sys::Process;
 
 /// Each costs two descriptors. The ends of any more holders are noticed at the next check.
@@ -61,6 +63,8 @@ pub struct WatchedCall {
 pub enum Obstacle {
     /// Only the nearest waiter is watched, so a release wakes no herd.
     Waiter(QueueEntry, Option<Process>),
+    /// The nearest waiter wants the whole project, and may be passed once a holder has lasted.
+    WaiterForProject(QueueEntry, Option<Process>),
     /// The nearest waiter has said that it lacks only room or ports.
     WaiterForShare(QueueEntry, Option<Process>),
     Holders(HolderSnapshot),
@@ -92,7 +96,7 @@ struct HolderState {
 }
 
 impl HolderSnapshot {
-    pub fn of(holders: &Holders, mine: &LockSpec, watched: &[Id]) -> Self {
+    pub fn of(holders: &Census, mine: &LockSpec, watched: &[Id]) -> Self {
         let watched = watched
             .iter()
             .filter_map(|&id| holders.get(id))
@@ -108,7 +112,7 @@ impl HolderSnapshot {
     }
 }
 
-fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
+fn states(holders: &Census, mine: &LockSpec) -> Vec<HolderState> {
     let matters = |entry: &&Judged| {
         let theirs = entry.terms();
         mine.outer.contains(&entry.id) || theirs.keys.overlap(&mine.keys)
@@ -120,7 +124,7 @@ fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
         is_granted: entry.grant().is_some(),
         is_closing: entry.record.as_ref().is_ok_and(|record| record.is_closing),
     };
-    holders.holding.iter().filter(matters).map(state).collect()
+    holders.living.iter().filter(matters).map(state).collect()
 }
 
 impl Obstacle {
@@ -131,7 +135,9 @@ impl Obstacle {
             queue_entry: Some(entry),
         };
         match self {
-            Self::Waiter(entry, process) | Self::WaiterForShare(entry, process) => {
+            Self::Waiter(entry, process)
+            | Self::WaiterForProject(entry, process)
+            | Self::WaiterForShare(entry, process) => {
                 vec![waiter(*entry, *process)]
             }
             Self::Share(snapshot, Some(entry)) => {
@@ -143,6 +149,7 @@ impl Obstacle {
             Self::Backend(_) | Self::Collision | Self::Connecting | Self::Asking => Vec::new(),
         }
     }
+
     pub fn has_changed(&self, store: &Store, me: &Header) -> Result<bool> {
         Ok(match self {
             Self::Waiter(entry, _) => !entry.shows_life(store),
@@ -150,10 +157,11 @@ impl Obstacle {
                 !entry.shows_life(store) || !store.folder.is_lacking_share(entry.id)
             }
             Self::Holders(snapshot) => {
-                states(&Holders::look(store, Some(me.id))?, &me.terms) != snapshot.states
+                states(&Census::look(store, Some(me.id))?, &me.terms) != snapshot.states
             }
             Self::Backend(site) => !backend::is_occupied(site, store, me),
-            Self::Share(..)
+            Self::WaiterForProject(..)
+            | Self::Share(..)
             | Self::Collision
             | Self::Connecting
             | Self::Asking

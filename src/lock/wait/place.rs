@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::lock::Request;
-use crate::lock::admission::Place;
-use crate::lock::store::queue::{Queue, QueueRecord};
-use crate::lock::store::ticket::Ticket;
-use crate::lock::store::{SIGN_OF_LIFE, Store};
+use crate::admission::contender::Place;
+use crate::lock::request::Request;
 use crate::record::{Header, Id};
-use crate::sys::{self, clock};
+use crate::store::notes::SIGN_OF_LIFE;
+use crate::store::queue::{Queue, QueueRecord};
+use crate::store::records::Store;
+use crate::store::ticket::Ticket;
+use crate::sys;
+use crate::sys::clock;
 
 /// No priority moves a place further than this, so nobody starves.
 pub const MAX_PLACE_OFFSET: Duration = Duration::from_secs(600);

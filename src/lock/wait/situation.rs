@@ -3,17 +3,23 @@
 use std::sync::Arc;
 
 use super::obstacle::{Blocked, HolderSnapshot, Obstacle, Outlook};
-use crate::lock::admission::{self, Contender, Decision, Pool, decide};
-use crate::lock::holder::census::{Holders, contender};
-use crate::lock::store::Store;
-use crate::lock::store::queue::{Queue, READ_AT_ONCE};
-use crate::lock::{Listing, Result, Shortage, WaitStatus};
-use crate::record::{Id, Judged, Room};
+use crate::admission;
+use crate::admission::contender::Contender;
+use crate::admission::decide::{Decision, Pool, Refusal, decide};
+use crate::admission::order;
+use crate::admission::room;
+use crate::admission::vacancy;
+use crate::error::{Cause, Error, Result};
+use crate::record::listing::{Listing, Shortage, WaitStatus};
+use crate::record::{Id, Judged, PortRange, Room};
+use crate::store::census::{Census, contender};
+use crate::store::queue::{Queue, QueueEntry, READ_AT_ONCE};
+use crate::store::records::Store;
 
 pub struct Situation<'a> {
     store: &'a Store,
     pub me: Contender<'a>,
-    pub holders: &'a Holders,
+    pub holders: &'a Census,
     pub contenders: Vec<Contender<'a>>,
     pub queue: Queue,
     /// Whether every waiter that could matter has been read.
@@ -52,7 +58,7 @@ impl<'a> Situation<'a> {
     pub fn new(
         store: &'a Store,
         me: Contender<'a>,
-        holders: &'a Holders,
+        holders: &'a Census,
         mut queue: Queue,
         budget: Room,
     ) -> Result<Self> {
@@ -76,19 +82,19 @@ impl<'a> Situation<'a> {
     }
 
     pub fn rivals(&self) -> Vec<Id> {
-        admission::rivals(self.me, &self.contenders)
+        vacancy::rivals(self.me, &self.contenders)
             .map(|rival| rival.id)
             .collect()
     }
 
-    pub fn owners_of(&self, pool: Pool) -> Vec<Id> {
+    fn owners_of(&self, pool: Pool) -> Vec<Id> {
         match (pool, &self.me.terms.ports) {
             (Pool::Ports, Some(ports)) => admission::ports::owners(ports.range, &self.contenders),
-            _ => admission::in_use(&self.contenders).0,
+            _ => room::in_use(&self.contenders).0,
         }
     }
 
-    pub fn is_any_transient(&self, holders: &[Id]) -> bool {
+    fn is_any_transient(&self, holders: &[Id]) -> bool {
         holders
             .iter()
             .filter_map(|&id| self.holders.get(id))
@@ -99,7 +105,7 @@ impl<'a> Situation<'a> {
     fn could_go(&self, call: Contender) -> bool {
         let staying: Vec<Contender> = self
             .holders
-            .holding
+            .living
             .iter()
             .filter(|holder| !holder.is_ending())
             .map(contender)
@@ -112,12 +118,39 @@ impl<'a> Situation<'a> {
         self.could_go(self.me) && waiter.record.is_ok() && self.could_go(contender(waiter))
     }
 
-    pub fn lacking_share(
-        &self,
+    pub fn read_on(&mut self) -> Result<()> {
+        self.is_all_read = self
+            .queue
+            .read_nearest(self.store, self.me.place, READ_AT_ONCE)?;
+        Ok(())
+    }
+
+    pub fn behind_holders(&self, blockers: &[Id]) -> WaitReason {
+        let snapshot = HolderSnapshot::of(self.holders, self.me.terms, blockers);
+        WaitReason::new(Obstacle::Holders(snapshot), self.is_any_transient(blockers))
+    }
+
+    /// That waiter has said that it lacks only its share. Gives `None` if it has left.
+    pub fn behind_waiter_for_share(
+        &mut self,
         pool: Pool,
-        obstacle: Obstacle,
-        ahead: Option<&Judged>,
-    ) -> WaitReason {
+        waiter: Id,
+    ) -> Result<Option<WaitReason>> {
+        let Some((entry, found)) = self.queue.confirm(self.store, waiter)? else {
+            return Ok(None);
+        };
+        let obstacle = Obstacle::WaiterForShare(entry, found.verdict.witness());
+        Ok(Some(self.lacking_share(pool, obstacle, Some(&found))))
+    }
+
+    /// `ahead` is a waiter that is due to get its share first.
+    pub fn for_share(&self, pool: Pool, ahead: Option<(QueueEntry, Judged)>) -> WaitReason {
+        let (entry, found) = ahead.unzip();
+        let snapshot = HolderSnapshot::of(self.holders, self.me.terms, &self.owners_of(pool));
+        self.lacking_share(pool, Obstacle::Share(snapshot, entry), found.as_ref())
+    }
+
+    fn lacking_share(&self, pool: Pool, obstacle: Obstacle, ahead: Option<&Judged>) -> WaitReason {
         let is_transient = match ahead {
             Some(waiter) => self.is_moving(waiter),
             None => self.is_any_transient(&self.owners_of(pool)),
@@ -147,6 +180,32 @@ impl<'a> Situation<'a> {
                 false,
             )
         }
+    }
+
+    /// The error for a wait that could never end.
+    pub fn refuse(&self, refusal: Refusal) -> Error {
+        let mine = self.me.terms;
+        Error::from(match refusal {
+            Refusal::ExclusiveInsideShared(run) => Cause::ExclusiveInsideShared(run),
+            Refusal::LeaseInsideRun(run) => Cause::LeaseInsideRun(run),
+            Refusal::AlreadyLeased(lease) => Cause::AlreadyLeased {
+                holder: mine.holder.clone().unwrap_or_default(),
+                lock: self
+                    .holders
+                    .get(lease)
+                    .map(|lease| lease.terms().keys.label_beside(&mine.keys))
+                    .unwrap_or_default(),
+            },
+            Refusal::Deadlock(blockers) => {
+                let blockers = blockers.iter().filter_map(|&id| self.holders.get(id));
+                Cause::deadlock(mine.keys.label(), blockers.map(Listing::of))
+            }
+            Refusal::NoPorts => Cause::NoPorts(
+                mine.ports
+                    .as_ref()
+                    .map_or(PortRange::DEFAULT, |ports| ports.range),
+            ),
+        })
     }
 
     pub fn describe(&self, reason: WaitReason) -> Blocked {
@@ -189,7 +248,19 @@ impl<'a> Situation<'a> {
                 self.store.listing(holder),
             )
         };
-        let mut holders: Vec<(String, Listing)> = in_the_way.iter().map(named).collect();
+        let waiters = self.queue.contenders();
+        // Behind another waiter, those that keep both out come first.
+        let mut shown: Vec<&Judged> = Vec::new();
+        if matches!(
+            reason.obstacle,
+            Obstacle::Waiter(..) | Obstacle::WaiterForProject(..)
+        ) {
+            let blockers = order::first_blockers(self.me, &self.contenders, &waiters);
+            shown.extend(blockers.iter().filter_map(|&id| self.holders.get(id)));
+            shown.retain(|blocker| in_the_way.iter().all(|rival| rival.id != blocker.id));
+        }
+        shown.extend(in_the_way);
+        let mut holders: Vec<(String, Listing)> = shown.iter().map(named).collect();
         holders.extend(
             reason
                 .others
@@ -197,8 +268,7 @@ impl<'a> Situation<'a> {
                 .map(|other| (lock.clone(), other.clone())),
         );
 
-        let waiters = self.queue.contenders();
-        let ahead: Vec<Id> = admission::ahead(self.me, &self.contenders, &waiters)
+        let ahead: Vec<Id> = order::ahead(self.me, &self.contenders, &waiters)
             .map(|waiter| waiter.id)
             .collect();
         let are_few_and_known =
@@ -221,7 +291,7 @@ impl<'a> Situation<'a> {
         match reason.pool {
             Some(Pool::Ports) => status.full_range = mine.ports.as_ref().map(|ports| ports.range),
             Some(Pool::Room) => {
-                let (_, in_use) = admission::in_use(&self.contenders);
+                let (_, in_use) = room::in_use(&self.contenders);
                 status.shortage = self.me.need.map(|need| Shortage {
                     need,
                     in_use,

@@ -4,10 +4,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use super::obstacle::{Blocked, Obstacle, WatchedCall};
-use crate::lock::Result;
-use crate::lock::server::Server;
-use crate::lock::store::{Store, WakeFifo};
+use crate::error::Result;
 use crate::record::{Id, text};
+use crate::server::Server;
+use crate::store::records::Store;
+use crate::store::wake::WakeFifo;
 use crate::sys::{ExitWatch, Process, poll};
 
 /// How often a waiter shows life, and checks on what no FIFO tells, such as a TTL or a killed container.
@@ -89,7 +90,7 @@ impl Sleep {
             // This is checked after listening, so that no notice can fall in between.
             let is_there = match queue_entry {
                 Some(entry) => entry.shows_life(store),
-                None => store.held.stat_of(id.to_string())?.is_some(),
+                None => store.records.stat_of(id.to_string())?.is_some(),
             };
             if !is_there {
                 store.folder.notify(id);

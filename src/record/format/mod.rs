@@ -78,7 +78,8 @@ pub struct Header {
     pub idle_limit_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Allotment::is_empty")]
     pub allotment: Allotment,
-    /// The variables of its resources, ports and workers. The calls inside it get them too.
+    /// The variables of its slots, ports and workers. The calls inside it get them too. Others can read a record, so
+    /// only version 0.3 has a resource's `env` here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
 }

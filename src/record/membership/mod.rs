@@ -12,7 +12,8 @@ use self::identity::Image;
 pub use self::identity::{RUN_VARIABLE, RunIdentity};
 pub use self::reach::{Member, Reach};
 use super::{Header, Leftovers, Record};
-use crate::sys::{self, Life, Pid, Process, ProcessInfo, process};
+use crate::sys;
+use crate::sys::{Life, Pid, Process, ProcessInfo, process};
 
 /// Where the walks start.
 enum Roots {

@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::time::Duration;
 
-use crate::lock::Result;
-use crate::lock::store::{Location, Part};
+use crate::error::Result;
 use crate::record::Id;
-use crate::sys::{self, Access, Context, Dir, Errno, Stat, unless_missing, user};
+use crate::store::folder::{Location, Part};
+use crate::sys;
+use crate::sys::{Access, Context, Dir, Errno, Stat, unless_missing, user};
 
 pub const ROWS_KEPT: usize = 1000;
 /// Lines are counted only when a file grows past a multiple of this, so that most runs just append.

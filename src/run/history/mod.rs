@@ -1,23 +1,20 @@
 //! Past runs and leases.
 
-mod files;
-mod row;
+pub mod files;
+pub mod row;
 pub mod stats;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use self::files::{HistoryFolder, ROWS_KEPT};
-use self::row::{FORMAT, StoredRow};
+use self::files::{HistoryFolder, ROWS_KEPT, RowKind};
+use self::row::{FORMAT, Measures, PastRun, StoredRow};
 use super::exit::Exit;
 use super::outcome::{Ending, Outcome, StopReason};
 use super::report::{Kind, Report};
-use crate::lock::Result;
-use crate::lock::store::Location;
+use crate::error::Result;
 use crate::record::{Grant, Header, Judged, Keys, text};
-
-pub use self::files::RowKind;
-pub use self::row::{Measures, PastRun};
+use crate::store::folder::Location;
 
 pub(super) fn append(location: &Location, header: &Header, run: PastRun) -> Result<()> {
     let kind = match (&run.holder, run.report.outcome) {

@@ -1,28 +1,27 @@
 //! The end of a run: waiting for the calls inside it, and giving the lock back.
 
 use super::{Milestone, Phase, Supervisor, report};
-use crate::lock::store::WakeFifo;
 use crate::run::meter::Meter;
 use crate::run::outcome::Ending;
+use crate::store::wake::WakeFifo;
 
 impl Supervisor<'_, '_> {
     pub(super) fn close(&mut self) -> Option<Milestone> {
         self.note_duration();
-        if !self.holding.is_closed() {
+        if !self.tenure.is_closed() {
             self.name_daemons();
-            self.holding.close();
+            self.tenure.close();
         }
         if self
             .meter
             .as_ref()
             .is_some_and(|meter| meter.has_been_idle())
         {
-            self.holding.show_idle(None);
+            self.tenure.show_idle(None);
         }
         // A run around this one may have put a schedule on record for it.
-        if matches!(self.phase, Phase::Signalling { .. }) || self.holding.header().inside.is_some()
-        {
-            self.holding.forget_ending();
+        if matches!(self.phase, Phase::Signalling { .. }) || self.tenure.header().inside.is_some() {
+            self.tenure.forget_ending();
         }
         self.look_for_nested_calls()
     }
@@ -32,8 +31,8 @@ impl Supervisor<'_, '_> {
         let is_keeper = self.meter.is_some();
         let is_stuck = is_keeper
             && self.unkillable.iter().any(|process| !process.has_ended())
-            && self.holding.refresh().is_ok();
-        match self.holding.nested_call() {
+            && self.tenure.refresh().is_ok();
+        match self.tenure.nested_call() {
             Ok(Some(call)) => {
                 self.phase = Phase::Closed {
                     nested_call: call.fifo,
@@ -70,11 +69,11 @@ impl Supervisor<'_, '_> {
             return ending;
         }
         if let Some(tmp) = self.run.tmp
-            && let Err(error) = self.holding.remove_tmp(tmp, !self.is_childless())
+            && let Err(error) = self.tenure.remove_tmp(tmp, !self.is_childless())
         {
             report(&error.into(), &mut ending, self.observer);
         }
-        for trouble in self.holding.give_back() {
+        for trouble in self.tenure.give_back() {
             report(&trouble, &mut ending, self.observer);
         }
         ending

@@ -1,14 +1,14 @@
 //! What the supervisor does when the command ends, or when the parent of a hold gives an order.
 
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use super::{CommandState, HoldOrder, Milestone, Phase, Supervisor};
+use super::{CommandState, Milestone, Phase, Supervisor};
 use crate::record::Reach;
+use crate::run::orders::HoldOrder;
 use crate::run::outcome::StopReason;
 use crate::sys::fork::Status;
-
-/// A parent that dies closes its descriptors a moment before it can be seen to have ended.
-const DYING_MOMENT: Duration = Duration::from_millis(250);
+use crate::sys::poll;
 
 impl Supervisor<'_, '_> {
     pub(super) fn obey(&mut self, order: HoldOrder) -> Option<Milestone> {
@@ -22,12 +22,9 @@ impl Supervisor<'_, '_> {
                     expected: Some(Status::Exited(code)),
                 }
             }
-            HoldOrder::InputClosed if matches!(self.phase, Phase::Running) => {
-                self.phase = Phase::AwaitingParent {
-                    until: Instant::now() + DYING_MOMENT,
-                };
-            }
-            HoldOrder::InputClosed => {}
+            // An adapter closes its orders once it has told its status. A plain hold ends with them.
+            HoldOrder::EndOfInput if self.run.suite.is_detached() => {}
+            HoldOrder::EndOfInput => self.give_up_on_parent(),
         }
         None
     }
@@ -47,7 +44,7 @@ impl Supervisor<'_, '_> {
             return self.close();
         }
         self.note_duration();
-        self.holding.close();
+        self.tenure.close();
         Some(Milestone::Lingering)
     }
 
@@ -57,7 +54,7 @@ impl Supervisor<'_, '_> {
         };
         self.command = CommandState::Ended;
         self.ending.status = status.or(expected);
-        if matches!(self.phase, Phase::Running | Phase::AwaitingParent { .. }) {
+        if matches!(self.phase, Phase::Running) {
             if self.ending.status.is_none() {
                 self.run.suite.end_without_status(&mut self.ending);
             }
@@ -71,10 +68,18 @@ impl Supervisor<'_, '_> {
         may_take_a_while.then_some(Milestone::CleaningUp)
     }
 
-    /// The input of a hold has ended without a line, and its parent lives on.
-    pub(super) fn give_up_on_parent(&mut self) {
+    /// The input of a plain hold has ended without a line. If that is the parent's end, it is noticed as any other.
+    fn give_up_on_parent(&mut self) {
+        // A parent that dies closes its descriptors a moment before it can be seen to have ended.
+        const DYING_MOMENT: Duration = Duration::from_millis(250);
+        if let Some(exit) = self.run.command.watch() {
+            poll::readable(&[exit.as_fd()], DYING_MOMENT);
+        }
+        if self.run.command.has_ended() || !matches!(self.phase, Phase::Running) {
+            return;
+        }
         self.command = CommandState::Ended;
-        self.ending.stopped = Some(StopReason::NotReleased);
+        self.ending.stopped = Some(StopReason::NoStatus);
         self.settle(Reach::AfterClosedInput);
     }
 

@@ -4,40 +4,35 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::supervised::Supervised;
-use crate::lock::Holding;
+use crate::lock::tenure::Tenure;
+use crate::run::orders::{HoldOrder, Orders};
 use crate::run::outcome::StopReason;
-use crate::run::signals::{self, Stages};
+use crate::run::signals;
+use crate::run::signals::Stages;
 use crate::sys::channel::Receiver;
-use crate::sys::fork::{self, Reaped, Status};
+use crate::sys::fork::{Reaped, Status};
 use crate::sys::signal_pipe::SignalPipe;
-use crate::sys::{ExitWatch, Process, Signal, poll};
+use crate::sys::{ExitWatch, Process, Signal, fork, poll};
 
 /// A process whose end no descriptor tells of is looked at this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A request to stop that comes from another pid namespace brings no signal with it.
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(400);
 
-/// What the parent of a hold tells its keeper, directly or through the wrapper. The adapters write these too.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum HoldOrder {
-    /// The parent lets go, with this status.
-    Release(i32),
-    /// The parent keeps the lock, and expects to end with this status.
-    Status(i32),
-    /// The input of `runlock hold` ended without a line.
-    InputClosed,
+/// What a keeper listens to. Each is `None` once it has ended.
+#[derive(Default)]
+pub struct KeeperInputs {
+    /// Its end tells that the wrapper has gone.
+    pub wrapper: Option<Receiver<()>>,
+    pub orders: Option<Orders>,
 }
 
 pub enum RunEvent {
     /// Not every system tells the status to others than the command's parent.
     CommandEnded(Option<Status>),
     Order(HoldOrder),
-    /// Whoever gave the orders has gone. For a child, that is the wrapper.
-    OrdersEnded,
+    WrapperGone,
     Stop(StopReason),
     LateSignal(Signal),
     /// This follows every waking, after the events that it brought.
@@ -70,7 +65,7 @@ pub struct Events<'a> {
     queue: VecDeque<RunEvent>,
     signals: &'a SignalPipe,
     stages: Stages,
-    orders: Option<Receiver<HoldOrder>>,
+    inputs: KeeperInputs,
     command: CommandWatch,
     has_children: bool,
     tie: Option<Watched>,
@@ -94,7 +89,7 @@ impl<'a> Events<'a> {
         signals: &'a SignalPipe,
         run: &Supervised,
         is_child: bool,
-        orders: Receiver<HoldOrder>,
+        inputs: KeeperInputs,
     ) -> Self {
         let command = if is_child {
             CommandWatch::Child(run.command)
@@ -102,7 +97,7 @@ impl<'a> Events<'a> {
             CommandWatch::Other(Watched::new(run.command))
         };
         Self {
-            orders: Some(orders),
+            inputs,
             ..Self::new(signals, command, run)
         }
     }
@@ -115,7 +110,7 @@ impl<'a> Events<'a> {
             queue: VecDeque::new(),
             signals,
             stages: Stages::OF_KEEPER,
-            orders: None,
+            inputs: KeeperInputs::default(),
             has_children: matches!(command, CommandWatch::Child(_)),
             command,
             tie: options.tied_to.map(Watched::new),
@@ -133,21 +128,22 @@ impl<'a> Events<'a> {
     /// Sleeps for at most `patience` if there is no event yet. `alarm` ends the sleep too.
     pub fn next(
         &mut self,
-        holding: &mut Holding,
+        tenure: &mut Tenure,
         patience: Duration,
         alarm: Option<BorrowedFd>,
     ) -> RunEvent {
         if self.queue.is_empty() {
-            self.sleep(holding, patience, alarm);
-            self.collect(holding);
+            self.sleep(tenure, patience, alarm);
+            self.collect(tenure);
         }
         self.queue.pop_front().unwrap_or(RunEvent::Tick)
     }
 
-    fn sleep(&self, holding: &Holding, mut limit: Duration, alarm: Option<BorrowedFd>) {
+    fn sleep(&self, tenure: &Tenure, mut limit: Duration, alarm: Option<BorrowedFd>) {
         let mut alarms = vec![self.signals.as_fd()];
-        alarms.extend(self.orders.as_ref().map(AsFd::as_fd));
-        alarms.extend(holding.session.as_ref().map(|session| session.alarm()));
+        alarms.extend(self.inputs.wrapper.as_ref().map(AsFd::as_fd));
+        alarms.extend(self.inputs.orders.as_ref().map(AsFd::as_fd));
+        alarms.extend(tenure.session.as_ref().map(|session| session.alarm()));
         alarms.extend(alarm);
         let command = match &self.command {
             CommandWatch::Other(watched) => Some(watched),
@@ -165,7 +161,7 @@ impl<'a> Events<'a> {
         poll::readable(&alarms, limit);
     }
 
-    fn collect(&mut self, holding: &mut Holding) {
+    fn collect(&mut self, tenure: &mut Tenure) {
         let received = self.signals.take();
         let (stage, command) = match &self.command {
             CommandWatch::Child(process) | CommandWatch::Other(Watched { process, .. }) => {
@@ -183,7 +179,7 @@ impl<'a> Events<'a> {
         let is_woken = received
             .iter()
             .any(|received| received.signal == Signal::URG);
-        self.collect_stops(holding, is_woken);
+        self.collect_stops(tenure, is_woken);
         self.queue.push_back(RunEvent::Tick);
     }
 
@@ -214,28 +210,33 @@ impl<'a> Events<'a> {
     }
 
     fn collect_orders(&mut self) {
-        while let Some(orders) = self.orders.as_mut().filter(|orders| orders.has_news()) {
-            match orders.receive() {
-                Some(order) => self.queue.push_back(RunEvent::Order(order)),
-                None => {
-                    self.orders = None;
-                    self.queue.push_back(RunEvent::OrdersEnded);
-                }
+        if self
+            .inputs
+            .wrapper
+            .take_if(|wrapper| wrapper.has_news())
+            .is_some()
+        {
+            self.queue.push_back(RunEvent::WrapperGone);
+        }
+        while let Some(order) = self.inputs.orders.as_mut().and_then(Orders::read_on) {
+            if matches!(order, HoldOrder::Release(_) | HoldOrder::EndOfInput) {
+                self.inputs.orders = None;
             }
+            self.queue.push_back(RunEvent::Order(order));
         }
     }
 
-    fn collect_stops(&mut self, holding: &mut Holding, is_woken: bool) {
+    fn collect_stops(&mut self, tenure: &mut Tenure, is_woken: bool) {
         let mut stop = |reason| self.queue.push_back(RunEvent::Stop(reason));
-        if let Some(session) = &mut holding.session
+        if let Some(session) = &mut tenure.session
             && session.is_lost()
         {
-            holding.session = None;
+            tenure.session = None;
             stop(StopReason::ServerLost);
         }
         if is_woken || self.last_stop_check.elapsed() >= STOP_CHECK_INTERVAL {
             self.last_stop_check = Instant::now();
-            if holding.take_stop_request() {
+            if tenure.take_stop_request() {
                 stop(StopReason::Requested);
             }
         }

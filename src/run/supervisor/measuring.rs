@@ -15,11 +15,11 @@ impl Supervisor<'_, '_> {
         self.sample();
         let Some(meter) = &mut self.meter else { return };
         // A run is not idle while it waits for a call of its own that is in the queue.
-        if meter.idle_since().is_some() && self.holding.has_waiting_call() {
+        if meter.idle_since().is_some() && self.tenure.has_waiting_call() {
             meter.count_as_busy();
         }
         if meter.idle_since() != was_idle {
-            self.holding.show_idle(meter.idle_since());
+            self.tenure.show_idle(meter.idle_since());
         }
         let is_over_limit = self
             .run
@@ -27,7 +27,7 @@ impl Supervisor<'_, '_> {
             .idle_limit
             .is_some_and(|limit| meter.idle_for() >= limit);
         // If the queue cannot be read, nobody is known to wait, and the next sample asks again.
-        if is_over_limit && self.holding.must_give_way().unwrap_or(false) {
+        if is_over_limit && self.tenure.must_give_way().unwrap_or(false) {
             self.stop(StopReason::Idle);
         }
     }

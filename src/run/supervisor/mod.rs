@@ -3,28 +3,29 @@
 
 mod closing;
 mod command;
-mod events;
+pub mod events;
 mod measuring;
 mod stopping;
-mod supervised;
+pub mod supervised;
 
 use std::time::{Duration, Instant};
 
-use self::events::{Events, RunEvent};
+use self::events::{Events, KeeperInputs, RunEvent};
+use self::supervised::Supervised;
 use super::meter::Meter;
 use super::notice::{Notice, Observer};
 use super::outcome::{Ending, StopReason};
 use super::tags::Tags;
-use crate::lock::store::WakeFifo;
-use crate::lock::{self, Cause, Escalation, Holding};
+use crate::error::Cause;
+use crate::error::Error;
+use crate::lock::escalation::Escalation;
+use crate::lock::tenure::Tenure;
 use crate::record::{Membership, Reach};
-use crate::sys::channel::Receiver;
+use crate::store::wake::WakeFifo;
+use crate::sys;
+use crate::sys::Process;
 use crate::sys::fork::Status;
 use crate::sys::signal_pipe::SignalPipe;
-use crate::sys::{self, Process};
-
-pub use self::events::HoldOrder;
-pub use self::supervised::Supervised;
 
 const QUICK_POLL: Duration = Duration::from_millis(20);
 const SLOW_POLL: Duration = Duration::from_millis(500);
@@ -33,11 +34,11 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 /// Which process supervises.
 pub enum SupervisorRole {
     KeeperOfChild {
-        orders: Receiver<HoldOrder>,
+        inputs: KeeperInputs,
         adopts_orphans: bool,
     },
     KeeperOfParent {
-        orders: Receiver<HoldOrder>,
+        inputs: KeeperInputs,
         tags: Tags,
     },
     /// The keeper has been killed.
@@ -46,10 +47,6 @@ pub enum SupervisorRole {
 
 enum Phase {
     Running,
-    /// The input of a hold has ended without a line, which may be the first sign of its parent's end.
-    AwaitingParent {
-        until: Instant,
-    },
     /// The command has ended, and its leftovers may still end by themselves.
     Settling {
         until: Instant,
@@ -89,7 +86,7 @@ pub enum Milestone {
 }
 
 pub struct Supervisor<'a, 'o> {
-    holding: Holding,
+    tenure: Tenure,
     run: Supervised<'a>,
     pub observer: &'o mut dyn Observer,
     signals: &'a SignalPipe,
@@ -108,40 +105,40 @@ pub struct Supervisor<'a, 'o> {
 
 impl<'a, 'o> Supervisor<'a, 'o> {
     pub fn new(
-        holding: Holding,
+        tenure: Tenure,
         run: Supervised<'a>,
         role: SupervisorRole,
         signals: &'a SignalPipe,
         observer: &'o mut dyn Observer,
     ) -> Self {
-        let mut membership = Membership::new(holding.header(), run.keeper, run.command);
-        let keepers_events = |orders, is_child| Events::for_keeper(signals, &run, is_child, orders);
+        let mut membership = Membership::new(tenure.header(), run.keeper, run.command);
+        let keepers_events = |inputs, is_child| Events::for_keeper(signals, &run, is_child, inputs);
         let mut meter = None;
         let mut tags = None;
         let events = match role {
             SupervisorRole::KeeperOfChild {
-                orders,
+                inputs,
                 adopts_orphans,
             } => {
                 if adopts_orphans {
                     membership.adopt_orphans();
                 }
                 meter = Some(Meter::new(None));
-                keepers_events(orders, true)
+                keepers_events(inputs, true)
             }
             SupervisorRole::KeeperOfParent {
-                orders,
+                inputs,
                 tags: parents_tags,
             } => {
                 membership.remember_parent();
                 meter = Some(Meter::new(Some(run.command)));
                 tags = Some(parents_tags);
-                keepers_events(orders, false)
+                keepers_events(inputs, false)
             }
             SupervisorRole::Wrapper => Events::for_wrapper(signals, &run),
         };
         Self {
-            holding,
+            tenure,
             run,
             observer,
             signals,
@@ -158,8 +155,8 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         }
     }
 
-    pub fn holding(&mut self) -> &mut Holding {
-        &mut self.holding
+    pub fn tenure(&mut self) -> &mut Tenure {
+        &mut self.tenure
     }
 
     /// Goes on to the next milestone.
@@ -175,7 +172,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 Phase::Closed { nested_call } => nested_call.alarm(),
                 _ => None,
             };
-            let event = self.events.next(&mut self.holding, patience, alarm);
+            let event = self.events.next(&mut self.tenure, patience, alarm);
             if let Some(milestone) = self.handle(event) {
                 return milestone;
             }
@@ -192,10 +189,10 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             RunEvent::Tick => return self.tick(),
             RunEvent::CommandEnded(status) => return self.command_ended(status),
             RunEvent::Order(order) => return self.obey(order),
-            RunEvent::OrdersEnded => {
-                self.holding.adopt();
+            RunEvent::WrapperGone => {
+                self.tenure.adopt();
                 // A wrapper is meant to leave a keeper that lingers.
-                if self.run.suite.dies_with_wrapper() && !self.holding.is_closed() {
+                if self.run.suite.dies_with_wrapper() && !self.tenure.is_closed() {
                     self.stop(StopReason::WrapperKilled);
                 }
             }
@@ -226,11 +223,10 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         self.refresh();
         match self.phase {
             Phase::Running => self.measure(),
-            Phase::AwaitingParent { until } if Instant::now() >= until => self.give_up_on_parent(),
             Phase::Settling { until, reach } => return self.await_leftovers(until, reach),
             Phase::Signalling { reach, .. } => return self.signal(reach),
             Phase::Closed { .. } => return self.look_for_nested_calls(),
-            Phase::AwaitingParent { .. } | Phase::Over | Phase::LeftOnRecord => {}
+            Phase::Over | Phase::LeftOnRecord => {}
         }
         None
     }
@@ -243,14 +239,14 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         if let Some(tmp) = self.run.tmp {
             let _ = sys::Dir::open_unless_link(tmp).and_then(|tmp| tmp.touch("."));
         }
-        if let Err(lost) = self.holding.refresh() {
+        if let Err(lost) = self.tenure.refresh() {
             report(&lost, &mut self.ending, self.observer);
         }
     }
 }
 
 /// The loss of the lock is told only once.
-fn report(trouble: &lock::Error, ending: &mut Ending, observer: &mut dyn Observer) {
+fn report(trouble: &Error, ending: &mut Ending, observer: &mut dyn Observer) {
     let is_loss = matches!(trouble.cause(), Cause::Lost(_));
     if !(is_loss && ending.is_lock_lost) {
         observer.notice(Notice::Trouble(trouble));

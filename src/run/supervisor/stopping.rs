@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::{CommandState, Milestone, Phase, Supervisor};
-use crate::lock::{Cause, Prospect, Schedule};
+use crate::error::Cause;
+use crate::lock::escalation::{Prospect, Schedule};
 use crate::record::{Leftovers, Member, Reach};
 use crate::run::notice::Notice;
 use crate::run::outcome::StopReason;
@@ -24,7 +25,7 @@ impl Supervisor<'_, '_> {
             return;
         }
         if self.command == CommandState::Released {
-            self.holding.stop_nested_calls();
+            self.tenure.stop_nested_calls();
             return;
         }
         self.sample();
@@ -38,7 +39,7 @@ impl Supervisor<'_, '_> {
         }
         self.observer.notice(Notice::Stopping(reason));
         // A suspended wrapper could not return.
-        let _ = self.holding.header().process.signal(Signal::CONT);
+        let _ = self.tenure.header().process.signal(Signal::CONT);
         let schedule = if reason == StopReason::KeeperKilled {
             // When its keeper dies, the command is sent SIGTERM by the kernel, so it is too late for SIGINT.
             Schedule::for_leftovers(grace)
@@ -46,7 +47,7 @@ impl Supervisor<'_, '_> {
             let is_interrupt_ignored = self.run.suite.ignores_interrupt(self.signals.inherited());
             Schedule::for_stop(grace, is_interrupt_ignored)
         };
-        let escalation = self.holding.escalate(schedule, &members);
+        let escalation = self.tenure.escalate(schedule, &members);
         self.phase = Phase::Signalling {
             escalation,
             reach: Reach::Stop,
@@ -62,7 +63,7 @@ impl Supervisor<'_, '_> {
         if Instant::now() >= until {
             self.observer.notice(Notice::Leftovers(&infos(&left)));
             let schedule = Schedule::for_leftovers(self.run.options.ending.grace());
-            let escalation = self.holding.escalate(schedule, &left);
+            let escalation = self.tenure.escalate(schedule, &left);
             self.phase = Phase::Signalling { escalation, reach };
         }
         None
@@ -82,7 +83,7 @@ impl Supervisor<'_, '_> {
         self.observer.notice(Notice::Unkillable(&infos(&left)));
         self.unkillable = left.iter().map(|member| member.info.process).collect();
         // Even without this line on record, the keeper that lingers keeps the lock.
-        let _ = self.holding.record_stuck(self.unkillable.clone());
+        let _ = self.tenure.record_stuck(self.unkillable.clone());
         self.close()
     }
 

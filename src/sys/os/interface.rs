@@ -109,35 +109,44 @@ pub trait Os {
     fn signal(pid: Pid, _handle: Option<&Self::ExitWatch>, signal: Signal) -> nix::Result<()> {
         Self::kill(pid, signal)
     }
+
     /// How a process that is no child has ended, in the form that wait(2) gives.
     fn wait_status(_process: Process, _handle: &Self::ExitWatch) -> Option<i32> {
         None
     }
+
     /// A number that a process hands down to all that it starts, whatever their environment.
     fn tag(_pid: Pid) -> Option<u64> {
         None
     }
+
     fn set_tag(_pid: Pid, _tag: u64) {}
     /// The device and the inode of a process's standard error.
     fn standard_error(_pid: Pid) -> Option<(u64, u64)> {
         None
     }
+
     fn proportional_memory(_pid: Pid) -> Option<u64> {
         None
     }
+
     fn flock_owner(_device_and_inode: (u64, u64)) -> Option<Pid> {
         None
     }
+
     /// In a user namespace, the user outside who is root here.
     fn user_behind_root() -> Option<u32> {
         None
     }
+
     fn has_outer_view() -> bool {
         false
     }
+
     fn adopt_orphans() -> bool {
         false
     }
+
     fn take_keepers_name() {}
     fn terminate_with_parent() {}
     fn forbid_core() {}

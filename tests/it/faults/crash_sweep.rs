@@ -25,13 +25,8 @@ fn crash(backend: &'static str, scene: Scene, victim: Role, blow: Action, point:
             is_killed.store(true, SeqCst);
             return blow;
         }
-        // The keeper wakes to measure the run, and a hold to look at its input. Otherwise the wrapper's only long
-        // sleep is the one that lasts for the run.
-        let long_ms = if victim == Role::Keeper || scene == Scene::Hold {
-            50
-        } else {
-            1000
-        };
+        // The keeper wakes to measure the run. The wrapper's only long sleep is the one that lasts for the run.
+        let long_ms = if victim == Role::Keeper { 50 } else { 1000 };
         is_idle.fetch_or(
             call.name == Sysno::poll && call.arguments[2] > long_ms,
             SeqCst,

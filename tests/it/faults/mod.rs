@@ -61,12 +61,11 @@ impl Scene {
             Self::HandOff | Self::Renew | Self::Release => {
                 _ = s.run("acquire --holder job").success()
             }
-            Self::FirstRun
-            | Self::Acquire
-            | Self::Workers
-            | Self::Hold
-            | Self::HoldFor
-            | Self::Resource => {}
+            Self::Resource => s.write(
+                ".runlock.toml",
+                "[resources.db]\nenv = { DB = 'shop_{slot}' }",
+            ),
+            Self::FirstRun | Self::Acquire | Self::Workers | Self::Hold | Self::HoldFor => {}
         }
         let call = match self {
             Self::FirstRun | Self::Takeover => s.suite(

@@ -58,15 +58,29 @@ fn history_of_format_1_is_read_whole() {
     }
 }
 
-/// Each is a lock folder just as version 0.1 or 0.2 left it, with what that version printed for it.
+/// Each is a lock folder just as a release left it, with what that version printed for it.
 #[test]
 fn a_folder_that_a_release_wrote_shows_all_that_the_release_showed() {
-    for folder in ["written", "written-by-0.2"] {
+    for folder in ["written", "written-by-0.2", "written-by-0.3"] {
         assert_shown_whole(&format!(
             "{}/tests/it/formats/1/{folder}",
             env!("CARGO_MANIFEST_DIR")
         ));
     }
+}
+
+#[test]
+fn a_step_gets_the_variables_of_a_lease_that_version_0_3_stored() {
+    let s = Sandbox::new();
+    let written = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/it/formats/1/written-by-0.3/folder"
+    );
+    s.shell("cp -R \"$FROM\" locks")
+        .env("FROM", written)
+        .assert()
+        .success();
+    assert_eq!(s.runlock("--holder job --name db").printed("$DB"), "shop_0");
 }
 
 fn assert_shown_whole(written: &str) {

@@ -134,11 +134,11 @@ fn the_line_names_the_right_project_resources_and_binary() {
         ),
         (
             "timeout 9 npm run e2e",
-            "runlock --use web -- timeout 9 npm run e2e".into(),
+            "runlock -- timeout 9 npm run e2e".into(),
         ),
         (
             "sh -c 'npm run e2e; jest'",
-            "runlock --scope project --use web -- sh -c 'npm run e2e; jest'".into(),
+            "runlock -- sh -c 'npm run e2e; jest'".into(),
         ),
         (
             "bash ./api/tests/run.sh",
@@ -188,4 +188,42 @@ fn what_it_does_not_understand_is_let_through() {
     }
     let deep = format!("{}true{}", "{ ".repeat(20_000), "; }".repeat(20_000));
     hook(&s, event(&s, &deep)).success();
+}
+
+#[test]
+fn a_script_that_has_the_prefix_is_let_through_and_a_nearer_file_is_named() {
+    let s = Sandbox::new();
+    s.repository(".", None);
+    s.write(
+        "package.json",
+        r#"{"scripts": {"test": "tsc && runlock -- jest", "test:api": "jest"}}"#,
+    );
+    s.write("backend/.runlock.toml", "");
+    let asked = |line: &str| {
+        s.write(
+            "event",
+            json!({"tool_input": {"command": line}}).to_string(),
+        );
+        let answer = s.shell("runlock hook <event").assert();
+        String::from_utf8_lossy(&answer.get_output().stderr)
+            .lines()
+            .last()
+            .map(String::from)
+    };
+    assert_eq!(
+        ["npm test", "yarn test", "pnpm run test"].map(asked),
+        [None, None, None]
+    );
+    assert_eq!(
+        asked("npm run test:api").unwrap(),
+        "runlock -- npm run test:api"
+    );
+    let backend = s.path("backend");
+    assert_eq!(
+        asked("make -C backend test").unwrap(),
+        format!(
+            "runlock --project {} -- make -C backend test",
+            backend.display()
+        )
+    );
 }

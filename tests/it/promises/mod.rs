@@ -20,6 +20,7 @@ macro_rules! table {
 
 table!(prefix: Way::Prefix, hold: Way::Hold, hold_for: Way::HoldFor, pytest: Way::Pytest, vitest: Way::VITEST, jest: Way::JEST; [
     it_waits_its_turn_and_runs_nothing_without_the_lock,
+    the_suite_sees_the_resources_database_or_does_not_run,
     a_run_has_one_true_row_in_the_history,
     leftovers_are_gone_before_the_lock_passes_on,
     a_leftover_is_known_whatever_its_environment,
@@ -70,6 +71,24 @@ fn it_waits_its_turn_and_runs_nothing_without_the_lock(way: Way) {
         waiter.finish().success();
         assert_eq!(s.order(), ["a", "b"]);
         assert!(s.is_free(""));
+    }
+}
+
+fn the_suite_sees_the_resources_database_or_does_not_run(way: Way) {
+    let resource = "[resources.db]\nslots = 2\nenv = { DB = 'shop_{slot}' }";
+    for (top, seen) in [
+        ("use = ['db']", "shop_0\n"),
+        ("", "shop_0\n"),
+        ("slots = 2", ""),
+    ] {
+        for s in way.projects(&format!("{top}\n{resource}")) {
+            let run = way
+                .run(&s, "echo $DB >seen")
+                .env("DB", "the developer's")
+                .assert();
+            run.code(if seen.is_empty() { FAILURE } else { 0 });
+            assert_eq!(s.read("seen"), seen, "{top}");
+        }
     }
 }
 

@@ -69,12 +69,11 @@ impl Way {
             Self::Hold => {
                 r#"mkfifo in$$ out$$; runlock hold <in$$ >out$$ & hold=$!
                    exec 3>in$$; read -r grant <out$$ || { wait $hold; exit; }
-                   id=${grant#*'"id":"'}; export RUNLOCK_RUN=${id%%'"'*}; sh -c "$SUITE" 3>&-; exit"#
+                   id=${grant#*'"id":"'}; export RUNLOCK_RUN=${id%%'"'*}
+                   case $grant in *'"DB":"'*) DB=${grant#*'"DB":"'}; DB=${DB%%'"'*}; esac
+                   sh -c "$SUITE" 3>&-; exit"#
             }
-            Self::HoldFor => {
-                r#"grant=$(runlock hold --for $$) || exit
-                   id=${grant#*'"id":"'}; export RUNLOCK_RUN=${id%%'"'*}; sh -c "$SUITE"; exit"#
-            }
+            Self::HoldFor => r#"eval "$(runlock hold --for $$ --shell)"; sh -c "$SUITE"; exit"#,
             Self::Pytest => "exec pytest -q test_it.py",
             Self::Node(NodeRunner::Vitest) => "exec node_modules/.bin/vitest run",
             Self::Node(NodeRunner::Jest) => "exec node_modules/.bin/jest",

@@ -109,6 +109,18 @@ impl<'a> Call<'a> {
         self.start().finish()
     }
 
+    /// What a shell under this call makes of `variables`.
+    #[track_caller]
+    pub fn printed(self, variables: &str) -> String {
+        let run = self
+            .args(["--", "sh", "-c", &format!("echo \"{variables}\"")])
+            .assert()
+            .success();
+        String::from_utf8_lossy(&run.get_output().stdout)
+            .trim()
+            .to_owned()
+    }
+
     #[track_caller]
     pub fn until_up(self, name: &str) -> Running {
         let sandbox = self.sandbox;

@@ -12,7 +12,7 @@ pub enum NodeRunner {
     Jest,
 }
 
-/// Folders that each have a version of vitest and of jest, newest first. `.ci/run` makes them.
+/// Folders that each have a version of vitest and of jest. `.ci/run` makes them.
 pub fn node_installations() -> Vec<PathBuf> {
     let folders = std::env::var("TEST_NODE_MODULES").unwrap_or_default();
     if lacks(
@@ -39,6 +39,11 @@ impl NodeRunner {
 
     pub fn install(self, s: &Sandbox, installation: &Path) {
         install_package(s);
+        let own_node = installation.join(".bin/node");
+        if own_node.exists() {
+            fs::create_dir_all(s.path("tools")).unwrap();
+            symlink(own_node, s.path("tools/node")).unwrap();
+        }
         for part in [self.name().to_owned(), format!(".bin/{}", self.name())] {
             symlink(installation.join(&part), s.path("node_modules").join(&part)).unwrap();
         }

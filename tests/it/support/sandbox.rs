@@ -75,14 +75,15 @@ impl Sandbox {
             .collect()
     }
 
-    /// A program with this sandbox's settings and none of the caller's, and `runlock` on its `PATH`.
+    /// A program with this sandbox's settings and none of the caller's, and `runlock` and `tools` on its `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         // Programs act on variables such as `CI` and `FORCE_COLOR`, and on what is in the home folder.
         command.env_clear().env("HOME", self.path("home"));
         let path = format!(
-            "{}:{}",
+            "{}:{}:{}",
             Path::new(RUNLOCK).parent().unwrap().display(),
+            self.path("tools").display(),
             std::env::var("PATH").unwrap()
         );
         command

@@ -7,7 +7,7 @@ const { load, round } = require("./round.js");
 module.exports = async function endRound(results) {
   const { config, hold, replaced } = /** @type {Required<typeof round>} */ (round);
   const status = results.success ? 0 : config.testFailureExitCode;
-  if (config.watch || config.watchAll) {
+  if (config.watch || config.watchAll || !round.isProgram) {
     round.hold = undefined;
     await hold?.release(status);
   } else {

@@ -5,6 +5,8 @@ const { createRequire } = require("node:module");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 
+const { Wishes } = require("../options.js");
+
 /**
  * The parts of jest that are used here.
  * @typedef {object} GlobalConfig
@@ -15,18 +17,19 @@ const { pathToFileURL } = require("node:url");
  * @property {boolean} listTests
  * @property {boolean} [collectTests]
  *
- * @typedef {{ context: { config: { runner: string } } }} Test
+ * @typedef {{ context: { config: { runner: string, setupFiles: string[] } } }} Test
  *
  * @typedef {object} Round
- * @property {import("../../types/options.js").Options} options
- * @property {{ testSequencer?: string, testResultsProcessor?: string }} replaced The project's own settings.
+ * @property {Wishes} wishes
+ * @property {{ testSequencer?: string, testResultsProcessor?: string }} [replaced] The project's own settings.
+ * @property {boolean} [isProgram] Whether jest is the program, so that the process ends with it.
  * @property {GlobalConfig} [config]
  * @property {import("../hold.js").Hold} [hold]
  * @property {{ Runner: any, maxWorkers: number }} [limited] The runner to start, with fewer workers.
  */
 
 /** @type {Round} */
-const round = { options: {}, replaced: {} };
+const round = { wishes: new Wishes() };
 
 /**
  * Loads a module that jest's settings name, in either module system.

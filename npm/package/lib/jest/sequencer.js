@@ -1,10 +1,9 @@
 // Takes the lock once jest knows that it has tests to run. Their order is left to the sequencer that jest would use.
 "use strict";
 
-const { createRequire } = require("node:module");
-
+const { callers } = require("../early-reads.js");
 const { Hold } = require("../hold.js");
-const { workerLimit } = require("../options.js");
+const { defaultSequencer } = require("./default-sequencer.js");
 const { load, round } = require("./round.js");
 
 /**
@@ -12,10 +11,14 @@ const { load, round } = require("./round.js");
  * @typedef {import("./round.js").Test} Test
  */
 
-/** Only jest's own packages are sure to find it, under pnpm and Yarn too. */
-function defaultSequencer() {
-  const jestConfig = Object.keys(require.cache).find((file) => file.endsWith("/jest-config/build/index.js"));
-  return createRequire(jestConfig ?? __filename)("@jest/test-sequencer").default;
+/**
+ * jest's own handler only marks the round as interrupted, which a wait would not notice.
+ * @param {Buffer | string} key
+ */
+function quitOnQ(key) {
+  if (String(key) === "q") {
+    process.exit(0);
+  }
 }
 
 /**
@@ -46,7 +49,7 @@ class LockSequencer {
   }
 
   async #ownSequencer() {
-    const name = round.replaced.testSequencer;
+    const name = round.replaced?.testSequencer;
     const Sequencer = name ? await load(name, this.#config.rootDir) : defaultSequencer();
     this.#own ??= new Sequencer(this.#given);
     return this.#own;
@@ -54,19 +57,32 @@ class LockSequencer {
 
   /** @param {Test[]} tests */
   async sort(tests) {
-    const sequencer = await this.#ownSequencer();
-    const sorted = await sequencer.sort(tests);
     const config = this.#config;
     round.config = config;
-    if (sorted.length === 0 || config.listTests || config.collectTests) {
+    const sequencer = await this.#ownSequencer();
+    round.isProgram = callers().some((frame) => frame.includes("/jest-cli/"));
+    const sorted = await sequencer.sort(tests);
+    if (sorted.length === 0 || config.listTests) {
       return sorted;
     }
-    round.hold ??= await Hold.take(config.rootDir, round.options);
-    const maxWorkers = workerLimit(round.options);
-    if (maxWorkers !== Infinity) {
+    round.hold ??= await this.#take();
+    const maxWorkers = round.wishes.workerLimit();
+    if (round.hold && maxWorkers !== Infinity) {
       await lowerWorkers(round.hold, sorted, maxWorkers, config.rootDir);
     }
     return sorted;
+  }
+
+  async #take() {
+    const { rootDir, collectTests, watch, watchAll } = this.#config;
+    if (collectTests) {
+      process.env.RUNLOCK_ONLY_LOOKS = "1";
+      return Hold.take(rootDir, [...round.wishes.words(), "--only-looks"]);
+    }
+    const keys = watch || watchAll ? process.stdin.on("data", quitOnQ) : undefined;
+    const hold = await Hold.take(rootDir, round.wishes.words());
+    keys?.off("data", quitOnQ);
+    return hold;
   }
 
   /** @param {unknown[]} given */

@@ -1,0 +1,92 @@
+// Notes which variables the runner's settings read. They are read before the lock is taken, so they would miss the
+// values of a resource.
+"use strict";
+
+const { readFileSync } = require("node:fs");
+
+// Vite runs the settings from a folder in node_modules.
+const OWN_CODE = /^(?!.*(node:|node_modules)).*[/\\]|\.vite-temp/;
+const WRITTEN_READ = /process\.env(?:\.(\w+)\b|\[["'](\w+)["']\])(?!\s*(?:\?\?|\|\|)?=[^=])/g;
+const COMMENT = /\/\*.*?\*\/|(?<!\S)\/\/[^\n]*/gs;
+
+class EarlyReads {
+  /** @type {Map<string, string | undefined>} */
+  #values = new Map();
+  /** @type {NodeJS.ProcessEnv | undefined} */
+  #realEnvironment;
+  /** A copy of the whole environment reads every name once, and means none of them. */
+  #enumerated = new Set();
+  /** @type {string | undefined} */
+  #lastRead;
+
+  /** Watches from now on, until the first lock is had. */
+  begin() {
+    if (this.#realEnvironment) {
+      return;
+    }
+    this.#realEnvironment = process.env;
+    process.env = new Proxy(process.env, {
+      get: (environment, name) => {
+        if (typeof name === "string" && !this.#enumerated.delete(name) && !this.#values.has(name)) {
+          this.#noteIfByProject(name, environment[name]);
+        }
+        return Reflect.get(environment, name);
+      },
+      set: (environment, name, value) => {
+        // `process.env.NAME ??= value` only sets it.
+        if (name === this.#lastRead) {
+          this.#values.delete(name);
+        }
+        return Reflect.set(environment, name, value);
+      },
+      ownKeys: (environment) => {
+        this.#enumerated = new Set(Object.keys(environment));
+        queueMicrotask(() => this.#enumerated.clear());
+        return Reflect.ownKeys(environment);
+      },
+    });
+  }
+
+  /**
+   * @param {string} name
+   * @param {string | undefined} value
+   */
+  #noteIfByProject(name, value) {
+    if (callers().some((frame) => !frame.includes(__dirname) && OWN_CODE.test(frame))) {
+      this.#values.set(name, value);
+      this.#lastRead = name;
+    }
+  }
+
+  /**
+   * For the part of a file that ran before the watching began. Only what it reads in so many words is found.
+   * @param {string | undefined} file
+   */
+  addWrittenIn(file) {
+    const text = file ? readFileSync(file, "utf8").replace(COMMENT, "") : "";
+    const [beforeAdapter] = text.split(/["']runlock\/(?:jest|vitest)["']/);
+    const isHoisted = /from\s*$/.test(beforeAdapter);
+    for (const [, name, quoted] of isHoisted ? [] : beforeAdapter.matchAll(WRITTEN_READ)) {
+      this.#values.set(name ?? quoted, this.#realEnvironment?.[name ?? quoted]);
+    }
+  }
+
+  /** Gives each variable that was read since the last call, with the value that it had. */
+  finish() {
+    process.env = this.#realEnvironment ?? process.env;
+    const values = this.#values;
+    this.#values = new Map();
+    return values;
+  }
+}
+
+/** The frames of the stack, with those that await it. */
+function callers() {
+  const limit = Error.stackTraceLimit;
+  Error.stackTraceLimit = 30;
+  const { stack = "" } = new Error();
+  Error.stackTraceLimit = limit;
+  return stack.split("\n").slice(1);
+}
+
+module.exports = { callers, earlyReads: new EarlyReads() };

@@ -1,0 +1,79 @@
+"""Keeps other plugins and the project's code from replacing a resource's variables. PYTEST_DONT_REWRITE"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+
+class GivenVariables:
+    def __init__(self, names: Iterable[str]) -> None:
+        self._values = {name: os.environ[name] for name in names if name in os.environ}
+
+    def _replaced(self) -> list[str]:
+        # A driver's name in a URL's scheme, or a worker's suffix, still leads to this run's own data.
+        return [
+            name
+            for name, value in self._values.items()
+            if name not in os.environ or value.split("://", 1)[-1] not in os.environ[name]
+        ]
+
+    def replacement(self) -> str | None:
+        """What is wrong, if a variable has been replaced."""
+        names = ", ".join(self._replaced())
+        if not names:
+            return None
+        return (
+            f"runlock: the project's code has replaced {names}, which a resource of .runlock.toml sets, so no test "
+            "was run; let the environment win, as load_dotenv(override=False) and os.environ.setdefault do"
+        )
+
+    def put_back_after_early_hooks(self, config: pytest.Config) -> None:
+        """pytest-env sets its variables in such a hook, and pytest-django reads the settings in a later one."""
+        for hook in _early_hooks_of_other_plugins(config):
+            if not _is_wrapper(hook):
+                hook.function = self._putting_back(hook.function, config.rootpath)
+
+    def _putting_back(self, function: Callable[..., object], project: Path) -> Callable[..., object]:
+        def hook(*arguments: object) -> object:
+            modules_before = set(sys.modules)
+            result = function(*arguments)
+            # The project's own code may have read the other value by now, so that is left to be noticed.
+            if self._replaced() and not _has_imported_from(project, modules_before):
+                os.environ.update(self._values)
+            return result
+
+        return hook
+
+
+def _has_imported_from(project: Path, modules_before: set[str]) -> bool:
+    files = (getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - modules_before)
+    return any(Path(file).is_relative_to(project) and "site-packages" not in file for file in files if file)
+
+
+def _early_hooks_of_other_plugins(config: pytest.Config) -> list[Any]:
+    hooks = config.hook.pytest_load_initial_conftests.get_hookimpls()
+    return [hook for hook in hooks if not hook.function.__module__.startswith(("_pytest.", "runlock."))]
+
+
+def _is_wrapper(hook: Any) -> bool:
+    return bool(hook.hookwrapper or getattr(hook, "wrapper", False))
+
+
+def skip_early_hooks(config: pytest.Config) -> None:
+    """For a pytest that did not get the lock. The hook of pytest-cov would erase the holder's data."""
+    for hook in _early_hooks_of_other_plugins(config):
+        hook.function = _empty_wrapper if _is_wrapper(hook) else _empty_hook
+
+
+def _empty_hook(*_arguments: object) -> None:
+    pass
+
+
+def _empty_wrapper(*_arguments: object) -> Generator[None, Any, Any]:
+    return (yield)

@@ -1,0 +1,134 @@
+//! Which calls compete for a key, and how many may have it at once.
+
+use std::collections::BTreeSet;
+
+use super::contender::Contender;
+use super::resources;
+use crate::record::{Id, Key, Limit, Slot};
+
+/// Any of these slots will do, and the first is the best. Or else these holders are in the way.
+pub type Vacancy = Result<Vec<Option<Slot>>, Vec<Id>>;
+
+pub(super) fn competes(me: Contender, other: &Contender, holders: &[Contender]) -> bool {
+    me.terms
+        .keys
+        .iter()
+        .any(|key| capacity_beside(me, key, other, holders).is_some())
+}
+
+/// The innermost run or lease around `contender` that holds `key` already, and so lends it.
+pub fn lender<'a>(
+    contender: Contender,
+    key: &Key,
+    holders: &'a [Contender<'a>],
+) -> Option<&'a Contender<'a>> {
+    contender
+        .enclosing(holders)
+        .find(|outer| outer.terms.keys.cover(key))
+}
+
+/// How many may hold `key` at once as far as `me` and `other` go, or `None` if the two do not compete for it.
+fn capacity_beside(
+    me: Contender,
+    key: &Key,
+    other: &Contender,
+    holders: &[Contender],
+) -> Option<usize> {
+    let mut their_keys = other.terms.keys.overlapping(key).peekable();
+    // Without a key in common, even a damaged record is no rival.
+    their_keys.peek()?;
+    if other.is_damaged {
+        return Some(1);
+    }
+    // Whoever borrows a key competes for it only with those inside the lender. To the rest, the lender counts.
+    let my_lender = lender(me, key, holders);
+    if me.is_inside(other.id) || my_lender.is_some_and(|lender| !other.is_inside(lender.id)) {
+        return None;
+    }
+    let capacity = |their_key: &Key| {
+        if lender(*other, their_key, holders).is_some_and(|lender| !me.is_inside(lender.id)) {
+            return None;
+        }
+        let contested = if key.covers(their_key) {
+            their_key
+        } else {
+            key
+        };
+        let same_resource = me
+            .terms
+            .resource(&key.path)
+            .filter(|_| key.path == their_key.path);
+        let has_choice_of_slots = same_resource.is_some_and(|resource| {
+            !resources::is_bound(me, resource, holders)
+                && !resources::is_bound(*other, resource, holders)
+        });
+        if take_turns(me, other, contested, holders) && !has_choice_of_slots {
+            Some(1)
+        } else if same_resource.is_some() {
+            // The resource's own slots decide between two that use it.
+            None
+        } else {
+            Some(me.terms.limit.capacity().min(other.terms.limit.capacity()))
+        }
+    };
+    their_keys.filter_map(capacity).min()
+}
+
+/// Two calls inside one run take turns with that run's lock, unless both are shared.
+fn take_turns(me: Contender, other: &Contender, key: &Key, holders: &[Contender]) -> bool {
+    !me.shares_with(other)
+        && me
+            .enclosing(holders)
+            .any(|run| other.is_inside(run.id) && run.terms.keys.touch(key))
+}
+
+/// Whether the keys that `me` asks for have room for it beside `holders`.
+pub(super) fn vacancy(me: Contender, holders: &[Contender]) -> Vacancy {
+    let mut blockers = BTreeSet::new();
+    for key in me.terms.keys.iter() {
+        let beside: Vec<(Id, usize)> = holders
+            .iter()
+            .filter_map(|other| Some((other.id, capacity_beside(me, key, other, holders)?)))
+            .collect();
+        if beside.iter().any(|&(_, capacity)| capacity <= beside.len()) {
+            blockers.extend(beside.iter().map(|&(id, _)| id));
+        }
+    }
+    if !blockers.is_empty() {
+        return Err(blockers.into_iter().collect());
+    }
+    free_slots(me, holders)
+}
+
+/// A call that is lent its lock is lent the slot with it.
+fn free_slots(me: Contender, holders: &[Contender]) -> Vacancy {
+    let borrowed = me
+        .terms
+        .keys
+        .iter()
+        .find_map(|key| lender(me, key, holders)?.slot);
+    let Limit::Slots(count) = me.terms.limit else {
+        return Ok(vec![borrowed]);
+    };
+    // A lock that is not lent may have fewer slots than the outer run's number.
+    let is_all_lent = || {
+        me.terms
+            .keys
+            .iter()
+            .all(|key| lender(me, key, holders).is_some())
+    };
+    let wanted = match borrowed {
+        Some(slot) if slot < count || is_all_lent() => slot..slot + 1,
+        _ => 0..count,
+    };
+    let rivals = || holders.iter().filter(|other| competes(me, other, holders));
+    let taken: BTreeSet<Slot> = rivals().filter_map(|rival| rival.slot).collect();
+    let free: Vec<_> = wanted
+        .filter(|slot| !taken.contains(slot))
+        .map(Some)
+        .collect();
+    if free.is_empty() {
+        return Err(rivals().map(|rival| rival.id).collect());
+    }
+    Ok(free)
+}

@@ -1,0 +1,96 @@
+//! A holder, a waiter, or the one who asks, as a decision sees it.
+
+use std::time::Duration;
+
+use crate::record::{Allotment, Header, Id, Limit, LockSpec, Room, Slot};
+
+/// A position in the queue: the time, in microseconds, at which a waiter counts as having come.
+pub type Place = u64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Contender<'a> {
+    pub id: Id,
+    pub terms: &'a LockSpec,
+    pub slot: Option<Slot>,
+    pub allotment: &'a Allotment,
+    pub place: Place,
+    /// A holder has had its lock from this time, which is counted as places are, and for this long.
+    pub since: Place,
+    pub age: Duration,
+    pub need: Option<Room>,
+    pub user: u32,
+    /// Its record cannot be read, so it may be inside any run.
+    pub is_damaged: bool,
+    /// Whether it is a lease that this user could renew.
+    pub is_renewable: bool,
+}
+
+impl<'a> Contender<'a> {
+    /// A contender that has no slot, no place and no need.
+    pub fn new(id: Id, terms: &'a LockSpec) -> Self {
+        Self {
+            id,
+            terms,
+            slot: None,
+            allotment: Allotment::NONE,
+            place: Place::MAX,
+            since: Place::MAX,
+            age: Duration::ZERO,
+            need: None,
+            user: 0,
+            is_damaged: false,
+            is_renewable: false,
+        }
+    }
+
+    pub fn of(header: &'a Header) -> Self {
+        Self {
+            slot: header.slot,
+            allotment: &header.allotment,
+            need: header.need,
+            user: header.user,
+            ..Self::new(header.id, &header.terms)
+        }
+    }
+
+    pub fn is_inside(&self, run: Id) -> bool {
+        self.terms.outer.contains(&run)
+    }
+
+    /// The runs and leases around this call, the innermost first.
+    pub(super) fn enclosing<'h>(
+        self,
+        holders: &'h [Contender<'h>],
+    ) -> impl Iterator<Item = &'h Contender<'h>> + use<'a, 'h> {
+        let find = |&id: &Id| {
+            holders
+                .iter()
+                .find(|holder| holder.id == id && !holder.is_damaged)
+        };
+        self.terms.outer.iter().rev().filter_map(find)
+    }
+
+    /// The slot that it has of the resource with this key.
+    pub fn slot_of(&self, resource_key: &str) -> Option<Slot> {
+        let resource = self.terms.resource(resource_key)?;
+        self.allotment.slots.get(&resource.name).copied()
+    }
+
+    pub(super) fn is_before(&self, other: &Contender) -> bool {
+        (self.place, self.id) < (other.place, other.id)
+    }
+
+    /// Whether `holder` cannot be expected to end while this call waits.
+    pub fn holds_up(&self, holder: &Contender) -> bool {
+        self.is_inside(holder.id) || self.has_same_holder_as(holder)
+    }
+
+    pub(super) fn has_same_holder_as(&self, lease: &Contender) -> bool {
+        let holder = self.terms.holder.as_deref();
+        self.user == lease.user && holder.is_some_and(|name| lease.terms.is_lease_of(name))
+    }
+
+    pub(super) fn shares_with(&self, other: &Contender) -> bool {
+        self.terms.limit == Limit::Shared && other.terms.limit == Limit::Shared
+    }
+}

@@ -1,0 +1,111 @@
+//! The slots of a resource. They are counted across all its users, whichever runs those are inside.
+//!
+//! A call inside a run that has only the resource is *bound* to that run's slot, and takes turns on it. Inside a run
+//! that has the whole project, one call borrows the run's slot, and the others take those that are free.
+
+use std::collections::BTreeSet;
+
+use super::contender::Contender;
+use crate::record::{Id, Resource, Slot};
+
+/// The innermost run or lease around `me` that has a slot of the resource.
+fn innermost_with_slot<'a>(
+    me: Contender,
+    resource: &Resource,
+    holders: &'a [Contender<'a>],
+) -> Option<&'a Contender<'a>> {
+    me.enclosing(holders)
+        .find(|outer| outer.slot_of(&resource.key).is_some())
+}
+
+/// Whether the call can have no other slot than that of a run around it.
+pub fn is_bound(call: Contender, resource: &Resource, holders: &[Contender]) -> bool {
+    innermost_with_slot(call, resource, holders)
+        .is_some_and(|outer| outer.terms.has_only(resource) || !call.terms.has_only(resource))
+}
+
+/// The run or lease around `me` whose slot it has. Before it has chosen, that is the one whose slot it could have.
+pub fn lender<'a>(
+    me: Contender,
+    resource: &Resource,
+    holders: &'a [Contender<'a>],
+) -> Option<&'a Contender<'a>> {
+    let outer = innermost_with_slot(me, resource, holders)?;
+    let slot = me
+        .slot_of(&resource.key)
+        .or_else(|| free_slots(me, resource, holders).ok()?.first().copied());
+    (slot == outer.slot_of(&resource.key)).then_some(outer)
+}
+
+/// Those among `others` with whom `me` shares out the slots of the resource. Each comes with the count that it gives.
+pub(super) fn users<'a>(
+    me: Contender,
+    resource: &Resource,
+    others: impl IntoIterator<Item = &'a Contender<'a>>,
+    holders: &[Contender],
+) -> impl Iterator<Item = (&'a Contender<'a>, Slot)> {
+    others.into_iter().filter_map(move |other| {
+        let theirs = other.terms.resource(&resource.key)?;
+        let counts = !me.is_inside(other.id) && !is_bound(*other, resource, holders);
+        counts.then_some((other, theirs.count))
+    })
+}
+
+/// Whether the resource has a slot for `me` beside these users. The smallest count rules.
+pub(super) fn has_room<'a>(
+    resource: &Resource,
+    users: impl Iterator<Item = (&'a Contender<'a>, Slot)>,
+) -> bool {
+    let counts: Vec<Slot> = users
+        .map(|(_, count)| count)
+        .chain([resource.count])
+        .collect();
+    counts.iter().all(|&count| counts.len() <= count.into())
+}
+
+/// The slots of the resource that `me` could have, with any that it would borrow first. Or else the holders in its way.
+pub fn free_slots(
+    me: Contender,
+    resource: &Resource,
+    holders: &[Contender],
+) -> Result<Vec<Slot>, Vec<Id>> {
+    let lent =
+        innermost_with_slot(me, resource, holders).and_then(|outer| outer.slot_of(&resource.key));
+    if is_bound(me, resource, holders) {
+        return Ok(Vec::from_iter(lent));
+    }
+    let users = || users(me, resource, holders, holders);
+    let slot_of = |holder: &Contender| holder.slot_of(&resource.key);
+    let taken: BTreeSet<Slot> = users().filter_map(|(user, _)| slot_of(user)).collect();
+    let of_outer_runs: Vec<Slot> = me.enclosing(holders).filter_map(slot_of).collect();
+    let others = (0..resource.count).filter(|slot| !of_outer_runs.contains(slot));
+    let mut free: Vec<Slot> = lent
+        .into_iter()
+        .chain(others)
+        .filter(|slot| !taken.contains(slot))
+        .collect();
+    // No wait could bring a slot that a run around the call keeps to itself.
+    if let Some(only) = resource
+        .only_slot
+        .filter(|only| Some(*only) == lent || !of_outer_runs.contains(only))
+    {
+        free.retain(|&slot| slot == only);
+    }
+    if free.is_empty() || !has_room(resource, users()) {
+        return Err(users().map(|(user, _)| user.id).collect());
+    }
+    Ok(free)
+}
+
+/// Whether the two would each need a slot of `resource`.
+pub(super) fn both_use(
+    me: Contender,
+    other: &Contender,
+    resource: &Resource,
+    holders: &[Contender],
+) -> bool {
+    other.terms.resource(&resource.key).is_some()
+        && !me.is_inside(other.id)
+        && !is_bound(me, resource, holders)
+        && !is_bound(*other, resource, holders)
+}

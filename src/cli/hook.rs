@@ -1,0 +1,88 @@
+//! `runlock hook`: a coding agent's pre-tool hook. It approves and rewrites nothing, and only ever asks the agent
+//! to run a command line again under the lock. Whatever it is not sure of, it lets through.
+
+use std::io::{self, Read, stdin};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::output;
+use crate::environment::{DIR_VARIABLE, variable};
+use crate::hook::rewrite::{self, Binary};
+use crate::record::text;
+use crate::run::exit::Exit;
+use crate::store::folder::Location;
+use crate::sys::{files, fork};
+
+const MAX_EVENT_BYTES: u64 = 1 << 20;
+const PATIENCE: Duration = Duration::from_millis(800);
+/// Every agent takes this status for a refusal, and shows stderr to its model.
+const REFUSED: Exit = Exit::Code(2);
+
+#[derive(Deserialize)]
+struct HookEvent {
+    tool_input: ToolInput,
+    cwd: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct ToolInput {
+    command: String,
+}
+
+pub fn answer() -> Exit {
+    let Some(HookEvent { tool_input, cwd }) = read_event() else {
+        return Exit::SUCCESS;
+    };
+    let Some(folder) = cwd
+        .filter(|cwd| cwd.is_absolute())
+        .or_else(|| files::current_folder().ok())
+    else {
+        return Exit::SUCCESS;
+    };
+    let_through_after(PATIENCE);
+    let line = rewrite::under_lock(&tool_input.command, &folder, find_binary);
+    if line.is_some() || tool_input.command.contains("runlock") {
+        make_lock_folder();
+    }
+    let Some(line) = line else {
+        return Exit::SUCCESS;
+    };
+    // The command line is the agent's own, and must come back exactly as it was.
+    output::write_stderr(&format!(
+        "runlock: test suites on this machine take turns. Run this instead:\n{line}\n"
+    ));
+    REFUSED
+}
+
+fn read_event() -> Option<HookEvent> {
+    let mut bytes = Vec::new();
+    stdin().take(MAX_EVENT_BYTES).read_to_end(&mut bytes).ok()?;
+    // The rest is read too, so that the agent's write does not fail.
+    io::copy(&mut stdin(), &mut io::sink()).ok()?;
+    serde_json::from_slice(&bytes).ok()
+}
+
+/// This bounds all the work at once: the parser's, and that on a file system that does not answer.
+fn let_through_after(patience: Duration) {
+    let _ = std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(patience);
+        fork::exit_now(0)
+    });
+}
+
+fn find_binary() -> Binary {
+    Binary {
+        is_on_path: which::which("runlock").is_ok(),
+        path: std::env::current_exe().ok().map(text::decode),
+    }
+}
+
+/// The hook runs outside the agent's sandbox, which may use the folder but cannot make it.
+fn make_lock_folder() {
+    let dir = variable(DIR_VARIABLE).map(PathBuf::from);
+    if let Ok(location) = Location::new(dir.as_deref()) {
+        let _ = location.open_or_create();
+    }
+}

@@ -1,0 +1,180 @@
+//! Why a lock was not taken. Busy and broken are different things.
+
+use std::path::PathBuf;
+
+use crate::record::listing::{Lapse, Listing, WaitStatus};
+use crate::record::{Id, PortRange};
+use crate::sys::SysError;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a lock could not be taken or given back. The message names the path or holder and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Cause>);
+
+impl Error {
+    /// Whether the lock was held by someone else for the whole wait, as opposed to something being wrong.
+    pub fn is_busy(&self) -> bool {
+        matches!(*self.0, Cause::Busy(_))
+    }
+
+    pub(crate) fn cause(&self) -> &Cause {
+        &self.0
+    }
+
+    pub(crate) fn into_cause(self) -> Cause {
+        *self.0
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Cause::Invalid(message.into()).into()
+    }
+}
+
+impl From<Cause> for Error {
+    fn from(cause: Cause) -> Self {
+        Self(Box::new(cause))
+    }
+}
+
+impl From<SysError> for Error {
+    fn from(error: SysError) -> Self {
+        Cause::System(error).into()
+    }
+}
+
+/// No way out that is named here may lead to a lock that excludes nobody, as a `--dir` for one caller would.
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("{} is busy", .0.lock)]
+    Busy(WaitStatus),
+    /// The user gave a value, or a combination of values, that makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("invalid value '{value}' for {name}: {why}")]
+    Variable {
+        name: &'static str,
+        value: String,
+        why: String,
+    },
+    #[error(transparent)]
+    System(SysError),
+    #[error("{0}; repair that, as every caller must use this lock folder")]
+    Folder(SysError),
+    #[error(
+        "{error}; {}allow writes to {}, the lock folder that all callers share (in Claude Code, add it to \
+         sandbox.filesystem.allowWrite)",
+        if *.is_missing { "make the folder by running `runlock -- true` once outside the sandbox, and " } else { "" },
+        .folder.display()
+    )]
+    ReadOnlyFolder {
+        error: SysError,
+        folder: PathBuf,
+        is_missing: bool,
+    },
+    #[error("{} {problem}, so locks there cannot be trusted; {remedy}", .path.display())]
+    Untrusted {
+        path: PathBuf,
+        problem: &'static str,
+        remedy: &'static str,
+    },
+    #[error(
+        "cannot tell which project this is: {0}; repair that, or have every caller name a lock with --name"
+    )]
+    Repository(String),
+    #[error("the current folder has been removed; change to one that exists")]
+    FolderRemoved,
+    #[error("the pid written to {} did not read back: {why}", .path.display())]
+    ReadBack { path: PathBuf, why: String },
+    #[error(
+        "{error}; the lock folder belongs to user {owner}, who can remove it or open it to others"
+    )]
+    OthersFolder { error: SysError, owner: u32 },
+    #[error("{0}; whatever the command has left running is not looked for")]
+    Unlisted(SysError),
+    #[error("lost the lock: {0}")]
+    Lost(String),
+    #[error(
+        "this call is inside the shared run {0}, so it cannot have the lock to itself; \
+         add --shared here, or drop it there"
+    )]
+    ExclusiveInsideShared(Id),
+    #[error(
+        "cannot take a lease inside run {0}, which holds the same lock and would outlast the wait; \
+         acquire before the run"
+    )]
+    LeaseInsideRun(Id),
+    #[error("{holder} already holds {lock}; to keep it longer, use `runlock renew`")]
+    AlreadyLeased { holder: String, lock: String },
+    #[error("{holder} has no lease{}", why_no_lease(.lock, .lapse))]
+    NoLease {
+        holder: String,
+        lock: Option<String>,
+        lapse: Option<Lapse>,
+    },
+    #[error(
+        "the lease of {holder} on {lock} has lapsed, and the lock is in use; renew it when that run has ended"
+    )]
+    LapsedAndInUse { holder: String, lock: String },
+    #[error("cannot tell whether {id} is a lease of {holder}: {why}")]
+    MaybeLease { id: Id, holder: String, why: String },
+    #[error(
+        "deadlock: this call wants {lock}, held by {holders}, which waits for a run or lease that this call \
+         belongs to; take both locks in one call"
+    )]
+    Deadlock { lock: String, holders: String },
+    #[error(
+        "deadlock: {} is held by pid {pid}, the flock(1) around this call; use either flock or runlock",
+        .file.display()
+    )]
+    InsideFlock { file: PathBuf, pid: i32 },
+    #[error(
+        "too few ports of {0} are free, and no wait could help: other programs or the runs around this call have \
+         them; give a wider range in RUNLOCK_PORTS"
+    )]
+    NoPorts(PortRange),
+    #[error("no holder or waiter has the id {0}; `runlock status` lists them")]
+    NoSuchId(Id),
+    #[error(
+        "{0} is alive, and `break` clears only a holder whose state is unknown; use `runlock stop {0}`"
+    )]
+    NotBreakable(Id),
+    #[error("{id} still counts, because {call} runs inside it; use `runlock stop {call}`")]
+    StillInUse { id: Id, call: Id },
+    #[error("cannot stop {id}: {why}")]
+    NotStoppable { id: Id, why: String },
+    /// These are the keeper's own words for why the command did not start.
+    #[error("{0}")]
+    Keeper(String),
+    #[error("{0}")]
+    Server(String),
+}
+
+fn why_no_lease(lock: &Option<String>, lapse: &Option<Lapse>) -> String {
+    let on_lock = lock
+        .as_ref()
+        .map(|lock| format!(" on {lock}"))
+        .unwrap_or_default();
+    match lapse {
+        Some(lapse) if lapse.was_taken => {
+            format!("{on_lock}: {lapse}; take a new one with `runlock acquire`")
+        }
+        Some(lapse) => format!("{on_lock}: {lapse}"),
+        None => format!("{on_lock}; take one with `runlock acquire`"),
+    }
+}
+
+impl Cause {
+    pub(super) fn deadlock(lock: String, blockers: impl Iterator<Item = Listing>) -> Self {
+        let name = |blocker: Listing| match (blocker.holder, blocker.pid, blocker.host) {
+            (Some(holder), ..) => format!("the lease of {holder}"),
+            (_, pid, Some(host)) => format!("pid {} on {host}", pid.unwrap_or_default()),
+            (_, pid, None) => format!("pid {}", pid.unwrap_or_default()),
+        };
+        Self::Deadlock {
+            lock,
+            holders: blockers.map(name).collect::<Vec<_>>().join(" and "),
+        }
+    }
+}

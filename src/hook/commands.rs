@@ -1,0 +1,183 @@
+//! What each command of a line means in its folder and its project.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::project::{ProjectRules, named_folder, package_script};
+use crate::shell::catalogue::name_of;
+use crate::shell::line::ParsedLine;
+use crate::shell::meaning::{self, Interpretation, Meaning};
+use crate::shell::walk::{self, MAX_SHELLS_IN_SHELLS, is_literal};
+
+/// The folder for `--project`, where a prefix would find another project or other settings without it.
+pub type OtherHome = Option<PathBuf>;
+
+pub enum CommandKind {
+    Suite(OtherHome),
+    Chore,
+    Stays,
+    /// A suite whose project cannot be told.
+    Doubtful,
+    Other,
+}
+
+pub struct KnownCommand {
+    /// Where a prefix would go.
+    pub offset: usize,
+    pub program: String,
+    /// This is `None` after a `cd` to a folder that only the shell can tell.
+    pub folder: Option<PathBuf>,
+    pub kind: CommandKind,
+}
+
+/// Where a command is typed.
+struct Spot {
+    folder: PathBuf,
+    rules: ProjectRules,
+}
+
+impl Spot {
+    fn at(folder: &Path) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            rules: ProjectRules::of(folder),
+        }
+    }
+}
+
+pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownCommand> {
+    let mut defined = parsed.functions.clone();
+    let mut commands = Vec::new();
+    let mut here = Spot::at(start);
+    for command in walk::commands(parsed, start) {
+        let program = command.words[0];
+        let is_redefined = defined
+            .iter()
+            .any(|name| name == program || name == "runlock");
+        let mut kind = CommandKind::Other;
+        if program == "alias" {
+            defined.extend(
+                command
+                    .words
+                    .iter()
+                    .filter_map(|alias| name_of_alias(alias)),
+            );
+        } else if !is_redefined {
+            // Where the folder is not known, the settings are those at `start`.
+            let folder = command.folder.as_deref().unwrap_or(start);
+            if here.folder != folder {
+                here = Spot::at(folder);
+            }
+            kind = kind_of(&command.words, &here, command.folder.is_some(), depth);
+        }
+        commands.push(KnownCommand {
+            offset: command.offset,
+            program: program.to_owned(),
+            folder: command.folder,
+            kind,
+        });
+    }
+    commands
+}
+
+fn name_of_alias(definition: &str) -> Option<String> {
+    let (name, _) = definition.split_once('=')?;
+    Some(name.to_owned())
+}
+
+fn has_prefix(reading: &Interpretation) -> bool {
+    reading
+        .commands
+        .iter()
+        .any(|words| name_of(words[0]) == "runlock")
+}
+
+fn line_has_prefix(line: &str, folder: &Path) -> bool {
+    ParsedLine::of(line).is_some_and(|parsed| {
+        let commands = walk::commands(&parsed, folder);
+        commands
+            .iter()
+            .any(|command| has_prefix(&Interpretation::of(&command.words)))
+    })
+}
+
+fn kind_of(words: &[&str], here: &Spot, is_folder_known: bool, depth: usize) -> CommandKind {
+    let reading = Interpretation::of(words);
+    let named = reading
+        .place
+        .and_then(|place| named_folder(&here.folder, place));
+    let script = package_script(&reading, named.as_deref().unwrap_or(&here.folder));
+    if has_prefix(&reading) || script.is_some_and(|script| line_has_prefix(&script, &here.folder)) {
+        return CommandKind::Other;
+    }
+    let other = named
+        .as_deref()
+        .map(ProjectRules::of)
+        .filter(|there| there.home.is_some() && there.home != here.rules.home);
+    let rules = other.as_ref().unwrap_or(&here.rules);
+    if rules.settings.except.has(&reading, &here.folder) {
+        return CommandKind::Other;
+    }
+    let other_home = other.as_ref().and_then(|other| other.home.clone());
+    let meaning = match reading.meaning {
+        _ if rules.lists_as_suite(&reading, &here.folder) => Meaning::Suite,
+        Meaning::Line(line) => return kind_of_line(line, &here.folder, other_home, depth),
+        meaning => meaning,
+    };
+    let is_place_unknown = reading
+        .place
+        .is_some_and(|place| !is_literal(place) || (!is_folder_known && place.starts_with("..")));
+    let own_words = reading.commands.last().copied().unwrap_or_default();
+    match meaning::by_options(own_words).unwrap_or(meaning) {
+        Meaning::Suite if is_place_unknown => CommandKind::Doubtful,
+        Meaning::Suite => CommandKind::Suite(other_home),
+        Meaning::Chore => CommandKind::Chore,
+        Meaning::Stays => CommandKind::Stays,
+        Meaning::Line(_) | Meaning::Other => CommandKind::Other,
+    }
+}
+
+/// The line of `bash -c` counts as one command.
+fn kind_of_line(line: &str, folder: &Path, outer_home: OtherHome, depth: usize) -> CommandKind {
+    if depth == MAX_SHELLS_IN_SHELLS {
+        return CommandKind::Other;
+    }
+    let Some(parsed) = ParsedLine::of(line) else {
+        return CommandKind::Other;
+    };
+    let commands = of_line(&parsed, folder, depth + 1);
+    let has = |is_wanted: fn(&CommandKind) -> bool| {
+        commands.iter().any(|command| is_wanted(&command.kind))
+    };
+    if has(|kind| matches!(kind, CommandKind::Stays)) {
+        CommandKind::Stays
+    } else if has(|kind| matches!(kind, CommandKind::Suite(_) | CommandKind::Doubtful)) {
+        match joint_home(&commands, Some(folder)) {
+            Some(home) => CommandKind::Suite(home.or(outer_home)),
+            None => CommandKind::Doubtful,
+        }
+    } else if has(|kind| matches!(kind, CommandKind::Chore)) {
+        CommandKind::Chore
+    } else {
+        CommandKind::Other
+    }
+}
+
+/// What one prefix in `folder` needs to serve all these suites. There is none if their homes differ.
+pub fn joint_home(commands: &[KnownCommand], folder: Option<&Path>) -> Option<OtherHome> {
+    let home_of = |folder: &Path| ProjectRules::of(folder).home;
+    let own_home = folder.and_then(home_of);
+    let mut homes = BTreeSet::new();
+    for command in commands {
+        let home = match &command.kind {
+            CommandKind::Doubtful | CommandKind::Stays => return None,
+            CommandKind::Chore | CommandKind::Other => continue,
+            CommandKind::Suite(Some(named)) => Some(named.clone()),
+            CommandKind::Suite(None) if command.folder.as_deref() == folder => None,
+            CommandKind::Suite(None) => home_of(command.folder.as_deref()?),
+        };
+        homes.insert(home.filter(|home| Some(home) != own_home.as_ref()));
+    }
+    let home = homes.pop_first()?;
+    homes.is_empty().then_some(home)
+}

@@ -1,0 +1,152 @@
+//! Acting on someone's record by its id: finding it for `stop`, and `break`.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::escalation::{Escalation, Schedule};
+use super::lease;
+use super::request::options::Options;
+use crate::backend;
+use crate::error::{Cause, Error, Result};
+use crate::keys::kinds::lock_file_of;
+use crate::record::{Header, Id, Judged, Verdict};
+use crate::store::census::{Census, RecordStore};
+use crate::store::queue::Queue;
+use crate::store::records::Store;
+
+fn no_such(id: Id) -> Error {
+    Cause::NoSuchId(id).into()
+}
+
+/// A holder or a waiter, which can be looked at again and again.
+pub struct RecordWatch {
+    store: Rc<Store>,
+    id: Id,
+}
+
+impl RecordWatch {
+    pub fn find(options: &Options, id: Id) -> Result<(Self, Judged)> {
+        let store = options.open_store()?.ok_or_else(|| no_such(id))?;
+        let watch = Self {
+            store: Rc::new(store),
+            id,
+        };
+        let found = watch.now()?.ok_or_else(|| no_such(id))?;
+        Ok((watch, found))
+    }
+
+    /// Another record in the same folder.
+    pub fn of(&self, id: Id) -> Self {
+        Self {
+            store: Rc::clone(&self.store),
+            id,
+        }
+    }
+
+    pub fn escalate(&self, schedule: Schedule) -> Escalation {
+        Escalation::begin(&self.store.folder, self.id, schedule)
+    }
+
+    /// Leaves a request that the call's keeper, or the waiter itself, finds at its next check.
+    pub fn request_stop(&self) -> Result<()> {
+        Ok(self.store.folder.request_stop(self.id)?)
+    }
+
+    pub fn is_stop_unanswered(&self) -> bool {
+        self.store.folder.has_stop_request(self.id)
+    }
+
+    pub fn withdraw_stop(&self) {
+        self.store.folder.withdraw_stop(self.id);
+    }
+
+    /// Returns the calls that still run inside the lease, and so keep it.
+    pub fn end_lease(&self, lease: &Judged) -> Result<Vec<Judged>> {
+        let holders = lease::end(&self.store, std::slice::from_ref(lease))?;
+        Ok(holders.running_inside(lease.id).cloned().collect())
+    }
+
+    /// `None` once it neither holds nor waits.
+    pub fn now(&self) -> Result<Option<Judged>> {
+        // The queue first, since that is the way it moves.
+        let queue = Queue::list(&self.store)?;
+        let entry = queue.entries.iter().find(|entry| entry.id == self.id);
+        let waiter = match entry {
+            Some(&entry) => queue.examine(&self.store, entry)?,
+            None => None,
+        };
+        let holder = Census::look(&*self.store, None)?.get(self.id).cloned();
+        Ok(holder.or(waiter.filter(|waiter| !waiter.verdict.is_over())))
+    }
+}
+
+/// Clears a holder or waiter whose state is unknown.
+pub fn break_unknown(options: &Options, id: Id) -> Result<()> {
+    let judge = options.judge()?;
+    let store = Store::open(&options.location, &judge)?;
+    let holder = match &store {
+        Some(store) => breakable_holder(store, id)?,
+        None => None,
+    };
+    let mut lock_files = Vec::from_iter(options.target.absolute_lock_file()?);
+    if let Some(holder) = &holder
+        && holder.is_mine()
+    {
+        let files = holder.terms().keys.iter().filter_map(lock_file_of);
+        lock_files.extend(files.map(PathBuf::from));
+    }
+
+    // The record goes last, so that a `break` that fails halfway can be repeated.
+    let mut is_found = backend::break_entries(id, store.as_ref(), &lock_files, &judge)?;
+    if let Some(store) = &store {
+        is_found |= break_waiter(store, id)?;
+        if let Some(holder) = &holder {
+            store.clear(holder)?;
+            is_found = true;
+        }
+    }
+    if is_found { Ok(()) } else { Err(no_such(id)) }
+}
+
+fn breakable_holder(store: &Store, id: Id) -> Result<Option<Judged>> {
+    let holders = Census::look(store, None)?;
+    if let Some(call) = holders.keeps_counting(id) {
+        return Err(Cause::StillInUse { id, call: call.id }.into());
+    }
+    let Some(holder) = holders.get(id).or(holders.get_over(id)) else {
+        return Ok(None);
+    };
+    refuse_if_alive(holder)?;
+    Ok(Some(holder.clone()))
+}
+
+/// Returns whether `id` was in the queue.
+fn break_waiter(store: &Store, id: Id) -> Result<bool> {
+    let queue = Queue::list(store)?;
+    for &entry in queue.entries.iter().filter(|entry| entry.id == id) {
+        if let Some(waiter) = queue.examine(store, entry)? {
+            refuse_if_alive(&waiter)?;
+        }
+        entry.remove(store)?;
+    }
+    Ok(queue.entry(id).is_some())
+}
+
+fn refuse_if_alive(found: &Judged) -> Result<()> {
+    if matches!(found.verdict, Verdict::Alive { .. } | Verdict::Abandoned(_)) {
+        Err(Cause::NotBreakable(found.id).into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Does what a run would do first in the lock folder, and takes no lock. Returns whether the folder is local.
+pub fn try_folder(options: &Options, header: &Header) -> Result<bool> {
+    let try_it = || {
+        let store = Store::open_or_create(&options.location, &options.judge()?)?;
+        Census::look(&store, None)?;
+        store.try_publishing(header)?;
+        Ok(store.records.is_local())
+    };
+    try_it().map_err(|error| options.location.with_advice(error))
+}

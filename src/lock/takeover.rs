@@ -1,0 +1,55 @@
+//! Ending what is left of a run whose keeper did not live to do so.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use super::escalation::{Escalation, Schedule};
+use crate::record::{Id, Judged, Member, Verdict};
+use crate::store::folder::Folder;
+use crate::sys::ProcessInfo;
+
+struct KilledRun {
+    found_at: Instant,
+    /// This is `None` while its leftovers may still end by themselves.
+    escalation: Option<Escalation>,
+}
+
+#[derive(Default)]
+pub struct Takeover {
+    runs: HashMap<Id, KilledRun>,
+}
+
+impl Takeover {
+    /// Sends whatever signal is due, to this user's processes only. Returns those that it has begun to end now.
+    pub fn end_leftovers(
+        &mut self,
+        folder: &Folder,
+        holders: &[Judged],
+        is_overdue: bool,
+    ) -> Vec<ProcessInfo> {
+        let mut newly_signalled = Vec::new();
+        for holder in holders {
+            let (Verdict::Abandoned(leftovers), Ok(record)) = (&holder.verdict, &holder.record)
+            else {
+                continue;
+            };
+            let mut mine: Vec<Member> = leftovers.clone();
+            mine.retain(|member| member.info.process.is_mine());
+            let rules = record.header.ending;
+            let run = self.runs.entry(holder.id).or_insert(KilledRun {
+                found_at: Instant::now(),
+                escalation: None,
+            });
+            let is_due = is_overdue || run.found_at.elapsed() >= rules.silent_moment();
+            if is_due && run.escalation.is_none() {
+                let schedule = Schedule::for_leftovers(rules.grace());
+                run.escalation = Some(Escalation::begin(folder, holder.id, schedule));
+                newly_signalled.extend(mine.iter().map(|member| member.info.clone()));
+            }
+            if let Some(escalation) = &mut run.escalation {
+                escalation.send_due(&mine);
+            }
+        }
+        newly_signalled
+    }
+}

@@ -1,0 +1,73 @@
+//! Whether a run that is idle must give way to a waiter.
+
+use super::Tenure;
+use crate::admission::idle;
+use crate::record::{Id, Judged};
+use crate::server::Session;
+use crate::store::census::Census;
+use crate::store::queue::Queue;
+use crate::sys;
+use crate::sys::clock;
+
+impl Tenure {
+    /// Tells `status` since when the run has been idle, or that it no longer is.
+    pub fn show_idle(&self, since: Option<f64>) {
+        self.store.folder.set_idle(self.id(), since);
+    }
+
+    /// Whether a call inside this run waits in the queue.
+    pub fn has_waiting_call(&self) -> bool {
+        self.store.folder.has_waiter_inside(self.id())
+    }
+
+    /// Whether this run, which is past its idle limit, is among the fewest whose end lets a waiter go.
+    pub fn must_give_way(&self) -> sys::Result<bool> {
+        let mut queue = Queue::list(&self.store)?;
+        queue.read_all(&self.store)?;
+        for entry in queue.entries.clone() {
+            queue.confirm(&self.store, entry.id)?;
+        }
+        let holders = Census::look(&*self.store, None)?;
+        queue
+            .entries
+            .retain(|entry| holders.get(entry.id).is_none());
+        let folder = &self.store.folder;
+        let is_ending =
+            |holder: &&Judged| holder.is_ending() || folder.ending_schedule(holder.id).is_some();
+        let ending: Vec<Id> = holders
+            .living
+            .iter()
+            .filter(is_ending)
+            .map(|holder| holder.id)
+            .collect();
+        let idle = self.past_idle_limit(&holders);
+        let needed = idle::must_give_way(
+            &idle,
+            &ending,
+            &holders.contenders(),
+            &queue.contenders(),
+            self.budget,
+        );
+        Ok(needed.contains(&self.id()) || self.session.as_ref().is_some_and(Session::is_awaited))
+    }
+
+    /// Every keeper puts these in the same order, so they agree on who gives way: the first to be past its limit.
+    fn past_idle_limit(&self, holders: &Census) -> Vec<Id> {
+        let now = clock::unix_time();
+        let mut idle = Vec::new();
+        for holder in &holders.living {
+            let due = self.end_of_idle_limit(holder);
+            if holder.id == self.id() || due.is_some_and(|due| due <= now) {
+                idle.push((due.unwrap_or(now), holder.id));
+            }
+        }
+        idle.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        idle.into_iter().map(|(_, id)| id).collect()
+    }
+
+    fn end_of_idle_limit(&self, holder: &Judged) -> Option<f64> {
+        let limit_ms = holder.header()?.idle_limit_ms?;
+        let since = self.store.folder.idle_since(holder.id)?;
+        Some(since + limit_ms as f64 / 1000.0)
+    }
+}

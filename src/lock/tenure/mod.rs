@@ -1,0 +1,226 @@
+//! A lock that is held. The wrapper and the keeper each have a copy, and one of them gives it back.
+
+mod idle;
+mod nested;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::request::Request;
+use crate::backend;
+use crate::backend::BackendLock;
+use crate::backend::site::Claimant;
+use crate::error::{Cause, Error, Result};
+use crate::record::{Event, Grant, Header, Id, MAX_RECORD_BYTES, Room};
+use crate::server::Session;
+use crate::store::records::Store;
+use crate::store::{private_tmp, tidy};
+use crate::sys;
+use crate::sys::{Context, Pid, Process, Stat, clock, retry, unless_missing};
+
+pub struct Tenure {
+    pub(in crate::lock) store: Arc<Store>,
+    header: Header,
+    record: File,
+    /// The identity of the worktree, for which the slots of its resources stay warm.
+    worktree: String,
+    pub(in crate::lock) locks: Vec<BackendLock>,
+    budget: Room,
+    is_closed: bool,
+    pub session: Option<Session>,
+}
+
+impl Tenure {
+    pub(in crate::lock) fn new(
+        store: &Arc<Store>,
+        header: Header,
+        record: File,
+        request: &Request,
+    ) -> Self {
+        Self {
+            store: Arc::clone(store),
+            header,
+            record,
+            worktree: request.worktree.identity.clone(),
+            locks: Vec::new(),
+            budget: request.budget,
+            is_closed: false,
+            session: None,
+        }
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn id(&self) -> Id {
+        self.header.id
+    }
+
+    pub(in crate::lock) fn claimant(&self) -> Claimant<'_> {
+        Claimant {
+            store: &self.store,
+            header: &self.header,
+        }
+    }
+
+    /// Confirms the claim by recording what holds it, and reads that back.
+    pub fn grant(&self, grant: Grant) -> Result<()> {
+        let line = self.append(&[Event::Since(clock::unix_time()), Event::Granted(grant)])?;
+        let found = self
+            .store
+            .records
+            .read(self.id().to_string(), MAX_RECORD_BYTES)?;
+        if !found.is_some_and(|found| found.bytes.ends_with(&line)) {
+            let path = self.store.record_path(self.id());
+            return Err(Cause::ReadBack {
+                path,
+                why: "it has changed".into(),
+            }
+            .into());
+        }
+        Ok(())
+    }
+
+    fn append(&self, events: &[Event]) -> sys::Result<Vec<u8>> {
+        let line: Vec<u8> = events.iter().flat_map(Event::to_line).collect();
+        let copies = self.locks.iter().filter_map(BackendLock::record_copy);
+        for mut file in [&self.record].into_iter().chain(copies) {
+            file.write_all(&line)
+                .at("write", self.store.record_path(self.id()))?;
+        }
+        Ok(line)
+    }
+
+    /// Shields the record from cleaners of `/tmp`, where no process will refresh it.
+    pub fn keep_for(&self, time: Duration) {
+        sys::keep_until(&self.record, time);
+    }
+
+    /// Looks by path, as a waiter would.
+    fn is_on_record(&self) -> sys::Result<bool> {
+        let path = self.store.record_path(self.id());
+        let own = Stat::of(&self.record, &path)?;
+        Ok(unless_missing(Stat::at(&path))?.is_some_and(|found| found.identity == own.identity))
+    }
+
+    fn lost_record(&self) -> Error {
+        Cause::Lost(format!(
+            "its record {} was removed",
+            self.store.record_path(self.id()).display()
+        ))
+        .into()
+    }
+
+    /// Keeps the files fresh against cleaners of `/tmp`. Fails if the record has gone.
+    pub fn refresh(&self) -> Result<()> {
+        sys::touch(&self.record);
+        for lock in &self.locks {
+            lock.refresh();
+        }
+        if self.is_on_record().unwrap_or(true) {
+            Ok(())
+        } else {
+            Err(self.lost_record())
+        }
+    }
+
+    /// For a keeper that outlives its wrapper. Scripts that read the lock's pid must find a living one.
+    pub fn adopt(&mut self) {
+        for lock in &mut self.locks {
+            lock.adopt(Pid::this());
+        }
+    }
+
+    pub fn take_stop_request(&self) -> bool {
+        self.store.folder.take_stop_request(self.id())
+    }
+
+    /// Notes that this worktree is the last to have had its slots.
+    pub fn note_slots(&self) {
+        for resource in &self.header.terms.resources {
+            self.store.folder.note_use(
+                resource,
+                self.header.allotment.slots[&resource.name],
+                &self.worktree,
+            );
+        }
+    }
+
+    /// Admits no more nested calls. Should the mark fail, a late one still keeps others out by its own record.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+        self.note_slots();
+        let _ = self.append(&[Event::Closing]);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn record_stuck(&self, processes: Vec<Process>) -> sys::Result<()> {
+        retry(|| self.append(&[Event::Stuck(processes.clone())])).map(drop)
+    }
+
+    /// Removes the schedule that this run, or one around it, may have put on record.
+    pub fn forget_ending(&self) {
+        self.store.folder.forget_ending(self.id());
+    }
+
+    /// Removes the run's private `TMPDIR`. If a daemon may be left, it is first looked for.
+    pub fn remove_tmp(&self, tmp: &Path, may_have_daemons: bool) -> sys::Result<()> {
+        private_tmp::remove(&self.store.folder, &self.header, tmp, may_have_daemons)
+    }
+
+    /// Gives back the backend's locks, then the server's, and last the record that others wait for.
+    /// Returns what went wrong, none of which changes a command's status.
+    pub fn give_back(mut self) -> Vec<Error> {
+        let locks = std::mem::take(&mut self.locks);
+        let mut trouble = Vec::new();
+        for lock in locks {
+            if let Err(error) = lock.release(&self.claimant()) {
+                trouble.push(error);
+            }
+        }
+        if let Some(session) = self.session.take() {
+            session.close();
+        }
+        if let Err(error) = self.remove_record() {
+            trouble.push(error);
+        }
+        trouble
+    }
+
+    fn remove_record(&self) -> Result<()> {
+        if !retry(|| self.is_on_record())? {
+            return Err(self.lost_record());
+        }
+        self.store.remove(self.id())?;
+        if !self.header.terms.resources.is_empty() {
+            self.store.folder.forget_private_variables(self.id());
+        }
+        Ok(())
+    }
+
+    /// For the wrapper, once the keeper has given the lock back. The link to a server is the wrapper's child.
+    pub fn reap_server_link(self) {
+        if let Some(session) = self.session {
+            session.reap();
+        }
+    }
+
+    /// Clears what earlier runs have left in the folder. Most of it is done only every few minutes.
+    pub fn tidy(&self) {
+        let Ok(marks) = self.store.folder.marks() else {
+            return;
+        };
+        private_tmp::remove_unused(&marks, &self.header.domain);
+        if tidy::take_turn(&marks).unwrap_or(false) {
+            let _ = tidy::clear_litter(&self.store, &marks);
+            backend::clear_abandoned(&self.claimant());
+        }
+    }
+}

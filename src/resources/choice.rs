@@ -1,0 +1,144 @@
+//! Choosing among the slots and the ports that are free.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use crate::admission::contender::Contender;
+use crate::admission::{ports, resources};
+use crate::keys::workplace::Worktree;
+use crate::record::{Allotment, PortRange, Resource, Slot, WantedPorts, text};
+use crate::store::folder::Folder;
+use crate::sys::port::PortState;
+
+/// A port that is closing is free after a minute. One that stays so for longer than this is in use.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(130);
+
+/// Many servers also listen on the ports after their own.
+const PORT_SPACING: u16 = 10;
+
+pub struct Chosen {
+    pub allotment: Allotment,
+    /// The resources whose slot this worktree was the last to have.
+    pub warm: Vec<Resource>,
+}
+
+/// What a call has learned of ports from trying them. It tries a port only once that is its own on record, so
+/// that its try is never in the way of another run's server.
+#[derive(Default)]
+pub struct PortSearch {
+    in_use: BTreeMap<u16, PortState>,
+    first_shortage: Option<Instant>,
+}
+
+impl PortSearch {
+    pub fn note(&mut self, in_use: Vec<(u16, PortState)>) {
+        self.in_use.extend(in_use);
+    }
+
+    /// Whether there would be enough ports for `me`, once the other runs had ended and closing ports had closed.
+    /// The search then starts afresh.
+    pub fn can_wait_help(
+        &mut self,
+        me: Contender,
+        wanted: &WantedPorts,
+        holders: &[Contender],
+    ) -> bool {
+        let may_close = self
+            .first_shortage
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            < CLOSING_PATIENCE;
+        let mut lost = ports::taken(
+            wanted.range,
+            holders.iter().filter(|holder| me.holds_up(holder)),
+        );
+        for (port, state) in std::mem::take(&mut self.in_use) {
+            if state == PortState::Unavailable || !may_close {
+                lost.insert(port);
+            }
+        }
+        lost.len() + ports::wanted(me, holders) <= wanted.range.size()
+    }
+}
+
+/// Gives `None` if too few ports are left.
+pub fn choose(
+    me: Contender,
+    holders: &[Contender],
+    worktree: &Worktree,
+    folder: &Folder,
+    search: &PortSearch,
+) -> Option<Chosen> {
+    let mut chosen = Chosen {
+        allotment: Allotment::default(),
+        warm: Vec::new(),
+    };
+    for resource in &me.terms.resources {
+        let mut free = resources::free_slots(me, resource, holders).unwrap_or_default();
+        if resources::lender(me, resource, holders).is_some() {
+            free.truncate(1);
+        }
+        let (slot, is_warm) = sticky_slot(resource, &free, worktree, folder);
+        chosen.allotment.slots.insert(resource.name.clone(), slot);
+        if is_warm {
+            chosen.warm.push(resource.clone());
+        }
+    }
+    if let Some(wanted) = &me.terms.ports {
+        let mut of_runs = ports::taken(wanted.range, holders);
+        of_runs.extend(wanted.kept.values());
+        for name in &wanted.names {
+            let seed = format!("{}\0{}\0{name}", me.user, worktree.path);
+            let port = ports::given(me, name, holders)
+                .or_else(|| search.first_free(wanted.range, &seed, &of_runs))?;
+            of_runs.insert(port);
+            chosen.allotment.ports.insert(name.clone(), port);
+        }
+    }
+    Some(chosen)
+}
+
+/// A slot that this worktree was the last to have, or else the lowest that nobody has had, or else the one that has
+/// been unused for longest. Returns whether it is of the first kind.
+fn sticky_slot(
+    resource: &Resource,
+    free: &[Slot],
+    worktree: &Worktree,
+    folder: &Folder,
+) -> (Slot, bool) {
+    let mut uses = folder.last_uses(resource, free);
+    uses.sort_by_key(|last_use| last_use.at);
+    if let Some(own) = uses
+        .iter()
+        .rfind(|last_use| last_use.worktree == worktree.identity)
+    {
+        return (own.slot, true);
+    }
+    let used: BTreeSet<Slot> = uses.iter().map(|last_use| last_use.slot).collect();
+    let never_used = free.iter().copied().find(|slot| !used.contains(slot));
+    let least_recent = uses.first().map(|last_use| last_use.slot);
+    (never_used.or(least_recent).unwrap_or_default(), false)
+}
+
+impl PortSearch {
+    /// The search starts at a place that `seed` gives, so that a worktree usually gets the same port again.
+    ///
+    /// It tries every tenth port first. Two calls that choose at once then get ports far apart, or the same one, which
+    /// their claims notice.
+    fn first_free(&self, range: PortRange, seed: &str, of_runs: &BTreeSet<u16>) -> Option<u16> {
+        let is_free = |port: &u16| !of_runs.contains(port) && !self.in_use.contains_key(port);
+        let has_no_neighbour = |port: &u16| {
+            let near =
+                port.saturating_sub(PORT_SPACING - 1)..=port.saturating_add(PORT_SPACING - 1);
+            of_runs.range(near).next().is_none()
+        };
+        let steps = range.size().div_ceil(PORT_SPACING.into());
+        let start = range.low + (text::digest(seed) % steps as u128) as u16 * PORT_SPACING;
+        let all = || (start..=range.high).chain(range.low..start);
+        let mut spaced = all().filter(|port| (port - range.low) % PORT_SPACING == 0);
+        spaced
+            .find(|port| is_free(port) && has_no_neighbour(port))
+            .or_else(|| all().find(|port| is_free(port) && has_no_neighbour(port)))
+            .or_else(|| all().find(is_free))
+    }
+}

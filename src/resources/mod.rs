@@ -1,0 +1,8 @@
+//! What a call is given beside its lock: a slot of each resource, ports, a number of workers, and their variables.
+//!
+//! All of it is chosen before the claim, is on record with it, and is checked by the claim's second look.
+
+pub mod asked;
+pub mod choice;
+pub mod template;
+pub mod variables;

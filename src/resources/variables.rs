@@ -1,0 +1,209 @@
+//! The variables of resources, ports and workers.
+
+use std::collections::BTreeMap;
+
+use super::asked::{Provisions, Workers};
+use super::choice::Chosen;
+use super::template::{CALLERS_PREFIX, Piece, Template};
+use crate::admission::contender::Contender;
+use crate::admission::resources;
+use crate::environment::variable;
+use crate::error::{Error, Result};
+use crate::keys::workplace::Worktree;
+use crate::record::{Id, Judged, text};
+use crate::store::census::Census;
+use crate::store::folder::Folder;
+use crate::sys::{machine, user};
+
+pub const WORKERS_VARIABLE: &str = "RUNLOCK_WORKERS";
+const WARM_VARIABLE: &str = "RUNLOCK_WARM";
+
+pub type Variables = BTreeMap<String, String>;
+/// Variables in which only the caller's own are still to be filled in.
+pub type Unfinished = BTreeMap<String, Template>;
+
+/// A shell can read a variable only if its name has nothing but ASCII letters, digits and `_`.
+pub fn slot_variable(name: &str) -> String {
+    let letter = |c: char| {
+        if c.is_ascii_alphanumeric() {
+            c.to_ascii_uppercase()
+        } else {
+            '_'
+        }
+    };
+    let name: String = text::fold(name).chars().map(letter).collect();
+    format!("RUNLOCK_SLOT_{name}")
+}
+
+/// What a claim's variables are made from.
+pub struct Giver<'a> {
+    /// The call, with the slots and the ports that it has chosen.
+    pub me: Contender<'a>,
+    pub provisions: &'a Provisions,
+    pub holders: &'a Census,
+    pub folder: &'a Folder,
+}
+
+impl Giver<'_> {
+    /// The variables that anybody may see: slots, ports and workers.
+    pub fn on_record(&self, chosen: &Chosen, worktree: &Worktree) -> Variables {
+        let me = self.me;
+        let mut variables = Variables::new();
+        if self.provisions.workers.is_some() {
+            variables.insert(WORKERS_VARIABLE.into(), self.workers().to_string());
+        }
+        for (name, port) in &me.allotment.ports {
+            variables.insert(name.clone(), port.to_string());
+        }
+        for (name, slot) in &me.allotment.slots {
+            variables.insert(slot_variable(name), slot.to_string());
+            if me.allotment.slots.len() == 1 {
+                variables.insert("RUNLOCK_SLOT".into(), slot.to_string());
+            }
+        }
+        if !me.terms.resources.is_empty() {
+            let is_warm = self.is_warm(chosen, worktree);
+            variables.insert(WARM_VARIABLE.into(), u8::from(is_warm).to_string());
+        }
+        variables
+    }
+
+    fn is_warm(&self, chosen: &Chosen, worktree: &Worktree) -> bool {
+        let mut outer = self
+            .me
+            .terms
+            .outer
+            .iter()
+            .filter_map(|&id| self.holders.get(id)?.header());
+        worktree.is_certain
+            && chosen.warm.len() == self.me.terms.resources.len()
+            && outer.all(|outer| outer.env.get(WARM_VARIABLE).is_none_or(|warm| warm == "1"))
+    }
+
+    /// The resources' `env`. On a slot that is borrowed, the lender's values count.
+    pub fn of_resources(&self) -> Unfinished {
+        let me = self.me;
+        let contenders = self.holders.contenders();
+        let mut variables = Unfinished::new();
+        for resource in &me.terms.resources {
+            let lender = resources::lender(me, resource, &contenders);
+            let mut lent = lender
+                .map(|lender| self.of_holder(lender.id))
+                .unwrap_or_default();
+            for rule in self
+                .provisions
+                .env
+                .iter()
+                .filter(|rule| rule.resource == resource.name)
+            {
+                let own = || self.filled(&rule.value.with_slot(me.allotment.slots[&resource.name]));
+                variables.insert(
+                    rule.name.clone(),
+                    lent.remove(&rule.name).unwrap_or_else(own),
+                );
+            }
+        }
+        for piece in self
+            .provisions
+            .env
+            .iter()
+            .flat_map(|rule| rule.value.pieces())
+        {
+            if let Piece::Env(name) = piece
+                && (variables.contains_key(name) || me.allotment.ports.contains_key(name))
+            {
+                variables.insert(format!("{CALLERS_PREFIX}{name}"), piece.clone().into());
+            }
+        }
+        variables
+    }
+
+    fn filled(&self, value: &Template) -> Template {
+        value.with(|piece| match piece {
+            Piece::Run => Some(self.me.id.to_string()),
+            Piece::Workers => Some(self.workers().to_string()),
+            Piece::Port(name) => Some(self.me.allotment.ports[name].to_string()),
+            _ => None,
+        })
+    }
+
+    /// A step gets the variables of its leases. Those of the runs around a call are in its environment already, and
+    /// are put back only where a program such as tox has dropped them.
+    pub fn of_outer_runs(&self) -> Unfinished {
+        let outer = || {
+            self.me
+                .terms
+                .outer
+                .iter()
+                .filter_map(|&id| self.holders.get(id))
+        };
+        let is_inside_run = outer().any(|outer| outer.terms().holder.is_none());
+        let mut variables = Unfinished::new();
+        for outer in outer() {
+            let is_first_step = outer.terms().holder.is_some() && !is_inside_run;
+            let mut theirs = self.of_holder(outer.id);
+            theirs.retain(|name, _| is_first_step || variable(name).is_none());
+            variables.extend(theirs);
+        }
+        variables
+    }
+
+    /// In a shared folder, another user's record must not be able to set a variable such as `LD_PRELOAD`.
+    fn of_holder(&self, id: Id) -> Unfinished {
+        let holder = self
+            .holders
+            .get(id)
+            .filter(|holder| holder.file_owner.is_some_and(user::is_trusted));
+        let Some(header) = holder.and_then(Judged::header) else {
+            return Unfinished::new();
+        };
+        let on_record = header
+            .env
+            .iter()
+            .map(|(name, value)| (name.clone(), Piece::Text(value.clone()).into()));
+        let mut variables: Unfinished = on_record.collect();
+        variables.extend(
+            self.folder
+                .private_variables::<Unfinished>(id)
+                .unwrap_or_default(),
+        );
+        variables.retain(|name, value| {
+            !name.is_empty() && !name.contains(['=', '\0']) && !value.to_string().contains('\0')
+        });
+        variables
+    }
+
+    fn workers(&self) -> u64 {
+        workers(self.me, self.provisions, self.holders)
+    }
+}
+
+pub fn finish(variables: &Unfinished) -> Result<Variables> {
+    let finished = variables
+        .iter()
+        .map(|(name, value)| match value.with_callers_variables() {
+            Ok(value) => Ok((name.clone(), value.to_string())),
+            Err(why) => Err(Error::invalid(format!("cannot give {name}: {why}"))),
+        });
+    finished.collect()
+}
+
+fn workers(me: Contender, provisions: &Provisions, holders: &Census) -> u64 {
+    if let Some(Workers::Count(count)) = provisions.workers {
+        return count.into();
+    }
+    if let Some(millicpus) = provisions.own_millicpus {
+        return millicpus.div_ceil(1000).max(1);
+    }
+    let is_run = |holder: &Judged| holder.terms().holder.is_none();
+    let is_outermost = |outer: &[Id]| !outer.iter().filter_map(|&id| holders.get(id)).any(is_run);
+    let others = holders
+        .living
+        .iter()
+        .filter(|holder| is_run(holder) && is_outermost(&holder.terms().outer));
+    let runs = others.count() + usize::from(is_outermost(&me.terms.outer));
+    let cores = provisions
+        .machine_millicpus
+        .map_or_else(|| machine::cores() as u64, |millicpus| millicpus / 1000);
+    (cores / runs.max(1) as u64).max(1)
+}

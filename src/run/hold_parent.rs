@@ -1,0 +1,112 @@
+//! The process that a `runlock hold` is for.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+
+use crate::error::{Error, Result};
+use crate::sys::{Pid, Process, ProcessInfo, descriptors, process};
+
+const STANDARD_INPUT: RawFd = 0;
+
+pub struct HoldParent {
+    pub info: ProcessInfo,
+    /// Its children that are the run's although they are running already.
+    pub companions: Vec<Process>,
+    pub words: Vec<OsString>,
+    /// The keeper reads the parent's orders from this. Without any, the lock lasts until the parent ends.
+    pub orders: Option<RawFd>,
+}
+
+impl HoldParent {
+    /// The process that started this one, which gives its orders on the standard input.
+    ///
+    /// One that has only adopted this orphan, such as pid 1, must never be taken for it: every call on the machine
+    /// would count as nested in it.
+    pub fn direct() -> Result<Self> {
+        let me = ProcessInfo::current()?;
+        let has_started_me = |parent: &ProcessInfo| {
+            parent.session == me.session || me.session == me.process.pid || parent.is_keeper
+        };
+        let parent = match Pid::parent() {
+            pid if pid.as_raw() > 0 => ProcessInfo::of(pid)?,
+            _ => None,
+        };
+        let Some(info) = parent.filter(has_started_me) else {
+            let problem = "the process that started `runlock hold` has ended, or is outside its pid namespace";
+            return Err(Error::invalid(problem));
+        };
+        Ok(Self::new(info, Some(STANDARD_INPUT)))
+    }
+
+    pub fn ancestor(pid: Pid, orders: Option<RawFd>) -> Result<Self> {
+        let refusal = |why: &str| Error::invalid(format!("--for {pid}: {why}"));
+        let ancestors = process::ancestors()?;
+        let info = match ancestors.iter().find(|ancestor| ancestor.pid == pid) {
+            Some(ancestor) => ancestor.info()?,
+            None => None,
+        };
+        let Some(info) = info else {
+            return Err(refusal(
+                "that process is no ancestor of this call; in a script, give --for $$",
+            ));
+        };
+        if !info.process.is_mine() {
+            return Err(refusal("that process is another user's"));
+        }
+        Ok(Self::new(info, orders))
+    }
+
+    fn new(info: ProcessInfo, orders: Option<RawFd>) -> Self {
+        let mut words = info.process.arguments();
+        // A program that sets its title leaves the rest of its arguments empty.
+        while words.pop_if(|word| word.is_empty()).is_some() {}
+        Self {
+            info,
+            companions: Vec::new(),
+            words,
+            orders,
+        }
+    }
+
+    /// Of `pids`, only its children count.
+    pub fn with_companions(mut self, pids: &[Pid]) -> Result<Self> {
+        for &pid in pids {
+            if let Some(child) = ProcessInfo::of(pid)?
+                && child.parent == self.info.process.pid
+            {
+                self.companions.push(child.process);
+            }
+        }
+        Ok(self)
+    }
+
+    /// A runner may know its command line better than the system does.
+    pub fn with_words(mut self, words: &[OsString]) -> Self {
+        if !words.is_empty() {
+            self.words = words.to_vec();
+        }
+        self
+    }
+
+    /// A plain `hold` stays until its parent lets go, and ends with its input.
+    pub(super) fn is_on_standard_input(&self) -> bool {
+        self.orders == Some(STANDARD_INPUT)
+    }
+
+    /// The keeper outlives the wrapper, so it lets go of whatever the parent may be waiting to see closed.
+    pub(super) fn release_descriptors(&self) {
+        match self.orders {
+            Some(STANDARD_INPUT) => descriptors::release_input_and_output(),
+            // An adapter learns by the end of the output that the lock has been given back.
+            Some(_) => descriptors::release_others(),
+            None => {
+                // Whoever has captured the messages of `hold` waits for their end, as for that of its output.
+                if descriptors::is_error_captured_by(self.info.process) {
+                    descriptors::release_error();
+                }
+                descriptors::release_input_and_output();
+                descriptors::release_others();
+            }
+        }
+    }
+}

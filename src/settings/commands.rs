@@ -1,0 +1,91 @@
+//! `commands` and `except`: lists of commands in the file, and whether a call runs one of them.
+
+use std::path::{Path, PathBuf};
+
+use super::toml_input::Assignment;
+use crate::error::Result;
+use crate::shell::catalogue::name_of;
+use crate::shell::line::ParsedLine;
+use crate::shell::meaning::{Interpretation, Meaning};
+use crate::shell::walk::{self, MAX_SHELLS_IN_SHELLS, resolved};
+
+#[derive(Clone, Debug, Default)]
+pub struct CommandList {
+    /// The first words of each command.
+    pub entries: Vec<Vec<String>>,
+    /// The folder of the file that has the list.
+    base: PathBuf,
+}
+
+impl CommandList {
+    pub fn parse(list: &Assignment) -> Result<Self> {
+        let words = |line: &str| shlex::split(line).filter(|words| !words.is_empty());
+        let entries = list
+            .strings()
+            .and_then(|lines| lines.into_iter().map(words).collect());
+        Ok(Self {
+            entries: entries
+                .ok_or_else(|| list.flaw(r#"write a list of commands, such as ["./e2e.sh"]"#))?,
+            base: list.line.folder().to_owned(),
+        })
+    }
+
+    /// Whether a command that is typed in `folder`, or one that a launcher in it starts, is on the list.
+    pub fn has(&self, reading: &Interpretation, folder: &Path) -> bool {
+        let is_listed = |words: &&[&str]| {
+            self.entries
+                .iter()
+                .any(|entry| self.matches(entry, words, folder))
+        };
+        reading.commands.iter().any(is_listed)
+    }
+
+    /// The same, and for each command in a `sh -c` too.
+    pub fn has_any_of(&self, words: &[&str], folder: &Path) -> bool {
+        !self.entries.is_empty() && self.has_any_at_depth(words, folder, 0)
+    }
+
+    fn has_any_at_depth(&self, words: &[&str], folder: &Path, depth: usize) -> bool {
+        let reading = Interpretation::of(words);
+        if self.has(&reading, folder) {
+            return true;
+        }
+        let parsed = match reading.meaning {
+            Meaning::Line(line) if depth < MAX_SHELLS_IN_SHELLS => ParsedLine::of(line),
+            _ => None,
+        };
+        let Some(parsed) = parsed else { return false };
+        walk::commands(&parsed, folder).iter().any(|command| {
+            let folder = command.folder.as_deref().unwrap_or(folder);
+            self.has_any_at_depth(&command.words, folder, depth + 1)
+        })
+    }
+
+    /// A word with a `/` names one file, or matches as it is written. Any other names a program, wherever it is.
+    fn matches(&self, entry: &[String], words: &[&str], folder: &Path) -> bool {
+        let entry: Vec<&str> = entry.iter().map(String::as_str).collect();
+        let [entry, words] = [&entry, words].map(without_optional_run);
+        let is_same = |listed: &str, typed: &str| {
+            let is_file_from = |base| resolved(base, typed) == resolved(&self.base, listed);
+            listed == typed
+                || (listed.contains('/') && (is_file_from(folder) || is_file_from(&self.base)))
+        };
+        let is_program = is_same(entry[0], words[0]) || entry[0] == name_of(words[0]);
+        let mut arguments = entry.iter().zip(&words).skip(1);
+        is_program
+            && words.len() >= entry.len()
+            && arguments.all(|(listed, typed)| is_same(listed, typed))
+    }
+}
+
+/// `pnpm run test:db` and `pnpm test:db` are one command.
+fn without_optional_run<'a>(words: &[&'a str]) -> Vec<&'a str> {
+    match words {
+        [manager, "run", script @ ..]
+            if !script.is_empty() && ["npm", "pnpm", "yarn"].contains(&name_of(manager)) =>
+        {
+            [&[*manager], script].concat()
+        }
+        _ => words.to_vec(),
+    }
+}

@@ -1,0 +1,220 @@
+//! Reading the project's files for a call, and giving it the lock and the resources that they decide on.
+
+use std::ffi::OsString;
+
+use super::Settings;
+use super::file::SettingsFile;
+use super::flags::CallArgs;
+use super::layers::Source;
+use super::limits::CPUS_VARIABLE;
+use super::needs::{self, Needs, OtherLock, Wish};
+use super::resource::{ResourceTable, distinct_ports};
+use super::runner::{self, RunnerNeeds};
+use super::table::{SCOPE, SLOTS};
+use super::values;
+use crate::environment::{NAME_VARIABLE, parsed_variable, variable};
+use crate::error::{Error, Result};
+use crate::keys::target::ResourceWish;
+use crate::lock::request::outer_run::runs_around;
+use crate::record::{Limit, PortRange, WantedPorts, text};
+
+const PORTS_VARIABLE: &str = "RUNLOCK_PORTS";
+
+impl Settings {
+    pub(super) fn read_project(&mut self, args: &CallArgs, command: &[OsString]) -> Result<()> {
+        let limit = self.limit_of_flags(args)?;
+        let other_lock = self.other_lock();
+        let Self { call, file, .. } = self;
+        let target = &call.lock.target;
+        let names_project =
+            !target.resources.is_empty() || (target.scope.is_some() && !args.common.no_config);
+        let is_set_apart = args.common.no_config || other_lock == Some(OtherLock::NameOrLockFile);
+        call.lock.limit = limit.unwrap_or(Limit::Exclusive);
+        if is_set_apart && !names_project {
+            return Ok(());
+        }
+
+        *file = SettingsFile::of(&call.workplace)?;
+        let command: Vec<String> = command.iter().map(text::decode).collect();
+        let wish = Wish {
+            named: target
+                .resources
+                .iter()
+                .map(|resource| resource.name.clone())
+                .collect(),
+            command: &command,
+            folder: call
+                .workplace
+                .folder()
+                .or_else(|_| call.workplace.project_folder())?,
+            scope: target.scope,
+            limit,
+            other_lock,
+            ignores_file: args.common.no_config,
+            has_server: call.lock.server.is_some(),
+        };
+        let needs = if args.runner.tests_in.is_some() {
+            self.outer = runs_around(&call.lock, &call.workplace)?;
+            runner::decide(wish, &args.runner, file, self.outer.as_ref())?
+        } else {
+            RunnerNeeds::Own(needs::decide(&wish, file)?)
+        };
+        let Needs { scope, resources } = match needs {
+            RunnerNeeds::Own(needs) => needs,
+            RunnerNeeds::Nothing => {
+                self.needs_nothing = true;
+                Needs {
+                    scope: None,
+                    resources: Vec::new(),
+                }
+            }
+            RunnerNeeds::AsOuterRun(resources) => {
+                call.lock.target.borrowed = self.outer.as_ref().map(|outer| outer.keys.clone());
+                Needs {
+                    scope: None,
+                    resources,
+                }
+            }
+        };
+        let is_on_project = scope.is_some() || !resources.is_empty() || self.outer.is_some();
+        if is_on_project && !args.common.no_config {
+            self.layers.file = file.values.clone();
+        }
+        call.lock.target.scope = scope;
+        self.resources = resources;
+        self.apply_scope_and_slots_of_file(limit)
+    }
+
+    fn limit_of_flags(&mut self, args: &CallArgs) -> Result<Option<Limit>> {
+        let limit = if args.wait.shared {
+            Limit::Shared
+        } else if args.wait.exclusive {
+            Limit::Exclusive
+        } else {
+            return Ok(self.layers.get(&SLOTS)?.map(Limit::Slots));
+        };
+        self.layers.note(SLOTS.key, Source::Flag);
+        Ok(Some(limit))
+    }
+
+    fn other_lock(&self) -> Option<OtherLock> {
+        let target = &self.call.lock.target;
+        if self.source("lock") == Source::Variable(NAME_VARIABLE) {
+            Some(OtherLock::Variable)
+        } else if !target.names.is_empty() || target.lock_file.is_some() {
+            Some(OtherLock::NameOrLockFile)
+        } else if !target.paths.is_empty() {
+            Some(OtherLock::Path)
+        } else {
+            None
+        }
+    }
+
+    /// Both are for calls that have no resource, and that do not join a run around them.
+    fn apply_scope_and_slots_of_file(&mut self, limit_of_flags: Option<Limit>) -> Result<()> {
+        let lock = &mut self.call.lock;
+        if !self.resources.is_empty() || lock.target.borrowed.is_some() {
+            return Ok(());
+        }
+        // `needs` has taken the scope already. This notes its source.
+        self.layers.get(&SCOPE)?;
+        if limit_of_flags.is_none()
+            && let Some(count) = self.layers.get(&SLOTS)?
+        {
+            lock.limit = Limit::Slots(count);
+        }
+        Ok(())
+    }
+
+    /// Beside resources, `--slots` and `-x` give the count of each.
+    pub(super) fn provide_resources(&mut self, args: &CallArgs) -> Result<()> {
+        let lock = &mut self.call.lock;
+        let mut count = args.wait.exclusive.then_some(1);
+        if let Limit::Slots(slots) = lock.limit
+            && !self.resources.is_empty()
+        {
+            if lock.target.scope.is_some() || lock.target.names_other_locks() {
+                return Err(Error::invalid(
+                    "beside resources, --slots counts the resources' slots, and cannot count those of --name, --path \
+                     or --scope too; give the resources their slots in .runlock.toml",
+                ));
+            }
+            count = Some(slots);
+            lock.limit = Limit::Exclusive;
+        }
+        let wish = |table: &ResourceTable| ResourceWish {
+            name: table.name.clone(),
+            count: count.unwrap_or(table.slots),
+            ports: table.ports.clone(),
+        };
+        lock.target.resources = self.resources.iter().map(wish).collect();
+        lock.provisions.env = self
+            .resources
+            .iter()
+            .flat_map(|table| table.env.clone())
+            .collect();
+        lock.provisions.is_same_again = args.runner.same_again;
+        for rule in &lock.provisions.env {
+            rule.check_callers_variables()?;
+        }
+        if lock.provisions.shares_cores() {
+            lock.provisions.machine_millicpus = parsed_variable(CPUS_VARIABLE, values::millicpus)?;
+        }
+        self.provide_ports(&args.wait.port)
+    }
+
+    /// The variables of `--port` get a port, and so do those that the resources name.
+    fn provide_ports(&mut self, flags: &[String]) -> Result<()> {
+        let provisions = &mut self.call.lock.provisions;
+        if let Some(rule) = provisions
+            .env
+            .iter()
+            .find(|rule| flags.contains(&rule.name))
+        {
+            return Err(Error::invalid(format!(
+                "--port {} names a variable that the resource {} sets",
+                rule.name, rule.resource
+            )));
+        }
+        let names = flags
+            .iter()
+            .chain(self.resources.iter().flat_map(|table| &table.ports));
+        let names = distinct_ports(names.cloned().collect()).map_err(Error::invalid)?;
+        if names.is_empty() {
+            return Ok(());
+        }
+        if variable(PORTS_VARIABLE).is_some() {
+            self.layers.note("ports", Source::Variable(PORTS_VARIABLE));
+        }
+        let range =
+            parsed_variable(PORTS_VARIABLE, values::port_range)?.unwrap_or(PortRange::DEFAULT);
+        provisions.ports = Some(WantedPorts::new(names, range));
+        Ok(())
+    }
+
+    /// The variables that resources give to the call, those of the runs around it too.
+    pub fn variables_of_resources(&self) -> Vec<String> {
+        let outer = self
+            .outer
+            .iter()
+            .flat_map(|outer| runner::of_outer_runs(outer, &self.file));
+        let tables: Vec<ResourceTable> = outer.chain(self.resources.clone()).collect();
+        tables
+            .iter()
+            .flat_map(ResourceTable::variables)
+            .cloned()
+            .collect()
+    }
+
+    /// A mistyped resource would show as one that nobody has.
+    pub fn refuse_undefined_resources(&self, args: &CallArgs) -> Result<()> {
+        let named = &self.call.lock.target.resources;
+        if named.is_empty() || args.common.no_config {
+            return Ok(());
+        }
+        let file = SettingsFile::of(&self.call.workplace)?;
+        named
+            .iter()
+            .try_for_each(|resource| needs::defined(&resource.name, &file).map(drop))
+    }
+}

@@ -1,0 +1,153 @@
+//! `[resources.NAME]` in `.runlock.toml`.
+
+use super::commands::CommandList;
+use super::toml_input::{Assignment, FileLine, refuse_repeated_keys};
+use super::values;
+use crate::error::Result;
+use crate::keys::target::checked_name;
+use crate::record::{Slot, text};
+use crate::resources::asked::EnvRule;
+use crate::resources::template::Template;
+
+const MAX_PORTS: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct ResourceTable {
+    pub name: String,
+    /// This is `None` for a resource that is known only by its name.
+    pub line: Option<FileLine>,
+    pub slots: Slot,
+    pub ports: Vec<String>,
+    pub env: Vec<EnvRule>,
+    /// A call that runs one of these uses the resource.
+    pub commands: CommandList,
+}
+
+impl ResourceTable {
+    pub fn named(name: String) -> Self {
+        Self {
+            name,
+            line: None,
+            slots: 1,
+            ports: Vec::new(),
+            env: Vec::new(),
+            commands: CommandList::default(),
+        }
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        text::is_same_name(&self.name, name)
+    }
+
+    /// The names of its ports and of its `env`.
+    pub fn variables(&self) -> impl Iterator<Item = &String> {
+        self.ports
+            .iter()
+            .chain(self.env.iter().map(|rule| &rule.name))
+    }
+
+    pub fn has_variables(&self) -> bool {
+        self.variables().next().is_some()
+    }
+
+    /// A plain resource is only a lock, so it can be taken after the project's code has been imported.
+    pub fn is_plain(&self) -> bool {
+        self.slots == 1 && !self.has_variables()
+    }
+
+    pub fn parse_all(resources: &Assignment) -> Result<Vec<Self>> {
+        let mut tables: Vec<Self> = Vec::new();
+        for assignment in resources.table("[resources.db]")? {
+            let table = Self::parse(&assignment)?;
+            let namesake = tables.iter().find(|known| known.is_named(&table.name));
+            if let Some(first) = namesake.and_then(|first| first.line.as_ref()) {
+                return Err(assignment.flaw(format!(
+                    "line {} has defined this resource already",
+                    first.number
+                )));
+            }
+            tables.push(table);
+        }
+        Ok(tables)
+    }
+
+    fn parse(resource: &Assignment) -> Result<Self> {
+        let name = checked_name("resource's name", resource.name.as_ref())
+            .map_err(|why| resource.flaw(why))?;
+        let mut table = Self {
+            line: Some(resource.line.clone()),
+            ..Self::named(name)
+        };
+        let mut assignments = resource.table("[resources.db]")?;
+        refuse_repeated_keys(&assignments)?;
+        // The variables come last, since they may name the ports.
+        assignments.sort_by_key(|assignment| assignment.key() == "env");
+        for assignment in &assignments {
+            table.set(assignment)?;
+        }
+        Ok(table)
+    }
+
+    fn set(&mut self, assignment: &Assignment) -> Result<()> {
+        match assignment.key().as_str() {
+            "slots" => {
+                self.slots =
+                    values::slots(&assignment.text()?).map_err(|why| assignment.flaw(why))?
+            }
+            "ports" => self.ports = parse_ports(assignment)?,
+            "env" => self.env = self.parse_env(assignment)?,
+            "commands" => self.commands = CommandList::parse(assignment)?,
+            "use" => {
+                return Err(assignment
+                    .flaw("this belongs at the top of the file, before any [resources.NAME]"));
+            }
+            _ => {
+                return Err(assignment.flaw(
+                    "a resource has no such key; its keys are slots, ports, env and commands",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn parse_env(&self, env: &Assignment) -> Result<Vec<EnvRule>> {
+        let mut rules: Vec<EnvRule> = Vec::new();
+        for variable in env.table(r#"{ DATABASE_URL = "postgres:///test_{slot}" }"#)? {
+            let name = values::variable_name(variable.name).map_err(|why| variable.flaw(why))?;
+            if self.ports.contains(&name) || rules.iter().any(|rule| rule.name == name) {
+                return Err(variable.flaw("this resource sets that variable already"));
+            }
+            let value = Template::parse(&variable.text()?, &self.ports)
+                .map_err(|why| variable.flaw(why))?;
+            rules.push(EnvRule {
+                resource: self.name.clone(),
+                name,
+                value,
+                place: variable.line.to_string(),
+            });
+        }
+        Ok(rules)
+    }
+}
+
+fn parse_ports(ports: &Assignment) -> Result<Vec<String>> {
+    let typed = ports
+        .strings()
+        .ok_or_else(|| ports.flaw(r#"write a list of variables, such as ["PORT"]"#))?;
+    let names: std::result::Result<_, _> = typed.into_iter().map(values::variable_name).collect();
+    names
+        .and_then(distinct_ports)
+        .map_err(|why| ports.flaw(why))
+}
+
+pub fn distinct_ports(mut names: Vec<String>) -> std::result::Result<Vec<String>, String> {
+    names.sort();
+    names.dedup();
+    if names.len() > MAX_PORTS {
+        return Err(format!(
+            "{} ports are too many: the limit is {MAX_PORTS}",
+            names.len()
+        ));
+    }
+    Ok(names)
+}

@@ -1,0 +1,163 @@
+//! The call of a test runner that locks by itself. It cannot know whether it was started under the prefix, and it
+//! may ask when the project's code has read its variables already.
+
+use std::ffi::OsString;
+
+use super::file::{FILE_NAME, SettingsFile};
+use super::flags::RunnerArgs;
+use super::needs::{self, Needs, Wish, defined};
+use super::resource::ResourceTable;
+use crate::error::{Error, Result};
+use crate::keys::kinds::Scope;
+use crate::keys::target::checked_name;
+use crate::lock::request::outer_run::OuterRuns;
+
+pub enum RunnerNeeds {
+    Nothing,
+    Own(Needs),
+    /// It takes the keys of the run around it in place of the project's, and these resources.
+    AsOuterRun(Vec<ResourceTable>),
+}
+
+pub fn checked_names(typed: &[OsString]) -> Result<Vec<String>> {
+    typed
+        .iter()
+        .map(|name| checked_name("resource's name", name))
+        .collect()
+}
+
+pub fn decide(
+    wish: Wish,
+    runner: &RunnerArgs,
+    file: &SettingsFile,
+    outer: Option<&OuterRuns>,
+) -> Result<RunnerNeeds> {
+    if runner.late {
+        return after_imports(wish, file, outer);
+    }
+    let needs = before_imports(wish, runner, file, outer)?;
+    let resources = match &needs {
+        RunnerNeeds::Nothing => return Ok(needs),
+        RunnerNeeds::Own(Needs { resources, .. }) | RunnerNeeds::AsOuterRun(resources) => resources,
+    };
+    if runner.only_looks && !resources.iter().any(ResourceTable::has_variables) {
+        return Ok(RunnerNeeds::Nothing);
+    }
+    Ok(needs)
+}
+
+/// The resources of the runs around the call, as far as the file knows them.
+pub fn of_outer_runs(outer: &OuterRuns, file: &SettingsFile) -> Vec<ResourceTable> {
+    let table = |(name, slots): (&String, _)| match file.resource(name) {
+        Some(table) => table.clone(),
+        None => ResourceTable {
+            slots,
+            ..ResourceTable::named(name.clone())
+        },
+    };
+    outer
+        .resources
+        .iter()
+        .map(|resource| (&resource.name, resource.count))
+        .map(table)
+        .collect()
+}
+
+fn before_imports(
+    mut wish: Wish,
+    runner: &RunnerArgs,
+    file: &SettingsFile,
+    outer: Option<&OuterRuns>,
+) -> Result<RunnerNeeds> {
+    // Modules read variables as they are imported, so only a plain resource can wait until a test needs it.
+    for name in checked_names(&runner.may_need)? {
+        if !defined(&name, file)?.is_plain() {
+            wish.named.push(name);
+        }
+    }
+    let used = needs::used(&wish, file)?;
+    let outer_resources = outer
+        .map(|outer| of_outer_runs(outer, file))
+        .unwrap_or_default();
+    let is_asked_by_file =
+        !used.is_empty() || outer_resources.iter().any(ResourceTable::has_variables);
+    let is_asked =
+        runner.plain || !wish.named.is_empty() || (is_asked_by_file && !runner.opted_out);
+    if !is_asked {
+        return Ok(RunnerNeeds::Nothing);
+    }
+
+    let plain_wish = Wish {
+        named: Vec::new(),
+        ..wish.clone()
+    };
+    let plain_part_takes_project = runner.plain && needs::used(&plain_wish, file)?.is_empty();
+    match outer {
+        Some(outer) if plain_part_takes_project || used.is_empty() => {
+            // The run around it may be a released binary's, which gives a plain run no variables.
+            if used.is_empty()
+                && outer.has_project_alone
+                && outer_resources.is_empty()
+                && file.uses.is_none()
+            {
+                return Ok(RunnerNeeds::AsOuterRun(needs::every_resource(file)?));
+            }
+            let mut resources = outer_resources;
+            resources.retain(|table| !used.iter().any(|own| own.is_named(&table.name)));
+            resources.extend(used);
+            Ok(RunnerNeeds::AsOuterRun(resources))
+        }
+        _ => {
+            if plain_part_takes_project && !used.is_empty() {
+                wish.scope = Some(Scope::Project);
+            }
+            needs::decide(&wish, file).map(RunnerNeeds::Own)
+        }
+    }
+}
+
+/// `wish.scope` is set if a test asks for the whole project.
+fn after_imports(
+    wish: Wish,
+    file: &SettingsFile,
+    outer: Option<&OuterRuns>,
+) -> Result<RunnerNeeds> {
+    let had = outer
+        .map(|outer| of_outer_runs(outer, file))
+        .unwrap_or_default();
+    let mut resources = Vec::new();
+    for name in &wish.named {
+        let table = defined(name, file)?;
+        if had.iter().any(|had| had.is_named(name)) {
+            continue;
+        } else if !table.is_plain() {
+            return Err(Error::invalid(format!(
+                "a test needs {0}, which must be had before any module is imported; write `use = [{0:?}]` at the top \
+                 of {FILE_NAME}, or `runlock_use = {0}` in pytest's settings",
+                table.name
+            )));
+        }
+        resources.push(table.clone());
+    }
+    let lacks_project = wish.scope.is_some() && !outer.is_some_and(|outer| outer.has_scope);
+    if lacks_project && !(had.is_empty() && file.resources.iter().all(ResourceTable::is_plain)) {
+        return Err(Error::invalid(
+            "a test needs the whole project, which must be had before any module is imported where there are \
+             resources; name resources in its marker, or run `runlock --scope project -- pytest`",
+        ));
+    }
+    let scope = match (lacks_project, resources.is_empty()) {
+        (false, true) => return Ok(RunnerNeeds::Nothing),
+        (false, false) => None,
+        (true, false) => Some(Scope::Project),
+        (true, true) if wish.other_lock.is_some() => None,
+        (true, true) => Some(needs::scope_of_plain_call(
+            &Wish {
+                scope: None,
+                ..wish
+            },
+            file,
+        )),
+    };
+    Ok(RunnerNeeds::Own(Needs { scope, resources }))
+}

@@ -1,0 +1,175 @@
+//! What an entry in the catalogue says of a program.
+//!
+//! Options and names are separated by spaces. *Phrases* are runs of operands, separated by commas: `_` stands for
+//! any one operand, and `.` for none.
+
+use super::words::is_assignment;
+
+#[derive(Clone, Copy)]
+pub struct Tool {
+    pub names: &'static str,
+    /// Options that take the next word as their value, as far as they may stand before what matters.
+    pub valued: &'static str,
+    /// Options whose value is the project's folder, or a file in it.
+    pub folder: &'static str,
+    /// Words, or pairs of words, with which it runs no tests to their end. They are separated by commas.
+    pub unless: &'static str,
+    /// It runs tests only with one of these options.
+    pub only_with: &'static str,
+    /// Phrases with which it runs tests.
+    pub suite: &'static str,
+    /// Phrases that a command follows.
+    pub launch: &'static str,
+    /// Phrases that a task's name or a command follows.
+    pub task: &'static str,
+    pub operands: Operands,
+    /// Tasks that run tests although their names do not say so. `.` is the default task.
+    pub test_tasks: &'static str,
+}
+
+/// What the operands are, if no phrase matches.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operands {
+    Unknown,
+    Targets,
+    /// A script and its arguments, or after `-m` a module.
+    Script,
+    /// A script and its arguments, or after `-c` a line.
+    Shell,
+    /// It builds the targets that one of these options selects.
+    Selected(&'static str),
+    /// It runs its sessions, or those that one of these options selects.
+    Sessions(&'static str),
+    /// It stays, and runs a command again and again.
+    Watched,
+}
+
+pub const fn tool(names: &'static str) -> Tool {
+    Tool {
+        names,
+        valued: "",
+        folder: "",
+        unless: "",
+        only_with: "",
+        suite: "",
+        launch: "",
+        task: "",
+        operands: Operands::Unknown,
+        test_tasks: "",
+    }
+}
+
+/// A program that does nothing but run tests.
+pub const fn runner(names: &'static str) -> Tool {
+    tool(names).suite(".")
+}
+
+/// A program whose operands are a command.
+pub const fn launcher(names: &'static str) -> Tool {
+    tool(names).launch(".")
+}
+
+/// A program whose operands are targets of the project.
+pub const fn builder(names: &'static str) -> Tool {
+    tool(names).operands(Operands::Targets)
+}
+
+macro_rules! setters {
+    ($($field:ident: $kind:ty),*) => {
+        $(pub const fn $field(mut self, value: $kind) -> Self {
+            self.$field = value;
+            self
+        })*
+    };
+}
+
+impl Tool {
+    setters!(
+        valued: &'static str,
+        folder: &'static str,
+        unless: &'static str,
+        only_with: &'static str,
+        suite: &'static str,
+        launch: &'static str,
+        task: &'static str,
+        operands: Operands,
+        test_tasks: &'static str
+    );
+
+    fn takes_value(&self, option: &str) -> bool {
+        lists(self.valued, option) || lists(self.folder, option)
+    }
+
+    /// What is left of `words` after the options and assignments at their start.
+    pub fn after_options<'a>(&self, mut words: &'a [&'a str]) -> &'a [&'a str] {
+        while let [word, rest @ ..] = words
+            && (word.starts_with(['-', '+']) || is_assignment(word))
+        {
+            words = match rest {
+                [_value, rest @ ..] if self.takes_value(word) => rest,
+                _ => rest,
+            };
+        }
+        words
+    }
+
+    pub fn all_operands<'a>(&self, mut words: &'a [&'a str]) -> Vec<&'a str> {
+        let mut operands = Vec::new();
+        while let [operand, rest @ ..] = self.after_options(words) {
+            operands.push(*operand);
+            words = rest;
+        }
+        operands
+    }
+
+    /// What follows the first of `phrases` with which `arguments` begin.
+    pub fn after_phrase<'a>(
+        &self,
+        phrases: &str,
+        arguments: &'a [&'a str],
+    ) -> Option<&'a [&'a str]> {
+        let after = |phrase: &str| {
+            let mut words = self.after_options(arguments);
+            for wanted in phrase.split_whitespace().filter(|&wanted| wanted != ".") {
+                let (word, rest) = words.split_first()?;
+                if wanted != "_" && wanted != *word {
+                    return None;
+                }
+                words = self.after_options(rest);
+            }
+            Some(words)
+        };
+        phrases.split_terminator(',').find_map(after)
+    }
+
+    pub fn is_ruled_out_by(&self, words: &[&str]) -> bool {
+        self.unless.split_terminator(',').any(|phrase| {
+            let wanted: Vec<&str> = phrase.split_whitespace().collect();
+            let is_on = |(word, wanted): (&&str, &&str)| word.trim_end_matches("=true") == *wanted;
+            words
+                .windows(wanted.len())
+                .any(|run| run.iter().zip(&wanted).all(is_on))
+        })
+    }
+}
+
+pub fn lists(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == word)
+}
+
+/// The values of these options, in each of the forms `-C dir`, `-Cdir` and `--dir=dir`.
+pub fn values_of<'a>(options: &str, words: &[&'a str]) -> Vec<&'a str> {
+    let mut values = Vec::new();
+    for (index, word) in words.iter().enumerate() {
+        for option in options.split_whitespace() {
+            let value = match word.strip_prefix(option) {
+                Some("") => words.get(index + 1).copied(),
+                Some(attached) if option.len() == 2 => Some(attached.trim_start_matches('=')),
+                Some(attached) => attached.strip_prefix('='),
+                None => None,
+            };
+            values.extend(value);
+        }
+    }
+    values
+}

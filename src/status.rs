@@ -1,0 +1,168 @@
+//! Who holds what, and who waits. Nothing here changes anything.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::admission::room;
+use crate::backend;
+use crate::error::Result;
+use crate::lock::request::options::Options;
+use crate::record::listing::{Listing, LockStatus};
+use crate::record::{BackendKind, Judge, Judged, Key, Keys, Room};
+use crate::server;
+use crate::server::Address;
+use crate::store::census::{Census, contender};
+use crate::store::queue::Queue;
+use crate::store::records::Store;
+
+pub struct Overview {
+    pub locks: Vec<LockStatus>,
+    /// The room that the runs of every lock have, if any has asked for room.
+    pub room_in_use: Option<Room>,
+}
+
+/// The holders, oldest first, and the waiters in their order.
+fn records(store: &Store) -> Result<(Vec<Judged>, Vec<Judged>)> {
+    // The queue first: one that moves on meanwhile then shows twice, rather than not at all.
+    let queue = Queue::list(store)?;
+    let mut waiters = Vec::new();
+    for &entry in &queue.entries {
+        waiters.extend(
+            queue
+                .examine(store, entry)?
+                .filter(|waiter| waiter.record.is_ok() && !waiter.verdict.is_over()),
+        );
+    }
+    let holders = Census::look(store, None)?;
+    waiters.retain(|waiter| holders.get(waiter.id).is_none());
+    let mut holders = holders.living;
+    let since = |entry: &Judged| entry.header().map_or(0.0, |header| header.since);
+    holders.sort_by(|a, b| {
+        since(a)
+            .total_cmp(&since(b))
+            .then(a.terms().outer.len().cmp(&b.terms().outer.len()))
+    });
+    Ok((holders, waiters))
+}
+
+/// The locks in use that overlap the one named, or all of them if none is.
+pub fn status(options: &Options) -> Result<Overview> {
+    let wanted = options.keys_if_named()?;
+    let judge = options.judge()?;
+    let store = Store::open(&options.location, &judge)?;
+    let (holders, waiters) = store.as_ref().map(records).transpose()?.unwrap_or_default();
+    let known_keys: Vec<&Keys> = holders
+        .iter()
+        .chain(&waiters)
+        .map(|entry| &entry.terms().keys)
+        .collect();
+
+    let mut table = LockTable {
+        locks: BTreeMap::new(),
+        wanted: wanted.as_ref(),
+    };
+    if let Some(store) = &store {
+        table.add_records(store, &holders, |lock| &mut lock.holders);
+        table.add_records(store, &waiters, |lock| &mut lock.waiters);
+    }
+    if let Some(file) = options.target.absolute_lock_file()? {
+        table.add_other_tool(&file, &judge)?;
+    }
+    if let Some(url) = &options.server {
+        for lock in server::status(&Address::parse(url)?, wanted.as_ref(), &known_keys)? {
+            table.add_from_server(lock);
+        }
+    }
+
+    let mut locks: Vec<LockStatus> = table.locks.into_values().collect();
+    locks.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Overview {
+        locks,
+        room_in_use: room_in_use(&holders),
+    })
+}
+
+fn room_in_use(holders: &[Judged]) -> Option<Room> {
+    let contenders: Vec<_> = holders.iter().map(contender).collect();
+    let (with_room, in_use) = room::in_use(&contenders);
+    (!with_room.is_empty()).then_some(in_use)
+}
+
+/// The locks that are shown, by the paths of their keys.
+struct LockTable<'a> {
+    locks: BTreeMap<String, LockStatus>,
+    wanted: Option<&'a Keys>,
+}
+
+impl LockTable<'_> {
+    fn lock(&mut self, key: &Key, backend: BackendKind) -> &mut LockStatus {
+        self.locks
+            .entry(key.path.clone())
+            .or_insert_with(|| LockStatus::new(key, backend.name()))
+    }
+
+    fn add_records(
+        &mut self,
+        store: &Store,
+        records: &[Judged],
+        list: fn(&mut LockStatus) -> &mut Vec<Listing>,
+    ) {
+        for entry in records {
+            let backend = entry
+                .header()
+                .map_or(store.judge.backend, |header| header.backend);
+            let listing = store.listing(entry);
+            for key in entry.terms().keys.iter() {
+                if self.wanted.is_none_or(|wanted| wanted.touch(key)) {
+                    list(self.lock(key, backend)).push(listing.clone());
+                }
+            }
+        }
+    }
+
+    /// A lock file that no record here holds may be held by flock(1) or by a script.
+    fn add_other_tool(&mut self, file: &Path, judge: &Judge) -> Result<()> {
+        let Some(key) = self.wanted.and_then(|keys| keys.iter().next()) else {
+            return Ok(());
+        };
+        let has_holder = self
+            .locks
+            .get(&key.path)
+            .is_some_and(|lock| !lock.holders.is_empty());
+        if !has_holder && let Some(other_tool) = backend::occupant_of(file, judge)? {
+            self.lock(key, judge.backend).holders.push(other_tool);
+        }
+        Ok(())
+    }
+
+    fn add_from_server(&mut self, there: LockStatus) {
+        let here = self.locks.remove(&there.key);
+        self.locks.insert(there.key.clone(), merged(there, here));
+    }
+}
+
+/// The server tells who holds and in what order they wait; a record here tells more about each.
+fn merged(mut there: LockStatus, here: Option<LockStatus>) -> LockStatus {
+    let Some(LockStatus {
+        mut holders,
+        mut waiters,
+        ..
+    }) = here
+    else {
+        return there;
+    };
+    for remote in there.holders.iter_mut().chain(&mut there.waiters) {
+        for list in [&mut holders, &mut waiters] {
+            if let Some(index) = list.iter().position(|local| local.id == remote.id) {
+                *remote = Listing {
+                    host: remote.host.take(),
+                    slot: remote.slot,
+                    ..list.remove(index)
+                };
+            }
+        }
+    }
+    there.holders.extend(holders);
+    there.waiters.extend(waiters);
+    there
+}

@@ -1,0 +1,14 @@
+//! The lock folder, and all that is kept in it. docs/format.md shows the layout.
+
+pub mod census;
+pub mod folder;
+mod lapsed;
+pub mod notes;
+pub mod private_tmp;
+pub mod queue;
+pub mod records;
+mod sticky;
+pub mod ticket;
+pub mod tidy;
+pub mod wake;
+mod watchers;

@@ -1,0 +1,80 @@
+//! What each watcher had in its first round, in `marks/watchers/`. Its later rounds get the same, and until it ends,
+//! nobody else gets its ports.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::folder::{Folder, Part};
+use crate::record::{Allotment, Header, Id, MAX_RECORD_BYTES, text};
+use crate::sys::{self, Dir, Domain, Errno, Process};
+
+const WATCHERS: &str = "watchers";
+/// A watcher in another pid namespace cannot be seen to end, so it counts for this long after its last round.
+const UNSEEN_KEPT: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Serialize, Deserialize)]
+pub struct Watcher {
+    process: Process,
+    domain: Domain,
+    pub allotment: Allotment,
+}
+
+impl Watcher {
+    pub fn is_behind(&self, round: &Header) -> bool {
+        round.parent == Some(self.process) && round.domain == self.domain
+    }
+}
+
+impl Folder {
+    pub fn note_watcher(&self, round: &Header) -> sys::Result<()> {
+        let Some(process) = round.parent.filter(|_| !round.allotment.is_empty()) else {
+            return Ok(());
+        };
+        let watcher = Watcher {
+            process,
+            domain: round.domain.clone(),
+            allotment: round.allotment.clone(),
+        };
+        let name = Id::derived_from(&text::json_line(&(process, &watcher.domain))).to_string();
+        let marks = self.marks()?;
+        match marks.make_folder(WATCHERS) {
+            Err(error) if !error.is(Errno::EEXIST) => return Err(error),
+            _ => {}
+        }
+        let watchers = marks.folder(WATCHERS)?;
+        watchers
+            .publish(&round.id.draft_name(), name, &text::json_line(&watcher))
+            .map(drop)
+    }
+
+    /// The watchers that live. The notes of the others are removed.
+    pub fn watchers(&self, here: &Domain) -> Vec<Watcher> {
+        let marks = self.part(Part::Marks).ok().flatten();
+        let Some(notes) = marks.and_then(|marks| marks.folder(WATCHERS).ok()) else {
+            return Vec::new();
+        };
+        let names = notes.names().unwrap_or_default();
+        let names = names.iter().filter_map(|name| name.to_str());
+        names
+            .filter(|name| name.parse::<Id>().is_ok())
+            .filter_map(|name| living(&notes, name, here))
+            .collect()
+    }
+}
+
+fn living(notes: &Dir, name: &str, here: &Domain) -> Option<Watcher> {
+    let note = notes.read(name, MAX_RECORD_BYTES).ok()??;
+    let watcher: Watcher = serde_json::from_slice(&note.bytes).ok()?;
+    let has_ended = if watcher.domain == *here {
+        watcher.process.has_ended()
+    } else {
+        note.stat.age() > UNSEEN_KEPT
+    };
+    if has_ended {
+        // If this fails, the next look tries again.
+        let _ = notes.remove(name);
+        return None;
+    }
+    Some(watcher)
+}
