@@ -147,6 +147,9 @@ pub enum Cause {
     /// These are the keeper's own words for why the command did not start.
     #[error("{0}")]
     Keeper(String),
+    /// How a resource's `setup`, `before` or `after` has failed.
+    #[error("{0}")]
+    Chore(String),
     #[error("{0}")]
     Server(String),
 }

@@ -8,7 +8,7 @@ use crate::backend;
 use crate::error::Result;
 use crate::lock::request::options::Options;
 use crate::record::listing::{Listing, LockStatus};
-use crate::record::{BackendKind, Judge, Judged, Key, Keys, Room};
+use crate::record::{BackendKind, Id, Judge, Judged, Key, Keys, Room};
 use crate::server;
 use crate::server::Address;
 use crate::store::census::{Census, contender};
@@ -75,11 +75,22 @@ pub fn status(options: &Options) -> Result<Overview> {
     }
 
     let mut locks: Vec<LockStatus> = table.locks.into_values().collect();
-    locks.sort_by(|a, b| a.name.cmp(&b.name));
+    locks.sort_by_cached_key(|lock| (Key::is_path_of_chore(&lock.key), lock.name.clone()));
     Ok(Overview {
         locks,
         room_in_use: room_in_use(&holders),
     })
+}
+
+pub fn holder_ids(options: &Options) -> Result<Vec<Id>> {
+    let Some(store) = Store::open(&options.location, &options.judge()?)? else {
+        return Ok(Vec::new());
+    };
+    Ok(Census::look(&store, None)?
+        .living
+        .iter()
+        .map(|holder| holder.id)
+        .collect())
 }
 
 fn room_in_use(holders: &[Judged]) -> Option<Room> {
@@ -112,8 +123,14 @@ impl LockTable<'_> {
                 .header()
                 .map_or(store.judge.backend, |header| header.backend);
             let listing = store.listing(entry);
+            // A resource's command is shown wherever its run is.
+            let run = entry.header().and_then(|header| header.chore_of);
+            let run = records.iter().find(|other| Some(other.id) == run);
             for key in entry.terms().keys.iter() {
-                if self.wanted.is_none_or(|wanted| wanted.touch(key)) {
+                let is_wanted = |wanted: &Keys| {
+                    wanted.touch(key) || run.is_some_and(|run| wanted.overlap(&run.terms().keys))
+                };
+                if self.wanted.is_none_or(is_wanted) {
                     list(self.lock(key, backend)).push(listing.clone());
                 }
             }

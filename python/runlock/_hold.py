@@ -82,22 +82,27 @@ class Hold:
             raise NotHeld(128 - status if status < 0 else status or RUNLOCK_FAILED)
         return grant
 
-    def _order(self, what: str, status: int) -> None:
+    def _order(self, order: object) -> None:
         # If the keeper has been killed, the lock lasts as long as this process.
         with contextlib.suppress(OSError):
-            self._orders.write(json.dumps({what: status}).encode() + b"\n")
+            self._orders.write(json.dumps(order).encode() + b"\n")
 
     def _let_go(self, status: int) -> None:
-        self._order("release", status)
+        self._order({"release": status})
         with contextlib.suppress(OSError):
             self._orders.close()
             self._process.communicate()
+
+    def note_interruption(self) -> None:
+        """The tests may have left anything in the run's slots, which no status tells."""
+        if os.getpid() == self._owner:
+            self._order("interrupted")
 
     def keep_to_the_end(self, status: int) -> None:
         """Tells the status for the history. The lock lasts until this process has ended."""
         # A test that forks may let its child run on to pytest's end.
         if os.getpid() == self._owner:
-            self._order("status", status)
+            self._order({"status": status})
             self._orders.close()
             assert self._process.stdout
             self._process.stdout.close()

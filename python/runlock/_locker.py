@@ -155,6 +155,12 @@ class Locker:
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
             yield
 
+    # pytest also calls this for errors in collection and for `pytest.exit`, with exceptions of its own.
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if excinfo.type is KeyboardInterrupt:
+            for hold in self._holds:
+                hold.note_interruption()
+
     def _end(self) -> None:
         status = self._session.exitstatus if self._session else self._refusal or pytest.ExitCode.USAGE_ERROR
         for hold in reversed(self._holds):

@@ -2,14 +2,11 @@
 
 use std::io::stdout;
 
-use serde::Serialize;
-
 use super::args::HoldArgs;
+use super::grant::GrantForm;
 use super::narrator::Purpose;
 use super::output;
 use crate::error::{Error, Result};
-use crate::record::{Header, Id, Slot};
-use crate::resources::variables::Variables;
 use crate::run::exit::Exit;
 use crate::run::hold_parent::HoldParent;
 use crate::run::outer_run;
@@ -21,25 +18,6 @@ use crate::sys::{Pid, descriptors};
 
 /// What a test runner is told that needs no lock.
 const NO_GRANT: &str = "null\n";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum GrantForm {
-    Json,
-    /// The same, with what only the adapters need.
-    ForRunner,
-    Shell,
-}
-
-/// Its JSON form is promised: fields may be added, never changed.
-#[derive(Serialize)]
-struct HoldGrant<'a> {
-    id: Id,
-    slot: Option<Slot>,
-    env: &'a Variables,
-    /// The names in the environment that the project's code must not replace.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    guarded: Option<Vec<String>>,
-}
 
 pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
     let suite = Suite::Parent(parent(args)?);
@@ -82,27 +60,6 @@ fn parent(args: &HoldArgs) -> Result<HoldParent> {
     Ok(parent
         .with_companions(&companions)?
         .with_words(&adapter.word))
-}
-
-pub fn print_grant(form: GrantForm, header: &Header, variables: &Variables, settings: &Settings) {
-    let text = match form {
-        GrantForm::Shell => variables.iter().map(export).collect(),
-        GrantForm::Json | GrantForm::ForRunner => output::json(&HoldGrant {
-            id: header.id,
-            slot: header.slot,
-            env: variables,
-            guarded: (form == GrantForm::ForRunner).then(|| settings.variables_of_resources()),
-        }),
-    };
-    // A parent that cannot be told has gone or closed its pipes, and that ends the hold.
-    let _ = output::answer(&text);
-}
-
-fn export((name, value): (&String, &String)) -> String {
-    format!(
-        "export {}\n",
-        crate::shell::words::quoted(&[format!("{name}={value}")])
-    )
 }
 
 /// `eval` has the status of what it is given, so a hold that failed must end the script itself. That goes for one

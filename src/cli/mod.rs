@@ -1,8 +1,10 @@
 //! Flags, subcommands, and every word that is printed.
 
 pub mod args;
+mod chores;
 mod completions;
 mod doctor;
+mod grant;
 mod help;
 mod hints;
 mod history;

@@ -3,11 +3,13 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use super::hold::GrantForm;
+use super::chores::{self, ChoreDisplay};
+use super::grant::{self, GrantForm};
 use super::progress::WaitDisplay;
-use super::{hints, hold, messages, output, units};
+use super::{hints, messages, output, units};
 use crate::lock::request::Request;
 use crate::record::{Slot, secrets, text};
+use crate::resources::recipe::ChoreKind;
 use crate::run::notice::{Notice, Observer};
 use crate::run::outcome::{CancelReason, Outcome};
 use crate::settings::Settings;
@@ -29,6 +31,7 @@ pub struct Narrator<'a> {
     /// What people call the process that a hold is for.
     held_program: String,
     display: WaitDisplay<'a>,
+    chore_display: ChoreDisplay,
 }
 
 impl<'a> Narrator<'a> {
@@ -39,6 +42,7 @@ impl<'a> Narrator<'a> {
             lock: "the lock".into(),
             held_program: "the process that holds the lock".into(),
             display: WaitDisplay::new(settings, purpose != Purpose::Lease),
+            chore_display: ChoreDisplay::default(),
         }
     }
 
@@ -119,6 +123,9 @@ impl<'a> Narrator<'a> {
             (Outcome::Left(reason), _) => {
                 Some(format!("left the queue for {lock}: {reason}; {unmet}"))
             }
+            (Outcome::NotStarted(reason), _) => {
+                Some(format!("stopped the set-up: {reason}; {unmet}"))
+            }
             (Outcome::Failed(error), _) => Some(format!("{error}; {unmet}")),
         }
     }
@@ -130,11 +137,26 @@ impl Observer for Narrator<'_> {
     }
 
     fn notice(&mut self, notice: Notice) {
-        if let Notice::Waiting { status, is_news } = notice {
-            return self.display.show(status, is_news);
+        let verbosity = self.settings.verbosity;
+        match notice {
+            Notice::Waiting { status, is_news } => return self.display.show(status, is_news),
+            Notice::ChoreRunning {
+                kind,
+                header,
+                elapsed,
+            } => {
+                // The parent of a hold has gone by then, and a line would land behind the shell's prompt.
+                let is_unattended =
+                    kind == ChoreKind::After && matches!(self.purpose, Purpose::Hold(_));
+                if verbosity != Verbosity::Quiet && !is_unattended {
+                    self.chore_display.show(header, elapsed);
+                }
+                return;
+            }
+            _ => {}
         }
         self.display.erase();
-        let verbosity = self.settings.verbosity;
+        self.chore_display.erase();
         let list = messages::processes;
         match notice {
             Notice::AwaitingReader(fifo) => verbosity.say(format_args!(
@@ -143,7 +165,29 @@ impl Observer for Narrator<'_> {
             )),
             Notice::Asking(request) => self.begin(request),
             Notice::Lapsed(lapse) => output::error(lapse),
-            Notice::Waiting { .. } => {}
+            Notice::Waiting { .. } | Notice::ChoreRunning { .. } => {}
+            Notice::SettingUp {
+                resource,
+                slot,
+                doubt,
+            } => verbosity.say(format_args!(
+                "setting up slot {slot} of {resource}: {doubt}"
+            )),
+            Notice::ChoreEnded {
+                label,
+                elapsed,
+                output,
+            } if verbosity == Verbosity::Verbose => {
+                chores::show_output(output);
+                verbosity.say(format_args!(
+                    "the {label} took {}",
+                    units::exact_duration(elapsed.as_secs_f64())
+                ));
+            }
+            Notice::ChoreOutput(output) if verbosity != Verbosity::Verbose => {
+                chores::show_output(output)
+            }
+            Notice::ChoreEnded { .. } | Notice::ChoreOutput(_) => {}
             Notice::EarlierLeftovers(left) => verbosity.say(format_args!(
                 "stopping what a killed run left running: {}",
                 list(left)
@@ -162,7 +206,7 @@ impl Observer for Narrator<'_> {
                     )
                 });
                 if let Purpose::Hold(form) = self.purpose {
-                    hold::print_grant(form, header, variables, self.settings);
+                    grant::print(form, header, variables, self.settings);
                 }
             }
             Notice::Stopping(reason) => {
@@ -195,8 +239,8 @@ impl Observer for Narrator<'_> {
                 )
             }),
             Notice::Trouble(error) => output::error(error),
-            Notice::NotInHistory(error) => {
-                verbosity.trace(|| format!("this run is not in the history: {error}"))
+            Notice::PassedOver(error) => {
+                verbosity.trace(|| format!("{error}; going on without that"))
             }
             Notice::Ended {
                 outcome,

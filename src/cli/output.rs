@@ -47,6 +47,25 @@ pub fn write_stderr(text: &str) {
     }
 }
 
+/// The columns of a line that is drawn over and over. Room is left for the `^C` that the terminal echoes.
+pub fn live_columns() -> usize {
+    crate::sys::terminal::size(stderr())
+        .columns
+        .saturating_sub(3)
+}
+
+pub fn draw_live_line(text: &str) {
+    let line = fit(text, live_columns());
+    match variable("NO_COLOR") {
+        Some(_) => write_stderr(&format!("\r{line}\x1b[K")),
+        None => write_stderr(&format!("\r\x1b[2m{line}\x1b[0m\x1b[K")),
+    }
+}
+
+pub fn erase_live_line() {
+    write_stderr("\r\x1b[K");
+}
+
 pub fn answer(text: &str) -> Result<()> {
     let mut out = stdout().lock();
     Ok(out

@@ -4,7 +4,6 @@ use std::io::stderr;
 use std::time::{Duration, Instant};
 
 use super::{hints, messages, output, units};
-use crate::environment::variable;
 use crate::record::listing::{Listing, WaitStatus, Whereabouts};
 use crate::run::forecast::Forecast;
 use crate::settings::Settings;
@@ -14,7 +13,6 @@ use crate::sys::{Pid, process, terminal};
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 const LIVE_INTERVAL: Duration = Duration::from_secs(2);
 const HOLDERS_NAMED: usize = 5;
-const ERASE_LINE: &str = "\r\x1b[K";
 /// A live line drops other details before it shows less of the holder's command than this.
 const COMMAND_COLUMNS: usize = 16;
 
@@ -100,7 +98,7 @@ impl<'a> WaitDisplay<'a> {
     pub fn erase(&mut self) {
         if self.has_live_line {
             self.has_live_line = false;
-            output::write_stderr(ERASE_LINE);
+            output::erase_live_line();
         }
     }
 
@@ -187,8 +185,7 @@ impl<'a> WaitDisplay<'a> {
     }
 
     fn draw(&mut self, status: &WaitStatus) {
-        // Room is left for the `^C` that the terminal echoes, which must not wrap.
-        let columns = terminal::size(stderr()).columns.saturating_sub(3);
+        let columns = output::live_columns();
         let notes = self.live_notes(status);
         let what = match (&status.shortage, status.full_range) {
             (Some(shortage), _) => messages::what_is_short(shortage),
@@ -213,11 +210,7 @@ impl<'a> WaitDisplay<'a> {
             output::width(start) + output::width(&task).min(COMMAND_COLUMNS) <= columns
         };
         let start = starts.iter().find(fits).unwrap_or(&starts[3]);
-        let mut line = output::fit(&format!("{start}{}", output::plain(&task)), columns);
-        if variable("NO_COLOR").is_none() {
-            line = format!("\x1b[2m{line}\x1b[0m");
-        }
-        output::write_stderr(&format!("\r{line}\x1b[K"));
+        output::draw_live_line(&format!("{start}{}", output::plain(&task)));
         self.has_live_line = true;
     }
 

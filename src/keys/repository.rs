@@ -19,7 +19,7 @@ pub struct Repository {
     /// The top of this worktree, or for a bare repository its folder.
     pub top: PathBuf,
     /// The folder that all worktrees of the clone share.
-    common: PathBuf,
+    pub common: PathBuf,
     /// This worktree's own git folder.
     pub git_dir: PathBuf,
     is_linked: bool,
@@ -174,6 +174,16 @@ impl Repository {
 
     pub fn worktree_id(&self) -> &str {
         &self.worktree
+    }
+
+    /// Bytes that change when the worktree goes to another branch, or with no branch to another commit.
+    pub fn checkout(&self) -> Result<Vec<u8>> {
+        // A reftable's HEAD names no branch, and Jujutsu has none. Their own files change at least as often.
+        let mut state = Vec::new();
+        for file in ["HEAD", "reftable/tables.list", "working_copy/checkout"] {
+            state.extend(read(&self.git_dir.join(file), MAX_POINTER_BYTES)?.unwrap_or_default());
+        }
+        Ok(state)
     }
 
     pub fn objects(&self) -> PathBuf {

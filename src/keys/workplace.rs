@@ -27,6 +27,8 @@ pub struct Worktree {
     pub identity: String,
     /// Whether a later worktree at the same path would have another identity.
     pub is_certain: bool,
+    /// The git folder that all worktrees of its clone share.
+    pub git_folder: Option<PathBuf>,
 }
 
 impl Workplace {
@@ -109,8 +111,17 @@ impl Workplace {
                 text::digest(format!("{path}\0{}", birth.unwrap_or_default().as_nanos()))
             ),
             is_certain: birth.is_some(),
+            git_folder: self
+                .repository()?
+                .map(|repository| repository.common.clone()),
             path,
         })
+    }
+
+    /// The worktree's branch, or else its commit, as it is now.
+    pub fn checkout(&self) -> Result<Vec<u8>> {
+        self.repository()?
+            .map_or(Ok(Vec::new()), Repository::checkout)
     }
 
     /// What makes this project the same one in every clone.

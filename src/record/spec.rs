@@ -29,6 +29,10 @@ impl Key {
         }
     }
 
+    pub fn is_path_of_chore(path: &str) -> bool {
+        path.starts_with("chore/")
+    }
+
     pub fn is_resource(&self) -> bool {
         let last_part = self.path.rsplit('/').nth(1).unwrap_or_default();
         !self.path.starts_with("path/") && last_part.starts_with(RESOURCE_PREFIX)
@@ -61,6 +65,11 @@ impl Keys {
     /// Stands in for keys that cannot be read.
     pub fn everything() -> Self {
         Self(vec![Key::new(String::new(), "(every lock)".into())])
+    }
+
+    /// No other call has this key.
+    pub fn of_chore(id: Id, label: String) -> Self {
+        Self(vec![Key::new(format!("chore/{id}/"), label)])
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, Key> {

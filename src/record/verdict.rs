@@ -117,7 +117,9 @@ impl Judged {
 
     /// Whether it is ending, or is a claim whose maker is finding out whether it stands.
     pub fn is_transient(&self) -> bool {
-        let is_claim = self.verdict.activity() == Some(Activity::Running) && self.grant().is_none();
+        let is_claim = self.verdict.activity() == Some(Activity::Running)
+            && self.grant().is_none()
+            && !self.record.as_ref().is_ok_and(|record| record.stands);
         is_claim || self.is_ending()
     }
 }

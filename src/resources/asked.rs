@@ -1,8 +1,12 @@
 //! What a call asks to be given, as plain data.
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::recipe::Recipe;
 use super::template::{Piece, Template};
 use crate::error::{Error, Result};
-use crate::record::WantedPorts;
+use crate::record::{Stamps, WantedPorts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Workers {
@@ -32,8 +36,28 @@ impl EnvRule {
     }
 }
 
+/// Files may change during a wait, so a call has the means to take its stamps, and not the stamps.
+pub trait StampSource {
+    fn stamps(&self) -> Result<Stamps>;
+}
+
+/// Whether a call takes the stamps from all of its resources' slots.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Renewal {
+    #[default]
+    None,
+    /// `--fresh`. Its own slot can be ready afterwards.
+    Fresh,
+    /// `-x`. It may do anything to any slot.
+    Exclusive,
+}
+
 #[derive(Clone, Default)]
 pub struct Provisions {
+    /// Each resource's, by its name.
+    pub recipes: BTreeMap<String, Recipe>,
+    pub stamp_source: Option<Rc<dyn StampSource>>,
+    pub renewal: Renewal,
     pub ports: Option<WantedPorts>,
     pub env: Vec<EnvRule>,
     /// Whether the call is a watcher's round, which gets the slots and the ports of its first.
@@ -46,6 +70,12 @@ pub struct Provisions {
 }
 
 impl Provisions {
+    pub fn stamps(&self) -> Result<Stamps> {
+        self.stamp_source
+            .as_ref()
+            .map_or(Ok(Stamps::new()), |source| source.stamps())
+    }
+
     /// Whether any variable depends on the machine's cores.
     pub fn shares_cores(&self) -> bool {
         let is_named = self

@@ -1,13 +1,13 @@
-//! Choosing among the slots and the ports that are free.
+//! Choosing among the ports that are free, and all that a call has chosen.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::slot_choice::ChosenSlot;
 use crate::admission::contender::Contender;
-use crate::admission::{ports, resources};
+use crate::admission::ports;
 use crate::keys::workplace::Worktree;
-use crate::record::{Allotment, PortRange, Resource, Slot, WantedPorts, text};
-use crate::store::folder::Folder;
+use crate::record::{Allotment, PortRange, WantedPorts, text};
 use crate::sys::port::PortState;
 
 /// A port that is closing is free after a minute. One that stays so for longer than this is in use.
@@ -18,8 +18,8 @@ const PORT_SPACING: u16 = 10;
 
 pub struct Chosen {
     pub allotment: Allotment,
-    /// The resources whose slot this worktree was the last to have.
-    pub warm: Vec<Resource>,
+    /// These are in the order of the file.
+    pub slots: Vec<ChosenSlot>,
 }
 
 /// What a call has learned of ports from trying them. It tries a port only once that is its own on record, so
@@ -66,23 +66,18 @@ pub fn choose(
     me: Contender,
     holders: &[Contender],
     worktree: &Worktree,
-    folder: &Folder,
+    slots: Vec<ChosenSlot>,
     search: &PortSearch,
 ) -> Option<Chosen> {
     let mut chosen = Chosen {
         allotment: Allotment::default(),
-        warm: Vec::new(),
+        slots,
     };
-    for resource in &me.terms.resources {
-        let mut free = resources::free_slots(me, resource, holders).unwrap_or_default();
-        if resources::lender(me, resource, holders).is_some() {
-            free.truncate(1);
-        }
-        let (slot, is_warm) = sticky_slot(resource, &free, worktree, folder);
-        chosen.allotment.slots.insert(resource.name.clone(), slot);
-        if is_warm {
-            chosen.warm.push(resource.clone());
-        }
+    for taken in &chosen.slots {
+        chosen
+            .allotment
+            .slots
+            .insert(taken.resource.name.clone(), taken.slot());
     }
     if let Some(wanted) = &me.terms.ports {
         let mut of_runs = ports::taken(wanted.range, holders);
@@ -96,28 +91,6 @@ pub fn choose(
         }
     }
     Some(chosen)
-}
-
-/// A slot that this worktree was the last to have, or else the lowest that nobody has had, or else the one that has
-/// been unused for longest. Returns whether it is of the first kind.
-fn sticky_slot(
-    resource: &Resource,
-    free: &[Slot],
-    worktree: &Worktree,
-    folder: &Folder,
-) -> (Slot, bool) {
-    let mut uses = folder.last_uses(resource, free);
-    uses.sort_by_key(|last_use| last_use.at);
-    if let Some(own) = uses
-        .iter()
-        .rfind(|last_use| last_use.worktree == worktree.identity)
-    {
-        return (own.slot, true);
-    }
-    let used: BTreeSet<Slot> = uses.iter().map(|last_use| last_use.slot).collect();
-    let never_used = free.iter().copied().find(|slot| !used.contains(slot));
-    let least_recent = uses.first().map(|last_use| last_use.slot);
-    (never_used.or(least_recent).unwrap_or_default(), false)
 }
 
 impl PortSearch {

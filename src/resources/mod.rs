@@ -4,5 +4,9 @@
 
 pub mod asked;
 pub mod choice;
+pub mod recipe;
+pub mod slot_choice;
+#[cfg(feature = "cli")]
+pub mod stamp;
 pub mod template;
 pub mod variables;

@@ -9,14 +9,14 @@ use crate::admission::contender::Contender;
 use crate::admission::resources;
 use crate::environment::variable;
 use crate::error::{Error, Result};
-use crate::keys::workplace::Worktree;
 use crate::record::{Id, Judged, text};
 use crate::store::census::Census;
 use crate::store::folder::Folder;
 use crate::sys::{machine, user};
 
 pub const WORKERS_VARIABLE: &str = "RUNLOCK_WORKERS";
-const WARM_VARIABLE: &str = "RUNLOCK_WARM";
+pub const SLOT_VARIABLE: &str = "RUNLOCK_SLOT";
+pub const WARM_VARIABLE: &str = "RUNLOCK_WARM";
 
 pub type Variables = BTreeMap<String, String>;
 /// Variables in which only the caller's own are still to be filled in.
@@ -46,7 +46,7 @@ pub struct Giver<'a> {
 
 impl Giver<'_> {
     /// The variables that anybody may see: slots, ports and workers.
-    pub fn on_record(&self, chosen: &Chosen, worktree: &Worktree) -> Variables {
+    pub fn on_record(&self, chosen: &Chosen) -> Variables {
         let me = self.me;
         let mut variables = Variables::new();
         if self.provisions.workers.is_some() {
@@ -58,25 +58,28 @@ impl Giver<'_> {
         for (name, slot) in &me.allotment.slots {
             variables.insert(slot_variable(name), slot.to_string());
             if me.allotment.slots.len() == 1 {
-                variables.insert("RUNLOCK_SLOT".into(), slot.to_string());
+                variables.insert(SLOT_VARIABLE.into(), slot.to_string());
             }
         }
         if !me.terms.resources.is_empty() {
-            let is_warm = self.is_warm(chosen, worktree);
+            let is_warm = self.is_warm(chosen);
             variables.insert(WARM_VARIABLE.into(), u8::from(is_warm).to_string());
         }
         variables
     }
 
-    fn is_warm(&self, chosen: &Chosen, worktree: &Worktree) -> bool {
+    fn is_warm(&self, chosen: &Chosen) -> bool {
         let mut outer = self
             .me
             .terms
             .outer
             .iter()
             .filter_map(|&id| self.holders.get(id)?.header());
-        worktree.is_certain
-            && chosen.warm.len() == self.me.terms.resources.len()
+        // A run whose `before` failed has found out only after its record was written.
+        let was_told_cold = !self.me.terms.outer.is_empty()
+            && variable(WARM_VARIABLE).is_some_and(|warm| warm == "0");
+        !was_told_cold
+            && chosen.slots.iter().all(|slot| slot.doubt.is_none())
             && outer.all(|outer| outer.env.get(WARM_VARIABLE).is_none_or(|warm| warm == "1"))
     }
 

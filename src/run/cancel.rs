@@ -19,7 +19,7 @@ enum Caller {
 }
 
 pub struct CancelWatch<'a> {
-    signals: &'a SignalPipe,
+    pub signals: &'a SignalPipe,
     caller: Caller,
     tied_to: Option<Process>,
     /// These tell of the end of that process, and of the parent of a hold.

@@ -66,6 +66,7 @@ impl Program {
             arguments: &self.arguments,
             variables,
             signals,
+            apart: None,
         }
     }
 }

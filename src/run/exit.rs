@@ -27,6 +27,7 @@ impl Exit {
             Outcome::Left(_) | Outcome::GaveUp(_) => {
                 Self::Code(conflict_code.unwrap_or(BUSY).into())
             }
+            Outcome::NotStarted(_) => Self::STOPPED,
             Outcome::Failed(_) => Self::FAILURE,
             Outcome::CannotRun(CannotRun::NotExecutable(_)) => Self::Code(126),
             Outcome::CannotRun(CannotRun::NotFound) => Self::Code(127),

@@ -10,9 +10,9 @@ use super::history::row::PastRun;
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome, StopReason};
-use super::report::Report;
+use super::report::{Report, in_microseconds};
 use super::report_file::ReportFile;
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::lock::wait::Wait;
 use crate::record::{Header, Id};
 use crate::sys;
@@ -23,12 +23,14 @@ const READER_POLL: Duration = Duration::from_millis(10);
 const READER_MOMENT: Duration = Duration::from_secs(1);
 
 pub struct Journal<'a> {
-    call: &'a Call,
+    pub call: &'a Call,
     report: Option<ReportFile>,
     /// This is known once the call has been found to make sense.
     pub header: Option<Header>,
     pub waited: Duration,
     pub waited_for: Vec<Id>,
+    /// How long it took to make the slots ready.
+    pub prepared: Duration,
     has_lost_lease: bool,
 }
 
@@ -46,6 +48,7 @@ impl<'a> Journal<'a> {
             header: None,
             waited: Duration::ZERO,
             waited_for: Vec::new(),
+            prepared: Duration::ZERO,
             has_lost_lease: false,
         }
     }
@@ -119,6 +122,7 @@ impl<'a> Journal<'a> {
             self.header.as_ref(),
         );
         Report {
+            setup_s: in_microseconds(report.setup_s + self.prepared.as_secs_f64()),
             lock_lost: report.lock_lost || (report.ran && self.has_lost_lease),
             ..report
         }
@@ -144,14 +148,15 @@ impl<'a> Journal<'a> {
     pub fn record(&self, outcome: &Outcome, observer: &mut dyn Observer) -> Option<Signal> {
         let report = self.report_of(outcome);
         // runlock's own failure leaves nothing behind, and has been told already.
-        let has_failed = matches!(outcome, Outcome::Failed(_));
+        let has_failed =
+            matches!(outcome, Outcome::Failed(error) if !matches!(error.cause(), Cause::Chore(_)));
         if !has_failed && let Some(header) = &self.header {
             let row = PastRun {
                 waited_for: self.waited_for.clone(),
                 ..PastRun::new(header, report.clone())
             };
             if let Err(error) = history::append(&self.call.lock.location, header, row) {
-                observer.notice(Notice::NotInHistory(&error));
+                observer.notice(Notice::PassedOver(&error));
             }
         }
         let file = self.report.as_ref()?;

@@ -1,7 +1,7 @@
 //! The keeper: the process that starts the command, sees the run through, and gives the lock back.
 
-use std::path::PathBuf;
-use std::time::Instant;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,7 @@ use super::notice::{Notice, Observer};
 use super::options::RunOptions;
 use super::outcome::{Ending, StopReason};
 use super::signals::Stage;
+use super::slots::{Fate, Slots};
 use super::suite::{Starting, Suite};
 use super::supervisor::events::KeeperInputs;
 use super::supervisor::supervised::Supervised;
@@ -20,36 +21,49 @@ use crate::error::{Cause, Error, Result};
 use crate::lock::claim::Claim;
 use crate::lock::tenure::Tenure;
 use crate::record::Grant;
-use crate::resources::variables::Variables;
 use crate::sys;
 use crate::sys::channel::{Receiver, Sender, channel};
-use crate::sys::fork::Forked;
+use crate::sys::fork::{Environment, Forked};
 use crate::sys::launch::GatedCommand;
+use crate::sys::poll;
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{Pid, Process, ProcessInfo, descriptors, fork};
 
 /// A stop opens this many at once, to walk the run's processes and signal them.
 const SPARE_DESCRIPTORS: usize = 4;
+/// A wrapper that is suspended must not keep the lock from others.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// All that the keeper is told of its run.
 pub struct Plan<'a> {
     pub suite: &'a Suite,
     pub program: Option<Program>,
     pub options: &'a RunOptions,
-    pub tmp: Option<PathBuf>,
-    pub variables: Variables,
+    pub slots: Slots<'a>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum KeeperNews {
     /// The command is on record, and its gate is about to open.
-    Started { keeper: Process, command: Process },
+    Started {
+        keeper: Process,
+        command: Process,
+    },
     /// The command will not start. The lock is the wrapper's to give back.
     Failed(String),
     /// The command has ended, and the clean-up may take a while.
     CommandEnded,
-    /// If the keeper lingers, it still holds the lock, and is not to be waited for.
-    Done { ending: Ending, lingers: bool },
+    /// Only the wrapper is in the caller's process group, and hears the signals that the command may have caught.
+    AsksIfInterrupted,
+    Done(Ending, Parting),
+}
+
+/// What the keeper does once it has told how the run has ended.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Parting {
+    Exits,
+    /// It still holds the lock, and is not to be waited for.
+    Lingers,
 }
 
 /// The keeper as the wrapper sees it. Each learns of the other's death by the end of a pipe.
@@ -57,6 +71,16 @@ pub struct KeeperHandle {
     pub pid: Pid,
     pub news: Receiver<KeeperNews>,
     _lifeline: Sender<()>,
+    /// Only a keeper with slots asks anything.
+    answers: Option<Sender<bool>>,
+}
+
+impl KeeperHandle {
+    pub fn answer(&self, was_interrupted: bool) {
+        if let Some(answers) = &self.answers {
+            answers.send(&was_interrupted);
+        }
+    }
 }
 
 impl Plan<'_> {
@@ -71,16 +95,18 @@ impl Plan<'_> {
             command,
             keeper,
             options: self.options,
-            tmp: self.tmp.as_deref(),
+            tmp: self.slots.tmp.as_deref(),
+            has_chores: self.slots.has_chores(),
             started,
         }
     }
 
-    /// For a run that will not start after all.
-    pub fn remove_tmp(&self, tenure: &Tenure) {
-        if let Some(tmp) = &self.tmp {
-            let _ = tenure.remove_tmp(tmp, false);
-        }
+    /// Leaves the slots and gives the lock back, once the run is over.
+    pub fn finish(&self, supervisor: Supervisor, signals: &SignalPipe) -> Ending {
+        supervisor.finish_with(|ending, tenure, observer| {
+            self.slots
+                .leave(Fate::of(ending, self.suite), tenure, signals, observer)
+        })
     }
 }
 
@@ -94,6 +120,7 @@ pub fn start(
 ) -> sys::Result<(Tenure, KeeperHandle)> {
     let (to_wrapper, news) = channel()?;
     let (lifeline, from_wrapper) = channel()?;
+    let (answers, wrappers_answers) = (!plan.slots.is_empty()).then(channel).transpose()?.unzip();
     let orders = plan.suite.orders()?;
     if let Forked::Parent { child } = fork::split()? {
         return Ok((
@@ -102,11 +129,12 @@ pub fn start(
                 pid: child,
                 news,
                 _lifeline: lifeline,
+                answers,
             },
         ));
     }
     fork::live_as_child(move || {
-        drop((news, lifeline));
+        drop((news, lifeline, answers));
         let inputs = KeeperInputs {
             wrapper: Some(from_wrapper),
             orders,
@@ -114,6 +142,7 @@ pub fn start(
         let mut keeper = Keeper {
             plan,
             wrapper: to_wrapper,
+            answers: wrappers_answers,
             journal,
         };
         if let Err(error) = keeper.keep(claim.hand_over(), signals, inputs, observer) {
@@ -125,6 +154,7 @@ pub fn start(
 struct Keeper<'a, 'call> {
     plan: &'a Plan<'a>,
     wrapper: Sender<KeeperNews>,
+    answers: Option<Receiver<bool>>,
     journal: &'a mut Journal<'call>,
 }
 
@@ -153,10 +183,14 @@ impl Keeper<'_, '_> {
         let starting = plan.suite.prepare(
             plan.program.as_ref(),
             id,
-            &plan.variables,
+            &plan.slots.variables,
             wrappers_signals.inherited(),
         )?;
-        fork::step_aside()?;
+        fork::step_aside(if plan.slots.is_empty() {
+            Environment::NotNeeded
+        } else {
+            Environment::Needed
+        })?;
         let signals = wrappers_signals.for_child()?;
         descriptors::check_spare(&signals, SPARE_DESCRIPTORS)?;
 
@@ -166,14 +200,15 @@ impl Keeper<'_, '_> {
         tenure.grant(Grant::Run {
             keeper,
             command,
-            tmp: plan.tmp.clone(),
+            tmp: plan.slots.tmp.clone(),
         })?;
         if let Some(session) = &mut tenure.session
             && session.is_lost()
         {
             return Err(Cause::Server("lost the server just before the start".into()).into());
         }
-        if let Some(tmp) = &plan.tmp {
+        // A resource's commands have needed it earlier.
+        if let Some(tmp) = plan.slots.tmp.as_ref().filter(|_| !plan.slots.has_chores()) {
             private_tmp::make(tmp)?;
         }
 
@@ -203,7 +238,12 @@ impl Keeper<'_, '_> {
         let has_told_wrapper =
             is_wrapper_alive && self.wrapper.send(&KeeperNews::Started { keeper, command });
         if !has_told_wrapper {
-            plan.remove_tmp(supervisor.tenure());
+            // The slots may be another call's by now, so `after` is left to their next holder.
+            if let Some(tmp) = &plan.slots.tmp {
+                supervisor
+                    .tenure()
+                    .remove_tmp(tmp, plan.slots.has_chores())?;
+            }
             return Err(Cause::Keeper(StopReason::WrapperKilled.to_string()).into());
         }
         if let Some(gated) = &mut gated {
@@ -212,7 +252,6 @@ impl Keeper<'_, '_> {
         }
 
         // 4. See the run through. Tidying is done now, when nobody is waiting for this process.
-        supervisor.tenure().note_slots();
         supervisor.tenure().tidy();
         loop {
             match supervisor.run() {
@@ -220,33 +259,61 @@ impl Keeper<'_, '_> {
                     self.wrapper.send(&KeeperNews::CommandEnded);
                 }
                 Milestone::Lingering => {
-                    self.linger(supervisor, gated.as_ref());
+                    self.ask_if_interrupted(&mut supervisor);
+                    self.linger(supervisor, gated.as_ref(), &signals);
                     return Ok(());
                 }
                 Milestone::Over => break,
             }
         }
 
-        // 5. Give the lock back.
-        let ending = supervisor.finish();
-        self.tell(ending, false, gated.as_ref(), observer);
+        // 5. Leave the slots, and give the lock back.
+        self.ask_if_interrupted(&mut supervisor);
+        let ending = plan.finish(supervisor, &signals);
+        self.tell(ending, Parting::Exits, gated.as_ref(), observer);
         Ok(())
     }
 
+    /// A wrapper that does not answer leaves it in doubt.
+    fn ask_if_interrupted(&mut self, supervisor: &mut Supervisor) {
+        let Some(mut answers) = self
+            .answers
+            .take()
+            .filter(|_| !self.plan.suite.is_detached())
+        else {
+            return;
+        };
+        let has_answered = self.wrapper.send(&KeeperNews::AsksIfInterrupted)
+            && poll::readable(&[answers.as_fd()], ANSWER_PATIENCE)[0];
+        if !has_answered || answers.receive() != Some(false) {
+            supervisor.note_interruption();
+        }
+    }
+
     /// Lets the caller go on, while calls inside the run or processes that cannot be killed keep the lock.
-    fn linger(&mut self, mut supervisor: Supervisor, gated: Option<&GatedCommand>) {
+    fn linger(
+        &mut self,
+        mut supervisor: Supervisor,
+        gated: Option<&GatedCommand>,
+        signals: &SignalPipe,
+    ) {
         supervisor.tenure().adopt();
         supervisor.observer.notice(Notice::Lingering);
-        self.tell(supervisor.ending(), true, gated, supervisor.observer);
+        self.tell(
+            supervisor.ending(),
+            Parting::Lingers,
+            gated,
+            supervisor.observer,
+        );
         descriptors::detach_from_caller();
-        supervisor.run_to_end();
+        self.plan.finish(supervisor.run_to_end(), signals);
     }
 
     /// Tells the wrapper how the run has ended. If that is not there to record it, the keeper does.
     fn tell(
         &mut self,
         mut ending: Ending,
-        lingers: bool,
+        parting: Parting,
         gated: Option<&GatedCommand>,
         observer: &mut dyn Observer,
     ) {
@@ -255,7 +322,7 @@ impl Keeper<'_, '_> {
         }
         let suite = self.plan.suite;
         let has_told_wrapper =
-            !suite.is_detached() && self.wrapper.send(&KeeperNews::Done { ending, lingers });
+            !suite.is_detached() && self.wrapper.send(&KeeperNews::Done(ending, parting));
         if !has_told_wrapper {
             if suite.dies_with_wrapper() {
                 ending.stopped.get_or_insert(StopReason::WrapperKilled);

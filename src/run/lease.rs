@@ -10,7 +10,8 @@ use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome, StopReason};
-use super::report::Report;
+use super::report::{Report, in_microseconds};
+use super::slots::Slots;
 use super::{history, learning, signals, turn, variables};
 use crate::error;
 use crate::lock::claim::Claim;
@@ -87,9 +88,13 @@ fn take(
 
     observer.notice(Notice::Asking(&request));
     let mut wait = Wait::begin(&request)?;
-    let claim = turn::await_turn(&mut wait, &cancel, call, journal, observer)?.claim;
-    let variables = variables::of_claim(&claim, None);
-    let granted = lease::grant(&claim, ttl, call.run.tied_to, variables)?;
+    let mut turn = turn::await_turn(&mut wait, &cancel, call, journal, observer)?;
+    let variables = variables::of_claim(&turn.claim, None);
+    // The lease never leaves its slots, so their next holder runs `after`.
+    let mut slots = Slots::take(call, &request, &turn.claim, variables, None, observer)?;
+    turn.make_ready(&mut slots, &mut wait, &cancel, journal, observer)?;
+    let claim = turn.claim;
+    let granted = lease::grant(&claim, ttl, call.run.tied_to, slots.variables)?;
     if let Some(reason) = cancel.reason(false) {
         return Err(Outcome::Left(reason));
     }
@@ -101,7 +106,10 @@ impl PendingLease<'_> {
     pub fn keep(self) {
         let header = self.claim.tenure().header().clone();
         lease::keep(self.claim);
-        let report = report(&header, "taken", None, self.journal.waited, 0.0);
+        let report = Report {
+            setup_s: in_microseconds(self.journal.prepared.as_secs_f64()),
+            ..report(&header, "taken", None, self.journal.waited, 0.0)
+        };
         let row = PastRun {
             waited_for: self.journal.waited_for,
             ..PastRun::new(&header, report)

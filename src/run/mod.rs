@@ -12,6 +12,7 @@
 //! Read `wrapper::wrap` and then `keeper::keep`. They speak to the layer above only through `Observer`.
 
 mod cancel;
+mod chore;
 pub mod command;
 pub mod exit;
 pub mod forecast;
@@ -31,6 +32,7 @@ mod private_tmp;
 pub mod report;
 mod report_file;
 mod signals;
+mod slots;
 pub mod stop;
 pub mod suite;
 mod supervisor;

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use super::exit::Exit;
 use super::outcome::{Outcome, StopReason};
+use crate::admission::readiness::Doubt;
 use crate::error::Error;
 use crate::lock::request::Request;
 use crate::record::listing::{Lapse, WaitStatus};
 use crate::record::{Header, Slot};
+use crate::resources::recipe::ChoreKind;
 use crate::resources::variables::Variables;
+use crate::sys::capture::Tail;
 use crate::sys::{Pid, ProcessInfo};
 
 pub enum Notice<'a> {
@@ -28,6 +31,24 @@ pub enum Notice<'a> {
         waited: Duration,
         slot: Option<Slot>,
     },
+    SettingUp {
+        resource: &'a str,
+        slot: Slot,
+        doubt: Doubt,
+    },
+    /// This comes several times a second.
+    ChoreRunning {
+        kind: ChoreKind,
+        header: &'a Header,
+        elapsed: Duration,
+    },
+    ChoreEnded {
+        label: &'a str,
+        elapsed: Duration,
+        output: &'a Tail,
+    },
+    /// The output of the chore that has just ended, which has failed.
+    ChoreOutput(&'a Tail),
     Started {
         header: &'a Header,
         variables: &'a Variables,
@@ -42,7 +63,8 @@ pub enum Notice<'a> {
     /// The command has ended, but nested calls keep the lock.
     Lingering,
     Trouble(&'a Error),
-    NotInHistory(&'a Error),
+    /// This has failed, and the run is safe without it.
+    PassedOver(&'a dyn std::error::Error),
     Ended {
         outcome: &'a Outcome,
         exit: Exit,

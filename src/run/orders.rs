@@ -19,6 +19,8 @@ pub enum HoldOrder {
     Release(i32),
     /// The parent keeps the lock, and expects to end with this status.
     Status(i32),
+    /// The parent's tests were cut short, whatever status it ends with.
+    Interrupted,
     #[serde(skip)]
     EndOfInput,
 }

@@ -16,6 +16,8 @@ pub enum Outcome {
     Ran(Ending),
     GaveUp(Box<WaitStatus>),
     Left(CancelReason),
+    /// It had the lock, and was stopped while its slots were being made ready.
+    NotStarted(StopReason),
     CannotRun(CannotRun),
     Failed(Error),
 }
@@ -46,7 +48,11 @@ pub struct Ending {
     pub stopped: Option<StopReason>,
     /// A signal that came when there was no command left to pass it on to.
     pub late_signal: Option<Signal>,
+    /// Whether a signal was sent to end it. The command may have caught that, and exited.
+    pub is_interrupted: bool,
     pub ran: Option<Duration>,
+    /// How long the resources' `after` took.
+    pub after: Duration,
     pub usage: Option<Usage>,
     pub is_lock_lost: bool,
 }

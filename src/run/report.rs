@@ -27,6 +27,9 @@ pub struct Report {
     pub exit_code: i32,
     pub waited_s: f64,
     pub ran_s: f64,
+    /// The time of the resources' `setup`, `before` and `after`.
+    #[serde(default)]
+    pub setup_s: f64,
     pub lock_lost: bool,
     pub id: Option<Id>,
     pub cpu_s: Option<f64>,
@@ -43,6 +46,7 @@ impl Kind {
     fn of(outcome: &Outcome, exit: Exit) -> Self {
         match (outcome, exit) {
             (Outcome::Ran(ending), _) if ending.stopped.is_some() => Self::Stopped,
+            (Outcome::NotStarted(_), _) => Self::Stopped,
             (Outcome::Ran(ending), _) if ending.is_status_assumed => Self::Exited,
             (Outcome::Ran(_), Exit::Code(_)) => Self::Exited,
             (Outcome::Ran(_) | Outcome::Left(_), Exit::Signal(_)) => Self::Signaled,
@@ -61,6 +65,7 @@ fn reason(outcome: &Outcome, exit: Exit) -> Option<String> {
             (None, Exit::Code(_)) => None,
         },
         Outcome::Left(why) => Some(why.to_string()),
+        Outcome::NotStarted(why) => Some(why.to_string()),
         Outcome::GaveUp(status) => Some(format!("{} is busy", status.lock)),
         Outcome::CannotRun(why) => Some(why.to_string()),
         Outcome::Failed(error) => Some(secrets::mask_passwords(&error.to_string())),
@@ -80,6 +85,7 @@ impl Report {
             exit_code: exit.code(),
             waited_s: in_microseconds(waited.as_secs_f64()),
             ran_s: in_microseconds(ending.ran.unwrap_or_default().as_secs_f64()),
+            setup_s: in_microseconds(ending.after.as_secs_f64()),
             lock_lost: ending.is_lock_lost,
             id: header.map(|header| header.id),
             allotment: header

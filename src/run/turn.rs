@@ -1,4 +1,4 @@
-//! Waiting for one's turn, as a run and a lease both do.
+//! Waiting for one's turn and making one's slots ready, as a run and a lease both do.
 
 use std::time::Instant;
 
@@ -8,6 +8,8 @@ use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{CancelReason, Outcome};
+use super::slots::Slots;
+use super::slots::chores::Preparation;
 use crate::lock::claim::Claim;
 use crate::lock::wait::{Progress, Wait};
 
@@ -15,6 +17,38 @@ pub struct Turn {
     pub claim: Claim,
     /// Whether the call had to wait behind somebody.
     pub has_waited: bool,
+}
+
+impl Turn {
+    /// Runs the resources' `setup` and `before`, which may take long.
+    pub fn make_ready(
+        &mut self,
+        slots: &mut Slots,
+        wait: &mut Wait,
+        cancel: &CancelWatch,
+        journal: &mut Journal,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Outcome> {
+        if !slots.has_chores() {
+            return Ok(());
+        }
+        // Those behind it in the queue may go on another slot meanwhile.
+        wait.finish();
+        let began = Instant::now();
+        let prepared = slots.prepare(&mut Preparation {
+            tenure: self.claim.tenure_mut(),
+            signals: cancel.signals,
+            cancel,
+            observer,
+            deadline: journal
+                .call
+                .run
+                .time_limit
+                .and_then(|limit| began.checked_add(limit)),
+        });
+        journal.prepared = began.elapsed();
+        prepared
+    }
 }
 
 pub fn await_turn(

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::environment::variable;
 use crate::lock::claim::Claim;
 use crate::record::RUN_VARIABLE;
-use crate::resources::variables::{Variables, WORKERS_VARIABLE, slot_variable};
+use crate::resources::variables::{SLOT_VARIABLE, Variables, WORKERS_VARIABLE, slot_variable};
 
 /// Other tools' variables of this kind would make a serial suite parallel. This one only says what `-n auto` means.
 const XDIST_VARIABLE: &str = "PYTEST_XDIST_AUTO_NUM_WORKERS";
@@ -18,7 +18,7 @@ pub fn of_claim(claim: &Claim, tmp: Option<&Path>) -> Variables {
         variables.insert(RUN_VARIABLE.into(), header.id.to_string());
     }
     if let Some(slot) = header.slot {
-        variables.insert("RUNLOCK_SLOT".into(), slot.to_string());
+        variables.insert(SLOT_VARIABLE.into(), slot.to_string());
     }
     for (name, slot) in &claim.named_slots {
         variables.insert(slot_variable(name), slot.to_string());

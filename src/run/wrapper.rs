@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use super::cancel::CancelWatch;
 use super::exit::Exit;
 use super::journal::Journal;
-use super::keeper::{KeeperHandle, KeeperNews, Plan};
+use super::keeper::{KeeperHandle, KeeperNews, Parting, Plan};
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome};
+use super::slots::{Fate, Slots};
 use super::suite::Suite;
 use super::supervisor::{Supervisor, SupervisorRole};
 use super::{keeper, learning, private_tmp, signals, turn, variables};
@@ -20,7 +21,7 @@ use crate::lock::tenure::Tenure;
 use crate::lock::wait::Wait;
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::terminal::Modes;
-use crate::sys::{Pid, Process, Signal, fork, poll};
+use crate::sys::{Pid, Process, Signal, fork, poll, signal_pipe};
 
 /// How a call ends whose suite had the lock.
 enum Conclusion {
@@ -79,7 +80,7 @@ fn wrap(
     // 2. Wait for the lock. Until the keeper exists, dropping the claim gives the lock back.
     observer.notice(Notice::Asking(&request));
     let mut wait = Wait::begin(&request)?;
-    let turn = turn::await_turn(&mut wait, &cancel, call, journal, observer)?;
+    let mut turn = turn::await_turn(&mut wait, &cancel, call, journal, observer)?;
     if turn.has_waited {
         // The run ahead may have removed this worktree, or installed another program of that name.
         Workplace::default().folder()?;
@@ -89,31 +90,36 @@ fn wrap(
         return Err(Outcome::Left(reason));
     }
 
-    // 3. Hand the lock to a keeper, which puts the command on record and starts it.
+    // 3. Make the slots ready.
     let tmp = if call.run.has_private_tmp {
         Some(private_tmp::choose()?)
     } else {
         None
     };
     let variables = variables::of_claim(&turn.claim, tmp.as_deref());
+    let mut slots = Slots::take(call, &request, &turn.claim, variables, tmp, observer)?;
+    turn.make_ready(&mut slots, &mut wait, &cancel, journal, observer)?;
+
+    // 4. Hand the lock to a keeper, which puts the command on record and starts it.
     let plan = Plan {
         suite,
         program,
         options: &call.run,
-        tmp,
-        variables,
+        slots,
     };
     let modes = Modes::save();
     let (tenure, mut keeper) = keeper::start(turn.claim, &plan, &signals, journal, observer)?;
     let (keeper_process, command) = match await_start(&mut keeper) {
         Ok(processes) => processes,
-        Err(error) => return Err(call_off(tenure, &keeper, &plan, error)),
+        Err(error) => return Err(call_off(tenure, &keeper, &plan, &signals, observer, error)),
     };
     let started = Instant::now();
-    let _ = journal.expect_kill(true);
+    if let Err(error) = journal.expect_kill(true) {
+        observer.notice(Notice::PassedOver(&error));
+    }
     observer.notice(Notice::Started {
         header: tenure.header(),
-        variables: &plan.variables,
+        variables: &plan.slots.variables,
         command: command.pid,
         keeper: keeper.pid,
     });
@@ -122,29 +128,38 @@ fn wrap(
         return Ok(Conclusion::Detached);
     }
 
-    // 4. Pass signals on until the keeper has given the lock back.
+    // 5. Pass signals on until the keeper has given the lock back.
     let (last_news, late_signal) = attend(&mut keeper, suite, command, &signals);
     let mut exiting_keeper = None;
     let mut ending = match last_news {
-        Some(KeeperNews::Done { ending, lingers }) => {
-            if !lingers {
+        Some(KeeperNews::Done(ending, parting)) => {
+            if parting == Parting::Exits {
                 exiting_keeper = Some(keeper.pid);
                 tenure.reap_server_link();
             }
             ending
         }
         Some(KeeperNews::Failed(why)) => {
-            return Err(call_off(tenure, &keeper, &plan, Cause::Keeper(why).into()));
+            return Err(call_off(
+                tenure,
+                &keeper,
+                &plan,
+                &signals,
+                observer,
+                Cause::Keeper(why).into(),
+            ));
         }
         // The keeper was killed, so this process stops the run and gives the lock back.
         _ => {
             fork::wait_for(keeper.pid);
             let run = plan.supervised(command, keeper_process, started);
-            Supervisor::new(tenure, run, SupervisorRole::Wrapper, &signals, observer).run_to_end()
+            let supervisor =
+                Supervisor::new(tenure, run, SupervisorRole::Wrapper, &signals, observer);
+            plan.finish(supervisor.run_to_end(), &signals)
         }
     };
 
-    // 5. End as the command did.
+    // 6. End as the command did.
     if ending.was_cut_short()
         && let Some(modes) = modes
     {
@@ -171,9 +186,17 @@ fn await_start(keeper: &mut KeeperHandle) -> Result<(Process, Process), Error> {
 }
 
 /// The command has not passed its gate, and never will. A keeper that has failed does not touch the lock.
-fn call_off(tenure: Tenure, keeper: &KeeperHandle, plan: &Plan, error: Error) -> Outcome {
+fn call_off(
+    mut tenure: Tenure,
+    keeper: &KeeperHandle,
+    plan: &Plan,
+    signals: &SignalPipe,
+    observer: &mut dyn Observer,
+    error: Error,
+) -> Outcome {
     fork::kill_and_reap(keeper.pid);
-    plan.remove_tmp(&tenure);
+    plan.slots
+        .call_off(Fate::NeverRan, &mut tenure, signals, observer);
     tenure.give_back();
     Outcome::Failed(error)
 }
@@ -188,15 +211,24 @@ fn attend(
     let stages = suite.signal_stages();
     let mut stage = stages.while_running;
     let mut late_signal = None;
+    let mut was_interrupted = false;
     loop {
         let alarms = [keeper.news.as_fd(), signals.as_fd()];
         let has_news = keeper.news.has_buffered() || poll::readable(&alarms, Duration::MAX)[0];
         // Signals come first, so that one which the command got too is never taken for a late one.
-        let fatal = signals::respond(signals, &signals.take(), stage, Some(command));
+        let received = signals.take();
+        was_interrupted |= received
+            .iter()
+            .any(|received| signal_pipe::is_fatal(received.signal));
+        let fatal = signals::respond(signals, &received, stage, Some(command));
         late_signal = late_signal.or(fatal);
         if has_news {
             match keeper.news.receive() {
                 Some(KeeperNews::CommandEnded) => stage = stages.after_end,
+                Some(KeeperNews::AsksIfInterrupted) => {
+                    stage = stages.after_end;
+                    keeper.answer(was_interrupted);
+                }
                 last => return (last, late_signal),
             }
         }

@@ -119,7 +119,7 @@ fn serve(
     news: &Sender<LinkNews>,
 ) -> Result<(), String> {
     fork::take_keepers_name();
-    fork::step_aside().map_err(|error| error.to_string())?;
+    fork::step_aside(fork::Environment::NotNeeded).map_err(|error| error.to_string())?;
     descriptors::detach_from_caller();
     let mut locks = SessionLocks::new(proof::connect(address, me.id, &me.application_name)?);
     news.send(&LinkNews::Connected);

@@ -48,7 +48,7 @@ impl SettingsFile {
             let path = above.join(FILE_NAME);
             if let Some(found) = files::read_with_stat(&path, MAX_BYTES)? {
                 refuse_strangers(&path, &found.stat, workplace)?;
-                let text = encoding_rs::UTF_8.decode(&found.bytes).0.into_owned();
+                let text = decode(&found.bytes);
                 file.add(&Document {
                     path: path.as_path().into(),
                     text,
@@ -125,6 +125,19 @@ impl UseList {
             names: typed.into_iter().map(name).collect::<Result<_>>()?,
             line: list.line.clone(),
         })
+    }
+}
+
+/// PowerShell's `>` saves UTF-16. Other bytes that are not UTF-8 do no harm in a comment.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
     }
 }
 

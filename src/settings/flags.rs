@@ -104,6 +104,10 @@ pub struct WaitArgs {
     #[arg(long, help_heading = SIDE_BY_SIDE, value_name = "NAME", value_parser = values::variable_name)]
     pub port: Vec<String>,
 
+    /// Set the resources up anew, on all their slots
+    #[arg(long, help_heading = SIDE_BY_SIDE)]
+    pub fresh: bool,
+
     /// Keep the place in line for 60 s, for a retry
     #[arg(long, help_heading = WAITING, value_name = "NAME")]
     pub ticket: Option<OsString>,

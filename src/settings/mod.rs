@@ -107,6 +107,7 @@ impl Settings {
         settings.read_project(args, command)?;
         settings.read_limits(args, kind)?;
         settings.provide_resources(args)?;
+        settings.provide_recipes(args, command)?;
         Ok(settings)
     }
 

@@ -1,6 +1,7 @@
 //! Reading the project's files for a call, and giving it the lock and the resources that they decide on.
 
 use std::ffi::OsString;
+use std::rc::Rc;
 
 use super::Settings;
 use super::file::SettingsFile;
@@ -15,8 +16,12 @@ use super::values;
 use crate::environment::{NAME_VARIABLE, parsed_variable, variable};
 use crate::error::{Error, Result};
 use crate::keys::target::ResourceWish;
+use crate::keys::workplace::Workplace;
 use crate::lock::request::outer_run::runs_around;
 use crate::record::{Limit, PortRange, WantedPorts, text};
+use crate::resources::asked::Renewal;
+use crate::resources::stamp::Stamper;
+use crate::run::options::Call;
 
 const PORTS_VARIABLE: &str = "RUNLOCK_PORTS";
 
@@ -161,6 +166,31 @@ impl Settings {
             lock.provisions.machine_millicpus = parsed_variable(CPUS_VARIABLE, values::millicpus)?;
         }
         self.provide_ports(&args.wait.port)
+    }
+
+    /// What the call needs to tell whether a slot is ready, and to make it so.
+    pub(super) fn provide_recipes(&mut self, args: &CallArgs, command: &[OsString]) -> Result<()> {
+        if self.resources.is_empty() {
+            return Ok(());
+        }
+        let Call {
+            lock, workplace, ..
+        } = &mut self.call;
+        let recipe = |table: &ResourceTable| (table.name.clone(), table.recipe.clone());
+        let recipes: Vec<_> = self.resources.iter().map(recipe).collect();
+        lock.provisions.recipes = recipes.iter().cloned().collect();
+        lock.provisions.renewal = match (args.wait.exclusive, args.wait.fresh) {
+            (true, _) => Renewal::Exclusive,
+            (_, true) => Renewal::Fresh,
+            _ => Renewal::None,
+        };
+        lock.provisions.stamp_source = Some(Rc::new(Stamper {
+            workplace: Workplace::at(workplace.project_folder()?),
+            recipes,
+            env: lock.provisions.env.clone(),
+            command: workplace.signature(command).command,
+        }));
+        Ok(())
     }
 
     /// The variables of `--port` get a port, and so do those that the resources name.

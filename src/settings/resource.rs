@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::keys::target::checked_name;
 use crate::record::{Slot, text};
 use crate::resources::asked::EnvRule;
+use crate::resources::recipe::{Inputs, Recipe};
 use crate::resources::template::Template;
 
 const MAX_PORTS: usize = 100;
@@ -21,6 +22,7 @@ pub struct ResourceTable {
     pub env: Vec<EnvRule>,
     /// A call that runs one of these uses the resource.
     pub commands: CommandList,
+    pub recipe: Recipe,
 }
 
 impl ResourceTable {
@@ -32,6 +34,7 @@ impl ResourceTable {
             ports: Vec::new(),
             env: Vec::new(),
             commands: CommandList::default(),
+            recipe: Recipe::default(),
         }
     }
 
@@ -52,7 +55,7 @@ impl ResourceTable {
 
     /// A plain resource is only a lock, so it can be taken after the project's code has been imported.
     pub fn is_plain(&self) -> bool {
-        self.slots == 1 && !self.has_variables()
+        self.slots == 1 && !self.has_variables() && !self.recipe.has_chores()
     }
 
     pub fn parse_all(resources: &Assignment) -> Result<Vec<Self>> {
@@ -78,12 +81,19 @@ impl ResourceTable {
             line: Some(resource.line.clone()),
             ..Self::named(name)
         };
+        table.recipe.folder = resource.line.folder().into();
         let mut assignments = resource.table("[resources.db]")?;
         refuse_repeated_keys(&assignments)?;
         // The variables come last, since they may name the ports.
         assignments.sort_by_key(|assignment| assignment.key() == "env");
         for assignment in &assignments {
             table.set(assignment)?;
+            if table.recipe.setup.is_some() && !table.ports.is_empty() {
+                return Err(assignment.flaw(
+                    "a resource cannot have both setup and ports, since ports change from run to run; for a lasting \
+                     port, write {slot+N} in env, or put the ports in another resource",
+                ));
+            }
         }
         Ok(table)
     }
@@ -97,13 +107,17 @@ impl ResourceTable {
             "ports" => self.ports = parse_ports(assignment)?,
             "env" => self.env = self.parse_env(assignment)?,
             "commands" => self.commands = CommandList::parse(assignment)?,
+            "setup" => self.recipe.setup = Some(parse_script(assignment)?),
+            "before" => self.recipe.before = Some(parse_script(assignment)?),
+            "after" => self.recipe.after = Some(parse_script(assignment)?),
+            "inputs" => self.recipe.inputs = Some(parse_inputs(assignment)?),
             "use" => {
                 return Err(assignment
                     .flaw("this belongs at the top of the file, before any [resources.NAME]"));
             }
             _ => {
                 return Err(assignment.flaw(
-                    "a resource has no such key; its keys are slots, ports, env and commands",
+                    "a resource has no such key; its keys are slots, env, ports, inputs, setup, before, after and commands",
                 ));
             }
         }
@@ -128,6 +142,33 @@ impl ResourceTable {
         }
         Ok(rules)
     }
+}
+
+fn parse_script(script: &Assignment) -> Result<String> {
+    match script.string() {
+        Some(text) if text.contains('\0') => Err(script.flaw("no command can hold a NUL")),
+        // A file that was saved on Windows must give the same stamp, and a shell takes a CR for part of a word.
+        Some(text) if !text.trim().is_empty() => Ok(text.replace("\r\n", "\n")),
+        _ => Err(script.flaw(r#"write a shell command as one string, such as "make db""#)),
+    }
+}
+
+fn parse_inputs(inputs: &Assignment) -> Result<Inputs> {
+    let typed = inputs.strings().filter(|entries| !entries.is_empty());
+    let entries: Vec<String> = typed
+        .iter()
+        .flatten()
+        .map(|entry| entry.trim().into())
+        .collect();
+    if entries.is_empty() || entries.iter().any(String::is_empty) {
+        return Err(
+            inputs.flaw(r#"write a list of files, folders or globs, such as ["migrations"]"#)
+        );
+    }
+    Ok(Inputs {
+        entries,
+        place: inputs.line.to_string(),
+    })
 }
 
 fn parse_ports(ports: &Assignment) -> Result<Vec<String>> {

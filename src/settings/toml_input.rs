@@ -111,6 +111,10 @@ impl<'a> Assignment<'a> {
         }
     }
 
+    pub fn string(&self) -> Option<&'a str> {
+        self.value.as_str()
+    }
+
     /// Gives `None` unless the value is a list of strings.
     pub fn strings(&self) -> Option<Vec<&'a str>> {
         self.value

@@ -126,7 +126,7 @@ impl Location {
 
 pub struct Folder {
     pub(super) root: Dir,
-    stat: Stat,
+    pub(super) stat: Stat,
 }
 
 impl Folder {

@@ -7,7 +7,7 @@ pub mod notes;
 pub mod private_tmp;
 pub mod queue;
 pub mod records;
-mod sticky;
+mod slot_notes;
 pub mod ticket;
 pub mod tidy;
 pub mod wake;

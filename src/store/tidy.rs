@@ -9,7 +9,7 @@ use super::census::LAPSED_LEASE_KEPT;
 use super::folder::Part;
 use super::queue::Queue;
 use super::records::Store;
-use super::{lapsed, notes, records, sticky, ticket, wake};
+use super::{lapsed, notes, records, slot_notes, ticket, wake};
 use crate::record::{Id, text};
 use crate::sys;
 use crate::sys::Dir;
@@ -88,8 +88,8 @@ fn is_litter(name: &str, store: &Store, marks: &Dir, queue: &Queue) -> sys::Resu
     let has_digest_after = |prefix| name.strip_prefix(prefix).is_some_and(text::is_digest);
     let kept = if has_digest_after(lapsed::LOSS_PREFIX) {
         LAPSED_LEASE_KEPT
-    } else if sticky::is_name(name) {
-        sticky::KEPT
+    } else if slot_notes::is_name(name) {
+        slot_notes::KEPT
     } else {
         return Ok(has_digest_after(ticket::PREFIX));
     };

@@ -13,6 +13,7 @@ use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, FchmodatFlags, Mode};
 use nix::unistd::{self, UnlinkatFlags};
 
+use super::files::Contents;
 use super::os::{Host, Os};
 use super::stat::touch_inside;
 use super::{Context, Result, Stat, SysError, entries, files, unless_missing, user};
@@ -33,12 +34,6 @@ pub enum Access {
 pub struct Dir {
     file: File,
     path: PathBuf,
-}
-
-pub struct Contents {
-    pub bytes: Vec<u8>,
-    pub stat: Stat,
-    pub file: File,
 }
 
 fn mode(bits: u32) -> Mode {

@@ -7,9 +7,15 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{Contents, Context, Errno, Result, Stat, retry, unless_missing};
+use super::{Context, Errno, Result, Stat, retry, unless_missing};
 
 const MAX_PADDED_BYTES: u64 = 1 << 16;
+
+pub struct Contents {
+    pub bytes: Vec<u8>,
+    pub stat: Stat,
+    pub file: File,
+}
 
 pub fn current_folder() -> Result<PathBuf> {
     std::env::current_dir().doing("find the current folder")
@@ -149,4 +155,15 @@ pub fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
     text.resize(length.max(old_length), b' ');
     file.write_all_at(&text, 0)?;
     file.set_len(length as u64)
+}
+
+/// Makes the file's folder too, but none above that.
+pub fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
+    if read(path, MAX_PADDED_BYTES)?.is_some_and(|found| found == bytes) {
+        return Ok(());
+    }
+    if let Some(folder) = path.parent().filter(|folder| !is_folder(folder)) {
+        fs::create_dir(folder).at("create the folder", folder)?;
+    }
+    overwrite(path, bytes.to_vec()).at("write", path)
 }

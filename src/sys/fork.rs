@@ -96,9 +96,19 @@ pub fn adopt_orphans() -> bool {
     Host::adopt_orphans()
 }
 
+/// Whether a keeper still needs the caller's variables, as for a resource's commands.
+#[derive(Clone, Copy)]
+pub enum Environment {
+    Needed,
+    NotNeeded,
+}
+
 /// Takes a child out of the caller's session, and out of sight of whoever kills by command line or variable.
-pub fn step_aside() -> Result<()> {
-    startup::wipe();
+pub fn step_aside(environment: Environment) -> Result<()> {
+    match environment {
+        Environment::Needed => startup::wipe_but_remember(),
+        Environment::NotNeeded => startup::wipe(),
+    }
     unistd::setsid()
         .map(drop)
         .doing("leave the caller's session")

@@ -5,10 +5,13 @@ use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use nix::unistd::execv;
+use nix::unistd::{self, execv};
 use serde::{Deserialize, Serialize};
 
+use super::capture::Capture;
+use super::descriptors;
 use super::fork::{self, Forked};
 use super::os::{Host, Os};
 use super::signal_pipe::Inherited;
@@ -26,6 +29,24 @@ pub struct Launch<'a> {
     /// These are set on top of the caller's environment.
     pub variables: &'a BTreeMap<String, String>,
     pub signals: Inherited,
+    /// Without this, the command is as the caller would have started it.
+    pub apart: Option<Apart<'a>>,
+}
+
+/// The command has a session of its own, and none of the caller's descriptors.
+pub struct Apart<'a> {
+    pub folder: &'a Path,
+    pub output: &'a Capture,
+}
+
+impl Apart<'_> {
+    fn enter(&self) -> nix::Result<()> {
+        unistd::setsid()?;
+        descriptors::detach_from_caller();
+        unistd::dup2_stdout(&self.output.file)?;
+        unistd::dup2_stderr(&self.output.file)?;
+        unistd::chdir(self.folder)
+    }
 }
 
 /// A command that waits at its gate. If this is dropped before the gate is opened, the child is killed.
@@ -61,7 +82,10 @@ impl Launch<'_> {
     }
 
     fn pass_gate(&self, mut gate: &PipeReader, parent: Pid) -> nix::Result<()> {
-        Host::terminate_with_parent();
+        match &self.apart {
+            Some(apart) => apart.enter()?,
+            None => Host::terminate_with_parent(),
+        }
         for (name, value) in self.variables {
             // SAFETY: A new child has one thread.
             unsafe { std::env::set_var(name, value) };

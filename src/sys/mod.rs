@@ -2,6 +2,7 @@
 //! and the only `cfg(target_os)`.
 #![allow(unsafe_code)]
 
+pub mod capture;
 pub mod channel;
 pub mod clock;
 pub mod descriptors;
@@ -26,9 +27,12 @@ pub mod startup;
 mod stat;
 pub mod terminal;
 pub mod user;
+#[cfg(feature = "cli")]
+pub mod walk;
 
-pub use dir::{Access, Contents, Dir};
+pub use dir::{Access, Dir};
 pub use error::{Context, Result, SysError, reason, retry, unless_missing};
+pub use files::Contents;
 pub use nix::errno::Errno;
 pub use nix::unistd::Pid;
 pub use os::{Domain, ExitWatch, Life, Process, ProcessInfo};

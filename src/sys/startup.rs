@@ -50,6 +50,27 @@ fn for_each_string(mut visit: impl FnMut(bool, &mut [u8])) {
     }
 }
 
+/// Wipes what `ps` shows, and keeps the environment for this process and its children.
+pub(super) fn wipe_but_remember() {
+    let variables: Vec<(OsString, OsString)> = std::env::vars_os().collect();
+    wipe();
+    // SAFETY: Only the binary forks, so the lists are known, and a new child has one thread. The list of variables
+    // follows the null that ends the arguments. A null at its start makes it empty, so that libc builds a new one.
+    unsafe {
+        let mut next = LISTS.load(SeqCst);
+        while !(*next).is_null() {
+            next = next.add(1);
+        }
+        *next.add(1) = std::ptr::null_mut();
+        for (name, value) in variables
+            .iter()
+            .filter(|(name, _)| !name.as_bytes().contains(&b'='))
+        {
+            std::env::set_var(name, value);
+        }
+    }
+}
+
 /// Leaves the keeper's name as the whole command line, and no variable. The name is cut if there is no room.
 pub(super) fn wipe() {
     let mut name = Some(KEEPER_NAME.to_bytes());

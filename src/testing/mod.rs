@@ -84,5 +84,7 @@ pub fn header(id: Id, terms: LockSpec) -> Header {
         idle_limit_ms: None,
         allotment: Default::default(),
         env: Default::default(),
+        stamps: Default::default(),
+        chore_of: None,
     }
 }

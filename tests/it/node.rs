@@ -387,7 +387,8 @@ fn workers_lowers_the_runners_count_and_never_raises_it() {
 #[test]
 fn jest_keeps_the_projects_own_sequencer_and_processor() {
     for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Jest) {
-        let sort = format!("sort(tests) {{ {} return tests; }}", note("sort"));
+        let sort =
+            "sort(tests) { require('node:fs').appendFileSync('notes', 'sort\\n'); return tests; }";
         s.write(
             "order.js",
             format!("module.exports = class {{ {sort} cacheResults() {{}} }};"),
@@ -432,7 +433,7 @@ fn vitest_projects_share_one_lock_and_a_plugin_that_none_has_is_an_error() {
         runner.configure(
             &s,
             "{}",
-            "projects: [{ test: { name: 'x', globals: true } }]",
+            "projects: [{ extends: false, test: { name: 'x', globals: true } }]",
         );
         run_once(&s, runner)
             .assert()

@@ -2,7 +2,7 @@
 // values of a resource.
 "use strict";
 
-const { readFileSync } = require("node:fs");
+const { existsSync, readFileSync } = require("node:fs");
 
 // Vite runs the settings from a folder in node_modules.
 const OWN_CODE = /^(?!.*(node:|node_modules)).*[/\\]|\.vite-temp/;
@@ -63,7 +63,7 @@ class EarlyReads {
    * @param {string | undefined} file
    */
   addWrittenIn(file) {
-    const text = file ? readFileSync(file, "utf8").replace(COMMENT, "") : "";
+    const text = file && existsSync(file) ? readFileSync(file, "utf8").replace(COMMENT, "") : "";
     const [beforeAdapter] = text.split(/["']runlock\/(?:jest|vitest)["']/);
     const isHoisted = /from\s*$/.test(beforeAdapter);
     for (const [, name, quoted] of isHoisted ? [] : beforeAdapter.matchAll(WRITTEN_READ)) {

@@ -96,6 +96,11 @@ class Hold {
     this.#orders.write(`${JSON.stringify(order)}\n`);
   }
 
+  /** The tests may have left anything in the run's slots, which no status tells. */
+  noteInterruption() {
+    this.#orders.write('"interrupted"\n');
+  }
+
   /**
    * Tells the status for the history. The lock lasts until this process has ended.
    * @param {number} status

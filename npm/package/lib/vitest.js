@@ -16,6 +16,7 @@ earlyReads.begin();
  * @typedef {object} Config
  * @property {string} root
  * @property {boolean} watch
+ * @property {number} [bail]
  * @property {unknown[]} reporters
  * @property {Record<string, unknown>} [env]
  * @property {string} [mergeReports]
@@ -128,6 +129,10 @@ class LockReporter {
     const status = reason === "passed" && errors.length === 0 ? 0 : 1;
     const hold = await this.#taking;
     this.#rounds -= 1;
+    // A run that bails is called interrupted too, but its tests have ended in order.
+    if (reason === "interrupted" && !this.#vitest.config.bail) {
+      hold?.noteInterruption();
+    }
     if (!this.#vitest.config.watch) {
       // The global teardown is still to come.
       hold?.keepToTheEnd(status);

@@ -1,6 +1,7 @@
 //! `runlock doctor`: what a call with these options would use here, and what its surroundings take away.
 
 mod settings;
+mod slots;
 mod surroundings;
 
 use self::settings::{describe_resource, short_place, values_of, what_it_gets, what_it_takes};
@@ -80,8 +81,17 @@ impl Findings {
         let request = Request::new(&lock, &settings.call.workplace, intent)?;
         self.add_setting(&settings, "lock", request.header.terms.keys.label());
         self.look_at_project(&settings);
+        for (name, state) in slots::describe(&settings, &request)? {
+            self.add(&name, state);
+        }
         for (key, value) in values_of(&settings.call) {
-            self.add_setting(&settings, key, value);
+            // The resources' rows have their counts, each with its place.
+            if key != "slots"
+                || settings.resources.is_empty()
+                || settings.source(key) != Source::Default
+            {
+                self.add_setting(&settings, key, value);
+            }
         }
         if let Some(need) = request.header.need {
             self.add("this call needs", messages::room(need));
@@ -97,10 +107,14 @@ impl Findings {
         let backstop = backstop
             .map(|backstop| &backstop.objects)
             .filter(|objects| files::is_folder(objects));
-        self.add(
-            "backstop",
-            backstop.map_or("none".into(), |objects| objects.display().to_string()),
-        );
+        let across_sandboxes = match backstop {
+            Some(objects) => format!(
+                "callers with another /tmp are kept apart by a lock on {}",
+                objects.display()
+            ),
+            None => "only callers that share the lock folder are kept apart".into(),
+        };
+        self.add("sandboxes", across_sandboxes);
         self.notes.extend(surroundings::limits(&request));
         match admin::try_folder(&lock, &request.header) {
             Ok(true) => {}
@@ -121,12 +135,14 @@ impl Findings {
     fn look_at_project(&mut self, settings: &Settings) {
         let workplace = &settings.call.workplace;
         let project = workplace.project_identity().ok().flatten();
-        self.add(
-            "project",
-            project
-                .unwrap_or("none: this folder is in no git repository that can be read")
-                .into(),
-        );
+        let project = match project {
+            Some(identity) if identity.starts_with("clone ") => {
+                "this clone and its worktrees, as it has no origin"
+            }
+            Some(identity) => identity,
+            None => "none: this folder is in no git repository that can be read",
+        };
+        self.add("project", project.into());
         for path in &settings.file.paths {
             self.add("settings file", path.display().to_string());
         }

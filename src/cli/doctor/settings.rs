@@ -6,6 +6,7 @@ use crate::cli::units;
 use crate::keys::kinds::Scope;
 use crate::record::{Limit, PortRange};
 use crate::resources::asked::Workers;
+use crate::resources::recipe::ChoreKind;
 use crate::run::options::Call;
 use crate::settings::file::FILE_NAME;
 use crate::settings::resource::ResourceTable;
@@ -72,6 +73,9 @@ pub fn describe_resource(table: &ResourceTable, settings: &Settings) -> String {
     let variables: Vec<&str> = table.env.iter().map(|rule| rule.name.as_str()).collect();
     if !variables.is_empty() {
         parts.push(format!("sets {}", variables.join(", ")));
+    }
+    for kind in [ChoreKind::Setup, ChoreKind::Before, ChoreKind::After] {
+        parts.extend(table.recipe.script(kind).map(|_| format!("has {kind}")));
     }
     let place = table.line.as_ref().map(|line| short_place(line, settings));
     format!("{} ({})", parts.join("; "), place.unwrap_or_default())

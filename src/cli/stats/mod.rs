@@ -25,7 +25,9 @@ struct StatsJson {
 pub fn show(settings: &Settings, is_json: bool, since: Option<Duration>) -> Result<()> {
     let since = since.unwrap_or(ONE_DAY);
     let mut runs = history::rows(settings, &[RowKind::Run, RowKind::Refusal], Some(since))?;
-    runs.retain(|run| run.inside.is_none() && (run.report.ran || run.report.waited_s > 0.0));
+    runs.retain(|run| {
+        run.inside.is_none() && (run.report.ran || run.report.waited_s + run.report.setup_s > 0.0)
+    });
     let ledger = Ledger::of(&runs);
     let commands = ledger.totals(messages::running_command);
     if is_json {
@@ -46,13 +48,16 @@ pub fn show(settings: &Settings, is_json: bool, since: Option<Duration>) -> Resu
 }
 
 fn table(commands: &[CommandTotals]) -> String {
-    let heading = ["CAUSED", "WAITED", "RAN", "RUNS", "LOCK", "COMMAND"]
-        .map(String::from)
-        .to_vec();
+    let heading = [
+        "CAUSED", "WAITED", "SET-UP", "RAN", "RUNS", "LOCK", "COMMAND",
+    ]
+    .map(String::from)
+    .to_vec();
     let row = |totals: &CommandTotals| {
         vec![
             units::exact_duration(totals.caused_s),
             units::exact_duration(totals.waited_s),
+            units::exact_duration(totals.setup_s),
             units::exact_duration(totals.ran_s),
             totals.runs.to_string(),
             totals.lock.clone(),

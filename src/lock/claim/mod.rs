@@ -19,6 +19,7 @@ use crate::keys::kinds::name_of;
 use crate::record::listing::Listing;
 use crate::record::{Header, Limit, Slot};
 use crate::resources::choice::Chosen;
+use crate::resources::slot_choice::ChosenSlot;
 use crate::resources::variables::{self, Giver, Variables};
 use crate::server::Session;
 use crate::store::census::Census;
@@ -35,6 +36,7 @@ pub struct Claim {
     pub named_slots: Vec<(String, Slot)>,
     /// Those of its resources, ports and workers, and of the runs and leases around it.
     pub variables: Variables,
+    pub slots: Vec<ChosenSlot>,
 }
 
 pub(super) enum Claimed {
@@ -80,7 +82,7 @@ impl Claim {
         let mut header = Header {
             slot,
             allotment: chosen.allotment.clone(),
-            env: giver.on_record(&chosen, &request.worktree),
+            env: giver.on_record(&chosen),
             ..header.clone()
         };
         let private = giver.of_resources();
@@ -95,7 +97,8 @@ impl Claim {
         }
         let record = store.publish_claim(&header)?;
         let mut claim = Box::new(Self {
-            tenure: Some(Tenure::new(store, header, record, request)),
+            tenure: Some(Tenure::new(store, header, record, request.budget)),
+            slots: chosen.slots.clone(),
             reclaimed: Vec::new(),
             named_slots: named_slots(me, holders),
             variables,
@@ -126,7 +129,11 @@ impl Claim {
                 Err(occupant) => return Ok(Claimed::Occupied(site, occupant)),
             }
         }
-        if !confirm_warm_slots(request, store, &chosen)? {
+        if chosen
+            .slots
+            .iter()
+            .any(|slot| has_changed(slot, request, store))
+        {
             return Ok(Claimed::Collided);
         }
         if !private.is_empty() {
@@ -142,7 +149,7 @@ impl Claim {
         self.tenure.as_ref().expect("a claim has its tenure")
     }
 
-    fn tenure_mut(&mut self) -> &mut Tenure {
+    pub fn tenure_mut(&mut self) -> &mut Tenure {
         self.tenure.as_mut().expect("a claim has its tenure")
     }
 
@@ -164,18 +171,13 @@ impl Drop for Claim {
     }
 }
 
-/// Returns false if another worktree has had a warm slot since it was chosen. The other slots are marked as cold.
-fn confirm_warm_slots(request: &Request, store: &Store, chosen: &Chosen) -> Result<bool> {
-    let worktree = &request.worktree.identity;
-    for resource in &request.header.terms.resources {
-        let slot = chosen.allotment.slots[&resource.name];
-        if !chosen.warm.contains(resource) {
-            store.folder.forget_use(resource, slot)?;
-        } else if !store.folder.was_last_used_by(resource, slot, worktree) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+/// Whether another call has had the slot since it was chosen.
+fn has_changed(chosen: &ChosenSlot, request: &Request, store: &Store) -> bool {
+    let git_folder = request.worktree.git_folder.as_deref();
+    store
+        .folder
+        .slot_state(&chosen.resource, chosen.slot(), git_folder)
+        != chosen.state
 }
 
 /// A port that is lent or kept is not tried, because the run around this one or its watcher may be listening on it.

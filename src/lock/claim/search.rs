@@ -211,6 +211,7 @@ impl RecordStore for FakeStore<'_> {
         };
         let header = self.cast.header(whose, on_disk);
         let record = Record {
+            stands: false,
             header,
             grant: on_disk.is_granted.then_some(grant),
             is_closing: on_disk.is_closing,

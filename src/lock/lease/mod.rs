@@ -69,7 +69,6 @@ pub fn keep(claim: Claim) {
         terms.holder.as_deref().unwrap_or_default(),
         Some(&terms.keys),
     );
-    tenure.note_slots();
     tenure.tidy();
 }
 

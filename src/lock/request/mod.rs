@@ -18,8 +18,9 @@ use crate::record::{
     MAX_SLOTS, Room, Signature, secrets, text,
 };
 use crate::resources::asked::Provisions;
+use crate::resources::slot_choice::SlotChooser;
 use crate::server::Address;
-use crate::store::folder::Location;
+use crate::store::folder::{Folder, Location};
 use crate::sys::flock::LockMode;
 use crate::sys::{Process, ProcessInfo, clock, user};
 
@@ -55,7 +56,7 @@ pub struct Request {
     pub(in crate::lock) server: Option<Address>,
     pub(in crate::lock) provisions: Provisions,
     /// This is looked up only for a call that has resources or ports.
-    pub(in crate::lock) worktree: Worktree,
+    pub worktree: Worktree,
     pub(in crate::lock) budget: Room,
     pub(in crate::lock) delay_s: f64,
     pub(in crate::lock) obeys_stop: bool,
@@ -88,6 +89,7 @@ impl Request {
             ports: options.provisions.ports.clone(),
         };
         let mut header = first_header(terms, &judge, workplace, &intent)?;
+        header.stamps = options.provisions.stamps()?;
         if options.provisions.is_same_again {
             ask_for_the_same_again(&mut header, &options.location)?;
         }
@@ -123,6 +125,21 @@ impl Request {
             delay_s: intent.delay_s,
             obeys_stop: !intent.is_library,
         })
+    }
+
+    /// `header` has the stamps as they are now.
+    pub fn slot_chooser<'a>(
+        &'a self,
+        header: &'a Header,
+        folder: Option<&'a Folder>,
+    ) -> SlotChooser<'a> {
+        SlotChooser {
+            header,
+            provisions: &self.provisions,
+            worktree: &self.worktree,
+            has_server: self.server.is_some(),
+            folder,
+        }
     }
 }
 
@@ -180,6 +197,8 @@ fn first_header(
         idle_limit_ms: intent.idle_limit.map(|limit| limit.as_millis() as u64),
         allotment: Allotment::default(),
         env: Default::default(),
+        stamps: Default::default(),
+        chore_of: None,
     };
     // Half is kept free for what is appended later.
     if header.to_line().len() as u64 > MAX_RECORD_BYTES / 2 {

@@ -83,7 +83,7 @@ impl Ancestry {
         if !is_open || !matches!(record.grant, Some(Grant::Run { .. } | Grant::Guard)) {
             return Ok(false);
         }
-        if self.named_run == Some(entry.id) {
+        if self.named_run == Some(record.header.chore_of.unwrap_or(entry.id)) {
             return Ok(true);
         }
         if !entry.is_in_my_domain {

@@ -9,13 +9,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::request::Request;
 use crate::backend;
 use crate::backend::BackendLock;
 use crate::backend::site::Claimant;
 use crate::error::{Cause, Error, Result};
 use crate::record::{Event, Grant, Header, Id, MAX_RECORD_BYTES, Room};
 use crate::server::Session;
+use crate::store::folder::Folder;
 use crate::store::records::Store;
 use crate::store::{private_tmp, tidy};
 use crate::sys;
@@ -25,8 +25,6 @@ pub struct Tenure {
     pub(in crate::lock) store: Arc<Store>,
     header: Header,
     record: File,
-    /// The identity of the worktree, for which the slots of its resources stay warm.
-    worktree: String,
     pub(in crate::lock) locks: Vec<BackendLock>,
     budget: Room,
     is_closed: bool,
@@ -38,15 +36,14 @@ impl Tenure {
         store: &Arc<Store>,
         header: Header,
         record: File,
-        request: &Request,
+        budget: Room,
     ) -> Self {
         Self {
             store: Arc::clone(store),
             header,
             record,
-            worktree: request.worktree.identity.clone(),
             locks: Vec::new(),
-            budget: request.budget,
+            budget,
             is_closed: false,
             session: None,
         }
@@ -65,6 +62,15 @@ impl Tenure {
             store: &self.store,
             header: &self.header,
         }
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.store.folder
+    }
+
+    /// Says that the claim will not be withdrawn in a moment, so that waiters show it and `-n` gives up on it.
+    pub fn stand(&self) -> sys::Result<()> {
+        self.append(&[Event::Since(clock::unix_time())]).map(drop)
     }
 
     /// Confirms the claim by recording what holds it, and reads that back.
@@ -139,22 +145,10 @@ impl Tenure {
         self.store.folder.take_stop_request(self.id())
     }
 
-    /// Notes that this worktree is the last to have had its slots.
-    pub fn note_slots(&self) {
-        for resource in &self.header.terms.resources {
-            self.store.folder.note_use(
-                resource,
-                self.header.allotment.slots[&resource.name],
-                &self.worktree,
-            );
-        }
-    }
-
     /// Admits no more nested calls. Should the mark fail, a late one still keeps others out by its own record.
-    pub fn close(&mut self) {
+    pub fn close(&mut self) -> sys::Result<()> {
         self.is_closed = true;
-        self.note_slots();
-        let _ = self.append(&[Event::Closing]);
+        self.append(&[Event::Closing]).map(drop)
     }
 
     pub fn is_closed(&self) -> bool {

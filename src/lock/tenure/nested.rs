@@ -1,12 +1,17 @@
 //! The calls inside a run, which keep its lock and are ended with it.
 
+use std::path::Path;
+
 use super::Tenure;
 use crate::lock::escalation::{Escalation, Schedule};
-use crate::record::{Grant, Id, Judged, Member, Membership, Reach};
+use crate::record::{
+    EndingRules, Grant, Header, Id, Judged, Keys, Leftovers, LockSpec, Member, Membership, Reach,
+    secrets, text,
+};
 use crate::store::census::Census;
 use crate::store::wake::WakeFifo;
 use crate::sys;
-use crate::sys::retry;
+use crate::sys::{ProcessInfo, clock, retry};
 
 /// A call that still runs inside a run which has ended.
 pub struct NestedCall {
@@ -17,6 +22,39 @@ pub struct NestedCall {
 }
 
 impl Tenure {
+    /// Puts a resource's command on record as a call inside this one. So it keeps the slot from others for as long
+    /// as it lives, whoever is killed. Its key is its own, so there is nobody to wait for.
+    pub fn for_chore(&self, label: String, words: Vec<String>, folder: &Path) -> sys::Result<Self> {
+        let run = self.header();
+        let id = Id::random();
+        let header = Header {
+            id,
+            terms: LockSpec {
+                outer: [run.terms.outer.as_slice(), &[run.id]].concat(),
+                ..LockSpec::exclusive(Keys::of_chore(id, label))
+            },
+            process: ProcessInfo::current()?.process,
+            cwd: text::decode(folder),
+            command: secrets::recorded_command(&words),
+            since: clock::unix_time(),
+            ending: EndingRules::new(run.ending.grace(), Leftovers::All),
+            inside: Some(run.id),
+            chore_of: Some(run.id),
+            slot: None,
+            parent: None,
+            need: None,
+            signature: None,
+            companions: Vec::new(),
+            idle_limit_ms: None,
+            allotment: Default::default(),
+            env: Default::default(),
+            stamps: Default::default(),
+            ..run.clone()
+        };
+        let record = self.store.publish_claim(&header)?;
+        Ok(Self::new(&self.store, header, record, self.budget))
+    }
+
     fn nested_calls(&self) -> sys::Result<Vec<Judged>> {
         let holders = retry(|| Census::look(&*self.store, Some(self.id())))?;
         Ok(holders.running_inside(self.id()).cloned().collect())

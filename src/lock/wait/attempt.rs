@@ -43,6 +43,8 @@ pub struct Attempts<'a> {
     pub lapse: Option<Lapse>,
     /// The records of the dead that this call has removed.
     pub cleared: Vec<Judged>,
+    /// Whether the call has waited since the stamps in `header` were taken.
+    pub has_old_stamps: bool,
 }
 
 fn blocked(situation: &Situation, reason: WaitReason) -> Tried {
@@ -198,12 +200,20 @@ impl Attempts<'_> {
         may_wait: bool,
     ) -> Result<Tried> {
         let me = situation.me;
+        if std::mem::take(&mut self.has_old_stamps) {
+            self.header.stamps = self.request.provisions.stamps()?;
+        }
+        let chooser = self
+            .request
+            .slot_chooser(&self.header, Some(&self.store.folder));
+        let choose_slot = |resource| chooser.choose(me, resource, situation.holders);
+        let resources: Result<_> = me.terms.resources.iter().map(choose_slot).collect();
         let worktree = &self.request.worktree;
         let Some(chosen) = choice::choose(
             me,
             &situation.contenders,
             worktree,
-            &self.store.folder,
+            resources?,
             &self.port_search,
         ) else {
             return self.lack_ports(situation);

@@ -97,6 +97,7 @@ impl<'a> Wait<'a> {
                 port_search: PortSearch::default(),
                 lapse: None,
                 cleared: Vec::new(),
+                has_old_stamps: false,
             },
             deadline: request.wait.and_then(|limit| began.checked_add(limit)),
             best_seen: BestSeen {
@@ -178,6 +179,7 @@ impl<'a> Wait<'a> {
             Tried::PortsInUse => return Ok(Progress::Pending),
             Tried::Blocked(blocked) => blocked,
         };
+        self.attempts.has_old_stamps = true;
         self.remember_holders(&blocked);
         let deadline = self.deadline_for(&blocked);
         let Attempts {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allotment, EndingRules, Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, text,
+    Allotment, EndingRules, Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, Stamps, text,
 };
 use crate::sys::{Domain, Process};
 
@@ -82,6 +82,12 @@ pub struct Header {
     /// only version 0.3 has a resource's `env` here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+    // A record of version 0.3 lacks the rest.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stamps: Stamps,
+    /// This record is of a resource's `setup`, `before` or `after`, which runs for that call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chore_of: Option<Id>,
 }
 
 /// How the history knows a command: a digest of its project, and one of that with its folder and its words.
@@ -125,6 +131,8 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub header: Header,
+    /// Whether the wait is over. A claim that sets its slots up stands for a while before it is granted.
+    pub stands: bool,
     pub grant: Option<Grant>,
     pub is_closing: bool,
     pub stuck: Vec<Process>,
@@ -185,13 +193,17 @@ impl Record {
         }
         let mut record = Self {
             header,
+            stands: false,
             grant: None,
             is_closing: false,
             stuck: Vec::new(),
         };
         for event in events {
             match serde_json::from_slice(event).map_err(why_unreadable)? {
-                Event::Since(time) => record.header.since = time,
+                Event::Since(time) => {
+                    record.header.since = time;
+                    record.stands = true;
+                }
                 Event::Granted(_) if record.grant.is_some() => {
                     return Err("it is granted twice".into());
                 }

@@ -14,6 +14,8 @@ const PIDS_PER_TICK: i32 = 4096;
 #[derive(Clone)]
 pub struct RunIdentity {
     pub id: Id,
+    /// The id in its processes' environment. A chore has that of its run.
+    known_as: Id,
     pub wrapper: Process,
     pub keeper: Process,
     /// For a hold, this is the parent.
@@ -55,6 +57,7 @@ impl RunIdentity {
     pub(super) fn new(header: &Header, keeper: Process, command: Process) -> Self {
         Self {
             id: header.id,
+            known_as: header.chore_of.unwrap_or(header.id),
             wrapper: header.process,
             keeper,
             command,
@@ -99,13 +102,28 @@ impl RunIdentity {
     }
 
     pub(super) fn has_variable(&self, process: Process) -> bool {
-        process.has_variable(&format!("{RUN_VARIABLE}={}", self.id))
+        process.has_variable(&format!("{RUN_VARIABLE}={}", self.known_as))
+    }
+
+    /// What `setup` and `before` leave running has the run's variable too, but is older than the keeper.
+    fn is_below_older_server(&self, info: &ProcessInfo) -> bool {
+        let parent = |child: &ProcessInfo| ProcessInfo::of(child.parent).ok().flatten();
+        let mut ancestors = std::iter::successors(parent(info), parent);
+        ancestors
+            .find(|ancestor| ancestor.process.start <= self.keeper.start)
+            .is_some_and(|older| {
+                let has_own_session = Some(older.session) != self.session;
+                older.process != self.command && has_own_session && self.has_variable(older.process)
+            })
     }
 
     /// Whether a process that hangs below no known one is the run's. `parent_image` is that of a hold's parent.
     pub(super) fn recognises(&self, info: &ProcessInfo, parent_image: Option<&Image>) -> bool {
-        if self.has_tag(info.process) || self.has_variable(info.process) {
+        if self.has_tag(info.process) {
             return true;
+        }
+        if self.has_variable(info.process) {
+            return !self.is_below_older_server(info);
         }
         let is_fork = || parent_image.is_some_and(|image| *image == Image::of(info.process));
         Some(info.session) == self.session

@@ -29,7 +29,9 @@ pub(super) fn append(location: &Location, header: &Header, run: PastRun) -> Resu
 /// Adds the row that a run would have had, if its wrapper and its keeper had not both been killed.
 pub(super) fn append_killed(location: &Location, cleared: &Judged) {
     let Ok(record) = &cleared.record else { return };
-    if !cleared.is_mine() || record.is_closing || !matches!(record.grant, Some(Grant::Run { .. })) {
+    let is_run =
+        matches!(record.grant, Some(Grant::Run { .. })) && record.header.chore_of.is_none();
+    if !cleared.is_mine() || record.is_closing || !is_run {
         return;
     }
     // A keeper touches its record every few seconds, so the run lasted at least until then.
@@ -105,6 +107,7 @@ fn with_lease_endings(rows: Vec<PastRun>) -> Vec<PastRun> {
             if let Some(taken) = merged.get_mut(first) {
                 taken.report = Report {
                     waited_s: taken.report.waited_s,
+                    setup_s: taken.report.setup_s,
                     ..row.report
                 };
                 continue;

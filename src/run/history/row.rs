@@ -44,7 +44,7 @@ impl PastRun {
     }
 
     pub fn ended(&self) -> f64 {
-        self.started() + self.report.ran_s
+        self.started() + self.report.setup_s + self.report.ran_s
     }
 }
 

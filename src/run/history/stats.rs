@@ -21,6 +21,7 @@ pub struct CommandTotals {
     pub lock: String,
     pub runs: u64,
     pub ran_s: f64,
+    pub setup_s: f64,
     pub waited_s: f64,
     pub caused_s: f64,
 }
@@ -68,6 +69,7 @@ impl<'a> Ledger<'a> {
             totals.lock.clone_from(&run.lock);
             totals.runs += u64::from(run.report.ran);
             totals.ran_s = in_microseconds(totals.ran_s + run.report.ran_s);
+            totals.setup_s = in_microseconds(totals.setup_s + run.report.setup_s);
             totals.waited_s = in_microseconds(totals.waited_s + run.report.waited_s);
             totals.caused_s = in_microseconds(totals.caused_s + caused_s);
         }
@@ -176,7 +178,7 @@ fn replayed_wait(runs: &[&PastRun], slots: usize) -> f64 {
         };
         let start = slot.max(run.since);
         waited_s += start - run.since;
-        *slot = start + run.report.ran_s;
+        *slot = start + run.report.setup_s + run.report.ran_s;
     }
     waited_s
 }

@@ -1,7 +1,11 @@
 //! The end of a run: waiting for the calls inside it, and giving the lock back.
 
-use super::{Milestone, Phase, Supervisor, report};
+use std::time::Duration;
+
+use super::{Milestone, Phase, Post, Supervisor, report};
+use crate::lock::tenure::Tenure;
 use crate::run::meter::Meter;
+use crate::run::notice::{Notice, Observer};
 use crate::run::outcome::Ending;
 use crate::store::wake::WakeFifo;
 
@@ -10,7 +14,7 @@ impl Supervisor<'_, '_> {
         self.note_duration();
         if !self.tenure.is_closed() {
             self.name_daemons();
-            self.tenure.close();
+            self.admit_no_more();
         }
         if self
             .meter
@@ -26,10 +30,15 @@ impl Supervisor<'_, '_> {
         self.look_for_nested_calls()
     }
 
+    pub(super) fn admit_no_more(&mut self) {
+        if let Err(error) = self.tenure.close() {
+            self.observer.notice(Notice::PassedOver(&error));
+        }
+    }
+
     pub(super) fn look_for_nested_calls(&mut self) -> Option<Milestone> {
         // `break` removes the record, and with it the wait for what cannot be killed.
-        let is_keeper = self.meter.is_some();
-        let is_stuck = is_keeper
+        let is_stuck = self.post == Post::Keeper
             && self.unkillable.iter().any(|process| !process.has_ended())
             && self.tenure.refresh().is_ok();
         match self.tenure.nested_call() {
@@ -62,14 +71,23 @@ impl Supervisor<'_, '_> {
         }
     }
 
-    /// Gives the lock back, once the run is over.
     pub fn finish(self) -> Ending {
+        self.finish_with(|_, _, _| Duration::ZERO)
+    }
+
+    /// Gives the lock back, once the run is over and `leave_slots` has said how long its commands took.
+    pub fn finish_with(
+        mut self,
+        leave_slots: impl FnOnce(&Ending, &mut Tenure, &mut dyn Observer) -> Duration,
+    ) -> Ending {
         let mut ending = self.ending();
         if matches!(self.phase, Phase::LeftOnRecord) {
             return ending;
         }
+        ending.after = leave_slots(&ending, &mut self.tenure, self.observer);
+        let may_have_daemons = self.run.has_chores || !self.is_childless();
         if let Some(tmp) = self.run.tmp
-            && let Err(error) = self.tenure.remove_tmp(tmp, !self.is_childless())
+            && let Err(error) = self.tenure.remove_tmp(tmp, may_have_daemons)
         {
             report(&error.into(), &mut ending, self.observer);
         }

@@ -22,6 +22,7 @@ impl Supervisor<'_, '_> {
                     expected: Some(Status::Exited(code)),
                 }
             }
+            HoldOrder::Interrupted => self.ending.is_interrupted = true,
             // An adapter closes its orders once it has told its status. A plain hold ends with them.
             HoldOrder::EndOfInput if self.run.suite.is_detached() => {}
             HoldOrder::EndOfInput => self.give_up_on_parent(),
@@ -44,7 +45,7 @@ impl Supervisor<'_, '_> {
             return self.close();
         }
         self.note_duration();
-        self.tenure.close();
+        self.admit_no_more();
         Some(Milestone::Lingering)
     }
 
@@ -52,6 +53,11 @@ impl Supervisor<'_, '_> {
         let CommandState::Running { expected } = self.command else {
             return None;
         };
+        // What a resource's command leaves running when it succeeds is its own.
+        let is_chore = self.tenure.header().chore_of.is_some();
+        if is_chore && status == Some(Status::Exited(0)) && matches!(self.phase, Phase::Running) {
+            return self.let_go(Status::Exited(0));
+        }
         self.command = CommandState::Ended;
         self.ending.status = status.or(expected);
         if matches!(self.phase, Phase::Running) {

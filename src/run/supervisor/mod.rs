@@ -45,6 +45,13 @@ pub enum SupervisorRole {
     Wrapper,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Post {
+    Keeper,
+    /// A wrapper must return to its caller, so it waits for nothing that cannot be killed.
+    Wrapper,
+}
+
 enum Phase {
     Running,
     /// The command has ended, and its leftovers may still end by themselves.
@@ -92,6 +99,7 @@ pub struct Supervisor<'a, 'o> {
     signals: &'a SignalPipe,
     events: Events<'a>,
     membership: Membership,
+    post: Post,
     /// Only a keeper measures.
     meter: Option<Meter>,
     tags: Option<Tags>,
@@ -115,6 +123,10 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         let keepers_events = |inputs, is_child| Events::for_keeper(signals, &run, is_child, inputs);
         let mut meter = None;
         let mut tags = None;
+        let post = match role {
+            SupervisorRole::Wrapper => Post::Wrapper,
+            _ => Post::Keeper,
+        };
         let events = match role {
             SupervisorRole::KeeperOfChild {
                 inputs,
@@ -144,6 +156,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             signals,
             events,
             membership,
+            post,
             meter,
             tags,
             phase: Phase::Running,
@@ -179,9 +192,14 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         }
     }
 
-    pub fn run_to_end(mut self) -> Ending {
+    pub fn run_to_end(mut self) -> Self {
         while self.run() != Milestone::Over {}
-        self.finish()
+        self
+    }
+
+    /// For a signal that the wrapper has seen.
+    pub fn note_interruption(&mut self) {
+        self.ending.is_interrupted = true;
     }
 
     fn handle(&mut self, event: RunEvent) -> Option<Milestone> {

@@ -83,7 +83,9 @@ impl Supervisor<'_, '_> {
         self.observer.notice(Notice::Unkillable(&infos(&left)));
         self.unkillable = left.iter().map(|member| member.info.process).collect();
         // Even without this line on record, the keeper that lingers keeps the lock.
-        let _ = self.tenure.record_stuck(self.unkillable.clone());
+        if let Err(error) = self.tenure.record_stuck(self.unkillable.clone()) {
+            self.observer.notice(Notice::PassedOver(&error));
+        }
         self.close()
     }
 

@@ -13,5 +13,7 @@ pub struct Supervised<'a> {
     pub keeper: Process,
     pub options: &'a RunOptions,
     pub tmp: Option<&'a Path>,
+    /// What a resource's commands have left running may be using the `TMPDIR`.
+    pub has_chores: bool,
     pub started: Instant,
 }

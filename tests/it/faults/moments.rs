@@ -249,24 +249,3 @@ fn a_lock_is_not_given_back_while_its_nested_calls_cannot_be_listed() {
         .stderr(contains("Input/output error"));
     assert!(!s.is_free(""));
 }
-
-#[test]
-fn a_run_reads_none_of_the_many_lapsed_leases_of_other_locks() {
-    let s = Sandbox::new();
-    for holder in 0..13 {
-        s.run(&format!(
-            "acquire --holder {holder} --name {holder} --ttl 1ms"
-        ))
-        .success();
-    }
-    wait_until("all have lapsed", || s.status().is_null());
-    s.run("-- true").success();
-    let leases = s.names_in("locks/held");
-    let mut opened = 0;
-    let count = |call: &SystemCall| {
-        opened += usize::from(call.name == Sysno::openat && leases.contains(&call.text(1)));
-        Action::Allow
-    };
-    trace(s.runlock("-- true"), count).success();
-    assert_eq!((leases.len(), opened), (13, 0));
-}

@@ -3,10 +3,13 @@
 
 const { load, round } = require("./round.js");
 
-/** @param {{ success: boolean }} results */
+/** @param {{ success: boolean, wasInterrupted: boolean }} results */
 module.exports = async function endRound(results) {
   const { config, hold, replaced } = /** @type {Required<typeof round>} */ (round);
   const status = results.success ? 0 : config.testFailureExitCode;
+  if (results.wasInterrupted) {
+    hold?.noteInterruption();
+  }
   if (config.watch || config.watchAll || !round.isProgram) {
     round.hold = undefined;
     await hold?.release(status);

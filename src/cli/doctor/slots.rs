@@ -1,0 +1,64 @@
+//! The state of each slot of a call's resources, in words.
+
+use crate::cli::{messages, units};
+use crate::error::Result;
+use crate::lock::request::Request;
+use crate::record::{Id, Slot};
+use crate::resources::slot_choice::ChosenSlot;
+use crate::settings::Settings;
+use crate::status;
+
+const SLOTS_SHOWN: Slot = 32;
+
+/// A name and a description for each slot.
+pub fn describe(settings: &Settings, request: &Request) -> Result<Vec<(String, String)>> {
+    let mut rows = Vec::new();
+    if settings.resources.is_empty() {
+        return Ok(rows);
+    }
+    let folder = request.location.open()?;
+    let chooser = request.slot_chooser(&request.header, folder.as_ref());
+    let holders = status::holder_ids(&settings.call.lock)?;
+    for resource in &request.header.terms.resources {
+        for slot in 0..resource.count.min(SLOTS_SHOWN) {
+            let found = chooser.look_at(resource, slot);
+            let mut parts = vec![readiness(&found, &holders)];
+            parts.extend(last_use(&found));
+            // What came from the caller's variables may be a secret, so it stays a placeholder.
+            let rules = settings
+                .call
+                .lock
+                .provisions
+                .env
+                .iter()
+                .filter(|rule| rule.resource == resource.name);
+            parts.extend(rules.map(|rule| format!("{}={}", rule.name, rule.value.with_slot(slot))));
+            rows.push((format!("{} slot {slot}", resource.name), parts.join("; ")));
+        }
+        if resource.count > SLOTS_SHOWN {
+            rows.push((
+                resource.name.clone(),
+                format!("and {} more slots", resource.count - SLOTS_SHOWN),
+            ));
+        }
+    }
+    Ok(rows)
+}
+
+fn readiness(found: &ChosenSlot, holders: &[Id]) -> String {
+    let last_holder = found.state.note.as_ref().and_then(|note| note.holder);
+    match (last_holder.filter(|id| holders.contains(id)), found.doubt) {
+        (Some(id), _) => format!("in use by {id}"),
+        (None, Some(doubt)) => format!("not ready: {doubt}"),
+        (None, None) => "ready".into(),
+    }
+}
+
+fn last_use(found: &ChosenSlot) -> Option<String> {
+    let note = found.state.note.as_ref()?;
+    let ago = units::time_since(note.at);
+    Some(match note.path.as_str() {
+        "" => format!("last used {ago} ago by runlock 0.3"),
+        path => format!("last used {ago} ago in {}", messages::folder(path)),
+    })
+}

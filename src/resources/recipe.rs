@@ -1,0 +1,46 @@
+//! How a resource's slot is made ready for a run, and cleared after it.
+
+use std::path::PathBuf;
+
+/// A *chore* is one of a resource's three commands.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum ChoreKind {
+    #[error("setup")]
+    Setup,
+    #[error("before")]
+    Before,
+    #[error("after")]
+    After,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Recipe {
+    /// The folder of the resource's file. Commands run there, and inputs are found from there.
+    pub folder: PathBuf,
+    pub setup: Option<String>,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    pub inputs: Option<Inputs>,
+}
+
+/// The files, folders and globs that decide what `setup` makes.
+#[derive(Clone, Debug)]
+pub struct Inputs {
+    pub entries: Vec<String>,
+    /// Their file and line, in words.
+    pub place: String,
+}
+
+impl Recipe {
+    pub fn script(&self, kind: ChoreKind) -> Option<&str> {
+        match kind {
+            ChoreKind::Setup => self.setup.as_deref(),
+            ChoreKind::Before => self.before.as_deref(),
+            ChoreKind::After => self.after.as_deref(),
+        }
+    }
+
+    pub fn has_chores(&self) -> bool {
+        self.setup.is_some() || self.before.is_some() || self.after.is_some()
+    }
+}
