@@ -10,6 +10,7 @@ mod mixed;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/it/support/postgres.rs"]
 mod postgres;
+mod ready;
 mod resident;
 mod rig;
 mod server;
@@ -69,6 +70,8 @@ enum Measure {
     Crowd,
     Mixed,
     Team,
+    Worktrees,
+    Inputs,
     Ports,
     Waiters,
     Burst,
@@ -128,6 +131,8 @@ fn main() {
             (Measure::Crowd, _) => growth::crowd(&rig),
             (Measure::Mixed, _) => mixed::mixed(&rig),
             (Measure::Team, _) => side_by_side::team(&rig),
+            (Measure::Worktrees, _) => ready::worktrees(&rig),
+            (Measure::Inputs, _) => ready::inputs(&rig),
             (Measure::Ports, _) => side_by_side::ports(&rig),
             (Measure::Waiters, _) => side_by_side::waiters(&rig),
             (Measure::Burst, _) => side_by_side::burst(&rig),

@@ -81,6 +81,13 @@ impl Rig {
         self.folder(name)
     }
 
+    /// The same, with a `.runlock.toml`.
+    pub fn project(&self, name: &str, settings: &str) -> PathBuf {
+        let repository = self.repository(name);
+        std::fs::write(repository.join(".runlock.toml"), settings).unwrap();
+        repository
+    }
+
     pub fn count(&self, full: usize) -> usize {
         full.div_ceil(self.shrink)
     }

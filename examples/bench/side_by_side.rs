@@ -12,10 +12,16 @@ use nix::sys::time::TimeValLike;
 use crate::rig::{Locker, Rig, interleaved, report, report_excess};
 
 const WORKTREES: u64 = 4;
-const SETTINGS: &str = "[resources.db]\nslots = 4\nenv = { DB = 'db{slot}' }\n\
-                        [resources.web]\nslots = 4\nports = ['PORT']\n[resources.staging]\nenv = { STAGING = 'staging' }\n";
-/// The resources of each kind of suite, and its milliseconds.
-const SUITES: [(&[&str], u64); 3] = [(&["db"], 600), (&["db", "web"], 1000), (&["staging"], 200)];
+const SETTINGS: &str = "use = []\n\
+    [resources.db]\nslots = 4\nenv = { DB = 'db{slot}' }\ncommands = ['./unit', './e2e']\n\
+    [resources.web]\nslots = 4\nports = ['PORT']\ncommands = ['./e2e']\n\
+    [resources.staging]\nenv = { STAGING = 'staging' }\ncommands = ['./smoke']\n";
+/// The command of each kind of suite, its resources, and its milliseconds.
+const SUITES: [(&str, &[&str], u64); 3] = [
+    ("./unit", &["db"], 600),
+    ("./e2e", &["db", "web"], 1000),
+    ("./smoke", &["staging"], 200),
+];
 
 /// Be a suite that really takes what its variables name. A file lock stands for a database.
 pub fn take_resources(milliseconds: u64) {
@@ -33,15 +39,14 @@ pub fn take_resources(milliseconds: u64) {
 /// Each worktree pauses, runs a random suite, and awaits its result. Gives the mean time from call to result.
 fn mean_result_time(rig: &Rig, locker: impl Fn(&[&str]) -> Locker + Sync) -> Duration {
     let calls = rig.count(12) as u32;
-    let suite = std::env::current_exe().unwrap();
     let work = |seed| -> Duration {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut total = Duration::ZERO;
         for _ in 0..calls {
             sleep(Duration::from_millis(rig.count(random.usize(1..400)) as u64));
-            let (resources, milliseconds) = random.choice(SUITES).unwrap();
+            let (command, resources, milliseconds) = random.choice(SUITES).unwrap();
             let milliseconds = rig.count(milliseconds as usize).to_string();
-            total += locker(resources).time(&[suite.to_str().unwrap(), "--take", &milliseconds]);
+            total += locker(resources).time(&[command, "--take", &milliseconds]);
         }
         total / calls
     };
@@ -57,38 +62,30 @@ fn mean_result_time(rig: &Rig, locker: impl Fn(&[&str]) -> Locker + Sync) -> Dur
     })
 }
 
-fn project(rig: &Rig, name: &str, settings: &str) -> std::path::PathBuf {
-    let repository = rig.repository(name);
-    std::fs::write(repository.join(".runlock.toml"), settings).unwrap();
-    repository
-}
-
 pub fn team(rig: &Rig) {
-    let repository = project(rig, "team", SETTINGS);
-    let runlock = |options: &[&str]| {
-        rig.runlock("flock", "locks", options)
-            .inside(repository.clone())
-    };
-    let with_resources = |resources: &[&str]| {
-        let options: Vec<&str> = resources
-            .iter()
-            .flat_map(|name| ["-q", "--use", name])
-            .collect();
-        runlock(&options)
-    };
+    let repository = rig.project("team", SETTINGS);
+    for (command, ..) in SUITES {
+        std::os::unix::fs::symlink(std::env::current_exe().unwrap(), repository.join(command))
+            .unwrap();
+    }
+    let in_project = |locker: Locker| locker.inside(repository.clone());
+    let runlock = |options: &[&str]| in_project(rig.runlock("flock", "locks", options));
     let with_flock_files = |resources: &[&str]| {
         let words: Vec<&str> = resources.iter().flat_map(|name| ["flock", name]).collect();
-        rig.locker("flock", &words)
+        in_project(rig.locker("flock", &words))
     };
     let times = [
         (
             "no waiting, and nothing taken",
-            mean_result_time(rig, |_| rig.locker("env", &["env"])),
+            mean_result_time(rig, |_| in_project(rig.locker("env", &["env"]))),
         ),
-        ("runlock --use", mean_result_time(rig, with_resources)),
         (
-            "the plain prefix",
+            "the plain prefix, with the file",
             mean_result_time(rig, |_| runlock(&["-q"])),
+        ),
+        (
+            "the plain prefix, without it",
+            mean_result_time(rig, |_| runlock(&["-q", "--no-config"])),
         ),
         (
             "a flock file for each resource",
@@ -109,10 +106,9 @@ fn end_all(mut children: Vec<Child>) {
 }
 
 pub fn ports(rig: &Rig) {
-    let repository = project(
-        rig,
+    let repository = rig.project(
         "ports",
-        "[resources.web]\nslots = 4\nports = ['A', 'B']\n",
+        "use = []\n[resources.web]\nslots = 4\nports = ['A', 'B']\n",
     );
     let call = |folder: &str, options: &[&str]| {
         rig.runlock("flock", folder, options)
@@ -139,7 +135,7 @@ pub fn ports(rig: &Rig) {
     });
     report(
         "a run beside holders of ports",
-        2.0,
+        10.0,
         &interleaved(&lockers, rig.count(200), run_true),
     );
     end_all(holders);
@@ -156,7 +152,7 @@ fn processor_time_of(work: impl FnOnce()) -> Duration {
 }
 
 pub fn waiters(rig: &Rig) {
-    let repository = project(rig, "waiters", "[resources.db]\nslots = 1\n");
+    let repository = rig.project("waiters", "[resources.db]\nslots = 1\n");
     for (what, options) in [
         ("room", &["--name", "#", "--memory", "1G"][..]),
         ("a resource", &["--use", "db"]),

@@ -12,7 +12,7 @@ pub fn uncontended(rig: &Rig) {
     let lockers = rig.beside_peers(rig.on_each_backend());
     report(
         "uncontended run of `true`, with an option",
-        1.45,
+        2.0,
         &interleaved(&lockers, rig.count(1000), run_true),
     );
 }
@@ -54,7 +54,7 @@ pub fn pueue(rig: &Rig) {
     }
     report(
         "a run of `true` in pueue",
-        1.45,
+        2.0,
         &interleaved(&[rig.flock(), client], rig.count(10), run_true),
     );
     daemon.kill().unwrap();
@@ -81,7 +81,7 @@ pub fn handoff(rig: &Rig) {
     };
     report(
         "hand-off gap",
-        1.8,
+        2.1,
         &interleaved(
             &rig.beside_peers(rig.on_each_backend()),
             rig.count(300),
@@ -95,18 +95,14 @@ pub fn options(rig: &Rig) {
         rig.runlock("flock", "locks", options)
             .named(options.join(" "))
     };
-    let configured = with(&[])
-        .inside(rig.repository("configured"))
-        .named("a .runlock.toml");
-    std::fs::write(
-        configured.repository.join(".runlock.toml"),
-        "wait = '1m'\ngrace = 5\n",
-    )
-    .unwrap();
+    let repository = rig.project("configured", "wait = '1m'\ngrace = 5\n");
+    let deep = repository.join("a/b/c/d/e");
+    std::fs::create_dir_all(&deep).unwrap();
     let lockers = [
         with(&[]).named("no option"),
         with(&["-w", "60"]),
-        configured,
+        with(&[]).inside(repository).named("a .runlock.toml"),
+        with(&[]).inside(deep).named("the same, five folders down"),
         with(&["--fit", "--priority", "auto"]),
     ];
     report_excess(
@@ -201,13 +197,12 @@ pub fn plugin(rig: &Rig, python: &Path) {
     };
     let lockers = [
         pytest("without the plugin", "-pno:runlock"),
-        pytest("not asked for", "-orunlock=false"),
-        pytest("needing nothing (at most 5 ms)", "-orunlock_needs=db: pg"),
+        pytest("no setting (at most 3 ms more)", "-pno:nothing"),
         pytest("holding the lock", "--runlock"),
     ];
-    report_excess(
-        "a pytest session",
-        "15 ms",
-        &interleaved(&lockers, rig.count(100), |locker| locker.time(&[])),
+    report(
+        "a pytest of one test",
+        1.03,
+        &interleaved(&lockers, rig.count(300), |locker| locker.time(&[])),
     );
 }

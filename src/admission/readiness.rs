@@ -70,7 +70,7 @@ pub fn doubt(state: &SlotState, wanted: &Wanted) -> Option<Doubt> {
 
 /// The best kind comes first.
 #[derive(PartialEq, PartialOrd)]
-enum Kind {
+enum Suitability {
     ReadyAndOwn,
     Ready,
     /// The worktree has moved on from what this slot was made for, so replacing that costs others least.
@@ -82,15 +82,15 @@ enum Kind {
 pub fn choose<'a>(free: &'a [SlotState], wanted: &Wanted) -> Option<&'a SlotState> {
     let rank = |state: &SlotState| {
         let Some(note) = &state.note else {
-            return (Kind::Unused, 0.0, state.slot);
+            return (Suitability::Unused, 0.0, state.slot);
         };
         let is_own = note.worktree == wanted.worktree;
         // Among slots that suit, the latest is taken, so that the others grow old and are the first to be replaced.
         let (kind, order) = match (doubt(state, wanted), is_own) {
-            (None, true) => (Kind::ReadyAndOwn, -note.at),
-            (None, false) => (Kind::Ready, -note.at),
-            (Some(_), true) => (Kind::Own, -note.at),
-            (Some(_), false) => (Kind::OthersOwn, note.at),
+            (None, true) => (Suitability::ReadyAndOwn, -note.at),
+            (None, false) => (Suitability::Ready, -note.at),
+            (Some(_), true) => (Suitability::Own, -note.at),
+            (Some(_), false) => (Suitability::OthersOwn, note.at),
         };
         (kind, order, state.slot)
     };

@@ -42,12 +42,13 @@ fn close_and_give_back(mut tenure: Tenure) -> Result<(), Error> {
     if tenure.header().process.pid != Pid::this() {
         return Ok(());
     }
-    tenure.close();
+    let closed = tenure.close();
     // If the holders cannot be listed, a call may still run inside, so the lock stays until this process ends.
     while let Some(call) = tenure.nested_call()? {
         poll::readable(call.fifo.alarm().as_slice(), CHECK_INTERVAL);
     }
-    tenure.give_back().into_iter().next().map_or(Ok(()), Err)
+    let trouble = tenure.give_back().into_iter().next();
+    trouble.map_or_else(|| Ok(closed?), Err)
 }
 
 impl Drop for Guard {

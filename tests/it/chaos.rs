@@ -1,4 +1,4 @@
-//! Backends, slots, shared runs, nesting, leases, priorities, room, holds, resources, ports and the released
+//! Backends, slots, shared runs, nesting, leases, priorities, room, holds, resources, set-ups, ports and the released
 //! binaries, all mixed, under random KILL, STOP and TERM. The stand-ins' own kernel locks and sockets are the judge.
 //! `TEST_CHAOS_RUNS` and
 //! `TEST_CHAOS_SEED` choose another run.
@@ -12,7 +12,9 @@ use nix::sys::signal::kill;
 use crate::support::*;
 
 const CALLERS: u64 = 6;
-const RESOURCES: &str = "[resources.db]\nslots = 2\nenv = { SEAT = '{slot}' }\n\
+/// Each worktree of the project that sets its slots up, with its schema.
+const SHOPS: [(&str, &str); 3] = [("shop", "one"), ("shop-a", "one"), ("shop-b", "two")];
+const RESOURCES: &str = "[resources.db]\nslots = 2\nenv = { SEAT = '-app{slot}' }\n\
                          [resources.web]\nslots = 4\nports = ['PORT']\n[resources.one]\n";
 
 struct Caller<'a> {
@@ -149,7 +151,7 @@ impl Caller<'_> {
                     "--use db --use one --use web",
                     "beside=project alone=db% alone=one bind=PORT",
                 ),
-                ("-x --use db", "beside=project alone=db0 alone=db1"),
+                ("-x --use db", "beside=project alone=db-app0 alone=db-app1"),
                 (
                     "--name ports --shared --port PORT",
                     "beside=ports bind=PORT",
@@ -175,6 +177,41 @@ impl Caller<'_> {
             .args(shlex::split(&words).unwrap())
             .dir("app");
         self.see_through(call);
+    }
+
+    /// Three worktrees on two schemas, and one in which a released binary makes a third.
+    fn run_on_ready_slot(&mut self) {
+        let (worktree, schema) = self.random.choice(SHOPS).unwrap();
+        let backend = self.random.choice(["flock", "mkdir"]).unwrap();
+        let options = format!("-q --grace 0.2 --backend {backend}");
+        let suite = self
+            .s
+            .stand_in(&self.name, &format!("alone=db% expect={schema} work=2"));
+        let holder = format!("-q --backend {backend} --holder {}", self.name);
+        let line = match (self.random.u8(..10), self.releases.last()) {
+            (0, Some(released)) => {
+                let suite = self.s.stand_in(&self.name, "alone=db% make=old work=2");
+                format!("cd ../old && exec {released} {options} --use db -- {suite}")
+            }
+            (1, _) => format!("exec runlock {options} --fresh -- {suite}"),
+            (2, _) => format!("exec runlock {options} -- runlock {options} -- {suite}"),
+            (3, _) => format!(
+                "eval \"$(runlock hold --for $$ --shell {options})\"; [ -n \"$SEAT\" ] && {suite}"
+            ),
+            (4, _) => {
+                if self.see_through(self.s.runlock(&format!("acquire {holder}")).dir(worktree)) {
+                    self.see_through(
+                        self.s
+                            .runlock(&format!("{holder} -- {suite}"))
+                            .dir(worktree),
+                    );
+                }
+                self.s.run(&format!("release {holder}")).success();
+                return;
+            }
+            _ => format!("exec runlock {options} -- {suite}"),
+        };
+        self.see_through(self.s.shell(&line).dir(worktree));
     }
 
     fn run_with_worker(&mut self) {
@@ -218,6 +255,17 @@ fn nothing_overlaps_and_everything_recovers() {
     let s = Sandbox::new();
     s.repository("app", None);
     s.write("app/.runlock.toml", RESOURCES);
+    s.repository("shop", None);
+    for worktree in ["shop-a", "shop-b", "old"] {
+        s.worktree("shop", worktree);
+    }
+    for (worktree, schema) in SHOPS {
+        s.database(worktree, schema, 2);
+    }
+    s.write(
+        "old/.runlock.toml",
+        "[resources.db]\nslots = 2\nenv = { SEAT = '{slot}' }",
+    );
     let ports = own_ports(2);
     let releases = if cfg!(darwin_shim) {
         Vec::new()
@@ -235,10 +283,11 @@ fn nothing_overlaps_and_everything_recovers() {
         };
         for _ in 0..runs.div_ceil(CALLERS) {
             let lock = caller.random.choice(["a", "b"]).unwrap();
-            match caller.random.u8(..20) {
+            match caller.random.u8(..25) {
                 0 => caller.run_with_worker(),
                 1 | 2 => caller.lease(lock),
                 3..9 => caller.run_on_project(),
+                9..14 => caller.run_on_ready_slot(),
                 _ => caller.run(lock),
             }
         }

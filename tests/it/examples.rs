@@ -23,7 +23,7 @@ fn with_example(name: &str) -> Sandbox {
 }
 
 /// A repository with a copy of the example in each worktree.
-fn with_worktrees(example: &str, names: &[&str]) -> Sandbox {
+pub fn with_worktrees(example: &str, names: &[&str]) -> Sandbox {
     let s = Sandbox::new();
     s.repository(".", None);
     let source = Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -203,64 +203,6 @@ fn playwright_runs_from_two_worktrees_at_once_each_with_its_own_server() {
     }
 }
 
-#[cfg(feature = "postgres")]
-#[test]
-fn django_runs_from_two_branches_at_once_and_leaves_the_developers_database_alone() {
-    let has_django = duct::cmd!("python3", "-c", "import pytest_django, psycopg, xdist")
-        .stderr_null()
-        .run()
-        .is_ok();
-    if lacks(
-        "pytest-django and PostgreSQL",
-        has_django && postgres::Postgres::programs().is_some(),
-    ) {
-        return;
-    }
-    let s = with_worktrees("django", &["a", "b"]);
-    let server = postgres::Postgres::new(&[], "");
-    server.sql("ALTER ROLE ci CREATEDB");
-    server.sql("CREATE DATABASE shop OWNER ci");
-    let developers = |query: &str| {
-        duct::cmd!("psql", "-XAtqc", query, server.url() + "?dbname=shop")
-            .read()
-            .unwrap()
-    };
-    developers("CREATE TABLE shop_product AS SELECT 1 AS id, 'mine' AS name");
-    s.install_plugin();
-    let pytest = |folder, words: &str| {
-        let line = format!(
-            "PGHOST=127.0.0.1 PGPORT={} PGUSER=ci PGPASSWORD={} exec pytest -q -p runlock.plugin {words}",
-            server.port,
-            postgres::PASSWORD
-        );
-        s.shell(&line)
-            .dir(folder)
-            .with_python()
-            .env("PYTHONPATH", s.path("site"))
-    };
-    // Each branch's migration makes the same table, so they would fail on one database.
-    for name in ["a", "b"] {
-        let migration = format!(
-            "from django.db import migrations\nclass Migration(migrations.Migration):\n    \
-             dependencies = [('shop', '0001_initial')]\n    operations = [migrations.RunSQL('CREATE TABLE branch ({name} int)')]"
-        );
-        s.write(&format!("{name}/shop/migrations/0002_{name}.py"), migration);
-        let test = format!(
-            "import os, django.db\ndef test_branch(live_server):\n    \
-             django.db.connection.cursor().execute('SELECT {name} FROM branch')\n    \
-             assert os.system({:?}) == 0",
-            s.stand_in(name, "hold beside=w")
-        );
-        s.write(&format!("{name}/test_branch.py"), test);
-    }
-    let mut runs = ["a", "b"].map(|name| pytest(name, "-n2").until_up(name));
-    for (name, run) in ["a", "b"].into_iter().zip(&mut runs) {
-        s.let_go(name);
-        run.finish().success().stdout(contains("5 passed"));
-    }
-    assert_eq!(developers("SELECT name FROM shop_product"), "mine");
-}
-
 #[test]
 fn the_released_conftest_still_makes_a_plain_pytest_lock_itself() {
     if lacks_program("pytest") {
@@ -301,7 +243,7 @@ fn the_benchmark_runs() {
         return;
     };
     if IS_LINUX && !lacks_program("flock") && !lacks_program("git") {
-        let measures = "uncontended handoff options hook resident drain names paths leases git-config crowd mixed team ports waiters burst";
+        let measures = "uncontended handoff options hook resident drain names paths leases git-config crowd mixed team worktrees inputs ports waiters burst";
         Call::new(&s, bench)
             .args(["--runlock", RUNLOCK, "--shrink", "200", "--no-peers"])
             .args(measures.split(' '))

@@ -26,6 +26,8 @@ mod priority;
 mod projects;
 mod promises;
 mod queue;
+mod ready;
+mod recipes;
 mod records;
 #[cfg(not(darwin_shim))]
 mod release;

@@ -39,7 +39,7 @@ fn each_wait_goes_to_the_runs_in_its_way_and_the_text_says_what_would_help() {
         row("quick", "app", 40.0, 60.0, 10.0),
         row("quick", "app", 50.0, 60.0, 10.0),
     ]);
-    let totals = |command, lock, runs, times: [f64; 3]| json!({"command": [command], "lock": lock, "runs": runs, "ran_s": times[0], "waited_s": times[1], "caused_s": times[2]});
+    let totals = |command, lock, runs, times: [f64; 3]| json!({"command": [command], "lock": lock, "runs": runs, "ran_s": times[0], "setup_s": 0.0, "waited_s": times[1], "caused_s": times[2]});
     let wanted = [
         totals("slow", "app", 1, [100.0, 0.0, 110.0]),
         totals("quick", "app", 2, [20.0, 120.0, 10.0]),

@@ -125,22 +125,30 @@ impl Preparation<'_> {
     }
 }
 
-/// Runs `after`, if there is one, and says whether all went well. A failure is told, and changes no status.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Clearing {
+    Done,
+    Failed,
+    /// `after` could not start or was killed, so the slot's next holder owes it.
+    StillOwed,
+}
+
+/// Runs `after`, if there is one. A failure is told, and changes no status.
 pub fn after(
     chosen: &ChosenSlot,
     variables: &Variables,
     tenure: &mut Tenure,
     signals: &SignalPipe,
     observer: &mut dyn Observer,
-) -> bool {
+) -> Clearing {
     let Some(chore) = chore(chosen, ChoreKind::After, variables, tenure) else {
-        return true;
+        return Clearing::Done;
     };
     let mut running = match chore.start(tenure, signals, observer, |_, _, _| {}) {
         Ok(running) => running,
         Err(error) => {
             observer.notice(Notice::Trouble(&error));
-            return false;
+            return Clearing::StillOwed;
         }
     };
     while !running.await_end(&[], TICK) {
@@ -148,11 +156,16 @@ pub fn after(
     }
     let (ending, output) = running.finish(signals, observer);
     let Err(failure) = judge(&chore, chosen, &ending, output) else {
-        return true;
+        return Clearing::Done;
     };
     observer.notice(Notice::ChoreOutput(&failure.output));
     observer.notice(Notice::Trouble(&failure.error));
-    false
+    match (ending.exec_error, ending.stopped, ending.status) {
+        (None, None, Some(Status::Exited(_))) | (_, Some(StopReason::TimeLimit), _) => {
+            Clearing::Failed
+        }
+        _ => Clearing::StillOwed,
+    }
 }
 
 fn judge(chore: &Chore, chosen: &ChosenSlot, ending: &Ending, output: Tail) -> ChoreResult {

@@ -13,7 +13,7 @@ mod notes;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use self::chores::{ChoreResult, Preparation};
+use self::chores::{ChoreResult, Clearing, Preparation};
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome};
@@ -32,7 +32,7 @@ use crate::sys::signal_pipe::SignalPipe;
 
 /// How far a call has come with a slot.
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum Readying {
     Untouched,
     /// `setup` or `before` has begun, and may have left anything.
     Preparing,
@@ -42,7 +42,7 @@ enum Stage {
 #[derive(Clone)]
 struct SlotInUse {
     chosen: ChosenSlot,
-    stage: Stage,
+    stage: Readying,
 }
 
 /// How the call's use of its slots has ended.
@@ -93,7 +93,7 @@ impl<'a> Slots<'a> {
     ) -> crate::error::Result<Self> {
         let untouched = |chosen: &ChosenSlot| SlotInUse {
             chosen: chosen.clone(),
-            stage: Stage::Untouched,
+            stage: Readying::Untouched,
         };
         let slots = Self {
             call,
@@ -193,8 +193,8 @@ impl<'a> Slots<'a> {
                 Ok(()) => {}
             }
         }
-        if self.in_use[index].stage == Stage::Preparing {
-            self.in_use[index].stage = Stage::Prepared;
+        if self.in_use[index].stage == Readying::Preparing {
+            self.in_use[index].stage = Readying::Prepared;
         }
         Ok(())
     }
@@ -242,7 +242,7 @@ impl<'a> Slots<'a> {
         kind: ChoreKind,
         work: &mut Preparation,
     ) -> Result<ChoreResult, Outcome> {
-        self.in_use[index].stage = Stage::Preparing;
+        self.in_use[index].stage = Readying::Preparing;
         let heir = |tenure: &mut Tenure, signals: &SignalPipe, observer: &mut dyn Observer| {
             tenure.adopt();
             self.call_off(Fate::CutShort, tenure, signals, observer);
@@ -265,7 +265,7 @@ impl<'a> Slots<'a> {
         observer: &mut dyn Observer,
     ) {
         self.leave_those(
-            |slot| slot.stage != Stage::Untouched,
+            |slot| slot.stage != Readying::Untouched,
             fate,
             tenure,
             signals,
@@ -306,16 +306,23 @@ impl<'a> Slots<'a> {
         for slot in self.in_use.iter().rev() {
             let chosen = &slot.chosen;
             let is_spoiled =
-                is_touched(slot) && (fate == Fate::CutShort || slot.stage == Stage::Preparing);
+                is_touched(slot) && (fate == Fate::CutShort || slot.stage == Readying::Preparing);
             let noted = match chosen.footing {
                 Footing::Own => {
-                    let is_cleared = !is_touched(slot)
-                        || chores::after(chosen, &self.variables, tenure, signals, observer);
-                    notes::leave(
-                        chosen,
-                        tenure,
-                        !is_spoiled && is_cleared && self.has_earned_stamp(chosen, fate),
-                    )
+                    let mut clearing = Clearing::Done;
+                    if is_touched(slot) {
+                        clearing =
+                            chores::after(chosen, &self.variables, tenure, signals, observer);
+                    }
+                    match clearing {
+                        Clearing::Done => notes::leave(
+                            chosen,
+                            tenure,
+                            !is_spoiled && self.has_earned_stamp(chosen, fate),
+                        ),
+                        Clearing::Failed => notes::leave(chosen, tenure, false),
+                        Clearing::StillOwed => Ok(()),
+                    }
                 }
                 Footing::Borrowed if !is_spoiled => notes::give_back(chosen, tenure),
                 Footing::Borrowed | Footing::OfLease => Ok(()),

@@ -4,6 +4,7 @@ mod crash_sweep;
 mod denial_sweep;
 mod error_sweep;
 mod moments;
+mod slot_sweep;
 mod tracer;
 
 use self::tracer::SystemCall;

@@ -4,7 +4,10 @@ mod call;
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 pub mod island;
 pub mod node;
-#[cfg(feature = "postgres")]
+#[cfg_attr(
+    not(feature = "postgres"),
+    allow(dead_code, reason = "the tests of --server use the rest")
+)]
 pub mod postgres;
 mod sandbox;
 mod stand_in;
@@ -19,6 +22,7 @@ pub use nix::sys::signal::Signal::{self, *};
 pub use nix::unistd::Pid;
 pub use predicates::prelude::*;
 pub use predicates::str::contains;
+pub use serde_json::Value;
 
 pub use self::call::{Call, Running};
 pub use self::sandbox::Sandbox;

@@ -300,6 +300,20 @@ impl Sandbox {
         );
     }
 
+    /// Gives `folder` a resource whose commands are stand-ins, named after their keys. Its input is the file `schema`.
+    pub fn database(&self, folder: &str, schema: &str, slots: u16) {
+        let chore = |name, steps| self.stand_in(name, &format!("alone=db% {steps}"));
+        let settings = format!(
+            "use = ['db']\n[resources.db]\nslots = {slots}\nenv = {{ SEAT = '{{slot}}' }}\ninputs = ['schema']\n\
+             setup = {:?}\nbefore = {:?}\nafter = {:?}\n",
+            chore("setup", "make=$(cat schema) work=3"),
+            chore("before", ""),
+            chore("after", "")
+        );
+        self.write(&format!("{folder}/.runlock.toml"), settings);
+        self.write(&format!("{folder}/schema"), schema);
+    }
+
     pub fn worktree(&self, repository: &str, name: &str) {
         let git_dir = format!("{repository}/.git/worktrees/{}", name.replace('/', "-"));
         self.write(&format!("{git_dir}/HEAD"), "ref: refs/heads/other\n");

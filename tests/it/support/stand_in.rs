@@ -8,6 +8,7 @@
 //! | `alone=W`, `beside=W` | The witness, exclusive or shared; the default is `alone=w`. `#` stands for the slot, and `%` for the variable `SEAT`. |
 //! | `among=N` | A witness that up to N may have at once. |
 //! | `bind=NAME` | Bind the port that the variable NAME gives. If that fails, it is an overlap. |
+//! | `make=SCHEMA`, `expect=SCHEMA` | Give the database `SEAT` that schema, or log an overlap if it has another. |
 //! | `catch` | Log signals and carry on. |
 //! | `stray=KIND` | Start a child that stays: `plain`, `deaf`, or in a `group` or `session` of its own. A `daemon` has a session and no witness, and an `orphan` is a daemon that has lost its parent already. |
 //! | `memory=MIB`, `spin` | Keep that much memory in use, or one core. |
@@ -85,6 +86,20 @@ fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
         }
         witnesses.push(file);
     }
+    let database = folder.join(format!("schema.{}", variable("SEAT")));
+    if value("make").is_some() {
+        fs::write(&database, "half made")?;
+    }
+    if let Some(schema) = value("expect") {
+        let found = fs::read_to_string(&database).unwrap_or_default();
+        if found != schema {
+            log(
+                folder,
+                &format!("OVERLAP of schemas: {schema} ran on '{found}'"),
+                name,
+            )?;
+        }
+    }
     let listener = value("bind")
         .map(|name| std::net::TcpListener::bind(format!("0.0.0.0:{}", variable(name))));
     if let Some(Err(error)) = &listener {
@@ -141,15 +156,16 @@ fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
     if value("gate").is_none() {
         log(folder, "start", name)?;
     }
-    fs::write(folder.join(format!("{name}.draft")), facts.join("\n"))?;
-    fs::rename(
-        folder.join(format!("{name}.draft")),
-        folder.join(format!("{name}.facts")),
-    )?;
+    let draft = folder.join(format!("{name}.{}.draft", std::process::id()));
+    fs::write(&draft, facts.join("\n"))?;
+    fs::rename(draft, folder.join(format!("{name}.facts")))?;
     gate.map(|mut gate| gate.read(&mut [0])).transpose()?;
     std::thread::sleep(std::time::Duration::from_millis(
         value("work").map_or(0, |time| time.parse().unwrap()),
     ));
+    if let Some(schema) = value("make") {
+        fs::write(&database, schema)?;
+    }
     log(folder, "end", name)?;
     Ok(value("exit").map_or(0, |code| code.parse().unwrap()))
 }

@@ -1,0 +1,153 @@
+//! Slots that are ready: what they save new worktrees, and what their stamps cost.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::rig::{Rig, interleaved, report, report_excess, run_true};
+
+const CALLERS: usize = 4;
+const TASKS: usize = 4;
+const RUNS: u32 = 2;
+
+struct Load<'a> {
+    rig: &'a Rig,
+    repository: PathBuf,
+    setup: String,
+    suite: String,
+}
+
+impl<'a> Load<'a> {
+    fn new(rig: &'a Rig) -> Self {
+        let seconds = |full_ms: usize| rig.count(full_ms) as f64 / 1000.0;
+        let setup = format!("sleep {}", seconds(1500));
+        let settings = format!(
+            "use = ['db']\n[resources.db]\nslots = 8\ninputs = ['migrations']\nsetup = '{setup}'\n"
+        );
+        let repository = rig.project("worktrees", &settings);
+        fs::write(repository.join("migrations"), "main").unwrap();
+        let commit =
+            "git add -A && git -c user.name=bench -c user.email=bench@example.com commit -qm one";
+        duct::cmd!("sh", "-c", commit)
+            .dir(&repository)
+            .run()
+            .unwrap();
+        Self {
+            rig,
+            repository,
+            setup,
+            suite: format!("sleep {}", seconds(500)),
+        }
+    }
+
+    /// One task in four changes the migrations, each in its own way.
+    fn new_worktree(&self, round: &str, caller: usize, task: usize) -> PathBuf {
+        let name = format!("{round}-{caller}-{task}");
+        let worktree = self.rig.folder(&name);
+        let add = duct::cmd!("git", "worktree", "add", "-q", "--detach", &worktree);
+        add.dir(&self.repository).run().unwrap();
+        if task == caller {
+            fs::write(worktree.join("migrations"), name).unwrap();
+        }
+        worktree
+    }
+
+    /// `call` is given a worktree, and how many runs there have been in it.
+    fn mean_result_time(
+        &self,
+        round: &str,
+        call: impl Fn(&Path, u32) -> Duration + Sync,
+    ) -> Duration {
+        let tasks_of =
+            |caller| Vec::from_iter((0..TASKS).map(|task| self.new_worktree(round, caller, task)));
+        let callers: Vec<Vec<PathBuf>> = (0..CALLERS).map(tasks_of).collect();
+        let work = |worktrees: &[PathBuf]| -> Duration {
+            let in_one =
+                |worktree: &PathBuf| (0..RUNS).map(|run| call(worktree, run)).sum::<Duration>();
+            worktrees.iter().map(in_one).sum()
+        };
+        let total: Duration = std::thread::scope(|scope| {
+            let threads = Vec::from_iter(
+                callers
+                    .iter()
+                    .map(|worktrees| scope.spawn(|| work(worktrees))),
+            );
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap())
+                .sum()
+        });
+        total / (CALLERS * TASKS) as u32 / RUNS
+    }
+}
+
+pub fn worktrees(rig: &Rig) {
+    let load = Load::new(rig);
+    let with_setup = format!("{}; {}", load.setup, load.suite);
+    let own_database = |_: &Path, run| {
+        let script = if run == 0 { &with_setup } else { &load.suite };
+        rig.locker("sh", &["sh", "-c"]).time(&[script])
+    };
+    let on_slots = |worktree: &Path, _| {
+        let runlock = rig
+            .runlock("flock", "locks", &["-q"])
+            .inside(worktree.into());
+        runlock.time(&["sh", "-c", &load.suite])
+    };
+    let with_flock = |_: &Path, _| rig.flock().time(&["sh", "-c", &with_setup]);
+    load.mean_result_time("earlier", on_slots);
+    let times = [
+        (
+            "a database for each worktree",
+            load.mean_result_time("own", own_database),
+        ),
+        (
+            "runlock, eight slots",
+            load.mean_result_time("slots", on_slots),
+        ),
+        (
+            "one flock file, set up each time",
+            load.mean_result_time("flock", with_flock),
+        ),
+    ];
+    report(
+        "new worktrees' mean time to result",
+        0.65,
+        &times.map(|(name, time)| (name.to_owned(), time)),
+    );
+}
+
+pub fn inputs(rig: &Rig) {
+    let with_files = |full_count: usize| {
+        let count = rig.count(full_count);
+        let inputs = if count == 0 {
+            ""
+        } else {
+            "inputs = ['migrations']"
+        };
+        let settings = format!("use = ['db']\n[resources.db]\nsetup = 'true'\n{inputs}\n");
+        let repository = rig.project(&format!("inputs-{full_count}"), &settings);
+        fs::write(
+            repository.join(".gitignore"),
+            "__pycache__/\n*.pyc\n.venv\nnode_modules\n",
+        )
+        .unwrap();
+        fs::create_dir(repository.join("migrations")).unwrap();
+        for number in 0..count {
+            fs::write(
+                repository.join(format!("migrations/{number}.sql")),
+                "-- a line\n".repeat(200),
+            )
+            .unwrap();
+        }
+        rig.runlock("flock", "locks", &["-q"])
+            .inside(repository)
+            .named(format!("{count} files of 2 kB"))
+    };
+    let lockers = [0, 200, 2000].map(with_files);
+    report_excess(
+        "a ready slot's inputs",
+        "5 ms, then 50 ms",
+        &interleaved(&lockers, rig.count(300), run_true),
+    );
+}
