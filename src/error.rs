@@ -101,6 +101,11 @@ pub enum Cause {
     )]
     ExclusiveInsideShared(Id),
     #[error(
+        "this call uses a resource, and is inside the shared run {0}, so it cannot have a slot to itself; \
+         drop --shared there, or give that run a --name"
+    )]
+    ResourceInsideShared(Id),
+    #[error(
         "cannot take a lease inside run {0}, which holds the same lock and would outlast the wait; \
          acquire before the run"
     )]

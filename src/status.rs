@@ -8,7 +8,7 @@ use crate::backend;
 use crate::error::Result;
 use crate::lock::request::options::Options;
 use crate::record::listing::{Listing, LockStatus};
-use crate::record::{BackendKind, Id, Judge, Judged, Key, Keys, Room};
+use crate::record::{Activity, BackendKind, Id, Judge, Judged, Key, Keys, Room};
 use crate::server;
 use crate::server::Address;
 use crate::store::census::{Census, contender};
@@ -82,15 +82,27 @@ pub fn status(options: &Options) -> Result<Overview> {
     })
 }
 
-pub fn holder_ids(options: &Options) -> Result<Vec<Id>> {
+fn ids_of_holders(options: &Options, is_wanted: impl Fn(&&Judged) -> bool) -> Result<Vec<Id>> {
     let Some(store) = Store::open(&options.location, &options.judge()?)? else {
         return Ok(Vec::new());
     };
     Ok(Census::look(&store, None)?
         .living
         .iter()
+        .filter(is_wanted)
         .map(|holder| holder.id)
         .collect())
+}
+
+pub fn holder_ids(options: &Options) -> Result<Vec<Id>> {
+    ids_of_holders(options, |_| true)
+}
+
+/// The holds whose parents have ended, and whose keepers have not yet given the lock back.
+pub fn ending_holds(options: &Options) -> Result<Vec<Id>> {
+    ids_of_holders(options, |holder| {
+        holder.verdict.activity() == Some(Activity::Ending)
+    })
 }
 
 fn room_in_use(holders: &[Judged]) -> Option<Room> {

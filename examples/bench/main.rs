@@ -5,6 +5,7 @@
 //! cargo run --release --example bench -- handoff     # one measure
 //! ```
 
+mod excuses;
 mod growth;
 mod mixed;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -45,6 +46,9 @@ struct Arguments {
     /// Be a suite that takes a port and a database for so many milliseconds
     #[arg(long, hide = true)]
     take: Option<u64>,
+    /// Be a program that keeps a core busy for so many milliseconds
+    #[arg(long, hide = true)]
+    spin: Option<u64>,
     /// Divide every count by this, to check that the benchmark works
     #[arg(long, default_value_t = 1)]
     shrink: usize,
@@ -69,6 +73,7 @@ enum Measure {
     GitConfig,
     Crowd,
     Mixed,
+    Excuses,
     Team,
     Worktrees,
     Inputs,
@@ -105,6 +110,9 @@ fn main() {
     if let Some(milliseconds) = arguments.take {
         return side_by_side::take_resources(milliseconds);
     }
+    if let Some(milliseconds) = arguments.spin {
+        return excuses::spin(milliseconds);
+    }
     let is_wanted =
         |measure: &&Measure| arguments.measures.is_empty() || arguments.measures.contains(measure);
     let rig = Rig::new(
@@ -130,6 +138,7 @@ fn main() {
             (Measure::GitConfig, _) => growth::git_config(&rig),
             (Measure::Crowd, _) => growth::crowd(&rig),
             (Measure::Mixed, _) => mixed::mixed(&rig),
+            (Measure::Excuses, _) => excuses::excuses(&rig),
             (Measure::Team, _) => side_by_side::team(&rig),
             (Measure::Worktrees, _) => ready::worktrees(&rig),
             (Measure::Inputs, _) => ready::inputs(&rig),

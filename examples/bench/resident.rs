@@ -7,13 +7,17 @@ use std::time::Duration;
 
 use crate::rig::{Rig, kib_in};
 
-/// A wrapper, and its keeper if it has one.
+/// A wrapper, and its keeper and its sentinel if it has them.
 fn own_processes(wrapper: &Child) -> Vec<u32> {
     let children =
         std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", wrapper.id())).unwrap();
     [wrapper.id()]
         .into_iter()
-        .chain(children.trim().parse().ok())
+        .chain(
+            children
+                .split_whitespace()
+                .map(|pid| pid.parse().unwrap_or(0)),
+        )
         .collect()
 }
 
@@ -50,6 +54,8 @@ pub fn resident(rig: &Rig) {
         ("beside a suite of 50 processes", crowded),
         ("a waiter", locker("one").wait(&["true"])),
     ];
+    // A run gets its sentinel once it has lasted a moment.
+    sleep(Duration::from_millis(100));
     let pids = calls.each_ref().map(|(_, call)| own_processes(call));
     let span = Duration::from_millis(rig.count(20_000) as u64);
     let before = pids.each_ref().map(|pids| cpu_ns(pids));

@@ -105,6 +105,9 @@ class Hold:
             self._order({"status": status})
             self._orders.close()
             assert self._process.stdout
+            # The keeper may have a line to say about a failure, which belongs before the shell's prompt.
+            if status != 0:
+                self._process.stdout.readline()
             self._process.stdout.close()
 
     def release(self, status: int) -> None:

@@ -21,7 +21,7 @@ class Controller:
         self._take = take
         self._channels: dict[Any, Any] = {}
         self._collecting: set[Any] = set()
-        self._has_answered = False
+        self._has_lost_a_worker = False
         self._waiting: list[Any] = []
         self._needs: set[str] = set()
         self._pids: list[int] = []
@@ -30,9 +30,12 @@ class Controller:
     @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_configure_node(self, node: Any) -> None:
         self._channels[node] = node.workerinput[_CHANNEL] = node.gateway.newchannel()
-        # One that replaces a crashed worker may be sent home before it has collected, so nobody waits for it.
-        if not self._has_answered:
+        self._waiting.append(self._channels[node])
+        # xdist may give tests to one that replaces a crashed worker, and yet never say that it has collected.
+        if not self._has_lost_a_worker:
             self._collecting.add(node)
+        elif not self._collecting:
+            self._answer()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
@@ -49,17 +52,16 @@ class Controller:
                 pytest.exit(message["replacement"], RUNLOCK_FAILED)
             self._needs.update(message["needs"])
             self._pids.append(message["pid"])
-            self._waiting.append(channel)
         self._collecting.discard(node)
         if not self._collecting:
             self._answer()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
+        self._has_lost_a_worker = True
         self._collecting.discard(node)
 
     def _answer(self) -> None:
-        self._has_answered = True
         self._variables.update(self._take(self._needs, self._pids))
         while self._waiting:
             channel = self._waiting.pop()

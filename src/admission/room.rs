@@ -1,7 +1,24 @@
 //! Whether the machine has room for a call, beside the runs of every lock.
 
+use std::time::Duration;
+
 use super::contender::Contender;
 use crate::record::{Id, Room};
+
+/// Other programs may never give their memory back, so a waiter that lacks only that holds nobody up for this long.
+pub const STANDS_BACK_FOR: Duration = Duration::from_secs(600);
+
+/// The memory that is available, if that is less than `me` needs while another run has room.
+pub fn real_shortage(
+    me: Contender,
+    holders: &[Contender],
+    available: impl FnOnce() -> Option<u64>,
+) -> Option<u64> {
+    let need = me
+        .need
+        .filter(|_| is_asked_for(&me) && !in_use(holders).0.is_empty())?;
+    available().filter(|&available| available < need.memory_bytes)
+}
 
 /// The holders whose needs count, and the sum of those needs. A run's need covers the calls inside it.
 pub fn in_use(holders: &[Contender]) -> (Vec<Id>, Room) {

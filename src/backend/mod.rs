@@ -11,13 +11,15 @@ use std::path::{Path, PathBuf};
 
 use self::flock::FlockLock;
 use self::mkdir::MkdirLock;
-use self::site::ForeignSites;
+use self::site::{Backstop, ForeignSites};
 use self::site::{Claimant, Site, Taken};
 use crate::admission::conflict::lender;
 use crate::admission::contender::Contender;
+use crate::admission::resources;
 use crate::error::Result;
 use crate::record::listing::Listing;
 use crate::record::{BackendKind, Header, Id, Judge, Key, Limit, text};
+use crate::record::{Resource, Slot};
 use crate::store::census::Census;
 use crate::store::folder::Part;
 use crate::store::records::{Store, holds_a_record};
@@ -25,6 +27,7 @@ use crate::store::tidy;
 use crate::sys;
 use crate::sys::Pid;
 use crate::sys::flock::LockMode;
+use crate::sys::flock::RangeMark;
 
 /// Keys past these rest on records alone, because each flock costs a descriptor and a request may have a thousand.
 const MAX_LOCKS: usize = 8;
@@ -32,6 +35,7 @@ const MAX_LOCKS: usize = 8;
 pub enum BackendLock {
     Flock(FlockLock),
     Mkdir(MkdirLock),
+    Slot(RangeMark),
 }
 
 /// The locks that `me` needs. Leases and shared runs rest on records alone, unless other tools must see them.
@@ -54,12 +58,34 @@ pub fn sites(
             sites.push(Site::Own(own_name(me, key, lender)));
         }
     }
+    // These come before the flock, so that the flock's owner is another call.
+    if let Some(backstop) = &foreign.backstop
+        && !backstop::is_in_unknown_run(named_run, holders)
+    {
+        let own = me
+            .terms
+            .resources
+            .iter()
+            .filter(|resource| resources::lender(me, resource, &contenders).is_none());
+        for resource in own {
+            let bytes = backstop::bytes_of(resource, me.allotment.slots[&resource.name]);
+            sites.push(Site::SlotBackstop(backstop.objects.clone(), bytes));
+        }
+    }
     if let Some(backstop) = &foreign.backstop
         && !backstop::is_had_already(me, named_run, holders)
     {
         sites.push(Site::Backstop(backstop.clone()));
     }
     sites
+}
+
+/// Whether a caller that sees another lock folder has this slot.
+pub fn is_slot_taken_elsewhere(foreign: &ForeignSites, resource: &Resource, slot: Slot) -> bool {
+    let is_taken = |backstop: &Backstop| {
+        backstop::is_slot_taken(&backstop.objects, backstop::bytes_of(resource, slot))
+    };
+    foreign.backstop.as_ref().is_some_and(is_taken)
 }
 
 /// Each slot of a key has a lock of its own, and so has each run that lends the key.
@@ -90,6 +116,11 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock
             let into_lock = |folder| BackendLock::Flock(FlockLock::foreign(folder));
             return Ok(taken.map(|folder| folder.map(into_lock)));
         }
+        (Site::SlotBackstop(objects, bytes), _) => {
+            return Ok(
+                backstop::take_slot(objects, bytes.clone()).map(|mark| mark.map(BackendLock::Slot))
+            );
+        }
         (Site::Own(name), BackendKind::Flock) => {
             flock::take_own(name, claimant, mode)?.map(BackendLock::Flock)
         }
@@ -119,7 +150,8 @@ pub fn is_occupied(site: &Site, store: &Store, header: &Header) -> bool {
             matches!(mkdir::occupant(file, &store.judge), Ok(Some(_)))
         }
         (Site::Backstop(backstop), _) => flock::is_locked(&backstop.objects, backstop.mode),
-        (Site::Own(_), _) => false,
+        // Any other slot may have come free, so the call chooses again.
+        (Site::SlotBackstop(..) | Site::Own(_), _) => false,
     }
 }
 
@@ -194,7 +226,7 @@ impl BackendLock {
     /// A copy of the record, to which events must be appended as well.
     pub fn record_copy(&self) -> Option<&File> {
         match self {
-            Self::Flock(_) => None,
+            Self::Flock(_) | Self::Slot(_) => None,
             Self::Mkdir(lock) => lock.record_copy(),
         }
     }
@@ -206,6 +238,7 @@ impl BackendLock {
         match self {
             Self::Flock(lock) => lock.refresh(),
             Self::Mkdir(lock) => lock.refresh(),
+            Self::Slot(_) => {}
         }
     }
 
@@ -219,6 +252,10 @@ impl BackendLock {
         match self {
             Self::Flock(lock) => Ok(lock.release()?),
             Self::Mkdir(lock) => lock.release(claimant),
+            Self::Slot(mark) => {
+                mark.release();
+                Ok(())
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What both backends work with: where a lock is, who wants it, and who has it.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::record::Header;
@@ -42,6 +43,8 @@ pub enum Site {
     Own(String),
     LockFile(PathBuf),
     Backstop(Backstop),
+    /// The bytes of a clone's `objects` folder that stand for a resource's slot.
+    SlotBackstop(PathBuf, Range<i64>),
 }
 
 /// Who has a backend's lock that the records say is free.

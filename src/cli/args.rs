@@ -10,22 +10,35 @@ use crate::settings::flags::{CallArgs, CommonArgs, RunArgs, RunnerArgs, WaitArgs
 use crate::settings::values;
 
 pub const EXAMPLES: &str = "\
-runlock -- pytest -x                     one suite at a time in this git project
-runlock --name db -w 5m -- make test     a named lock; give up after 5 minutes
-runlock --slots 3 --port PORT -- ./e2e   three at once, each with a free port
-runlock status                           who holds what, and who waits";
+runlock -- pytest -x            wait for this git project's turn, then run
+runlock -w 5m -- make test      give up after 5 minutes
+runlock status                  who holds what, and who waits
+runlock stop ID                 end a run that is in the way
+runlock doctor                  what a call would take and get here";
+
+pub const SETTINGS_FILE: &str = r#"use = ["db"]                    # what every call takes, in place of the project
+[resources.db]
+slots = 4                       # so many run at once
+env = { DB = "test_{slot}" }    # also {slot+N}, {env:NAME}, {run} and {workers}
+inputs = ["migrations"]         # the files that decide what setup makes
+setup = "make db"               # runs only if the slot is not ready for those
+before = "make empty"           # runs before each run
+after = "make down"             # runs after each run, however it ended
+
+A resource can also have `ports`, a list of variables that each get a free port,
+and `commands`, a list of those that use it. Most options are keys of the file."#;
 
 pub const EXIT_CODES: &str = "\
 the command's own, or: 75 gave up waiting; 124 stopped by runlock;
 125 runlock's own failure; 126 not executable; 127 not found";
 
 pub const VARIABLES: &str = "\
-RUNLOCK_DIR, _NAME, _BACKEND, _SERVER, _WAIT, _PRIORITY, _FIT, _TIME_LIMIT, _IDLE_LIMIT,
-_LEFTOVERS and _HOLDER give defaults, and so does each .runlock.toml up to the worktree's top.
-RUNLOCK_PORTS=LOW-HIGH is the range for ports. The command gets RUNLOCK_RUN; with slots,
-RUNLOCK_SLOT; with resources, RUNLOCK_SLOT_NAME and RUNLOCK_WARM; with --workers, RUNLOCK_WORKERS.";
+RUNLOCK_DIR, _NAME, _BACKEND, _SERVER, _WAIT, _PRIORITY, _FIT, _TIME_LIMIT,
+_IDLE_LIMIT, _LEFTOVERS and _HOLDER give defaults. RUNLOCK_PORTS=LOW-HIGH is the
+range for ports. The command gets RUNLOCK_RUN; with slots, RUNLOCK_SLOT; with
+resources, RUNLOCK_SLOT_NAME and RUNLOCK_WARM; with --workers, RUNLOCK_WORKERS.";
 
-/// Run one test suite at a time
+/// Test suites take turns, or run side by side on databases of their own
 #[derive(Parser)]
 #[command(
     name = "runlock",

@@ -1,24 +1,53 @@
-//! `runlock --help`.
+//! `runlock -h`, which fits a screen of 24 lines, and `runlock --help`, which has everything.
 
 use std::ffi::OsString;
 
 use clap::{Arg, CommandFactory};
 
-use super::args::{Arguments, EXAMPLES, EXIT_CODES, VARIABLES};
+use super::args::{Arguments, EXAMPLES, EXIT_CODES, SETTINGS_FILE, VARIABLES};
+
+const ON_ONE_SCREEN: [&str; 6] = ["name", "wait", "nonblock", "time-limit", "port", "fresh"];
 
 /// The main help, a subcommand's help or the version.
 ///
 /// This parses the words a second time, so that an ordinary run does not pay for writing the main help.
 pub fn asked_for_by(words: &[OsString]) -> String {
-    let parser = Arguments::command().override_help(main_help());
+    let wants_all = words
+        .iter()
+        .take_while(|word| *word != "--")
+        .any(|word| word == "--help");
+    let parser = Arguments::command().override_help(if wants_all {
+        whole_help()
+    } else {
+        one_screen()
+    });
     match parser.try_get_matches_from(words) {
         Err(answer) => answer.to_string(),
         Ok(_) => String::new(),
     }
 }
 
+fn one_screen() -> String {
+    let template = [
+        "{about}",
+        &section("Examples", EXAMPLES),
+        "Usage: runlock [OPTIONS] -- COMMAND [ARG]...",
+        "Options:\n{options}",
+        "With a .runlock.toml, worktrees test at once, each on a database of its own.\n\
+         `runlock --help` and `runlock man` have that, and every option and subcommand.",
+    ];
+    let command = showing_only(|option| ON_ONE_SCREEN.iter().any(|name| option.get_id() == name))
+        .mut_args(|option| option.help_heading(None));
+    command
+        .disable_help_flag(true)
+        .disable_version_flag(true)
+        .help_template(template.join("\n\n"))
+        .render_help()
+        .to_string()
+}
+
 /// One template of clap's cannot put the subcommands between two groups of options, so there are two.
-fn main_help() -> String {
+fn whole_help() -> String {
     format!("{}\n{}", first_screen(), details())
 }
 
@@ -39,6 +68,7 @@ fn first_screen() -> String {
 fn details() -> String {
     let template = [
         "{all-args}",
+        &section("The file .runlock.toml", SETTINGS_FILE),
         &section("Environment", VARIABLES),
         &section("Exit status", EXIT_CODES),
     ];

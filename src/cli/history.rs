@@ -1,17 +1,19 @@
 //! `runlock history`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::args::HistoryArgs;
 use super::hints;
 use super::{messages, output, units};
 use crate::error::Result;
+use crate::lock::request::options::Options;
 use crate::run::history;
 use crate::run::history::files::RowKind;
 use crate::run::history::row::PastRun;
 use crate::run::report::Kind;
 use crate::settings::Settings;
-use crate::sys::{Signal, clock};
+use crate::status;
+use crate::sys::{Signal, clock, poll};
 
 #[derive(serde::Serialize)]
 struct HistoryJson {
@@ -25,6 +27,7 @@ pub fn rows(
     since: Option<Duration>,
 ) -> Result<Vec<PastRun>> {
     let lock = &settings.call.lock;
+    await_rows_of_ending_holds(lock)?;
     let mut runs = history::read(&lock.location, kinds, lock.keys_if_named()?.as_ref())?;
     if let Some(since) = since {
         let earliest = clock::unix_time() - since.as_secs_f64();
@@ -32,6 +35,24 @@ pub fn rows(
     }
     hints::say_if_narrowed(&settings);
     Ok(runs)
+}
+
+/// A pytest's row is written only once it has ended, and by then the next line of a script may be looking for it.
+fn await_rows_of_ending_holds(lock: &Options) -> Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(3);
+    let began = Instant::now();
+    let mut awaited = status::ending_holds(lock)?;
+    while !awaited.is_empty() && began.elapsed() < PATIENCE {
+        poll::pause(Duration::from_millis(2).max(began.elapsed() / 4));
+        let still_ending = status::ending_holds(lock)?;
+        awaited.retain(|id| still_ending.contains(id));
+        // A hold that lingers has its row already.
+        if !awaited.is_empty() {
+            let written = history::read(&lock.location, &[RowKind::Run], None)?;
+            awaited.retain(|&id| written.iter().all(|run| run.report.id != Some(id)));
+        }
+    }
+    Ok(())
 }
 
 pub fn show(settings: &Settings, args: &HistoryArgs) -> Result<()> {
@@ -71,6 +92,9 @@ fn row(run: &PastRun) -> Vec<String> {
         Kind::Busy => "gave up".into(),
         Kind::Error => format!("error {}", report.exit_code),
     };
+    for cause in &report.hindered_by {
+        result += &format!(", short of {cause}");
+    }
     if report.lock_lost {
         result += ", lock lost";
     }

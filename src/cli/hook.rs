@@ -5,11 +5,12 @@ use std::io::{self, Read, stdin};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::output;
 use crate::environment::{DIR_VARIABLE, variable};
-use crate::hook::rewrite::{self, Binary};
+use crate::hook::rewrite::{self, AgentsShell};
+use crate::keys::resolve::resolve;
 use crate::record::text;
 use crate::run::exit::Exit;
 use crate::store::folder::Location;
@@ -22,6 +23,7 @@ const REFUSED: Exit = Exit::Code(2);
 
 #[derive(Deserialize)]
 struct HookEvent {
+    tool_name: Option<String>,
     tool_input: ToolInput,
     cwd: Option<PathBuf>,
 }
@@ -29,10 +31,27 @@ struct HookEvent {
 #[derive(Deserialize)]
 struct ToolInput {
     command: String,
+    /// Gemini CLI runs the command in this folder, from the session's.
+    dir_path: Option<PathBuf>,
+}
+
+/// GitHub Copilot CLI and Gemini CLI each show their model only their own fields of this.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Denial<'a> {
+    permission_decision: &'a str,
+    permission_decision_reason: &'a str,
+    decision: &'a str,
+    reason: &'a str,
 }
 
 pub fn answer() -> Exit {
-    let Some(HookEvent { tool_input, cwd }) = read_event() else {
+    let Some(HookEvent {
+        tool_name,
+        tool_input,
+        cwd,
+    }) = read_event()
+    else {
         return Exit::SUCCESS;
     };
     let Some(folder) = cwd
@@ -42,7 +61,10 @@ pub fn answer() -> Exit {
         return Exit::SUCCESS;
     };
     let_through_after(PATIENCE);
-    let line = rewrite::under_lock(&tool_input.command, &folder, find_binary);
+    let folder = resolve(&folder.join(tool_input.dir_path.unwrap_or_default()));
+    let line = rewrite::under_lock(&tool_input.command, &folder, || {
+        agents_shell(tool_name.as_deref())
+    });
     if line.is_some() || tool_input.command.contains("runlock") {
         make_lock_folder();
     }
@@ -50,9 +72,16 @@ pub fn answer() -> Exit {
         return Exit::SUCCESS;
     };
     // The command line is the agent's own, and must come back exactly as it was.
-    output::write_stderr(&format!(
-        "runlock: test suites on this machine take turns. Run this instead:\n{line}\n"
-    ));
+    let reason =
+        format!("runlock: test suites on this machine take turns. Run this instead:\n{line}\n");
+    // An agent that does not read this has the status and stderr.
+    let _ = output::answer(&output::json(&Denial {
+        permission_decision: "deny",
+        permission_decision_reason: &reason,
+        decision: "deny",
+        reason: &reason,
+    }));
+    output::write_stderr(&reason);
     REFUSED
 }
 
@@ -72,8 +101,13 @@ fn let_through_after(patience: Duration) {
     });
 }
 
-fn find_binary() -> Binary {
-    Binary {
+fn agents_shell(tool: Option<&str>) -> AgentsShell {
+    // This is Gemini CLI's tool, which always starts bash.
+    let follows_user = tool != Some("run_shell_command");
+    let is_users_zsh =
+        variable("SHELL").is_some_and(|shell| text::last_part(&text::decode(shell)) == "zsh");
+    AgentsShell {
+        is_shell_zsh: follows_user && is_users_zsh,
         is_on_path: which::which("runlock").is_ok(),
         path: std::env::current_exe().ok().map(text::decode),
     }

@@ -3,7 +3,7 @@
 use clap::CommandFactory;
 use clap_mangen::roff::{Inline, Roff, bold, italic, roman};
 
-use super::args::{Arguments, EXAMPLES, EXIT_CODES, VARIABLES};
+use super::args::{Arguments, EXAMPLES, EXIT_CODES, SETTINGS_FILE, VARIABLES};
 use super::output;
 use crate::error::Result;
 use crate::sys::Context;
@@ -30,6 +30,7 @@ fn page() -> std::io::Result<String> {
     text.extend(verbatim("EXAMPLES", EXAMPLES).bytes());
     page.render_options_section(&mut text)?;
     text.extend(subcommands(&command).bytes());
+    text.extend(verbatim("THE FILE .runlock.toml", SETTINGS_FILE).bytes());
     text.extend(verbatim("ENVIRONMENT", VARIABLES).bytes());
     text.extend(verbatim("EXIT STATUS", EXIT_CODES).bytes());
     Ok(String::from_utf8_lossy(&text).into_owned())

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::output::fit;
+use super::output::{fit, fit_end};
 use super::units::{cores, duration, size, time_since, time_until};
 use crate::environment::variable;
 use crate::record::listing::{Listing, Shortage, State, Whereabouts};
@@ -14,6 +14,8 @@ use crate::sys::ProcessInfo;
 pub const IDLE_TOLD_S: f64 = 30.0;
 /// A message shows this much of a holder's command.
 const COMMAND_COLUMNS: usize = 400;
+/// A short form shows this much of a holder's folder, whose end tells the worktree.
+const FOLDER_COLUMNS: usize = 20;
 const PROCESSES_NAMED: usize = 20;
 
 /// A command as people know it. The kernel shows a script with its whole path, after its interpreter.
@@ -92,7 +94,15 @@ pub fn shortage(shortage: &Shortage) -> String {
         need,
         in_use,
         budget,
+        available_bytes,
     } = shortage;
+    if let Some(available) = *available_bytes {
+        return format!(
+            "it needs {} of memory, and other programs leave only {}",
+            size(need.memory_bytes),
+            size(available)
+        );
+    }
     let memory = format!(
         "{} of memory, with {} of {} in use",
         size(need.memory_bytes),
@@ -150,6 +160,9 @@ pub fn condition(holder: &Listing) -> Option<String> {
         State::Alive if !holder.details.leftovers.is_empty() => {
             Some("killed, with leftovers".into())
         }
+        State::Alive if holder.details.has_outlived_its_tests => {
+            Some("its tests have ended".into())
+        }
         State::Alive => holder
             .idle_s
             .filter(|&idle| idle >= IDLE_TOLD_S)
@@ -157,9 +170,9 @@ pub fn condition(holder: &Listing) -> Option<String> {
     }
 }
 
-/// A holder in three lengths, each of which has the id that `stop` takes. The longest is
+/// A holder in four lengths, each of which has the id that `stop` takes. The longest is
 /// `held 42s by run ykc3z1ada7 (pid 4121) in ~/src/wt1`.
-pub fn holder_forms(holder: &Listing) -> [String; 3] {
+pub fn holder_forms(holder: &Listing) -> [String; 4] {
     let held = match holder.since {
         Some(since) => format!("held {}", time_since(since)),
         None => "held".into(),
@@ -167,9 +180,12 @@ pub fn holder_forms(holder: &Listing) -> [String; 3] {
     let condition = condition(holder)
         .map(|detail| format!(" ({detail})"))
         .unwrap_or_default();
-    let place = match holder.cwd.as_deref() {
-        None | Some("") => String::new(),
-        Some(cwd) => format!(" in {}", folder(cwd)),
+    let (place, short_place) = match holder.cwd.as_deref() {
+        None | Some("") => Default::default(),
+        Some(cwd) => (
+            format!(" in {}", folder(cwd)),
+            format!(" in {}", fit_end(&folder(cwd), FOLDER_COLUMNS)),
+        ),
     };
     let id = holder.id.map_or_else(|| who(holder), |id| id.to_string());
     let sandbox = if holder.details.whereabouts == Whereabouts::InSandbox {
@@ -179,6 +195,7 @@ pub fn holder_forms(holder: &Listing) -> [String; 3] {
     };
     [
         format!("{held} by {}{condition}{place}", who(holder)),
+        format!("{held} by {id}{sandbox}{condition}{short_place}"),
         format!("{held} by {id}{sandbox}{condition}"),
         format!("{id}{condition}"),
     ]

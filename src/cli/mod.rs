@@ -6,6 +6,7 @@ mod completions;
 mod doctor;
 mod grant;
 mod help;
+mod hindrances;
 mod hints;
 mod history;
 mod hold;
@@ -42,6 +43,7 @@ use crate::sys::{descriptors, fork, signal_pipe};
 
 /// Runs the command line and ends the process.
 pub fn command_line(words: Vec<OsString>) -> ! {
+    crate::server::serve_if_link(&words);
     let exit = parse_and_act(&words);
     hold::end_script_if_refused(&words, exit);
     match exit {

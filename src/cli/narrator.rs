@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::chores::{self, ChoreDisplay};
 use super::grant::{self, GrantForm};
 use super::progress::WaitDisplay;
-use super::{hints, messages, output, units};
+use super::{hindrances, hints, messages, output, units};
 use crate::lock::request::Request;
 use crate::record::{Slot, secrets, text};
 use crate::resources::recipe::ChoreKind;
@@ -212,6 +212,9 @@ impl Observer for Narrator<'_> {
             Notice::Stopping(reason) => {
                 output::error(&format_args!("stopping {}: {reason}", self.program()))
             }
+            Notice::Hindered(seen) => verbosity.say(hindrances::line(&self.program(), seen)),
+            // The runner waits for this, so that no line lands behind the shell's prompt. It may have gone already.
+            Notice::HeardStatus => drop(output::answer("\n")),
             Notice::Leftovers(left) => {
                 let way_out = "; to leave them, use --leftovers keep";
                 verbosity.say(format_args!(

@@ -127,6 +127,12 @@ pub fn fit(text: &str, columns: usize) -> String {
     kept
 }
 
+/// The same for a path, which differs from others at its end.
+pub fn fit_end(text: &str, columns: usize) -> String {
+    let reversed: String = text.chars().rev().collect();
+    fit(&reversed, columns).chars().rev().collect()
+}
+
 pub fn can_redraw(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && variable("TERM").is_none_or(|term| term != "dumb")
 }
@@ -153,10 +159,41 @@ pub fn table(rows: impl Iterator<Item = Vec<String>>) -> String {
     } else {
         usize::MAX
     };
-    aligned(rows)
+    let mut rows: Vec<Vec<String>> = rows.collect();
+    if columns < usize::MAX {
+        make_room_for_last_column(&mut rows, columns);
+    }
+    aligned(rows.into_iter())
         .lines()
         .map(|line| fit(line.trim_end(), columns) + "\n")
         .collect()
+}
+
+/// Narrows the widest of the other columns, until the start of the last one shows.
+fn make_room_for_last_column(rows: &mut [Vec<String>], columns: usize) {
+    const LAST_COLUMN: usize = 20;
+    const NARROWEST: usize = 14;
+    let count = rows.first().map_or(0, |row| row.len().saturating_sub(1));
+    let widest_in = |column: usize| {
+        rows.iter()
+            .map(|row| width(&row[column]).min(WIDEST_CELL))
+            .max()
+    };
+    let mut widths: Vec<usize> = (0..count).filter_map(widest_in).collect();
+    while widths.iter().map(|width| width + 2).sum::<usize>() + LAST_COLUMN > columns
+        && let Some(widest) = widths.iter_mut().max().filter(|width| **width > NARROWEST)
+    {
+        *widest -= 1;
+    }
+    for row in rows {
+        for (cell, &width) in row.iter_mut().zip(&widths) {
+            *cell = if cell.starts_with(['/', '~']) {
+                fit_end(cell, width)
+            } else {
+                fit(cell, width)
+            };
+        }
+    }
 }
 
 #[cfg(test)]

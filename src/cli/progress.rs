@@ -194,13 +194,15 @@ impl<'a> WaitDisplay<'a> {
         };
         let holder = status.holders.first().map(|(_, holder)| holder);
         let task = holder.map(messages::task).unwrap_or_default();
-        let [full, short, shortest] = match holder {
+        let [full, with_folder, short, shortest] = match holder {
             Some(holder) => messages::holder_forms(holder).map(|form| format!(": {form}")),
             None => Default::default(),
         };
         let cut = output::fit(what, 12);
         let starts = [
             format!("{what}{notes}{full}"),
+            format!("{what}{notes}{with_folder}"),
+            format!("{cut}{notes}{with_folder}"),
             format!("{what}{notes}{short}"),
             format!("{cut}{notes}{shortest}"),
             format!("{cut}{shortest}"),
@@ -209,7 +211,7 @@ impl<'a> WaitDisplay<'a> {
         let fits = |start: &&String| {
             output::width(start) + output::width(&task).min(COMMAND_COLUMNS) <= columns
         };
-        let start = starts.iter().find(fits).unwrap_or(&starts[3]);
+        let start = starts.iter().find(fits).unwrap_or(&starts[5]);
         output::draw_live_line(&format!("{start}{}", output::plain(&task)));
         self.has_live_line = true;
     }

@@ -107,7 +107,11 @@ fn kind_of(words: &[&str], here: &Spot, is_folder_known: bool, depth: usize) -> 
         .place
         .and_then(|place| named_folder(&here.folder, place));
     let script = package_script(&reading, named.as_deref().unwrap_or(&here.folder));
-    if has_prefix(&reading) || script.is_some_and(|script| line_has_prefix(&script, &here.folder)) {
+    if has_prefix(&reading)
+        || script
+            .as_ref()
+            .is_some_and(|script| line_has_prefix(script, &here.folder))
+    {
         return CommandKind::Other;
     }
     let other = named
@@ -122,6 +126,13 @@ fn kind_of(words: &[&str], here: &Spot, is_folder_known: bool, depth: usize) -> 
     let meaning = match reading.meaning {
         _ if rules.lists_as_suite(&reading, &here.folder) => Meaning::Suite,
         Meaning::Line(line) => return kind_of_line(line, &here.folder, other_home, depth),
+        // Where the name of a package's script says nothing, its text may.
+        Meaning::Chore => match script
+            .map(|text| kind_of_line(&text, named.as_deref().unwrap_or(&here.folder), None, depth))
+        {
+            Some(CommandKind::Suite(_)) => Meaning::Suite,
+            _ => Meaning::Chore,
+        },
         meaning => meaning,
     };
     let is_place_unknown = reading

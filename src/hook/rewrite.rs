@@ -11,17 +11,28 @@ use crate::shell::tool::lists;
 use crate::shell::words::quoted;
 
 /// These change what the shell does next, and a `bash -c` inherits none of it.
-const KEPT_TO_ITSELF: &str = "set shopt trap alias source . read eval getopts mapfile let";
+const KEPT_TO_ITSELF: &str =
+    "set setopt unsetopt emulate shopt trap alias source . read eval getopts mapfile let";
 /// What these do would end with a `bash -c` around them.
 const CHANGING_THE_SHELL: &str =
     "cd pushd popd exit return exec break continue umask ulimit wait shift";
 /// These differ between a shell and a `bash -c` that it starts.
-const OWN_PARAMETERS: [&str; 6] = ["$$", "$!", "$_", "$?", "PIPESTATUS", "$SECONDS"];
+const OWN_PARAMETERS: [&str; 7] = [
+    "$$",
+    "$!",
+    "$_",
+    "$?",
+    "PIPESTATUS",
+    "pipestatus",
+    "$SECONDS",
+];
 
-/// How a shell finds runlock.
-pub struct Binary {
+/// Which shell runs the line, and how that finds runlock.
+pub struct AgentsShell {
     pub is_on_path: bool,
     pub path: Option<String>,
+    /// Whether the agent may run its lines in zsh, as Claude Code and Codex do where that is the user's shell.
+    pub is_shell_zsh: bool,
 }
 
 struct Rewriter<'a> {
@@ -29,27 +40,33 @@ struct Rewriter<'a> {
     parsed: ParsedLine,
     commands: Vec<KnownCommand>,
     program: String,
+    is_shell_zsh: bool,
 }
 
 /// Gives `None` if the line starts no suite outside runlock, or if no line is sure to do the same.
-pub fn under_lock(line: &str, folder: &Path, binary: impl FnOnce() -> Binary) -> Option<String> {
+pub fn under_lock(
+    line: &str,
+    folder: &Path,
+    shell: impl FnOnce() -> AgentsShell,
+) -> Option<String> {
     let parsed = ParsedLine::of(line)?;
     let commands = commands::of_line(&parsed, folder, 0);
     let last_suite = commands
         .iter()
         .rfind(|command| matches!(command.kind, CommandKind::Suite(_)))?
         .offset;
-    let program = match binary() {
-        Binary {
-            is_on_path: true, ..
-        } if !parsed.replaces_path => "runlock".to_owned(),
-        Binary { path, .. } => path?,
+    let shell = shell();
+    let program = if shell.is_on_path && !parsed.replaces_path {
+        "runlock".to_owned()
+    } else {
+        shell.path?
     };
     let rewriter = Rewriter {
         line,
         parsed,
         commands,
         program,
+        is_shell_zsh: shell.is_shell_zsh,
     };
     match rewriter.first_chore().filter(|&chore| chore < last_suite) {
         Some(chore) => rewriter.with_one_shell(chore, last_suite),
@@ -138,9 +155,11 @@ impl Rewriter<'_> {
         let need = commands::joint_home(inside, inside.first()?.folder.as_deref())?;
         let before = self.with_prefixes(span.start)?;
         let quoted = self.line.get(span.clone())?.replace('\'', r"'\''");
+        // Globs, the splitting of words and much else differ between the two.
+        let shell = if self.is_shell_zsh { "zsh" } else { "bash" };
         let after = self.line.get(span.end..)?;
         Some(format!(
-            "{before}{}bash -c '{quoted}'{after}",
+            "{before}{}{shell} -c '{quoted}'{after}",
             self.prefix(&need)
         ))
     }

@@ -41,6 +41,10 @@ impl Id {
         1 << 62 | self.0
     }
 
+    pub fn is_tag(number: u64) -> bool {
+        Self::from_bits(number).tag() == number
+    }
+
     /// The name under which this run writes a file before renaming it into place.
     pub fn draft_name(self) -> String {
         format!(".draft.{self}")

@@ -70,6 +70,8 @@ pub struct Details {
     pub capacity: usize,
     /// The processes that outlive a killed run.
     pub leftovers: Vec<ProcessInfo>,
+    /// Whether a test runner has told its status, and yet lives on.
+    pub has_outlived_its_tests: bool,
 }
 
 /// Whose history knows a command, and under which digest.
@@ -106,6 +108,7 @@ impl Details {
             history_key,
             capacity: header.terms.capacity(),
             leftovers,
+            has_outlived_its_tests: false,
         }
     }
 }
@@ -229,11 +232,14 @@ pub struct Shortage {
     pub need: Room,
     pub in_use: Room,
     pub budget: Room,
+    /// The memory that is really available, if only that is lacking.
+    pub available_bytes: Option<u64>,
 }
 
 impl Shortage {
     pub fn lacks_memory(&self) -> bool {
-        self.in_use.plus(self.need).memory_bytes > self.budget.memory_bytes
+        self.available_bytes.is_some()
+            || self.in_use.plus(self.need).memory_bytes > self.budget.memory_bytes
     }
 
     pub fn lacks_cores(&self) -> bool {

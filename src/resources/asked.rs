@@ -1,6 +1,7 @@
 //! What a call asks to be given, as plain data.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::recipe::Recipe;
@@ -63,6 +64,8 @@ pub struct Provisions {
     /// Whether the call is a watcher's round, which gets the slots and the ports of its first.
     pub is_same_again: bool,
     pub workers: Option<Workers>,
+    /// When each of the runs that have ended lately was going.
+    pub recent_runs: Vec<Range<f64>>,
     /// The cores that the call has said it needs, in thousandths.
     pub own_millicpus: Option<u64>,
     /// The machine's cores, in thousandths, if a variable gives them.

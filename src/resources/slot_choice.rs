@@ -56,6 +56,7 @@ impl SlotChooser<'_> {
         me: Contender,
         resource: &Resource,
         holders: &Census,
+        is_taken_elsewhere: impl Fn(Slot) -> bool,
     ) -> Result<ChosenSlot> {
         let contenders = holders.contenders();
         let mut free = resources::free_slots(me, resource, &contenders).unwrap_or_default();
@@ -78,6 +79,10 @@ impl SlotChooser<'_> {
                 )));
             }
         }
+        // If callers with other lock folders have them all, the claim finds that out, and the call waits.
+        let (taken, left): (Vec<Slot>, Vec<Slot>) =
+            free.into_iter().partition(|&slot| is_taken_elsewhere(slot));
+        let free = if left.is_empty() { taken } else { left };
         let states: Vec<SlotState> = free
             .iter()
             .map(|&slot| self.state(resource, slot))

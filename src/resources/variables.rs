@@ -1,6 +1,7 @@
 //! The variables of resources, ports and workers.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::asked::{Provisions, Workers};
 use super::choice::Chosen;
@@ -191,6 +192,19 @@ pub fn finish(variables: &Unfinished) -> Result<Variables> {
     finished.collect()
 }
 
+fn most_at_once(runs: &[Range<f64>]) -> usize {
+    let mut changes: Vec<(f64, isize)> = runs
+        .iter()
+        .flat_map(|run| [(run.start, 1), (run.end, -1)])
+        .collect();
+    changes.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+    let counts = changes.iter().scan(0, |count, (_, change)| {
+        *count += change;
+        Some(*count)
+    });
+    counts.max().unwrap_or(0) as usize
+}
+
 fn workers(me: Contender, provisions: &Provisions, holders: &Census) -> u64 {
     if let Some(Workers::Count(count)) = provisions.workers {
         return count.into();
@@ -204,7 +218,13 @@ fn workers(me: Contender, provisions: &Provisions, holders: &Census) -> u64 {
         .living
         .iter()
         .filter(|holder| is_run(holder) && is_outermost(&holder.terms().outer));
-    let runs = others.count() + usize::from(is_outermost(&me.terms.outer));
+    let mut going: Vec<Range<f64>> = others
+        .filter_map(|run| Some(run.header()?.since..f64::MAX))
+        .collect();
+    let now = going.len() + usize::from(is_outermost(&me.terms.outer));
+    // Those who were here a moment ago are likely to be back before this run has ended.
+    going.extend(provisions.recent_runs.iter().cloned());
+    let runs = now.max(most_at_once(&going));
     let cores = provisions
         .machine_millicpus
         .map_or_else(|| machine::cores() as u64, |millicpus| millicpus / 1000);

@@ -10,7 +10,7 @@ const STANDARD_INPUT: RawFd = 0;
 
 pub struct HoldParent {
     pub info: ProcessInfo,
-    /// Its children that are the run's although they are running already.
+    /// Its descendants that are the run's although they are running already.
     pub companions: Vec<Process>,
     pub words: Vec<OsString>,
     /// The keeper reads the parent's orders from this. Without any, the lock lasts until the parent ends.
@@ -53,7 +53,15 @@ impl HoldParent {
         if !info.process.is_mine() {
             return Err(refusal("that process is another user's"));
         }
-        Ok(Self::new(info, orders))
+        // A function in a pipeline runs in a subshell, and what that goes on to start is the script's too.
+        let between = ancestors.iter().take_while(|ancestor| ancestor.pid != pid);
+        Ok(Self {
+            companions: between
+                .copied()
+                .filter(|process| process.is_mine())
+                .collect(),
+            ..Self::new(info, orders)
+        })
     }
 
     fn new(info: ProcessInfo, orders: Option<RawFd>) -> Self {

@@ -1,12 +1,14 @@
 //! The keeper: the process that starts the command, sees the run through, and gives the lock back.
 
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::command::Program;
 use super::journal::Journal;
+use super::machine_watch::MachineWatch;
 use super::notice::{Notice, Observer};
 use super::options::RunOptions;
 use super::outcome::{Ending, StopReason};
@@ -101,11 +103,30 @@ impl Plan<'_> {
         }
     }
 
+    /// Where the run keeps its temporary files.
+    fn tmp_folder(&self) -> PathBuf {
+        self.slots
+            .variables
+            .get("TMPDIR")
+            .map_or_else(std::env::temp_dir, PathBuf::from)
+    }
+
+    fn leave_slots(
+        &self,
+        ending: &mut Ending,
+        tenure: &mut Tenure,
+        signals: &SignalPipe,
+        observer: &mut dyn Observer,
+    ) {
+        ending.after = self
+            .slots
+            .leave(Fate::of(ending, self.suite), tenure, signals, observer);
+    }
+
     /// Leaves the slots and gives the lock back, once the run is over.
     pub fn finish(&self, supervisor: Supervisor, signals: &SignalPipe) -> Ending {
         supervisor.finish_with(|ending, tenure, observer| {
-            self.slots
-                .leave(Fate::of(ending, self.suite), tenure, signals, observer)
+            self.leave_slots(ending, tenure, signals, observer)
         })
     }
 }
@@ -176,6 +197,7 @@ impl Keeper<'_, '_> {
             return Err(Error::invalid(problem));
         }
         fork::take_keepers_name();
+        let machine = MachineWatch::new([tenure.header().cwd.clone().into(), plan.tmp_folder()]);
         if plan.suite.hold_parent().is_some() {
             self.journal.copy_report_descriptor();
         }
@@ -235,6 +257,7 @@ impl Keeper<'_, '_> {
         // A parent may end as soon as it is told, so it is watched from before then.
         let run = plan.supervised(command, keeper, Instant::now());
         let mut supervisor = Supervisor::new(tenure, run, role, &signals, observer);
+        supervisor.watch_machine(machine);
         let has_told_wrapper =
             is_wrapper_alive && self.wrapper.send(&KeeperNews::Started { keeper, command });
         if !has_told_wrapper {
@@ -269,8 +292,19 @@ impl Keeper<'_, '_> {
 
         // 5. Leave the slots, and give the lock back.
         self.ask_if_interrupted(&mut supervisor);
-        let ending = plan.finish(supervisor, &signals);
-        self.tell(ending, Parting::Exits, gated.as_ref(), observer);
+        let mut has_told = false;
+        let ending = supervisor.finish_with(|ending, tenure, observer| {
+            plan.leave_slots(ending, tenure, &signals, observer);
+            // Nobody waits for this process, so the run must be in the history by the time that its record has gone.
+            if plan.suite.is_detached() {
+                ending.is_lock_lost |= tenure.refresh().is_err();
+                self.tell(*ending, Parting::Exits, None, observer);
+                has_told = true;
+            }
+        });
+        if !has_told {
+            self.tell(ending, Parting::Exits, gated.as_ref(), observer);
+        }
         Ok(())
     }
 

@@ -87,6 +87,8 @@ fn summary(mut runs: Vec<PastMeasure>) -> Known {
     }
 }
 
+const CROWD_REMEMBERED: std::time::Duration = std::time::Duration::from_secs(600);
+
 /// All of the machine that runs may have together. A fifth of the memory is left for everything else.
 pub fn budget(sharing: &Sharing) -> Result<Room> {
     let memory_bytes = match sharing.machine_memory_bytes {
@@ -129,6 +131,10 @@ pub fn intent(call: &Call, command: &[OsString]) -> Result<Intent<'static>> {
             millicpus: sharing.millicpus.unwrap_or(learned.millicpus),
         });
         intent.budget = Some(budget);
+        intent.heeds_real_memory = sharing.machine_memory_bytes.is_none();
+    }
+    if call.lock.provisions.shares_cores() {
+        intent.recent_runs = history::recent_runs(&call.lock.location, CROWD_REMEMBERED);
     }
     Ok(intent)
 }

@@ -80,6 +80,7 @@ fn take(
         need: learned.need,
         budget: learned.budget,
         delay_s: learned.delay_s,
+        recent_runs: learned.recent_runs,
         ..intent
     };
     let request = Request::new(&call.lock, &call.workplace, intent)?;

@@ -39,6 +39,7 @@ pub struct Meter {
     last_total: Duration,
     most_cpu: Duration,
     peak_bytes: u64,
+    last_bytes: u64,
     last_sample: Instant,
     interval: Duration,
     idle_since: Option<Moment>,
@@ -57,6 +58,7 @@ impl Meter {
             last_total: baseline,
             most_cpu: baseline,
             peak_bytes: 0,
+            last_bytes: 0,
             last_sample: Instant::now(),
             interval: FIRST_INTERVAL,
             idle_since: None,
@@ -101,7 +103,25 @@ impl Meter {
         if processes.len() > 1 {
             self.count_shared_pages(&processes);
         }
-        self.peak_bytes = self.peak_bytes.max(self.memory_of(&processes));
+        self.last_bytes = self.memory_of(&processes);
+        self.peak_bytes = self.peak_bytes.max(self.last_bytes);
+    }
+
+    /// The memory in use, if the last sample has found more than `limit` and an exact count confirms that.
+    pub fn memory_above(&mut self, limit: u64, processes: &[Member]) -> Option<u64> {
+        if self.last_bytes <= limit {
+            return None;
+        }
+        let processes: Vec<&ProcessInfo> = processes.iter().map(|member| &member.info).collect();
+        let credit_s = std::mem::replace(&mut self.credit_s, f64::MAX);
+        self.count_shared_pages(&processes);
+        self.credit_s = credit_s;
+        Some(self.memory_of(&processes)).filter(|&used| used > limit)
+    }
+
+    /// The run's processor time so far.
+    pub fn cpu(&self) -> Duration {
+        self.most_cpu.max(fork::usage_of_reaped().cpu)
     }
 
     /// Reads the largest and the stalest first, for as long as the budget lasts.
@@ -178,7 +198,7 @@ impl Meter {
     /// The kernel's own count covers what ended between two samples.
     pub fn usage(&self) -> Usage {
         let reaped = fork::usage_of_reaped();
-        let cpu = self.most_cpu.max(reaped.cpu).saturating_sub(self.baseline);
+        let cpu = self.cpu().saturating_sub(self.baseline);
         Usage {
             cpu_s: cpu.as_secs_f64(),
             peak_memory_bytes: self.peak_bytes.max(reaped.largest_bytes),

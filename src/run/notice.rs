@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::exit::Exit;
+use super::hindrance::Hindrances;
 use super::outcome::{Outcome, StopReason};
 use crate::admission::readiness::Doubt;
 use crate::error::Error;
@@ -56,6 +57,10 @@ pub enum Notice<'a> {
         keeper: Pid,
     },
     Stopping(StopReason),
+    /// The run has failed, and there is evidence against the machine.
+    Hindered(&'a Hindrances),
+    /// All has been said about the status that the parent of a hold has told.
+    HeardStatus,
     Leftovers(&'a [ProcessInfo]),
     /// These outlived a run that was killed or stopped.
     Daemons(&'a [ProcessInfo]),

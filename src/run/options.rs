@@ -21,6 +21,7 @@ pub struct Call {
 pub struct RunOptions {
     pub time_limit: Option<Duration>,
     pub idle_limit: Option<Duration>,
+    pub memory_limit: Option<u64>,
     pub ending: EndingRules,
     pub has_private_tmp: bool,
     pub tied_to: Option<Process>,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::command::CannotRun;
+use super::hindrance::Hindrances;
 use crate::error::Cause;
 use crate::error::Error;
 use crate::record::listing::WaitStatus;
@@ -54,6 +55,7 @@ pub struct Ending {
     /// How long the resources' `after` took.
     pub after: Duration,
     pub usage: Option<Usage>,
+    pub hindrances: Hindrances,
     pub is_lock_lost: bool,
 }
 
@@ -82,6 +84,8 @@ pub enum StopReason {
     TimeLimit,
     #[error("it was idle for longer than its --idle-limit, and another call is waiting")]
     Idle,
+    #[error("its processes used {} MiB of memory, which is more than its --memory-limit", .used_bytes.div_ceil(1 << 20))]
+    MemoryLimit { used_bytes: u64 },
     #[error("the process given with --pid ended")]
     TiedProcessEnded,
     #[error("`runlock stop` asked for it")]

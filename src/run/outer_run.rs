@@ -13,6 +13,7 @@ pub fn leave_limits_to(outer: &Record, call: &mut Call, suite: &Suite) {
     call.lock.provisions.workers = None;
     call.run.time_limit = None;
     call.run.idle_limit = None;
+    call.run.memory_limit = None;
     call.run.ending = outer.header.ending;
     // The two runs end in the same instant, and one is enough to see to the leftovers.
     if suite

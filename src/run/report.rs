@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::exit::Exit;
+use super::hindrance::Hindrance;
 use super::outcome::{Ending, Outcome};
 use crate::record::{Allotment, Header, Id, secrets};
 
@@ -34,6 +35,8 @@ pub struct Report {
     pub id: Option<Id>,
     pub cpu_s: Option<f64>,
     pub peak_memory_bytes: Option<u64>,
+    #[serde(default)]
+    pub hindered_by: Vec<Hindrance>,
     #[serde(flatten)]
     pub allotment: Allotment,
 }
@@ -91,6 +94,7 @@ impl Report {
             allotment: header
                 .map(|header| header.allotment.clone())
                 .unwrap_or_default(),
+            hindered_by: ending.hindrances.causes(),
             cpu_s: ending.usage.map(|usage| in_microseconds(usage.cpu_s)),
             peak_memory_bytes: ending.usage.map(|usage| usage.peak_memory_bytes),
         }

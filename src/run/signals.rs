@@ -46,7 +46,7 @@ impl Stages {
 #[derive(PartialEq)]
 enum Response {
     Die,
-    /// The signal goes to the command, unless the terminal has sent it there too.
+    /// The signal goes to the command, unless it was sent to the whole group, as the terminal's are.
     Relay,
     /// The terminal's signal goes to the command, which may not have existed when it was sent.
     CatchUp,
@@ -113,7 +113,7 @@ fn send(command: Process, signal: Signal) {
 
 fn has_reached(command: Process, received: Received) -> bool {
     if !received.is_from_terminal {
-        return false;
+        return received.is_for_group && process::is_in_my_group(command.pid);
     }
     // When a terminal hangs up, only the leader of its session is told.
     let is_leader = || ProcessInfo::current().is_ok_and(|me| me.session == Pid::this());

@@ -25,7 +25,8 @@ pub fn of_claim(claim: &Claim, tmp: Option<&Path>) -> Variables {
     }
     variables.extend(header.env.clone());
     if let Some(workers) = variables.get(WORKERS_VARIABLE).cloned()
-        && variable(XDIST_VARIABLE).is_none()
+        // One that equals the count of a run around this one is that run's, and not the user's.
+        && variable(XDIST_VARIABLE).is_none_or(|own| Some(own) == variable(WORKERS_VARIABLE))
     {
         variables.entry(XDIST_VARIABLE.into()).or_insert(workers);
     }

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::cancel::CancelWatch;
 use super::exit::Exit;
+use super::group_watch::GroupWatch;
 use super::journal::Journal;
 use super::keeper::{KeeperHandle, KeeperNews, Parting, Plan};
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, Outcome};
+use super::signals::Stage;
 use super::slots::{Fate, Slots};
 use super::suite::Suite;
 use super::supervisor::{Supervisor, SupervisorRole};
@@ -212,11 +214,16 @@ fn attend(
     let mut stage = stages.while_running;
     let mut late_signal = None;
     let mut was_interrupted = false;
+    let mut group = (stage == Stage::Running).then(GroupWatch::new);
     loop {
         let alarms = [keeper.news.as_fd(), signals.as_fd()];
-        let has_news = keeper.news.has_buffered() || poll::readable(&alarms, Duration::MAX)[0];
+        let patience = group.as_mut().map_or(Duration::MAX, GroupWatch::keep_up);
+        let has_news = keeper.news.has_buffered() || poll::readable(&alarms, patience)[0];
         // Signals come first, so that one which the command got too is never taken for a late one.
-        let received = signals.take();
+        let received = match &mut group {
+            Some(group) => group.take(signals),
+            None => signals.take(),
+        };
         was_interrupted |= received
             .iter()
             .any(|received| signal_pipe::is_fatal(received.signal));
@@ -224,7 +231,10 @@ fn attend(
         late_signal = late_signal.or(fatal);
         if has_news {
             match keeper.news.receive() {
-                Some(KeeperNews::CommandEnded) => stage = stages.after_end,
+                Some(KeeperNews::CommandEnded) => {
+                    stage = stages.after_end;
+                    group = None;
+                }
                 Some(KeeperNews::AsksIfInterrupted) => {
                     stage = stages.after_end;
                     keeper.answer(was_interrupted);

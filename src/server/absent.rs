@@ -23,6 +23,8 @@ impl Address {
     }
 }
 
+pub fn serve_if_link(_: &[std::ffi::OsString]) {}
+
 pub fn status(address: &Address, _: Option<&Keys>, _: &[&Keys]) -> Result<Vec<LockStatus>> {
     match *address {}
 }

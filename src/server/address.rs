@@ -35,6 +35,7 @@ pub(super) enum Endpoint {
 
 #[derive(Clone)]
 pub struct Address {
+    pub(super) url: String,
     pub(super) endpoint: Endpoint,
     pub(super) config: Config,
     pub(super) tls: Tls,
@@ -44,7 +45,8 @@ pub struct Address {
 
 impl Address {
     pub fn parse(url: &OsStr) -> Result<Self> {
-        let url = url::parse(&text::decode(url))?;
+        let typed = text::decode(url);
+        let url = url::parse(&typed)?;
         let given = Parameters::resolve(&url.parameters, url.may_quote)?;
         let host = host(&given)?;
         let port = port(&given)?;
@@ -67,6 +69,7 @@ impl Address {
             _ => None,
         };
         Ok(Self {
+            url: typed,
             endpoint,
             config,
             tls: Tls::new(&given)?,

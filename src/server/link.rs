@@ -1,8 +1,9 @@
 //! The link: the one process that talks to the server for a call.
 //!
-//! It is forked before any host is looked up, and never forks itself. It has a session of its own, so that it goes
+//! It is a new process of this program, and alone looks hosts up and loads the system's roots. It has a session of its own, so that it goes
 //! on speaking while the run is suspended, and it lives until both the wrapper and the keeper have gone.
 
+use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -18,8 +19,8 @@ use crate::admission::contender::Place;
 use crate::record::listing::Listing;
 use crate::record::{Header, Id, Slot};
 use crate::sys;
-use crate::sys::channel::{Receiver, Sender, channel};
-use crate::sys::fork::Forked;
+use crate::sys::channel::{self, Receiver, Sender, channel};
+use crate::sys::fork::Environment;
 use crate::sys::{Life, Pid, Process, descriptors, fork, poll};
 
 /// A holder speaks this often, so that no proxy takes its connection for idle.
@@ -29,8 +30,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A waiter that nothing has woken looks at the whole queue only after this many waits.
 const WAITS_BETWEEN_LOOKS: usize = 5;
 
+const ROLE: &str = "link";
+
 #[derive(Serialize, Deserialize)]
 pub enum LinkOrder {
+    /// This comes first. The URL may have a password, so it is no argument.
+    Connect {
+        url: String,
+        me: Identity,
+    },
     Ask(Box<Question>, Option<Place>),
     Release,
 }
@@ -54,6 +62,7 @@ pub enum LinkNews {
     Failed(String),
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
     id: Id,
     application_name: String,
@@ -88,20 +97,17 @@ impl Link {
     pub fn start(address: &Address, identity: &Identity) -> sys::Result<Self> {
         let (orders, from_wrapper) = channel()?;
         let (to_wrapper, news) = channel()?;
-        match fork::split()? {
-            Forked::Parent { child } => Ok(Self {
-                pid: child,
-                parent: Pid::this(),
-                orders,
-                news,
-            }),
-            Forked::Child => fork::live_as_child(move || {
-                drop((orders, news));
-                if let Err(why) = serve(address, identity, from_wrapper, &to_wrapper) {
-                    to_wrapper.send(&LinkNews::Failed(why));
-                }
-            }),
-        }
+        let pid = fork::start_anew(ROLE, from_wrapper, to_wrapper)?;
+        orders.send(&LinkOrder::Connect {
+            url: address.url.clone(),
+            me: identity.clone(),
+        });
+        Ok(Self {
+            pid,
+            parent: Pid::this(),
+            orders,
+            news,
+        })
     }
 
     /// Only its parent knows that the pid is still the link's.
@@ -112,14 +118,28 @@ impl Link {
     }
 }
 
-fn serve(
-    address: &Address,
-    me: &Identity,
-    mut orders: Receiver<LinkOrder>,
-    news: &Sender<LinkNews>,
-) -> Result<(), String> {
+/// If this process was started as a link, this is all its life.
+pub fn serve_if_link(words: &[OsString]) {
+    if !fork::was_started_anew(ROLE, words) {
+        return;
+    }
     fork::take_keepers_name();
-    fork::step_aside(fork::Environment::NotNeeded).map_err(|error| error.to_string())?;
+    if let Ok((orders, news)) = channel::of_standard_streams()
+        && let Err(why) = serve(orders, &news)
+    {
+        news.send(&LinkNews::Failed(why));
+    }
+    fork::exit_now(0)
+}
+
+fn serve(mut orders: Receiver<LinkOrder>, news: &Sender<LinkNews>) -> Result<(), String> {
+    fork::step_aside(Environment::Needed).map_err(|error| error.to_string())?;
+    let Some(LinkOrder::Connect { url, me }) = orders.receive() else {
+        return Ok(());
+    };
+    // The URL may name files from the caller's folder.
+    let address = Address::parse(url.as_ref()).map_err(|error| error.to_string())?;
+    let (address, me) = (&address, &me);
     descriptors::detach_from_caller();
     let mut locks = SessionLocks::new(proof::connect(address, me.id, &me.application_name)?);
     news.send(&LinkNews::Connected);

@@ -32,6 +32,7 @@ use crate::record::{Header, Id, Keys};
 use crate::sys::poll;
 
 pub use self::address::Address;
+pub use self::link::serve_if_link;
 pub use self::question::{Answer, Question};
 
 /// A waiter that has lost the server connects again after this.

@@ -11,7 +11,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::parameters::Parameters;
-use super::verifier::Verifier;
+use super::verifier::{TrustedRoots, Verifier};
 use crate::environment::expand_home;
 use crate::error::{Error, Result};
 use crate::record::text;
@@ -82,10 +82,7 @@ fn mode(given: &Parameters) -> Result<TlsMode> {
 }
 
 /// Gives `None` if any certificate will do.
-fn trusted_roots(
-    given: &Parameters,
-    mode: TlsMode,
-) -> Result<Option<Vec<CertificateDer<'static>>>> {
+fn trusted_roots(given: &Parameters, mode: TlsMode) -> Result<Option<TrustedRoots>> {
     let wants_system_roots = wants_system_roots(given);
     let root_file = if wants_system_roots {
         None
@@ -93,10 +90,10 @@ fn trusted_roots(
         file(given, "sslrootcert", "root.crt")
     };
     match root_file {
-        Some(path) if mode >= TlsMode::Require => Ok(Some(certificates(&path)?)),
-        None if mode == TlsMode::VerifyFull => {
-            Ok(Some(rustls_native_certs::load_native_certs().certs))
+        Some(path) if mode >= TlsMode::Require => {
+            Ok(Some(TrustedRoots::Given(certificates(&path)?)))
         }
+        None if mode == TlsMode::VerifyFull => Ok(Some(TrustedRoots::OfSystem)),
         // A public authority signs for anybody, so without the name its signature proves nothing.
         None if mode == TlsMode::VerifyAuthority || wants_system_roots => Err(Error::invalid(
             "this sslmode needs sslrootcert=FILE; for the system's roots, use verify-full",

@@ -8,9 +8,16 @@ use rustls::server::ParsedCertificate;
 use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 #[derive(Debug)]
+pub enum TrustedRoots {
+    Given(Vec<CertificateDer<'static>>),
+    /// These are loaded only by the process that connects. On macOS that starts threads, after which no fork is safe.
+    OfSystem,
+}
+
+#[derive(Debug)]
 pub struct Verifier {
     /// `None` accepts any certificate: the mode asks for encryption only.
-    pub trusted: Option<Vec<CertificateDer<'static>>>,
+    pub trusted: Option<TrustedRoots>,
     pub checks_name: bool,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
@@ -31,7 +38,10 @@ impl ServerCertVerifier for Verifier {
         };
         let parsed = ParsedCertificate::try_from(certificate)?;
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
+        roots.add_parsable_certificates(match trusted {
+            TrustedRoots::Given(given) => given.clone(),
+            TrustedRoots::OfSystem => rustls_native_certs::load_native_certs().certs,
+        });
         verify_server_cert_signed_by_trust_anchor(
             &parsed,
             &roots,

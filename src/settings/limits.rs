@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::flags::CallArgs;
 use super::layers::Source;
 use super::table::{
-    CPUS, FIT, GRACE, IDLE_LIMIT, LEFTOVERS, MEMORY, PRIORITY, PRIVATE_TMP, TIME_LIMIT, WAIT,
-    WORKERS,
+    CPUS, FIT, GRACE, IDLE_LIMIT, LEFTOVERS, MEMORY, MEMORY_LIMIT, PRIORITY, PRIVATE_TMP,
+    TIME_LIMIT, WAIT, WORKERS,
 };
 use super::values::{self, Span};
 use super::{CallKind, Settings};
@@ -53,6 +53,7 @@ impl Settings {
     fn read_limits_of_run(&mut self) -> Result<()> {
         let Self { call, layers, .. } = self;
         call.run.time_limit = layers.get(&TIME_LIMIT)?.and_then(|Span(limit)| limit);
+        call.run.memory_limit = layers.get(&MEMORY_LIMIT)?;
         call.run.idle_limit = layers.get(&IDLE_LIMIT)?.and_then(|Span(limit)| limit);
         let grace = layers
             .get(&GRACE)?

@@ -42,6 +42,7 @@ impl Group for ForRuns {
         &FIT,
         &MEMORY,
         &CPUS,
+        &MEMORY_LIMIT,
         &IDLE_LIMIT,
         &GRACE,
         &LEFTOVERS,
@@ -127,7 +128,7 @@ pub const WAIT: Setting<Span> = Setting {
         with_value(flag, "D")
             .short('w')
             .alias("timeout")
-            .help("Give up after D, such as 90, 500ms or 1h30m [default: forever]")
+            .help("Give up after D, such as 90, 500ms or 1h30m")
     },
 };
 
@@ -198,6 +199,17 @@ pub const CPUS: Setting<u64> = Setting {
         with_value(flag, "N")
             .help_heading(SHARING)
             .help("Wait for this many cores")
+    },
+};
+
+pub const MEMORY_LIMIT: Setting<u64> = Setting {
+    key: "memory-limit",
+    variable: None,
+    values: Parsed(values::size),
+    flag: |flag| {
+        with_value(flag, "SIZE")
+            .help_heading(SHARING)
+            .help("Stop the run once its processes together use more memory than this")
     },
 };
 

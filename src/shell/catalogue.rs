@@ -66,7 +66,9 @@ const JAVASCRIPT: &[Tool] = &[
         .only_with("--test")
         .valued("-r --require --import --loader")
         .unless("-e, -p"),
-    runner("vitest").unless("watch, dev, list, init, bench, -w, --standalone, --merge-reports"),
+    runner("vitest")
+        .valued("-t --testNamePattern --project -c --config")
+        .unless("watch, dev, list, init, bench, -w, --standalone, --merge-reports"),
     runner("jest mocha _mocha ava tap tape jasmine uvu qunit cucumber-js testcafe nightwatch"),
     runner("wdio web-test-runner wtr test-storybook").unless("config"),
     tool("playwright detox").suite("test").unless("--debug"),
@@ -122,7 +124,7 @@ const COMPILED: &[Tool] = &[
         .task("xtask, make")
         .valued("--config -Z --color -p --package --example --bin --features")
         .folder("-C --manifest-path")
-        .unless("watch, report, clean, new, init, help, build, check"),
+        .unless("watch, llvm-cov report, llvm-cov clean, clean, new, init, help, build, check, add, install, run"),
     tool("rustup").launch("run _"),
     tool("go")
         .suite("test")
@@ -173,7 +175,9 @@ const SCRIPTED: &[Tool] = &[
         .test_tasks(".")
         .unless("-T, --tasks")
         .folder("-C"),
-    tool("rails fastlane melos").task("run, ios, android, ."),
+    tool("rails fastlane melos")
+        .test_tasks("t")
+        .task("run, ios, android, ."),
     runner("phpunit simple-phpunit pest paratest behat phpspec")
         .unless("--list-suites, --list-groups, --generate-configuration"),
     tool("codecept").suite("run"),
@@ -198,6 +202,7 @@ const TASK_RUNNERS: &[Tool] = &[
         .unless("-n, -q, --just-print"),
     tool("just")
         .task(".")
+        .test_tasks("check")
         .valued("-f --justfile")
         .folder("-d --working-directory")
         .unless("-l, -n, -s, --show"),
@@ -208,7 +213,8 @@ const TASK_RUNNERS: &[Tool] = &[
         .unless("-l, -w, --dry, --summary"),
     tool("mise")
         .launch("exec, x")
-        .task("run, r")
+        .task("run, r, .")
+        .test_tasks("t")
         .folder("-C --cd"),
 ];
 
@@ -226,7 +232,7 @@ const LAUNCHERS: &[Tool] = &[
     tool("timeout gtimeout taskset")
         .launch("_")
         .valued("-s --signal -k --kill-after"),
-    tool("nix").launch("develop, shell"),
+    tool("nix").suite("flake check").launch("develop, shell"),
     tool("direnv").launch("exec _"),
     tool("asdf pyenv rbenv nvm ddev devbox op doppler").launch("exec, run"),
     tool("docker podman")
@@ -265,6 +271,9 @@ pub fn name_of(program: &str) -> &str {
     }
     if name.starts_with('$') && name.contains("PYTHON") {
         return "python";
+    }
+    if program.contains("node_modules/tsx/") {
+        return "tsx";
     }
     let stem = name.split('.').next().unwrap_or(name);
     let is_packaged = program.contains("node_modules/") || name.ends_with(".phar");

@@ -3,16 +3,18 @@
 use super::tool::lists;
 
 const TESTING: &str = "test tests runtests unittest unittests doctest doctests pytest jest vitest mocha rspec phpunit";
+/// These say it of a task and of a script, but not of a folder.
+const CHECKING: &str = "ci smoke regression coverage";
 /// These say it of a task. A script of such a name could be anything.
-const TESTING_TASKS: &str = "spec specs e2e coverage cov cover unit integration smoke";
+const TESTING_TASKS: &str = "spec specs e2e cov cover unit integration";
 const STAYING: &str = "watch watcher open serve";
 /// These say that something else is done, wherever they stand.
 const OTHER_VERBS: &str = "setup set prepare prep seed reset teardown clean cleanup install build compile assemble \
     lint format fmt typecheck list generate gen create make drop migrate init start stop deploy publish upload \
     download fetch update new add merge report process";
-/// These say it after the word for testing: `test:server` starts one, and `server:test` tests one.
-const OTHER_THINGS: &str = "server services db database data fixtures env deps image classes jar types ui up down \
-    html utils helpers config";
+/// These say it after the word for testing: `test:db:up` starts a database, and `test:db` tests one.
+const OTHER_THINGS: &str =
+    "data fixtures env deps image classes jar types ui up down html utils helpers config";
 /// With one of these names, a script in a folder of tests runs them.
 const ENTRY_POINTS: &str = "run runner all index main";
 
@@ -53,7 +55,11 @@ fn effect(name: &str, also_testing: &str) -> Effect {
         .rsplit(|word| word == "and")
         .next()
         .unwrap_or_default();
-    let says_test = |word: &String| lists(TESTING, word) || lists(also_testing, word);
+    let says_test = |word: &String| {
+        [TESTING, CHECKING, also_testing]
+            .iter()
+            .any(|list| lists(list, word))
+    };
     match last_part.iter().position(says_test) {
         Some(at) if !has(last_part, OTHER_VERBS) && !has(&last_part[at..], OTHER_THINGS) => {
             Effect::Tests
@@ -82,8 +88,13 @@ pub fn of_session(name: &str) -> Effect {
 pub fn of_script(path: &str, first_argument: Option<&str>) -> Effect {
     let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
     let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
+    // Whatever `paths.test.js` is about, it is a test.
+    if stem.ends_with(".test") || stem.ends_with(".spec") {
+        return Effect::Tests;
+    }
     let is_in_tests = folder.split('/').any(|part| lists(TESTING, part));
-    let is_told_to_test = first_argument.is_some_and(|argument| lists("test tests", argument))
+    let is_told_to_test = first_argument
+        .is_some_and(|argument| lists("test tests cov coverage e2e", argument))
         && (stem == "setup" || !words_of(stem).iter().any(|word| lists(OTHER_VERBS, word)));
     if is_told_to_test || (is_in_tests && lists(ENTRY_POINTS, stem)) {
         return Effect::Tests;

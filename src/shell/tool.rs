@@ -12,7 +12,8 @@ pub struct Tool {
     pub valued: &'static str,
     /// Options whose value is the project's folder, or a file in it.
     pub folder: &'static str,
-    /// Words, or pairs of words, with which it runs no tests to their end. They are separated by commas.
+    /// With one of these, it runs no tests to their end. They are separated by commas. One that starts with an
+    /// option counts wherever it stands, and any other is a phrase.
     pub unless: &'static str,
     /// It runs tests only with one of these options.
     pub only_with: &'static str,
@@ -142,8 +143,11 @@ impl Tool {
         phrases.split_terminator(',').find_map(after)
     }
 
-    pub fn is_ruled_out_by(&self, words: &[&str]) -> bool {
+    pub fn is_ruled_out_by<'a>(&self, words: &'a [&'a str]) -> bool {
         self.unless.split_terminator(',').any(|phrase| {
+            if !phrase.trim_start().starts_with('-') {
+                return self.after_phrase(phrase, words).is_some();
+            }
             let wanted: Vec<&str> = phrase.split_whitespace().collect();
             let is_on = |(word, wanted): (&&str, &&str)| word.trim_end_matches("=true") == *wanted;
             words

@@ -10,7 +10,16 @@ use crate::record::{Id, MAX_RECORD_BYTES, text};
 use crate::sys;
 use crate::sys::{Contents, user};
 
-pub const PREFIXES: [&str; 6] = [STOP, ENDING, IDLE, WAITER_INSIDE, LACKS_SHARE, VARIABLES];
+pub const PREFIXES: [&str; 7] = [
+    STOP,
+    ENDING,
+    IDLE,
+    WAITER_INSIDE,
+    LACKS_SHARE,
+    VARIABLES,
+    TESTS_ENDED,
+];
+const TESTS_ENDED: &str = "tests-ended.";
 const VARIABLES: &str = "env.";
 const LACKS_SHARE: &str = "lacks-share.";
 const WAITER_INSIDE: &str = "waiter-inside.";
@@ -123,6 +132,16 @@ impl Folder {
 
     pub fn forget_private_variables(&self, id: Id) {
         self.remove_mark(&format!("{VARIABLES}{id}"));
+    }
+
+    /// A runner with an open handle lives on after its tests. This is only for people, and is cleared as litter.
+    pub fn note_tests_ended(&self, id: Id) -> sys::Result<()> {
+        self.publish_mark(&format!("{TESTS_ENDED}{id}"), b"")
+            .map(drop)
+    }
+
+    pub fn have_tests_ended(&self, id: Id) -> bool {
+        self.read_note(&format!("{TESTS_ENDED}{id}")).is_some()
     }
 
     pub fn set_idle(&self, id: Id, since: Option<f64>) {

@@ -27,6 +27,7 @@ struct WaiterTerms {
     terms: LockSpec,
     need: Option<Room>,
     user: u32,
+    stands_back: bool,
 }
 
 impl WaiterTerms {
@@ -35,12 +36,18 @@ impl WaiterTerms {
             terms: header.terms.clone(),
             need: header.need,
             user: header.user,
+            stands_back: header.stands_back,
         }
     }
 }
 
 fn digest(header: &Header) -> u64 {
-    text::digest(text::json_line(&(&header.terms, header.need, header.user))) as u64
+    text::digest(text::json_line(&(
+        &header.terms,
+        header.need,
+        header.user,
+        header.stands_back,
+    ))) as u64
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,7 +155,12 @@ impl Queue {
     /// The waiters whose terms are known.
     pub fn contenders(&self) -> Vec<Contender<'_>> {
         let contender = |entry: &QueueEntry| {
-            let WaiterTerms { terms, need, user } = self.terms.get(&entry.digest)?;
+            let WaiterTerms {
+                terms, need, user, ..
+            } = self
+                .terms
+                .get(&entry.digest)
+                .filter(|waiter| !waiter.stands_back)?;
             Some(Contender {
                 place: entry.place,
                 need: *need,

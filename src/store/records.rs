@@ -112,10 +112,13 @@ impl Store {
                 .idle_since(holder.id)
                 .map_or(0.0, |since| (clock::unix_time() - since).max(0.0))
         };
-        Listing {
-            idle_s: is_run.then(|| (idle_s() * 10.0).round() / 10.0),
-            ..Listing::of(holder)
-        }
+        let mut listing = Listing::of(holder);
+        listing.idle_s = is_run.then(|| (idle_s() * 10.0).round() / 10.0);
+        let is_hold = holder
+            .header()
+            .is_some_and(|header| header.parent.is_some());
+        listing.details.has_outlived_its_tests = is_hold && self.folder.have_tests_ended(holder.id);
+        listing
     }
 
     fn later_state(&self, lease: Id) -> sys::Result<LaterState> {

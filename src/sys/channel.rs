@@ -23,6 +23,35 @@ pub fn channel<T>() -> Result<(Sender<T>, Receiver<T>)> {
     ))
 }
 
+/// The two ends of a process that `fork::start_anew` has given them as its input and its output.
+#[cfg(feature = "postgres")]
+pub fn of_standard_streams<In, Out>() -> Result<(Receiver<In>, Sender<Out>)> {
+    let copy = |stream: BorrowedFd| {
+        stream
+            .try_clone_to_owned()
+            .doing("reach the process that started this one")
+    };
+    Ok((
+        Receiver(
+            BufReader::new(copy(std::io::stdin().as_fd())?.into()),
+            PhantomData,
+        ),
+        Sender(copy(std::io::stdout().as_fd())?.into(), PhantomData),
+    ))
+}
+
+impl<T> From<Sender<T>> for std::process::Stdio {
+    fn from(sender: Sender<T>) -> Self {
+        sender.0.into()
+    }
+}
+
+impl<T> From<Receiver<T>> for std::process::Stdio {
+    fn from(receiver: Receiver<T>) -> Self {
+        receiver.0.into_inner().into()
+    }
+}
+
 impl<T: Serialize> Sender<T> {
     /// Returns whether the message went out. If not, the other end is as good as gone.
     pub fn send(&self, message: &T) -> bool {

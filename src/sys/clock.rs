@@ -2,10 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use rustix::time::ClockId;
-
 use super::Result;
-use super::os::{Host, Os, read_clock};
+use super::os::{ClockId, Host, Os, read_clock};
 
 pub fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + read_clock(ClockId::Realtime)

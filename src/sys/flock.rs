@@ -1,9 +1,13 @@
-//! flock(2), without blocking.
+//! Locks on files, without blocking.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
 
+use std::ops::Range;
+
 use fs2::FileExt;
+
+use super::os::{Host, Os};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum LockMode {
@@ -31,4 +35,27 @@ pub fn try_lock(file: &File, mode: LockMode) -> io::Result<bool> {
 /// Frees the lock for every process that shares the descriptor.
 pub fn unlock(file: &File) -> io::Result<()> {
     FileExt::unlock(file)
+}
+
+/// A range of a file's bytes that stays marked for as long as any process has this open.
+pub struct RangeMark {
+    file: File,
+    range: Range<i64>,
+}
+
+impl RangeMark {
+    /// Marks first and looks second, so of two that collide, at least one sees the other and gives `None`.
+    pub fn take(file: File, range: Range<i64>) -> Option<Self> {
+        Host::mark_range(&file, range.clone());
+        (!is_range_marked(&file, range.clone())).then_some(Self { file, range })
+    }
+
+    /// Frees it for every process that shares the descriptor.
+    pub fn release(self) {
+        Host::unmark_range(&self.file, self.range);
+    }
+}
+
+pub fn is_range_marked(file: &File, range: Range<i64>) -> bool {
+    Host::is_range_marked(file, range)
 }

@@ -1,6 +1,7 @@
 //! Starting a child, and collecting it when it has ended.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -8,11 +9,10 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{self, ForkResult, Pid};
-use rustix::process::WaitOptions;
 use serde::{Deserialize, Serialize};
 
 use super::os::{Host, Os};
-use super::{Context, Result, Signal, retry, startup};
+use super::{Context, Errno, Result, Signal, retry, startup};
 
 static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
@@ -120,22 +120,63 @@ pub enum Reaped {
     NoChildren,
 }
 
+/// nix's own wrapper fails on a child that a real-time signal has killed.
+fn wait(which: libc::pid_t, options: i32) -> nix::Result<(Pid, Status)> {
+    let mut status = 0;
+    // SAFETY: The call writes one integer.
+    let pid = Errno::result(unsafe { libc::waitpid(which, &mut status, options) })?;
+    Ok((Pid::from_raw(pid), Status::from_raw(status)))
+}
+
 /// Collects one child that has ended, without blocking.
 pub fn reap_any() -> Reaped {
-    match rustix::process::wait(WaitOptions::NOHANG) {
-        Ok(Some((pid, raw))) => Reaped::Child(
-            Pid::from_raw(pid.as_raw_pid()),
-            Status::from_raw(raw.as_raw()),
-        ),
-        Err(rustix::io::Errno::CHILD) => Reaped::NoChildren,
+    match wait(-1, libc::WNOHANG) {
+        Ok((pid, status)) if pid.as_raw() > 0 => Reaped::Child(pid, status),
+        Err(Errno::ECHILD) => Reaped::NoChildren,
         // After any other error, the caller's next look tries again.
-        Ok(None) | Err(_) => Reaped::AllRunning,
+        _ => Reaped::AllRunning,
     }
 }
 
+/// A child that cannot be waited for has been collected already.
 pub fn wait_for(child: Pid) {
-    let child = rustix::process::Pid::from_raw(child.as_raw());
-    let _ = retry(|| rustix::process::waitpid(child, WaitOptions::empty()));
+    let _ = retry(|| wait(child.as_raw(), 0));
+}
+
+/// Starts another program. A child that Ctrl-Z caught before its exec would keep this process waiting for that exec,
+/// so that the job would neither run nor stop.
+pub(super) fn spawn(command: &mut Command) -> std::io::Result<Child> {
+    let mask = SigSet::from(nix::sys::signal::SIGTSTP).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let child = command.spawn();
+    mask.thread_set_mask()?;
+    child
+}
+
+/// Starts this program anew under the keeper's name, with one argument and with these as its input and output.
+///
+/// This is for work that is not safe after a plain fork, as macOS's resolver and its keychain are not.
+#[cfg(feature = "postgres")]
+pub fn start_anew(
+    role: &str,
+    input: impl Into<std::process::Stdio>,
+    output: impl Into<std::process::Stdio>,
+) -> Result<Pid> {
+    use std::os::unix::process::CommandExt;
+    let doing = "start another process of runlock";
+    let mut command = Command::new(Host::own_program().doing(doing)?);
+    command
+        .arg0(&*super::os::KEEPER_NAME.to_string_lossy())
+        .arg(role)
+        .stdin(input)
+        .stdout(output);
+    Ok(Pid::from_raw(spawn(&mut command).doing(doing)?.id() as i32))
+}
+
+/// Whether these are the arguments that `start_anew` has given. If so, no signal but SIGKILL ends this process.
+#[cfg(feature = "postgres")]
+pub fn was_started_anew(role: &str, words: &[std::ffi::OsString]) -> bool {
+    let is_anew = matches!(words, [name, given] if name.as_encoded_bytes() == super::os::KEEPER_NAME.to_bytes() && given == role);
+    is_anew && SigSet::all().thread_block().is_ok()
 }
 
 /// A child's pid stays its own until it is collected, so no check is needed here.

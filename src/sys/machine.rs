@@ -1,7 +1,12 @@
 //! What this machine is like.
 
+use std::path::Path;
+
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
+
 use super::Result;
-use super::os::{Host, Os};
+use super::os::{CoreTimes, Host, Os};
 
 /// Whether `auto` means the flock backend.
 pub const PREFERS_FLOCK: bool = Host::PREFERS_FLOCK;
@@ -19,6 +24,44 @@ pub fn cores() -> usize {
 /// The machine's memory, or the limit of this process's cgroup if that is less.
 pub fn memory_bytes() -> Result<u64> {
     Host::memory_bytes()
+}
+
+/// The memory that could be had now, whoever is using the rest.
+pub fn available_memory() -> Option<u64> {
+    Host::available_memory()
+}
+
+/// How many processes of this one's cgroup have been killed for want of memory so far.
+pub fn memory_kills() -> Option<u64> {
+    Host::memory_kills()
+}
+
+pub fn core_times() -> Option<CoreTimes> {
+    Host::core_times()
+}
+
+#[derive(Clone, Copy)]
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    /// What this user may still write.
+    pub free_bytes: u64,
+}
+
+/// Gives `None` for a file system that is read-only.
+pub fn disk_space(folder: &Path) -> Option<DiskSpace> {
+    let found = statvfs(folder)
+        .ok()
+        .filter(|found| !found.flags().contains(FsFlags::ST_RDONLY))?;
+    let free = if geteuid().is_root() {
+        found.blocks_free()
+    } else {
+        found.blocks_available()
+    };
+    let bytes = |blocks: u128| u64::try_from(blocks * u128::from(found.fragment_size())).ok();
+    Some(DiskSpace {
+        total_bytes: bytes(found.blocks().into())?,
+        free_bytes: bytes(free.into())?,
+    })
 }
 
 #[cfg(feature = "postgres")]

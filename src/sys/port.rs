@@ -1,11 +1,11 @@
 //! Whether a TCP port is free.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketType, sockopt};
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, sockopt};
 
-use super::{Context, Result};
+use super::os::{Host, Os};
+use super::{Context, Errno, Result};
 
 /// Binding a lower port may take a privilege.
 const FIRST_UNPRIVILEGED: u16 = 1024;
@@ -22,13 +22,16 @@ pub enum PortState {
 /// Whether a plain `bind` would succeed, for IPv4 and IPv6 and on any address.
 pub fn state(port: u16) -> Result<PortState> {
     let mut worst = PortState::Free;
-    for any_address in [
-        SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)),
-        SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)),
-    ] {
+    let families: [[IpAddr; 2]; 2] = [
+        [Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()],
+        [Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()],
+    ];
+    for family in families {
+        let [any_address, loopback] = family.map(|address| SocketAddr::new(address, port));
+        // With SO_REUSEADDR, macOS gives every address even beside a listener on one of them.
         let state = if can_bind(any_address, false)? {
             PortState::Free
-        } else if can_bind(any_address, true)? {
+        } else if can_bind(any_address, true)? && can_bind(loopback, true)? {
             PortState::Closing
         } else {
             PortState::Unavailable
@@ -43,23 +46,24 @@ pub fn state(port: u16) -> Result<PortState> {
 /// Where a sandbox denies sockets, or the machine has no IPv6, nothing is known against the port.
 fn can_bind(address: SocketAddr, reuses_address: bool) -> Result<bool> {
     let family = if address.is_ipv4() {
-        AddressFamily::INET
+        AddressFamily::Inet
     } else {
-        AddressFamily::INET6
+        AddressFamily::Inet6
     };
-    let socket = match net::socket(family, SocketType::STREAM, None) {
-        Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => {
+    let socket = match socket::socket(family, SockType::Stream, SockFlag::empty(), None) {
+        Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::ENOBUFS)) => {
             return Err(errno).doing("try a port");
         }
         Err(_) => return Ok(true),
         Ok(socket) => socket,
     };
-    if reuses_address {
-        let _ = sockopt::set_socket_reuseaddr(&socket, true);
+    // Without the option, a closing port merely counts as one in use.
+    if reuses_address && socket::setsockopt(&socket, sockopt::ReuseAddr, &true).is_err() {
+        return Ok(false);
     }
-    Ok(match net::bind(&socket, &address) {
-        Err(Errno::ADDRINUSE) => false,
-        Err(Errno::ACCESS) => address.port() >= FIRST_UNPRIVILEGED,
+    Ok(match Host::bind(&socket, address) {
+        Err(Errno::EADDRINUSE) => false,
+        Err(Errno::EACCES) => address.port() >= FIRST_UNPRIVILEGED,
         _ => true,
     })
 }

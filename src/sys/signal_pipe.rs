@@ -137,6 +137,8 @@ pub struct Received {
     pub signal: Signal,
     /// A terminal signals the whole foreground group, and not runlock alone.
     pub is_from_terminal: bool,
+    /// Whether a process is known to have sent it to the whole group, which the signal itself does not tell.
+    pub is_for_group: bool,
 }
 
 /// The signals that have arrived. It is readable when there are new ones. A process has one.
@@ -209,6 +211,7 @@ impl SignalPipe {
                 received.push(Received {
                     signal,
                     is_from_terminal: Host::is_from_terminal(signal, is_from_kernel),
+                    is_for_group: false,
                 });
             }
         }

@@ -1,10 +1,10 @@
 //! The terminal, if there is one.
 
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 
+use nix::sys::termios::{self, SetArg, Termios};
 use nix::unistd::{getpgrp, tcgetpgrp};
-use rustix::termios::{self, OptionalActions, Termios};
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -14,19 +14,19 @@ pub struct Size {
 
 /// The size is 80 by 24 if the terminal does not say.
 pub fn size(terminal: impl AsFd) -> Size {
-    let mut size = Size {
-        columns: 80,
-        rows: 24,
+    let mut told = libc::winsize {
+        ws_row: 0,
+        ws_col: 0,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
     };
-    if let Ok(told) = termios::tcgetwinsize(terminal) {
-        if told.ws_col > 0 {
-            size.columns = told.ws_col.into();
-        }
-        if told.ws_row > 0 {
-            size.rows = told.ws_row.into();
-        }
+    // SAFETY: The call writes one `winsize`, or nothing.
+    unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut told) };
+    let or_usual = |told: u16, usual| if told > 0 { told.into() } else { usual };
+    Size {
+        columns: or_usual(told.ws_col, 80),
+        rows: or_usual(told.ws_row, 24),
     }
-    size
 }
 
 /// Whether another job has the terminal, and would be disturbed by a change to it.
@@ -51,7 +51,7 @@ impl Modes {
 
     pub fn restore(&self) {
         if let Some(terminal) = own_terminal() {
-            let _ = termios::tcsetattr(terminal, OptionalActions::Now, &self.0);
+            let _ = termios::tcsetattr(terminal, SetArg::TCSANOW, &self.0);
         }
     }
 }

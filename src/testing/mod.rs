@@ -86,5 +86,6 @@ pub fn header(id: Id, terms: LockSpec) -> Header {
         env: Default::default(),
         stamps: Default::default(),
         chore_of: None,
+        stands_back: false,
     }
 }

@@ -104,3 +104,14 @@ fn a_hold_sees_the_end_of_a_named_fifo() {
         .success();
     assert!(s.is_free(""));
 }
+
+#[test]
+fn a_holds_true_status_is_known() {
+    let s = Sandbox::new();
+    // Nobody collects the script before its hold has looked, so this works on every kernel.
+    let _script = s
+        .shell("runlock hold --for $$ --report report >/dev/null; exit 3")
+        .start();
+    wait_until("the hold has ended", || s.read("report").contains("exited"));
+    assert_eq!(s.report()["exit_code"], 3);
+}

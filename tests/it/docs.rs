@@ -149,6 +149,13 @@ fn every_settings_file_is_accepted() {
     {
         let s = project();
         s.write(".runlock.toml", settings);
+        for input in [
+            "alembic/versions/1.py",
+            "migrations/1.sql",
+            "requirements.txt",
+        ] {
+            s.write(input, "");
+        }
         s.run("doctor").success().stdout(contains(".runlock.toml"));
     }
 }
@@ -192,15 +199,13 @@ fn the_reference_has_every_option() {
     let s = Sandbox::new();
     let reference = include_str!("../../docs/reference.md");
     for subcommand in ["", "status", "history", "stats", "acquire", "hold"] {
-        let help = String::from_utf8(
-            s.run(&format!("{subcommand} --help"))
-                .get_output()
-                .stdout
-                .clone(),
-        )
-        .unwrap();
+        let help = s
+            .run(&format!("{subcommand} --help"))
+            .success()
+            .stdout(contains("--name"));
+        let help = String::from_utf8_lossy(&help.get_output().stdout).into_owned();
         let words = help
-            .split([' ', '\n', ',', '.'])
+            .split(|c: char| !c.is_alphanumeric() && c != '-')
             .filter(|word| word.starts_with("--"));
         let missing: Vec<&str> = words
             .filter(|option| {
@@ -208,6 +213,25 @@ fn the_reference_has_every_option() {
             })
             .collect();
         assert!(missing.is_empty(), "{missing:?}");
+    }
+}
+
+#[test]
+fn the_short_help_fits_one_screen_and_the_long_ones_know_the_file() {
+    let s = Sandbox::new();
+    let short = s
+        .run("-h")
+        .success()
+        .stdout(contains("--wait").and(contains("--fresh")));
+    let short = String::from_utf8_lossy(&short.get_output().stdout).into_owned();
+    assert!(
+        short.lines().count() < 24 && short.lines().all(|line| line.len() <= 80),
+        "{short}"
+    );
+    for long in ["--help", "man"] {
+        s.run(long)
+            .success()
+            .stdout(contains("inputs = ").and(contains("memory")));
     }
 }
 

@@ -251,3 +251,101 @@ fn it_takes_no_lock_if_nobody_can_read_the_grant() {
         .start()
         .dies_by(SIGPIPE);
 }
+
+#[test]
+fn what_a_function_in_a_pipeline_starts_after_its_hold_is_the_runs() {
+    let s = Sandbox::new();
+    let body = format!(
+        "runlock hold --for $$ --grace 0 >/dev/null && runlock -n -- true && {}",
+        s.stand_in("a", "hold")
+    );
+    let script = s
+        .shell(&format!("main() {{ {body}; true; }}; main | cat"))
+        .until_up("a");
+    script.signal(SIGKILL);
+    s.suite("next", "", "").assert().success();
+}
+
+#[test]
+fn what_is_started_during_a_second_hold_is_still_a_leftover_of_the_first() {
+    let s = Sandbox::new();
+    let server = format!(
+        "sh -c '{} 3>&- &'; until [ -e a.facts ]; do sleep 0.01; done",
+        s.stand_in("a", "hold")
+    );
+    s.write("job.sh", format!(
+        "runlock hold --for $$ --grace 0 >/dev/null; mkfifo in out; runlock hold --name second <in >out &
+         exec 3>in; read -r grant <out; {server}; echo 0 >&3; wait"
+    ));
+    s.shell("exec sh job.sh").start().finish().success();
+    s.suite("next", "", "").assert().success();
+}
+
+/// Without a tag, as on macOS, a hold has to go by what a process looks like.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_second_start_of_the_same_command_is_no_leftover_of_the_first() {
+    for limit in ["unlimited", "1000"] {
+        let s = Sandbox::new();
+        let script = format!(
+            "runlock hold --for $$ --grace 0 >/dev/null 2>>said; if mkdir first; then {}; else touch second; fi",
+            s.stand_in("a", "hold")
+        );
+        s.write("job.sh", script);
+        let launcher = format!(
+            "ulimit -x {limit}; start() {{ sh -c 'sh job.sh &'; }}; start; until [ -e a.facts ]; do sleep 0.01; done; start; {}",
+            s.stand_in("launcher", "hold beside=other")
+        );
+        let _launcher = Call::new(&s, "bash").args(["-c", &launcher]).start();
+        wait_until("the second waits", || {
+            s.read("said").contains("waiting for")
+        });
+        s.let_go("a");
+        wait_until("the second runs", || s.path("second").exists());
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn where_no_tag_can_be_set_a_leftover_in_the_parents_own_group_is_ended() {
+    let s = Sandbox::new();
+    let server = format!(
+        "env -i sh -c '{} &'; until [ -e a.facts ]; do sleep 0.01; done",
+        s.stand_in("a", "hold")
+    );
+    let script = format!("ulimit -x 1000; runlock hold --for $$ --grace 0 >/dev/null; {server}");
+    Call::new(&s, "bash")
+        .args(["-c", &script])
+        .start()
+        .finish()
+        .success();
+    s.suite("next", "", "").assert().success();
+}
+
+#[test]
+fn the_next_line_finds_a_hold_that_has_just_ended_in_the_history_with_its_status() {
+    let s = Sandbox::new();
+    // The hold's keeper is still busy with `after` when the script goes on.
+    s.write(".runlock.toml", "[resources.db]\nafter = 'sleep 0.2'");
+    let history = s
+        .shell("sh -c 'runlock hold --for $$ >/dev/null; exit 3'; runlock history --json")
+        .assert();
+    let run = json(&history.get_output().stdout)["runs"][0].take();
+    // Before Linux 6.15, a status is lost once the parent has collected it.
+    assert!(
+        run["exit_code"] == 3 || run["reason"] == "status unknown",
+        "{run}"
+    );
+}
+
+#[test]
+fn status_says_when_a_runner_has_outlived_its_tests() {
+    let s = Sandbox::new();
+    let body = format!("echo '{{\"status\": 0}}' >&3; {}", s.stand_in("a", "hold"));
+    let _runner = s.holding("a", "", &body).until_up("a");
+    wait_until("it is said", || {
+        s.run("status")
+            .try_stdout(contains("holding, its tests have ended"))
+            .is_ok()
+    });
+}

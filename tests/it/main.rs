@@ -10,6 +10,9 @@ mod endings;
 mod examples;
 mod exclusion;
 mod formats;
+mod group_signals;
+#[cfg(all(target_os = "linux", not(darwin_shim)))]
+mod hindered;
 mod hold;
 mod hook;
 mod invisibility;

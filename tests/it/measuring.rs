@@ -163,3 +163,60 @@ fn an_idle_run_is_stopped_only_if_that_lets_the_waiter_in() {
     assert!(!bystander.has_ended());
     assert_eq!(ended(&mut holders), 1);
 }
+
+#[test]
+fn a_run_is_stopped_once_its_processes_together_outgrow_the_limit() {
+    let s = Sandbox::new();
+    let worker = |name| s.stand_in(name, "hold beside=w memory=60");
+    let two = format!("-- sh -c '{} & {}; wait'", worker("a"), worker("b"));
+    s.run(&format!(
+        "--grace 0 --memory-limit 100M --report report {two}"
+    ))
+    .code(STOPPED)
+    .stderr(contains("--memory-limit"));
+    s.write(".runlock.toml", "memory-limit = '100M'");
+    s.suite("c", "", "memory=60 work=800").assert().success();
+    s.run("--memory-limit lots -- true")
+        .code(FAILURE)
+        .stderr(contains("lots"));
+}
+
+#[test]
+fn workers_expect_the_crowd_that_was_just_here_and_an_inner_count_wins() {
+    let s = Sandbox::new();
+    let workers = |words: &str| {
+        s.runlock(words)
+            .env("RUNLOCK_MACHINE_CPUS", "12")
+            .printed("$PYTEST_XDIST_AUTO_NUM_WORKERS")
+    };
+    for name in ["d", "e"] {
+        s.suite(name, "", "work=20").assert().success();
+    }
+    assert_eq!(workers("--workers auto"), "12");
+    let runs = ["a", "b"].map(|name| s.holder(name, &format!("--name {name}"), "beside=w"));
+    s.suite("c", "", "beside=w work=20").assert().success();
+    for (name, mut run) in ["a", "b"].into_iter().zip(runs) {
+        s.let_go(name);
+        run.finish().success();
+    }
+    assert_eq!(workers("--workers auto"), "4");
+    assert_eq!(workers("--workers 8 -- runlock --workers 2"), "2");
+}
+
+#[test]
+fn time_under_ctrl_z_counts_only_while_it_keeps_somebody_waiting() {
+    let s = Sandbox::new();
+    let mut run = s.holder("a", "--time-limit 3 --grace 0", "");
+    run.signal_group(SIGSTOP);
+    // This limit runs out later than the first would have.
+    s.suite(
+        "clock",
+        "--name clock --time-limit 4 --grace 0",
+        "hold beside=other",
+    )
+    .assert()
+    .code(STOPPED);
+    assert!(!run.has_ended() && is_alive(s.pid("a")));
+    s.suite("b", "", "").assert().success();
+    run.finish().code(STOPPED);
+}

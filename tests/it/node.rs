@@ -92,19 +92,21 @@ fn the_command_becomes_the_binary_or_says_what_is_missing() {
         .assert()
         .success();
 
+    // As where a Mac's node_modules is mounted into a container.
     std::fs::remove_dir_all(s.path("node_modules/@runlock")).unwrap();
-    let without_binary = || {
-        s.shell("node_modules/.bin/runlock -- true")
-            .assert()
-            .code(FAILURE)
+    let other = if cfg!(target_os = "linux") {
+        "darwin-arm64"
+    } else {
+        "linux-x64"
     };
-    without_binary().stderr(contains("there is no binary for"));
-    let listed = "npm pkg set optionalDependencies.@runlock/$(node -p 'process.platform+`-`+process.arch')=1";
-    s.shell(listed)
-        .dir("node_modules/runlock")
+    s.write(
+        &format!("node_modules/@runlock/{other}/runlock"),
+        "#!/bin/sh\nexit 9",
+    );
+    s.shell("chmod +x node_modules/@runlock/*/runlock; node_modules/.bin/runlock -- true")
         .assert()
-        .success();
-    without_binary().stderr(contains("without --omit=optional"));
+        .code(FAILURE)
+        .stderr(contains("install again on this machine"));
 }
 
 #[test]

@@ -256,3 +256,15 @@ fn calls_that_may_not_wait_are_refused_only_when_the_lock_is_busy() {
         call.finish().success();
     }
 }
+
+#[test]
+fn a_resource_inside_a_shared_run_is_refused_with_advice_that_works() {
+    let s = Sandbox::new();
+    s.repository(".", None);
+    s.write(".runlock.toml", "[resources.db]");
+    s.run("--shared -- runlock --use db -- true")
+        .code(FAILURE)
+        .stderr(contains("give that run a --name"));
+    s.run("--shared --name outer -- runlock --use db -- true")
+        .success();
+}

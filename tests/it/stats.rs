@@ -39,7 +39,7 @@ fn each_wait_goes_to_the_runs_in_its_way_and_the_text_says_what_would_help() {
         row("quick", "app", 40.0, 60.0, 10.0),
         row("quick", "app", 50.0, 60.0, 10.0),
     ]);
-    let totals = |command, lock, runs, times: [f64; 3]| json!({"command": [command], "lock": lock, "runs": runs, "ran_s": times[0], "setup_s": 0.0, "waited_s": times[1], "caused_s": times[2]});
+    let totals = |command, lock, runs, times: [f64; 3]| json!({"command": [command], "lock": lock, "runs": runs, "ran_s": times[0], "setup_s": 0.0, "hindered": 0, "waited_s": times[1], "caused_s": times[2]});
     let wanted = [
         totals("slow", "app", 1, [100.0, 0.0, 110.0]),
         totals("quick", "app", 2, [20.0, 120.0, 10.0]),
@@ -94,4 +94,26 @@ fn since_narrows_stats_and_history_and_must_be_a_duration() {
             .code(FAILURE)
             .stderr(contains("--since"));
     }
+}
+
+#[test]
+fn two_projects_of_one_name_are_kept_apart_and_many_worktrees_are_cut_short() {
+    let s = Sandbox::new();
+    for number in 0..17 {
+        let folder = format!("a-worktree-with-a-long-name-{number}");
+        s.repository(&folder, Some(&format!("host:team{}/api", number % 2)));
+        s.runlock("-- true").dir(folder).assert().success();
+    }
+    assert_eq!(
+        s.answer("stats --json")["commands"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+    s.run("stats").stdout(
+        contains("\n...")
+            .and(contains("name-16 |"))
+            .and(contains("and 2 more")),
+    );
 }

@@ -190,3 +190,14 @@ fn ctrl_c_arrives_once_even_if_no_stream_is_the_terminal() {
     s.await_log("SIGUSR2 a");
     assert_eq!(s.log(), ["start a", "SIGINT a", "SIGUSR2 a"]);
 }
+
+#[test]
+fn a_narrow_terminal_still_shows_the_command_and_the_holders_worktree() {
+    let s = Sandbox::new();
+    let deep = "a-service-with-a-long-name/worktrees/of-the-agents/agent-7";
+    s.repository(deep, Some("host:team/a-service-with-a-long-name"));
+    s.runlock("-- sleep 0").dir(deep).assert().success();
+    Terminal::new(s.runlock("history"), 100).read_until("sleep 0");
+    let _holder = s.suite("a", "", "hold").dir(deep).until_up("a");
+    Terminal::new(s.runlock("-- true").dir(deep), 110).read_until("agent-7");
+}

@@ -2,6 +2,7 @@
 "use strict";
 
 const RUNLOCK_FAILED = 125;
+const PLATFORMS = ["darwin-arm64", "darwin-x64", "linux-arm64", "linux-x64"];
 
 /** Ends the process with advice if there is none. */
 function binaryPath() {
@@ -10,9 +11,7 @@ function binaryPath() {
   try {
     return require.resolve(`${name}/runlock`);
   } catch {
-    const { optionalDependencies = {} } = require(`${__dirname}/../package.json`);
-    const problem =
-      name in optionalDependencies
+    const problem = PLATFORMS.includes(platform)
         ? `the package ${name} is missing; install again on this machine, without --omit=optional or --no-optional`
         : `there is no binary for ${platform}; runlock runs on Linux and macOS, and can be built with Cargo`;
     console.error(`runlock: ${problem}`);

@@ -105,8 +105,13 @@ class Hold {
    * Tells the status for the history. The lock lasts until this process has ended.
    * @param {number} status
    */
-  keepToTheEnd(status) {
+  async keepToTheEnd(status) {
     this.#order({ status });
+    // The keeper may have a line to say about a failure, which belongs before the shell's prompt.
+    if (status !== 0 && !this.#output.closed) {
+      await firstLine(this.#output.ref());
+      this.#output.unref();
+    }
   }
 
   /** @param {number} status */

@@ -135,7 +135,7 @@ class LockReporter {
     }
     if (!this.#vitest.config.watch) {
       // The global teardown is still to come.
-      hold?.keepToTheEnd(status);
+      await hold?.keepToTheEnd(status);
     } else if (this.#rounds === 0) {
       this.#taking = undefined;
       await this.#endWorkers();

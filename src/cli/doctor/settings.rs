@@ -87,7 +87,7 @@ fn name_of<T: PartialEq>(choices: values::Choices<T>, value: T) -> String {
 }
 
 /// Each setting's key, and its value in words.
-pub fn values_of(call: &Call) -> [(&'static str, String); 15] {
+pub fn values_of(call: &Call) -> [(&'static str, String); 16] {
     let Call {
         lock, sharing, run, ..
     } = call;
@@ -136,6 +136,10 @@ pub fn values_of(call: &Call) -> [(&'static str, String); 15] {
         ("memory", memory),
         ("cpus", cpus),
         ("time-limit", time(run.time_limit, "none")),
+        (
+            "memory-limit",
+            run.memory_limit.map_or("none".into(), units::size),
+        ),
         ("idle-limit", time(run.idle_limit, "none")),
         ("grace", time(Some(run.ending.grace()), "")),
         (

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{history, messages, output, units};
 use crate::error::Result;
+use crate::run::hindrance::Hindrance;
 use crate::run::history::files::RowKind;
 use crate::run::history::row::PastRun;
 use crate::run::history::stats::{ADVISED_IDLE_LIMIT_S, CommandTotals, Ledger, Remedy, Saving};
@@ -43,6 +44,7 @@ pub fn show(settings: &Settings, is_json: bool, since: Option<Duration>) -> Resu
         table(&commands),
         timeline::draw(&runs, terminal::size(stdout()).columns),
     ];
+    parts.extend(hindered(&runs));
     parts.extend(ledger.best_saving().map(advice));
     output::answer(&parts.join("\n"))
 }
@@ -73,6 +75,27 @@ fn table(commands: &[CommandTotals]) -> String {
         );
     }
     table
+}
+
+fn hindered(runs: &[PastRun]) -> Option<String> {
+    let count = |is_counted: &dyn Fn(&[Hindrance]) -> bool| {
+        runs.iter()
+            .filter(|run| is_counted(&run.report.hindered_by))
+            .count()
+    };
+    let causes = Hindrance::ALL.map(|cause| (cause, count(&|causes| causes.contains(&cause))));
+    let causes: Vec<String> = causes
+        .iter()
+        .filter(|(_, count)| *count > 0)
+        .map(|(cause, count)| format!("{cause} {count}"))
+        .collect();
+    let total = units::counted(count(&|causes| !causes.is_empty()) as f64, "run");
+    (!causes.is_empty()).then(|| {
+        format!(
+            "{total} failed while the machine was short: {}\n",
+            causes.join(", ")
+        )
+    })
 }
 
 fn advice(saving: Saving) -> String {

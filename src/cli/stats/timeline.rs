@@ -11,6 +11,7 @@ use crate::run::history::row::PastRun;
 
 const RUNNING: char = '#';
 const WAITING: char = '.';
+const ROWS_SHOWN: usize = 15;
 const LEAST_COLUMNS: usize = 20;
 
 /// The seconds of running and of waiting that fall into one character.
@@ -34,7 +35,16 @@ impl Tally {
 
 pub fn draw(runs: &[PastRun], columns: usize) -> String {
     let columns = columns.max(LEAST_COLUMNS);
-    let rows = by_worktree(runs);
+    let mut rows = by_worktree(runs);
+    let left_out = rows.len().saturating_sub(ROWS_SHOWN);
+    let mut by_last_run: Vec<(f64, String)> = rows
+        .iter()
+        .filter_map(|(name, runs)| Some((runs.last()?.since, name.clone())))
+        .collect();
+    by_last_run.sort_by(|a, b| a.0.total_cmp(&b.0));
+    for (_, name) in &by_last_run[..left_out] {
+        rows.remove(name);
+    }
     let widest_name = rows
         .keys()
         .map(|name| output::width(name))
@@ -47,9 +57,12 @@ pub fn draw(runs: &[PastRun], columns: usize) -> String {
 
     let mut drawing = String::new();
     for (name, runs) in &rows {
-        let name = end_of(name, name_width);
+        let name = output::fit_end(name, name_width);
         let padding = " ".repeat(name_width - output::width(&name));
         drawing += &format!("{name}{padding} |{}|\n", bar(runs, first..last, width));
+    }
+    if left_out > 0 {
+        drawing += &format!("and {left_out} more, whose last runs are older\n");
     }
     let legend = format!(
         "{RUNNING} running  {WAITING} waiting  from {} ago to {} ago",
@@ -75,15 +88,6 @@ fn by_worktree(runs: &[PastRun]) -> BTreeMap<String, Vec<&PastRun>> {
 fn worktree_name(folder: &str) -> String {
     let top = Workplace::top_around(Path::new(folder)).map(text::decode);
     output::plain(&messages::folder(top.as_deref().unwrap_or(folder)))
-}
-
-/// Worktrees differ at the end of their paths.
-fn end_of(name: &str, width: usize) -> String {
-    let mut tails = name.char_indices().map(|(index, _)| &name[index..]);
-    tails
-        .find(|tail| output::width(tail) <= width)
-        .unwrap_or_default()
-        .to_owned()
 }
 
 fn bar(runs: &[&PastRun], period: Range<f64>, width: usize) -> String {

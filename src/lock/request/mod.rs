@@ -5,6 +5,7 @@ pub mod options;
 pub mod outer_run;
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::time::Duration;
 
 use self::nesting::Ancestry;
@@ -39,6 +40,10 @@ pub struct Intent<'a> {
     pub need: Option<Room>,
     /// The room that the machine has for all calls with a need.
     pub budget: Option<Room>,
+    /// Whether the call also waits until its memory is really available.
+    pub heeds_real_memory: bool,
+    /// When each of the runs that have ended lately was going, for a call that shares out the cores.
+    pub recent_runs: Vec<Range<f64>>,
     /// The call counts as having come this many seconds later.
     pub delay_s: f64,
     /// Nothing but its own limit ends the wait of a program that uses the library.
@@ -58,6 +63,7 @@ pub struct Request {
     /// This is looked up only for a call that has resources or ports.
     pub worktree: Worktree,
     pub(in crate::lock) budget: Room,
+    pub(in crate::lock) heeds_real_memory: bool,
     pub(in crate::lock) delay_s: f64,
     pub(in crate::lock) obeys_stop: bool,
 }
@@ -105,7 +111,10 @@ impl Request {
             } else {
                 Worktree::default()
             },
-            provisions: options.provisions.clone(),
+            provisions: Provisions {
+                recent_runs: intent.recent_runs,
+                ..options.provisions.clone()
+            },
             header,
             location: options.location.clone(),
             judge,
@@ -122,6 +131,7 @@ impl Request {
                 .transpose()?,
             server: options.server.as_deref().map(Address::parse).transpose()?,
             budget: intent.budget.unwrap_or(Room::UNLIMITED),
+            heeds_real_memory: intent.heeds_real_memory,
             delay_s: intent.delay_s,
             obeys_stop: !intent.is_library,
         })
@@ -199,6 +209,7 @@ fn first_header(
         env: Default::default(),
         stamps: Default::default(),
         chore_of: None,
+        stands_back: false,
     };
     // Half is kept free for what is appended later.
     if header.to_line().len() as u64 > MAX_RECORD_BYTES / 2 {

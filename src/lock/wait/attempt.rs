@@ -8,7 +8,7 @@ use super::situation::{Situation, WaitReason};
 use crate::admission::contender::Contender;
 use crate::admission::deadlock;
 use crate::admission::decide::{Decision, Pool, Refusal, decide};
-use crate::admission::order;
+use crate::admission::{order, room};
 use crate::backend;
 use crate::error::{Cause, Result};
 use crate::lock::claim::{Claim, Claimed, Proposal};
@@ -22,6 +22,7 @@ use crate::server::{Answer, Question, Server};
 use crate::store::census::{Census, contender};
 use crate::store::queue::Queue;
 use crate::store::records::Store;
+use crate::sys::{clock, machine};
 
 pub enum Tried {
     Claimed(Box<Claim>),
@@ -63,6 +64,8 @@ impl Attempts<'_> {
         let holders = Census::look(&*store, Some(self.header.id))?;
         self.cleared.extend(holders.sweep(&*store));
         self.find_outer_runs(&holders)?;
+
+        self.header.stands_back = false;
 
         // 2. List the queue. A waiter that has the lock already is about to leave it.
         let header = self.header.clone();
@@ -161,12 +164,33 @@ impl Attempts<'_> {
                     ahead.map(|ahead| situation.for_share(of, Some(ahead)))
                 }
                 Decision::WaitForShare { of, .. } => Some(situation.for_share(of, None)),
-                Decision::Go(slots) => return self.go(situation, slots, may_wait),
+                Decision::Go(slots) => match self.lack_real_memory(situation) {
+                    None => return self.go(situation, slots, may_wait),
+                    reason => reason,
+                },
             };
             if let Some(reason) = reason {
                 return Ok(blocked(situation, reason));
             }
         }
+    }
+
+    /// The runs' needs leave room for this call, but any program may be using the memory.
+    fn lack_real_memory(&mut self, situation: &Situation) -> Option<WaitReason> {
+        if !self.request.heeds_real_memory {
+            return None;
+        }
+        let available = room::real_shortage(
+            situation.me,
+            &situation.contenders,
+            machine::available_memory,
+        )?;
+        self.header.stands_back =
+            clock::unix_time() - self.header.since < room::STANDS_BACK_FOR.as_secs_f64();
+        Some(WaitReason {
+            available_bytes: Some(available),
+            ..situation.for_share(Pool::Room, None)
+        })
     }
 
     /// Gives `None` if that waiter has left.
@@ -206,7 +230,12 @@ impl Attempts<'_> {
         let chooser = self
             .request
             .slot_chooser(&self.header, Some(&self.store.folder));
-        let choose_slot = |resource| chooser.choose(me, resource, situation.holders);
+        let choose_slot = |resource| {
+            let is_taken = |slot| {
+                backend::is_slot_taken_elsewhere(&self.request.foreign_sites, resource, slot)
+            };
+            chooser.choose(me, resource, situation.holders, is_taken)
+        };
         let resources: Result<_> = me.terms.resources.iter().map(choose_slot).collect();
         let worktree = &self.request.worktree;
         let Some(chosen) = choice::choose(

@@ -38,6 +38,8 @@ pub struct WaitReason {
     pub others: Vec<Listing>,
     /// Waiters that are ahead for something else than a lock in this folder.
     pub others_ahead: usize,
+    /// The memory that is really available, if only that is lacking.
+    pub available_bytes: Option<u64>,
     pub server_trouble: Option<String>,
 }
 
@@ -49,6 +51,7 @@ impl WaitReason {
             pool: None,
             others: Vec::new(),
             others_ahead: 0,
+            available_bytes: None,
             server_trouble: None,
         }
     }
@@ -186,7 +189,10 @@ impl<'a> Situation<'a> {
     pub fn refuse(&self, refusal: Refusal) -> Error {
         let mine = self.me.terms;
         Error::from(match refusal {
-            Refusal::ExclusiveInsideShared(run) => Cause::ExclusiveInsideShared(run),
+            Refusal::ExclusiveInsideShared(run) if mine.resources.is_empty() => {
+                Cause::ExclusiveInsideShared(run)
+            }
+            Refusal::ExclusiveInsideShared(run) => Cause::ResourceInsideShared(run),
             Refusal::LeaseInsideRun(run) => Cause::LeaseInsideRun(run),
             Refusal::AlreadyLeased(lease) => Cause::AlreadyLeased {
                 holder: mine.holder.clone().unwrap_or_default(),
@@ -296,6 +302,7 @@ impl<'a> Situation<'a> {
                     need,
                     in_use,
                     budget: self.budget,
+                    available_bytes: reason.available_bytes,
                 });
             }
             None => {}

@@ -88,6 +88,9 @@ pub struct Header {
     /// This record is of a resource's `setup`, `before` or `after`, which runs for that call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chore_of: Option<Id>,
+    /// This waiter lacks only memory that other programs are using, and lets everybody pass for now.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stands_back: bool,
 }
 
 /// How the history knows a command: a digest of its project, and one of that with its folder and its words.

@@ -117,26 +117,30 @@ impl RunIdentity {
             })
     }
 
-    /// Whether a process that hangs below no known one is the run's. `parent_image` is that of a hold's parent.
-    pub(super) fn recognises(&self, info: &ProcessInfo, parent_image: Option<&Image>) -> bool {
+    /// Whether a process that hangs below no known one is the run's. `untagged_parent` is the image of a
+    /// hold's parent that could not be tagged.
+    pub(super) fn recognises(&self, info: &ProcessInfo, untagged_parent: Option<&Image>) -> bool {
         if self.has_tag(info.process) {
             return true;
         }
         if self.has_variable(info.process) {
             return !self.is_below_older_server(info);
         }
-        let is_fork = || parent_image.is_some_and(|image| *image == Image::of(info.process));
+        // A second start of the same command has the same image, but it has called exec.
+        let is_fork = || {
+            info.is_plain_fork
+                && untagged_parent.is_some_and(|image| *image == Image::of(info.process))
+        };
+        let may_lack_marks = !machine::SHOWS_EVERY_MARK || untagged_parent.is_some();
         Some(info.session) == self.session
-            && (self.is_unmarked_in_own_group(info.process) || is_fork())
+            && ((may_lack_marks && self.is_unmarked_in_own_group(info.process)) || is_fork())
             && is_orphan(info)
     }
 
     /// Where a mark may not show, a process group that the run leads has to serve as one.
     fn is_unmarked_in_own_group(&self, process: Process) -> bool {
         let own_groups = [Some(self.wrapper.pid), Some(self.command.pid)];
-        !machine::SHOWS_EVERY_MARK
-            && own_groups.contains(&process.group())
-            && (self.is_hold || process.environment().is_empty())
+        own_groups.contains(&process.group()) && (self.is_hold || process.environment().is_empty())
     }
 }
 

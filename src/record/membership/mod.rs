@@ -19,7 +19,8 @@ use crate::sys::{Life, Pid, Process, ProcessInfo, process};
 enum Roots {
     /// This process is the keeper, and all the run's orphans become its children.
     Adopter,
-    /// The command, those that were seen, and those that are recognised. A keeper knows a held parent's image.
+    /// The command, those that were seen, and those that are recognised. A keeper knows the image of a held
+    /// parent that it could not tag.
     Search(Option<Image>),
     /// The parent of a hold has let go. Only those that were seen before are still the run's.
     Seen,
@@ -64,7 +65,8 @@ impl Membership {
 
     /// For the keeper of a hold. A fork of the parent is known by this where it cannot be tagged.
     pub fn remember_parent(&mut self) {
-        self.roots = Roots::Search(Some(Image::of(self.run.command)));
+        let is_tagged = self.run.command.tag() == Some(self.run.id.tag());
+        self.roots = Roots::Search((!is_tagged).then(|| Image::of(self.run.command)));
     }
 
     pub fn begin_ending(&mut self) {

@@ -5,6 +5,7 @@ pub mod row;
 pub mod stats;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use self::files::{HistoryFolder, ROWS_KEPT, RowKind};
@@ -15,6 +16,9 @@ use super::report::{Kind, Report};
 use crate::error::Result;
 use crate::record::{Grant, Header, Judged, Keys, text};
 use crate::store::folder::Location;
+use crate::sys::clock;
+
+const HAND_OFF_S: f64 = 0.005;
 
 pub(super) fn append(location: &Location, header: &Header, run: PastRun) -> Result<()> {
     let kind = match (&run.holder, run.report.outcome) {
@@ -87,12 +91,30 @@ pub fn read(location: &Location, kinds: &[RowKind], keys: Option<&Keys>) -> Resu
                     .into_iter()
                     .skip(surplus)
                     .filter(is_wanted)
-                    .map(|row| row.run),
+                    .map(|row| PastRun {
+                        keys: row.keys,
+                        ..row.run
+                    }),
             );
         }
     }
     rows.sort_by(|a, b| a.since.total_cmp(&b.since));
     Ok(with_lease_endings(rows))
+}
+
+/// When each outermost run that has ended lately had the machine.
+pub(super) fn recent_runs(location: &Location, within: Duration) -> Vec<Range<f64>> {
+    let earliest = clock::unix_time() - within.as_secs_f64();
+    let runs = read(location, &[RowKind::Run], None).unwrap_or_default();
+    let is_counted =
+        |run: &&PastRun| run.report.ran && run.inside.is_none() && run.ended() > earliest;
+    // The times of a hand-off are a little off, and must not make two runs of one.
+    let span = |run: &PastRun| run.started() + HAND_OFF_S..run.ended();
+    runs.iter()
+        .filter(is_counted)
+        .map(span)
+        .filter(|span| !span.is_empty())
+        .collect()
 }
 
 /// A lease has one row from when it was taken, and another if it was ended by hand. They are shown as one.

@@ -22,6 +22,9 @@ pub struct PastRun {
     pub holder: Option<String>,
     /// The run around it.
     pub inside: Option<Id>,
+    /// The paths of the lock's keys. Two projects may have one name.
+    #[serde(skip)]
+    pub keys: Vec<String>,
 }
 
 impl PastRun {
@@ -35,7 +38,13 @@ impl PastRun {
             waited_for: Vec::new(),
             holder: header.terms.holder.clone(),
             inside: header.inside,
+            keys: header.terms.keys.paths(),
         }
+    }
+
+    /// This is the same for the runs of one lock.
+    pub fn lock_identity(&self) -> (&str, &[String]) {
+        (&self.lock, &self.keys)
     }
 
     /// When its wait ended.

@@ -24,6 +24,8 @@ pub struct CommandTotals {
     pub setup_s: f64,
     pub waited_s: f64,
     pub caused_s: f64,
+    /// How many runs failed with evidence against the machine.
+    pub hindered: u64,
 }
 
 pub enum Remedy<'a> {
@@ -63,11 +65,12 @@ impl<'a> Ledger<'a> {
         let mut by_command: BTreeMap<_, CommandTotals> = BTreeMap::new();
         for (run, caused_s) in self.runs.iter().zip(&self.caused_s) {
             let totals = by_command
-                .entry((name(&run.command), &run.lock))
+                .entry((name(&run.command), run.lock_identity()))
                 .or_default();
             totals.command.clone_from(&run.command);
             totals.lock.clone_from(&run.lock);
             totals.runs += u64::from(run.report.ran);
+            totals.hindered += u64::from(!run.report.hindered_by.is_empty());
             totals.ran_s = in_microseconds(totals.ran_s + run.report.ran_s);
             totals.setup_s = in_microseconds(totals.setup_s + run.report.setup_s);
             totals.waited_s = in_microseconds(totals.waited_s + run.report.waited_s);
@@ -84,9 +87,9 @@ impl<'a> Ledger<'a> {
 
     /// The one setting that would have saved most, if any is worth naming.
     pub fn best_saving(&self) -> Option<Saving<'a>> {
-        let mut by_lock: BTreeMap<&str, Vec<&PastRun>> = BTreeMap::new();
+        let mut by_lock: BTreeMap<_, Vec<&PastRun>> = BTreeMap::new();
         for run in self.runs.iter().filter(|run| run.report.ran) {
-            by_lock.entry(&run.lock).or_default().push(run);
+            by_lock.entry(run.lock_identity()).or_default().push(run);
         }
         let waited_s: f64 = self.runs.iter().map(|run| run.report.waited_s).sum();
         let least_s = LEAST_SAVING_S.max(waited_s * LEAST_SAVED_SHARE);
@@ -140,10 +143,10 @@ fn in_the_way(waiter: &PastRun, runs: &[PastRun]) -> Vec<(usize, f64)> {
         .iter()
         .map(|&(index, _)| &runs[index])
         .filter(was_seen);
-    let mut locks: Vec<&str> = seen.map(|run| run.lock.as_str()).collect();
-    locks.push(&waiter.lock);
+    let mut locks: Vec<_> = seen.map(PastRun::lock_identity).collect();
+    locks.push(waiter.lock_identity());
     locks.dedup();
-    meanwhile.retain(|&(index, _)| locks.contains(&runs[index].lock.as_str()));
+    meanwhile.retain(|&(index, _)| locks.contains(&runs[index].lock_identity()));
     meanwhile
 }
 

@@ -1,7 +1,5 @@
 //! The end of a run: waiting for the calls inside it, and giving the lock back.
 
-use std::time::Duration;
-
 use super::{Milestone, Phase, Post, Supervisor, report};
 use crate::lock::tenure::Tenure;
 use crate::run::meter::Meter;
@@ -72,19 +70,20 @@ impl Supervisor<'_, '_> {
     }
 
     pub fn finish(self) -> Ending {
-        self.finish_with(|_, _, _| Duration::ZERO)
+        self.finish_with(|_, _, _| {})
     }
 
-    /// Gives the lock back, once the run is over and `leave_slots` has said how long its commands took.
+    /// Gives the lock back, once the run is over and `last_step` is done.
     pub fn finish_with(
         mut self,
-        leave_slots: impl FnOnce(&Ending, &mut Tenure, &mut dyn Observer) -> Duration,
+        last_step: impl FnOnce(&mut Ending, &mut Tenure, &mut dyn Observer),
     ) -> Ending {
         let mut ending = self.ending();
         if matches!(self.phase, Phase::LeftOnRecord) {
+            // A call may still be using the slots, so they are left as if nobody had seen the end.
             return ending;
         }
-        ending.after = leave_slots(&ending, &mut self.tenure, self.observer);
+        last_step(&mut ending, &mut self.tenure, self.observer);
         let may_have_daemons = self.run.has_chores || !self.is_childless();
         if let Some(tmp) = self.run.tmp
             && let Err(error) = self.tenure.remove_tmp(tmp, may_have_daemons)

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{CommandState, Milestone, Phase, Supervisor};
 use crate::record::Reach;
+use crate::run::notice::Notice;
 use crate::run::orders::HoldOrder;
 use crate::run::outcome::StopReason;
 use crate::sys::fork::Status;
@@ -18,9 +19,10 @@ impl Supervisor<'_, '_> {
         match order {
             HoldOrder::Release(code) => return self.let_go(Status::Exited(code)),
             HoldOrder::Status(code) => {
-                self.command = CommandState::Running {
-                    expected: Some(Status::Exited(code)),
-                }
+                let expected = Some(Status::Exited(code));
+                self.command = CommandState::Running { expected };
+                self.explain_if_failed(expected);
+                self.observer.notice(Notice::HeardStatus);
             }
             HoldOrder::Interrupted => self.ending.is_interrupted = true,
             // An adapter closes its orders once it has told its status. A plain hold ends with them.
@@ -34,6 +36,7 @@ impl Supervisor<'_, '_> {
     fn let_go(&mut self, status: Status) -> Option<Milestone> {
         self.command = CommandState::Released;
         self.ending.status = Some(status);
+        self.explain_if_failed(Some(status));
         self.tags = None;
         if !matches!(self.phase, Phase::Signalling { .. }) {
             self.sample();
@@ -60,6 +63,7 @@ impl Supervisor<'_, '_> {
         }
         self.command = CommandState::Ended;
         self.ending.status = status.or(expected);
+        self.explain_if_failed(self.ending.status);
         if matches!(self.phase, Phase::Running) {
             if self.ending.status.is_none() {
                 self.run.suite.end_without_status(&mut self.ending);

@@ -125,6 +125,14 @@ impl<'a> Events<'a> {
         self.has_children
     }
 
+    /// A limit that has just been reached begins anew, with that much time.
+    pub fn put_off_time_limit(&mut self, time: Duration) {
+        self.time_limit = self
+            .time_limit
+            .unwrap_or_else(Instant::now)
+            .checked_add(time);
+    }
+
     /// Sleeps for at most `patience` if there is no event yet. `alarm` ends the sleep too.
     pub fn next(
         &mut self,

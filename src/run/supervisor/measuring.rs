@@ -1,9 +1,14 @@
-//! Taking samples of a run, and stopping one that is idle while another call waits.
+//! Taking samples of a run, holding it to its limits, and saying if the machine has failed it.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::Supervisor;
+use super::{CommandState, Supervisor};
+use crate::record::Member;
+use crate::run::hindrance::Hindrances;
+use crate::run::notice::Notice;
 use crate::run::outcome::StopReason;
+use crate::sys::fork::Status;
+use crate::sys::{Life, Signal};
 
 impl Supervisor<'_, '_> {
     pub(super) fn measure(&mut self) {
@@ -12,7 +17,9 @@ impl Supervisor<'_, '_> {
             return;
         }
         let was_idle = meter.idle_since();
-        self.sample();
+        let members = self.sample();
+        self.stop_clock_while_suspended();
+        self.show_if_tests_have_ended();
         let Some(meter) = &mut self.meter else { return };
         // A run is not idle while it waits for a call of its own that is in the queue.
         if meter.idle_since().is_some() && self.tenure.has_waiting_call() {
@@ -21,22 +28,95 @@ impl Supervisor<'_, '_> {
         if meter.idle_since() != was_idle {
             self.tenure.show_idle(meter.idle_since());
         }
-        let is_over_limit = self
-            .run
-            .options
+        let limits = self.run.options;
+        let is_too_idle = limits
             .idle_limit
             .is_some_and(|limit| meter.idle_for() >= limit);
-        // If the queue cannot be read, nobody is known to wait, and the next sample asks again.
-        if is_over_limit && self.tenure.must_give_way().unwrap_or(false) {
+        if let Some(used_bytes) = limits
+            .memory_limit
+            .and_then(|limit| meter.memory_above(limit, &members))
+        {
+            self.stop(StopReason::MemoryLimit { used_bytes });
+        } else if is_too_idle && self.is_awaited() {
             self.stop(StopReason::Idle);
         }
     }
 
-    pub(super) fn sample(&mut self) {
+    /// If the queue cannot be read, nobody is known to wait, and the next sample asks again.
+    fn is_awaited(&self) -> bool {
+        self.tenure.must_give_way().unwrap_or(false)
+    }
+
+    pub(super) fn sample(&mut self) -> Vec<Member> {
         let began = Instant::now();
         let members = self.membership.sample().ok();
         if let Some(meter) = &mut self.meter {
             meter.sample(members.as_deref(), began.elapsed());
+            if let Some(machine) = &mut self.machine {
+                machine.sample(members.as_deref(), meter.cpu());
+            }
+        }
+        members.unwrap_or_default()
+    }
+
+    /// Time under Ctrl-Z does not count towards the time limit, unless it keeps another call waiting.
+    pub(super) fn stop_clock_while_suspended(&mut self) -> bool {
+        let since_last_look =
+            std::mem::replace(&mut self.last_clock_look, Instant::now()).elapsed();
+        if self.run.options.time_limit.is_none() {
+            return false;
+        }
+        // Ctrl-Z suspends the caller's job, and a command that stops only itself does not.
+        let header = self.tenure.header();
+        let job = header.parent.unwrap_or(header.process);
+        let is_paused = job.life().is_ok_and(|life| life == Life::Suspended) && !self.is_awaited();
+        if is_paused {
+            self.events
+                .put_off_time_limit(since_last_look.max(Duration::from_millis(100)));
+        }
+        is_paused
+    }
+
+    /// A runner is given one sample's time to end by itself.
+    fn show_if_tests_have_ended(&mut self) {
+        if !matches!(self.command, CommandState::Running { expected: Some(_) }) {
+            return;
+        }
+        self.samples_since_tests += 1;
+        if self.samples_since_tests == 2
+            && let Err(error) = self
+                .tenure
+                .folder()
+                .note_tests_ended(self.tenure.header().id)
+        {
+            self.observer.notice(Notice::PassedOver(&error));
+        }
+    }
+
+    /// Whoever has interrupted a run knows why it has ended.
+    pub(super) fn explain_if_failed(&mut self, status: Option<Status>) {
+        let has_failed = match status {
+            None | Some(Status::Exited(0 | 130 | 143)) => false,
+            Some(Status::Signaled(signal)) => {
+                ![Signal::INT, Signal::TERM, Signal::HUP, Signal::PIPE].contains(&signal)
+            }
+            Some(Status::Exited(_)) => true,
+        };
+        if has_failed && self.ending.stopped.is_none() && !self.ending.is_interrupted {
+            self.explain();
+        }
+    }
+
+    /// This is said at most once.
+    pub(super) fn explain(&mut self) {
+        let (Some(mut machine), Some(meter)) = (self.machine.take(), &self.meter) else {
+            return;
+        };
+        let hindrances =
+            Hindrances::judge(&machine.evidence(self.run.started.elapsed(), meter.cpu()));
+        self.ending.hindrances = hindrances;
+        if hindrances != Hindrances::default() {
+            self.observer.notice(Notice::Hindered(&hindrances));
         }
     }
 }

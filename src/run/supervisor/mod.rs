@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use self::events::{Events, KeeperInputs, RunEvent};
 use self::supervised::Supervised;
+use super::machine_watch::MachineWatch;
 use super::meter::Meter;
 use super::notice::{Notice, Observer};
 use super::outcome::{Ending, StopReason};
@@ -102,6 +103,10 @@ pub struct Supervisor<'a, 'o> {
     post: Post,
     /// Only a keeper measures.
     meter: Option<Meter>,
+    /// Only a suite's keeper has this, and only until it has been asked.
+    machine: Option<MachineWatch>,
+    last_clock_look: Instant,
+    samples_since_tests: u32,
     tags: Option<Tags>,
     phase: Phase,
     command: CommandState,
@@ -158,6 +163,9 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             membership,
             post,
             meter,
+            machine: None,
+            last_clock_look: Instant::now(),
+            samples_since_tests: 0,
             tags,
             phase: Phase::Running,
             command: CommandState::Running { expected: None },
@@ -166,6 +174,10 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             has_said_unlisted: false,
             next_refresh: Instant::now() + REFRESH_INTERVAL,
         }
+    }
+
+    pub fn watch_machine(&mut self, machine: MachineWatch) {
+        self.machine = Some(machine);
     }
 
     pub fn tenure(&mut self) -> &mut Tenure {
@@ -214,6 +226,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                     self.stop(StopReason::WrapperKilled);
                 }
             }
+            RunEvent::Stop(StopReason::TimeLimit) if self.stop_clock_while_suspended() => {}
             RunEvent::Stop(reason) => self.stop(reason),
             RunEvent::LateSignal(signal) => {
                 self.ending.late_signal.get_or_insert(signal);

@@ -38,6 +38,9 @@ impl Supervisor<'_, '_> {
             return;
         }
         self.observer.notice(Notice::Stopping(reason));
+        if self.ending.stopped == Some(StopReason::TimeLimit) {
+            self.explain();
+        }
         // A suspended wrapper could not return.
         let _ = self.tenure.header().process.signal(Signal::CONT);
         let schedule = if reason == StopReason::KeeperKilled {

@@ -2,11 +2,14 @@
 
 use std::ffi::{CStr, OsString};
 use std::fs::File;
-use std::os::fd::AsFd;
-use std::path::Path;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::sys::socket::SockaddrStorage;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
@@ -50,9 +53,18 @@ pub struct ProcessInfo {
     pub session: Pid,
     pub is_keeper: bool,
     pub has_threads: bool,
+    /// Whether it has called no exec since it was forked.
+    pub is_plain_fork: bool,
     /// The processor time of the process, and of the children that it has collected.
     pub cpu: Duration,
     pub resident_bytes: u64,
+}
+
+/// The time that the cores which this process may use have spent since the boot.
+#[derive(Clone, Copy)]
+pub struct CoreTimes {
+    pub busy: Duration,
+    pub idle: Duration,
 }
 
 pub trait Os {
@@ -103,7 +115,45 @@ pub trait Os {
         Errno::result(unsafe { libc::kill(pid.as_raw(), signal.0) }).map(drop)
     }
 
+    /// The file to start for a new process of this very program.
+    fn own_program() -> std::io::Result<PathBuf> {
+        std::env::current_exe()
+    }
+
+    fn bind(socket: &OwnedFd, address: SocketAddr) -> nix::Result<()> {
+        nix::sys::socket::bind(socket.as_raw_fd(), &SockaddrStorage::from(address))
+    }
+
     // A system may lack all of the rest.
+
+    /// The memory that could be had now without swapping, whoever is using the rest.
+    fn available_memory() -> Option<u64> {
+        None
+    }
+
+    /// How many processes of this one's cgroup have been killed for want of memory.
+    fn memory_kills() -> Option<u64> {
+        None
+    }
+
+    fn core_times() -> Option<CoreTimes> {
+        None
+    }
+
+    /// How long each of a process's threads has been ready to run, and had no core.
+    fn waits_for_core(_process: &ProcessInfo) -> Vec<Duration> {
+        Vec::new()
+    }
+
+    /// Marks these bytes of a file for as long as it is open. Marks do not exclude each other.
+    fn mark_range(_file: &File, _range: Range<i64>) {}
+
+    /// Whether another opener of the file has marked any of these bytes.
+    fn is_range_marked(_file: &File, _range: Range<i64>) -> bool {
+        false
+    }
+
+    fn unmark_range(_file: &File, _range: Range<i64>) {}
 
     /// Signals through `handle` where that rules out a reused pid.
     fn signal(pid: Pid, _handle: Option<&Self::ExitWatch>, signal: Signal) -> nix::Result<()> {
@@ -150,24 +200,6 @@ pub trait Os {
     fn take_keepers_name() {}
     fn terminate_with_parent() {}
     fn forbid_core() {}
-}
-
-pub fn read_clock(clock: rustix::time::ClockId) -> Duration {
-    // rustix panics if the call is denied, and in a static binary it always makes the call. libc seldom does.
-    #[cfg(target_os = "linux")]
-    let time = rustix::time::clock_gettime_dynamic(rustix::time::DynamicClockId::Known(clock));
-    #[cfg(not(target_os = "linux"))]
-    let time = rustix::io::Result::Ok(rustix::time::clock_gettime(clock));
-    let from_libc = || {
-        nix::time::ClockId::from_raw(clock as _)
-            .now()
-            .ok()
-            .map(Duration::from)
-    };
-    time.ok()
-        .and_then(|time| time.try_into().ok())
-        .or_else(from_libc)
-        .unwrap_or_default()
 }
 
 /// To kill(2), zero and negative pids mean whole groups, so no record may hold one.

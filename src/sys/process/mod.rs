@@ -33,6 +33,11 @@ impl ProcessInfo {
         Host::current_process()
     }
 
+    /// How long each of its threads has been ready to run, and had no core.
+    pub fn waits_for_core(&self) -> Vec<Duration> {
+        Host::waits_for_core(self)
+    }
+
     /// Stands in for a living process that the system does not show.
     pub fn hidden(process: Process, name: &str) -> Self {
         Self {
@@ -43,6 +48,7 @@ impl ProcessInfo {
             session: Pid::from_raw(0),
             is_keeper: false,
             has_threads: false,
+            is_plain_fork: false,
             cpu: Duration::ZERO,
             resident_bytes: 0,
         }

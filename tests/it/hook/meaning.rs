@@ -1,8 +1,8 @@
-//! bash runs a generated line and the line that the hook asks for, and stand-in programs must see no difference.
+//! A shell runs a generated line and the line that the hook asks for, and stand-in programs must see no difference.
 
 use fastrand::Rng;
 
-use super::asked;
+use super::asked_for;
 use crate::support::*;
 
 /// It notes all that it can see, and fails if it is told to.
@@ -26,6 +26,7 @@ const SUITES: &[&str] = &[
     "for B in x y; do pytest $B; done",
     "if ./reset.sh fail; then pytest; else npm test; fi",
     "exec pytest",
+    "pytest **/reset.sh",
 ];
 const CHORES: &[&str] = &[
     "./reset.sh",
@@ -67,11 +68,11 @@ fn generated_line(random: &mut Rng) -> String {
 }
 
 /// The status, the output, and what the programs saw.
-fn observed(s: &Sandbox, line: &str) -> (Option<i32>, Vec<u8>, String, String) {
+fn observed(shell: &str, s: &Sandbox, line: &str) -> (Option<i32>, Vec<u8>, String, String) {
     for file in ["seen", "seen.locks", "app/out"] {
         s.write(file, "");
     }
-    let script = r#"PATH=$TOP/bin:$PATH exec bash -c "$LINE""#;
+    let script = &format!(r#"PATH=$TOP/bin:$PATH exec {shell} -c "$LINE""#);
     let call = s
         .shell(script)
         .dir("app/sub")
@@ -87,7 +88,18 @@ fn observed(s: &Sandbox, line: &str) -> (Option<i32>, Vec<u8>, String, String) {
 }
 
 #[test]
-fn the_line_that_is_asked_for_does_what_the_original_does() {
+fn the_line_that_is_asked_for_does_what_the_original_does_in_bash() {
+    compare_generated_lines("bash");
+}
+
+#[test]
+fn and_in_zsh() {
+    if !lacks_program("zsh") {
+        compare_generated_lines("zsh");
+    }
+}
+
+fn compare_generated_lines(shell: &str) {
     let s = Sandbox::new();
     s.repository("app", None);
     for program in [
@@ -103,20 +115,20 @@ fn the_line_that_is_asked_for_does_what_the_original_does() {
     let mut refused = 0;
     for seed in 0..cases {
         let line = generated_line(&mut Rng::with_seed(seed));
-        let Some(locked) = asked(&s, &line) else {
+        let Some(locked) = asked_for(shell, &s, &line) else {
             continue;
         };
         refused += 1;
         assert_eq!(
-            observed(&s, &line),
-            observed(&s, &locked),
+            observed(shell, &s, &line),
+            observed(shell, &s, &locked),
             "{line}\n{locked}"
         );
         assert!(
             !s.read("seen.locks").lines().any(|seen| seen == " pytest"),
             "{locked}"
         );
-        assert_eq!(asked(&s, &locked), None, "{locked}");
+        assert_eq!(asked_for(shell, &s, &locked), None, "{locked}");
     }
     assert!(refused > cases / 2);
 }

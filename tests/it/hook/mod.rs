@@ -8,12 +8,26 @@ use serde_json::json;
 use crate::support::*;
 
 fn hook(s: &Sandbox, input: impl Into<Vec<u8>>) -> Assert {
-    assert_cmd::Command::from_std(s.command(RUNLOCK))
+    hook_for("sh", s, input)
+}
+
+/// Whichever of its answers an agent reads, it is told the same.
+fn hook_for(shell: &str, s: &Sandbox, input: impl Into<Vec<u8>>) -> Assert {
+    let mut command = assert_cmd::Command::from_std(s.command(RUNLOCK));
+    let answer = command
         .arg("hook")
+        .env("SHELL", shell)
         .write_stdin(input)
         .timeout(PATIENCE)
-        .assert()
-        .stdout("")
+        .assert();
+    let output = answer.get_output();
+    if output.status.success() {
+        return answer.stdout("");
+    }
+    let reason = String::from_utf8_lossy(&output.stderr);
+    let denial = json!({"permissionDecision": "deny", "permissionDecisionReason": reason, "decision": "deny", "reason": reason});
+    assert_eq!(json(&output.stdout), denial);
+    answer
 }
 
 fn event(s: &Sandbox, command: &str) -> String {
@@ -37,15 +51,29 @@ fn a_suite_without_the_prefix_is_refused_with_the_line_to_run() {
 
 /// The line that the hook asks for in `app/sub`, if it refuses.
 fn asked(s: &Sandbox, line: &str) -> Option<String> {
-    let answer = hook(s, event(s, line)).code(predicates::iter::in_iter([0, 2]));
+    asked_for("sh", s, line)
+}
+
+fn asked_for(shell: &str, s: &Sandbox, line: &str) -> Option<String> {
+    let answer = hook_for(shell, s, event(s, line)).code(predicates::iter::in_iter([0, 2]));
     let said = String::from_utf8(answer.get_output().stderr.clone()).unwrap();
     Some(said.split_once('\n')?.1.strip_suffix('\n')?.to_owned())
 }
 
 #[test]
 fn it_knows_nine_suites_in_ten_and_stops_few_other_lines() {
+    for lines in [
+        include_str!("lines.txt"),
+        include_str!("public-first.txt"),
+        include_str!("public-second.txt"),
+    ] {
+        check_labels(lines);
+    }
+}
+
+fn check_labels(lines: &str) {
     let s = Sandbox::new();
-    let (suites, others) = include_str!("lines.txt")
+    let (suites, others) = lines
         .split_once("[suite]\n")
         .unwrap()
         .1
@@ -85,6 +113,8 @@ fn the_prefix_goes_before_each_suite_and_nowhere_else() {
         "runlock -w 9 -- pytest; timeout 9 /usr/bin/runlock -- make test",
         "pytest() { :; }; alias jest=true; pytest; jest",
         "pytest | jest",
+        "%cargo test init; %pnpm test add; %vitest run -t init; vitest init; pnpm add vitest; cargo add test",
+        "%npm run test:db; %make test-db; npm run test:db:up",
         "make -C \"$dir\" test",
         "./reset.sh && npm run test:watch",
         "./reset.sh && npm run serve && pytest",
@@ -226,4 +256,30 @@ fn a_script_that_has_the_prefix_is_let_through_and_a_nearer_file_is_named() {
             backend.display()
         )
     );
+}
+
+#[test]
+fn a_scripts_text_counts_where_its_name_says_nothing() {
+    let s = Sandbox::new();
+    let scripts = json!({"verify": "npm run lint && npm run all", "all": "vitest run", "lint": "eslint .", "again": "npm run again"});
+    s.write(
+        "app/sub/package.json",
+        json!({"scripts": scripts}).to_string(),
+    );
+    let is_stopped = |name| asked(&s, &format!("npm run {name}")).is_some();
+    assert_eq!(
+        ["verify", "lint", "again"].map(is_stopped),
+        [true, false, false]
+    );
+}
+
+#[test]
+fn the_rules_are_those_of_the_folder_in_which_the_command_will_run() {
+    let s = Sandbox::new();
+    s.write("api/.runlock.toml", "commands = ['./go.sh']");
+    for (folder, code) in [("api", 2), (".", 0)] {
+        let event =
+            json!({"cwd": s.path("."), "tool_input": {"command": "./go.sh", "dir_path": folder}});
+        hook(&s, event.to_string()).code(code);
+    }
 }

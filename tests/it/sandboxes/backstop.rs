@@ -77,3 +77,19 @@ fn a_daemon_does_not_keep_it() {
     here.suite("a", "", "stray=daemon").assert().success();
     there.shell("runlock -n -- true").assert().success();
 }
+
+#[test]
+fn two_sandboxes_never_have_one_slot_at_once() {
+    let s = Sandbox::new();
+    let Some([here, there]) = two_islands(&s) else {
+        return;
+    };
+    s.write(".runlock.toml", "use = ['db']\n[resources.db]\nslots = 2");
+    let _first = here.suite("a", "", "hold alone=db#").until_up("a");
+    there.shell("runlock -n -x -- true").assert().code(BUSY);
+    let _second = there.suite("b", "", "hold alone=db#").until_up("b");
+    let mut third = there.suite("c", "", "alone=db#").until_waiting();
+    s.let_go("a");
+    third.finish().success();
+    assert_eq!(["a", "b", "c"].map(|name| s.slot(name)), ["0", "1", "0"]);
+}

@@ -14,7 +14,7 @@ module.exports = async function endRound(results) {
     round.hold = undefined;
     await hold?.release(status);
   } else {
-    hold?.keepToTheEnd(status);
+    await hold?.keepToTheEnd(status);
   }
   if (!replaced.testResultsProcessor) {
     return results;

@@ -1,50 +1,103 @@
-//! The memory limit of this process's cgroup.
+//! What the cgroups around this process say of memory, in version 1 or 2. Nothing here changes any.
 
 use std::path::{Path, PathBuf};
 
-/// The memory that the text of `/proc/meminfo` shows. A container may have its own, which sysinfo(2) does not know.
-pub fn shown_memory(meminfo: &str) -> Option<u64> {
-    let total = meminfo
-        .lines()
-        .find_map(|line| line.strip_prefix("MemTotal:"))?;
-    let kibibytes: u64 = total.trim_end_matches("kB").trim().parse().ok()?;
-    kibibytes.checked_mul(1024)
+/// The names of a version's files, as the kernel's cgroup-v2.rst and cgroup-v1/memory.rst give them.
+struct FileNames {
+    /// Above `memory.high`, the kernel slows a group down until it all but stands.
+    limits: &'static [&'static str],
+    usage: &'static str,
+    /// The line of `memory.stat` for the page cache that is the first to be given up.
+    spare_cache: &'static str,
+    /// This has the line `oom_kill`.
+    events: &'static str,
 }
 
-/// The smallest limit of any group around this process. `groups` is the text of `/proc/self/cgroup`.
-///
-/// In a container, the mount starts at the container's own group, so the folders that are missing are passed over.
-pub fn memory_limit(mount: &Path, groups: &str) -> Option<u64> {
-    let files = groups.lines().flat_map(|line| limit_files(mount, line));
-    files.filter_map(read_number).min()
+const VERSION_2: FileNames = FileNames {
+    limits: &["memory.max", "memory.high"],
+    usage: "memory.current",
+    spare_cache: "inactive_file ",
+    events: "memory.events",
+};
+const VERSION_1: FileNames = FileNames {
+    limits: &["memory.limit_in_bytes"],
+    usage: "memory.usage_in_bytes",
+    spare_cache: "total_inactive_file ",
+    events: "memory.oom_control",
+};
+
+pub struct MemoryGroup {
+    folder: PathBuf,
+    names: &'static FileNames,
 }
 
-/// A line is `ID:CONTROLLERS:GROUP`. That of version 2 names no controller.
-fn limit_files(mount: &Path, line: &str) -> Vec<PathBuf> {
-    let fields: Vec<&str> = line.splitn(3, ':').collect();
-    let [_, controllers, group] = fields[..] else {
-        return Vec::new();
-    };
-    let mut files = Vec::new();
-    for group in Path::new(group.trim_start_matches('/')).ancestors() {
-        if controllers.is_empty() {
-            files.push(mount.join(group).join("memory.max"));
-            // Above this, the kernel slows a group down until it all but stands.
-            files.push(mount.join(group).join("memory.high"));
-        } else if controllers.split(',').any(|name| name == "memory") {
-            files.push(
-                mount
-                    .join("memory")
-                    .join(group)
-                    .join("memory.limit_in_bytes"),
-            );
-        }
+/// The number on the line that starts with `label`.
+fn figure(text: &str, label: &str) -> Option<u64> {
+    let line = text.lines().find_map(|line| line.strip_prefix(label))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
+/// A line of `/proc/meminfo`, in bytes. A container may have its own, which sysinfo(2) does not know.
+pub fn shown_memory(label: &str) -> Option<u64> {
+    figure(&std::fs::read_to_string("/proc/meminfo").ok()?, label)?.checked_mul(1024)
+}
+
+pub fn own_groups() -> Vec<MemoryGroup> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    groups_in(Path::new("/sys/fs/cgroup"), &groups)
+}
+
+/// The process's own group comes before those around it. `groups` has lines of the form `ID:CONTROLLERS:GROUP`.
+fn groups_in(mount: &Path, groups: &str) -> Vec<MemoryGroup> {
+    let mut found = Vec::new();
+    for line in groups.lines() {
+        let fields: Vec<&str> = line.splitn(3, ':').collect();
+        let (top, names, group) = match fields[..] {
+            [_, "", group] => (mount.to_owned(), &VERSION_2, group),
+            [_, controllers, group] if controllers.split(',').any(|name| name == "memory") => {
+                (mount.join("memory"), &VERSION_1, group)
+            }
+            _ => continue,
+        };
+        let around = Path::new(group.trim_start_matches('/')).ancestors();
+        found.extend(around.map(|group| MemoryGroup {
+            folder: top.join(group),
+            names,
+        }));
     }
-    files
+    found
 }
 
-fn read_number(file: PathBuf) -> Option<u64> {
-    std::fs::read_to_string(file).ok()?.trim().parse().ok()
+impl MemoryGroup {
+    fn read(&self, file: &str, label: &str) -> Option<u64> {
+        figure(
+            &std::fs::read_to_string(self.folder.join(file)).ok()?,
+            label,
+        )
+    }
+
+    pub fn limit(&self) -> Option<u64> {
+        self.names
+            .limits
+            .iter()
+            .filter_map(|file| self.read(file, ""))
+            .min()
+    }
+
+    pub fn available(&self) -> Option<u64> {
+        let limit = self.limit()?;
+        let spare_cache = self
+            .read("memory.stat", self.names.spare_cache)
+            .unwrap_or(0);
+        Some(limit.saturating_sub(self.read(self.names.usage, "")?.saturating_sub(spare_cache)))
+    }
+}
+
+/// In a container, the mount starts at the container's own group, so the folders that are missing are passed over.
+pub fn memory_kills(groups: &[MemoryGroup]) -> Option<u64> {
+    groups
+        .iter()
+        .find_map(|group| group.read(group.names.events, "oom_kill "))
 }
 
 #[cfg(test)]
@@ -52,32 +105,46 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_smallest_limit_on_the_way_up_rules_in_either_version() {
+    fn the_tightest_group_on_the_way_up_rules_in_either_version() {
         let mount = tempfile::tempdir().unwrap();
-        for (file, limit) in [
+        for (file, text) in [
             ("ci/job/memory.max", "max\n"),
+            ("ci/job/memory.events", "oom 9\noom_kill 1\n"),
             ("ci/memory.max", "2000\n"),
+            ("ci/memory.current", "1500\n"),
+            ("ci/memory.stat", "active_file 9\ninactive_file 200\n"),
+            ("ci/memory.events", "oom_kill 5\n"),
             ("memory.max", "3000\n"),
             ("slow/memory.high", "1000\n"),
+            ("slow/memory.events", "oom_kill many\n"),
             ("memory/memory.limit_in_bytes", "4000\n"),
+            ("memory/memory.usage_in_bytes", "1000\n"),
+            (
+                "memory/memory.oom_control",
+                "oom_kill_disable 0\nunder_oom 0\noom_kill 3\n",
+            ),
         ] {
             std::fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
-            std::fs::write(mount.path().join(file), limit).unwrap();
+            std::fs::write(mount.path().join(file), text).unwrap();
         }
-        let limits = [
-            "0::/ci/job\n",
-            "0::/slow\n",
-            "0::/\n",
-            "5:cpu:/ci\n4:memory:/docker/1f\n",
-            "5:cpu:/ci\n",
-        ];
-        assert_eq!(
-            limits.map(|groups| memory_limit(mount.path(), groups)),
-            [Some(2000), Some(1000), Some(3000), Some(4000), None]
-        );
-        assert_eq!(
-            shown_memory("MemTotal:     2 kB\nMemFree:  1 kB\n"),
-            Some(2048)
-        );
+        for (line, limit, available, kills) in [
+            ("0::/ci/job\n", Some(2000), Some(700), Some(1)),
+            ("0::/slow\n", Some(1000), None, None),
+            (
+                "5:cpu:/ci\n4:memory:/docker/1f\n",
+                Some(4000),
+                Some(3000),
+                Some(3),
+            ),
+            ("5:cpu:/ci\n", None, None, None),
+        ] {
+            let groups = groups_in(mount.path(), line);
+            assert_eq!(groups.iter().filter_map(MemoryGroup::limit).min(), limit);
+            assert_eq!(
+                groups.iter().filter_map(MemoryGroup::available).min(),
+                available
+            );
+            assert_eq!(memory_kills(&groups), kills);
+        }
     }
 }

@@ -1,23 +1,27 @@
 //! Linux: `/proc`, pidfds, and the subreaper.
 
 mod cgroup;
+mod load;
 mod namespace;
 mod procfs;
+mod ranges;
 mod tag;
-mod wait_status;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::prctl;
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
-use rustix::time::ClockId;
 
-use super::interface::{Domain, KEEPER_NAME, Os, Process, ProcessInfo, read_clock};
+use self::cgroup::MemoryGroup;
+use super::clock::{ClockId, read_clock};
+use super::interface::{CoreTimes, Domain, KEEPER_NAME, Os, Process, ProcessInfo};
+use super::pidfd;
 use crate::sys::{Context, Errno, Result, Signal};
 
 pub struct Host;
@@ -61,13 +65,49 @@ impl Os for Host {
         let total = nix::sys::sysinfo::sysinfo()
             .doing("learn the size of the memory")?
             .ram_total();
-        let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-        let limits = [
-            cgroup::memory_limit(Path::new("/sys/fs/cgroup"), &groups),
-            cgroup::shown_memory(&meminfo),
-        ];
-        Ok(limits.into_iter().flatten().fold(total, u64::min))
+        let groups = cgroup::own_groups();
+        let limits = groups.iter().filter_map(MemoryGroup::limit);
+        Ok(limits
+            .chain(cgroup::shown_memory("MemTotal:"))
+            .fold(total, u64::min))
+    }
+
+    fn available_memory() -> Option<u64> {
+        let groups = cgroup::own_groups();
+        groups
+            .iter()
+            .filter_map(MemoryGroup::available)
+            .chain(cgroup::shown_memory("MemAvailable:"))
+            .min()
+    }
+
+    fn memory_kills() -> Option<u64> {
+        cgroup::memory_kills(&cgroup::own_groups())
+    }
+
+    fn core_times() -> Option<CoreTimes> {
+        load::core_times()
+    }
+
+    fn waits_for_core(process: &ProcessInfo) -> Vec<Duration> {
+        load::waits_for_core(process)
+    }
+
+    fn mark_range(file: &File, range: Range<i64>) {
+        ranges::set(file, libc::F_RDLCK, range);
+    }
+
+    fn is_range_marked(file: &File, range: Range<i64>) -> bool {
+        ranges::is_locked_by_other(file, range)
+    }
+
+    fn unmark_range(file: &File, range: Range<i64>) {
+        ranges::set(file, libc::F_UNLCK, range);
+    }
+
+    /// This still leads to the program if an install has replaced its file.
+    fn own_program() -> std::io::Result<PathBuf> {
+        Ok("/proc/self/exe".into())
     }
 
     fn current_process() -> Result<ProcessInfo> {
@@ -111,7 +151,7 @@ impl Os for Host {
     }
 
     fn wait_status(process: Process, handle: &ExitWatch) -> Option<i32> {
-        wait_status::of(process, handle)
+        pidfd::wait_status(handle, || procfs::status_of_zombie(process))
     }
 
     fn tag(pid: Pid) -> Option<u64> {
@@ -127,7 +167,7 @@ impl Os for Host {
     }
 
     fn watch_exit(pid: Pid) -> Option<ExitWatch> {
-        procfs::pidfd(pid).ok()
+        pidfd::open(pid).ok()
     }
 
     fn last_signal() -> i32 {
@@ -156,7 +196,8 @@ impl Os for Host {
             0x0102_1994, // tmpfs
             0x8584_58f6, // ramfs
         ];
-        rustix::fs::fstatfs(folder).is_ok_and(|system| LOCAL.contains(&(system.f_type as u32)))
+        nix::sys::statfs::fstatfs(folder)
+            .is_ok_and(|system| LOCAL.contains(&(system.filesystem_type().0 as u32)))
     }
 
     fn make_fifo(folder: &File, _path: &Path, name: &str) -> nix::Result<()> {
@@ -165,9 +206,7 @@ impl Os for Host {
 
     fn signal(pid: Pid, handle: Option<&ExitWatch>, signal: Signal) -> nix::Result<()> {
         if let Some(handle) = handle
-            && let Some(named) = rustix::process::Signal::from_named_raw(signal.0)
-            && let Ok(()) | Err(rustix::io::Errno::SRCH) =
-                rustix::process::pidfd_send_signal(handle, named)
+            && let Ok(()) | Err(Errno::ESRCH) = pidfd::signal(handle, signal.0)
         {
             return Ok(());
         }

@@ -6,17 +6,17 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::unistd::Pid;
-use rustix::process::PidfdFlags;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use crate::sys::os::interface::{KEEPER_NAME, Life, Process, ProcessInfo};
+use crate::sys::os::pidfd;
 use crate::sys::{Context, Result, Stat, SysError, unless_missing};
 
 /// How many namespaces this process is below the one that `/proc` shows.
@@ -63,9 +63,15 @@ fn unless_ended<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-pub fn pidfd(pid: Pid) -> rustix::io::Result<OwnedFd> {
-    let pid = rustix::process::Pid::from_raw(pid.as_raw()).ok_or(rustix::io::Errno::SRCH)?;
-    rustix::process::pidfd_open(pid, PidfdFlags::empty())
+fn system_value(name: SysconfVar) -> u64 {
+    sysconf(name)
+        .ok()
+        .flatten()
+        .map_or(1, |value| value.max(1) as u64)
+}
+
+pub fn duration_of_ticks(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / system_value(SysconfVar::CLK_TCK))
 }
 
 pub fn current() -> Result<ProcessInfo> {
@@ -107,15 +113,15 @@ fn shown_pid(pid: Pid) -> Result<Option<i64>> {
         return Ok(Some(pid.as_raw().into()));
     }
     // This error must not pass for a process that is merely hidden.
-    let refused = |errno| {
+    let refused = |errno: Errno| {
         io::Error::other(format!(
             "{}; mount a fresh /proc",
-            crate::sys::reason(&errno)
+            crate::sys::reason(&io::Error::from(errno))
         ))
     };
-    let handle = match pidfd(pid) {
+    let handle = match pidfd::open(pid) {
         // The second is the answer for a thread's id.
-        Err(rustix::io::Errno::SRCH | rustix::io::Errno::INVAL | rustix::io::Errno::NOENT) => {
+        Err(Errno::ESRCH | Errno::EINVAL | Errno::ENOENT) => {
             return Ok(None);
         }
         other => other
@@ -230,8 +236,9 @@ fn parse_stat(line: &str) -> Option<ProcessInfo> {
         session: pid_in(field(6)?)?,
         is_keeper: name.as_bytes() == KEEPER_NAME.to_bytes(),
         has_threads,
-        cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second().max(1)),
-        resident_bytes: count(24)? * rustix::param::page_size() as u64,
+        is_plain_fork: count(9)? & libc::PF_FORKNOEXEC as u64 != 0,
+        cpu: duration_of_ticks(ticks),
+        resident_bytes: count(24)? * system_value(SysconfVar::PAGE_SIZE),
     })
 }
 
@@ -289,22 +296,29 @@ pub fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
     if !HAS_LISTS.get_or_init(|| Path::new("/proc/thread-self/children").exists()) {
         return Ok(None);
     }
-    let Some(shown) = shown_pid(parent.process.pid)? else {
-        return Ok(Some(Vec::new()));
-    };
-    let tasks = format!("/proc/{shown}/task");
-    let threads = if parent.has_threads {
-        numbered_entries(&tasks)?
-    } else {
-        vec![shown]
-    };
     let mut children = Vec::new();
-    for thread in threads {
-        if let Some(listed) = unless_ended(read(&format!("{tasks}/{thread}/children")))? {
+    for thread in thread_folders(parent)? {
+        if let Some(listed) = unless_ended(read(&format!("{thread}/children")))? {
             children.extend(numbers(&listed, "").into_iter().filter_map(own_pid));
         }
     }
     Ok(Some(children))
+}
+
+pub fn thread_folders(process: &ProcessInfo) -> Result<Vec<String>> {
+    let Some(shown) = shown_pid(process.process.pid)? else {
+        return Ok(Vec::new());
+    };
+    let tasks = format!("/proc/{shown}/task");
+    let threads = if process.has_threads {
+        numbered_entries(&tasks)?
+    } else {
+        vec![shown]
+    };
+    Ok(threads
+        .iter()
+        .map(|thread| format!("{tasks}/{thread}"))
+        .collect())
 }
 
 fn numbered_entries(folder: &str) -> Result<Vec<i64>> {

@@ -5,6 +5,12 @@ pub use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
 pub use nix::sys::signal::kill;
 pub use nix::unistd::getsid;
 
+pub fn bind(socket: &std::os::fd::OwnedFd, address: std::net::SocketAddr) -> nix::Result<()> {
+    use nix::sys::socket::{self, SockaddrStorage};
+    use std::os::fd::AsRawFd;
+    socket::bind(socket.as_raw_fd(), &SockaddrStorage::from(address))
+}
+
 pub const MNT_LOCAL: nix::mount::MntFlags = nix::mount::MntFlags::MNT_LOCAL;
 pub const MAX_RSS_UNIT: u64 = 1;
 

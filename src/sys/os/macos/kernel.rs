@@ -17,6 +17,11 @@ const KERN_PROC: c_int = 14;
 const KERN_PROC_PID: c_int = 1;
 const KERN_PROCARGS2: c_int = 49;
 const RUSAGE_INFO_V1: c_int = 1;
+const P_EXEC: u32 = 0x4000;
+/// What the kernel puts after a new program's variables, in `exec_add_apple_strings`. They look like variables.
+const APPLES_NAMES: &str = "executable_path pfz stack_guard malloc_entropy ptr_munge main_stack executable_file \
+    dyld_file executable_cdhash executable_boothash arm64e_abi th_port MallocNanoZone dyld_flags subsystem_root_path \
+    vm_force_4k_pages security_config hardened_heap has_sec_transition";
 pub const STOPPED: u8 = 4;
 pub const ZOMBIE: u8 = 5;
 
@@ -25,7 +30,8 @@ pub const ZOMBIE: u8 = 5;
 pub struct KernelInfo {
     start_seconds: i64,
     start_fraction: i32,
-    _unread_1: [u8; 24],
+    _unread_1: [u8; 20],
+    flags: u32,
     pub status: u8,
     pid: i32,
     _unread_2: [u8; 188],
@@ -43,6 +49,7 @@ pub struct KernelInfo {
 
 const _: () = assert!(
     size_of::<KernelInfo>() == 648
+        && offset_of!(KernelInfo, flags) == 32
         && offset_of!(KernelInfo, status) == 36
         && offset_of!(KernelInfo, ignored_signals) == 232
         && offset_of!(KernelInfo, name) == 243
@@ -54,6 +61,10 @@ const _: () = assert!(
 impl KernelInfo {
     pub fn start_microseconds(&self) -> u64 {
         self.start_seconds as u64 * 1_000_000 + self.start_fraction as u64
+    }
+
+    pub fn has_called_exec(&self) -> bool {
+        self.flags & P_EXEC != 0
     }
 
     pub fn name(&self) -> String {
@@ -125,9 +136,18 @@ pub fn arguments_and_environment(pid: Pid) -> Option<(Vec<OsString>, Vec<OsStrin
             .by_ref()
             .take(i32::from_ne_bytes(*count) as usize)
             .collect(),
-        // The answer ends in NULs, which are no variables.
-        strings.filter(|text| !text.is_empty()).collect(),
+        // The answer ends in NULs, which are no variables either.
+        strings
+            .filter(|text| !text.is_empty() && !is_apples(text))
+            .collect(),
     ))
+}
+
+fn is_apples(text: &OsStr) -> bool {
+    let name = text.as_bytes().split(|&byte| byte == b'=').next();
+    APPLES_NAMES
+        .split_whitespace()
+        .any(|apples| Some(apples.as_bytes()) == name)
 }
 
 /// The children of `parent`, or else every process.

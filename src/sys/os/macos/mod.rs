@@ -6,23 +6,28 @@ mod kernel;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, getpgrp};
-use rustix::time::ClockId;
 
 #[cfg(darwin_shim)]
 pub use self::calls::hide_end_of_input;
 use self::calls::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
-use super::interface::{Domain, KEEPER_NAME, Life, Os, Process, ProcessInfo, read_clock};
+use super::clock::{ClockId, read_clock};
+use super::interface::{Domain, KEEPER_NAME, Life, Os, Process, ProcessInfo};
 use crate::sys::{Context, Errno, Result, Signal};
 
 const SIGIO: i32 = 23;
 const SIGINFO: i32 = 29;
+const AT_ONCE: Option<libc::timespec> = Some(libc::timespec {
+    tv_sec: 0,
+    tv_nsec: 0,
+});
 
 pub struct Host;
 
@@ -33,6 +38,17 @@ impl AsFd for ExitWatch {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+fn exit_event(pid: Pid, wanted: FilterFlag) -> KEvent {
+    KEvent::new(
+        pid.as_raw() as usize,
+        EventFilter::EVFILT_PROC,
+        EvFlags::EV_ADD,
+        wanted,
+        0,
+        0,
+    )
 }
 
 /// A process cannot rename itself here. A keeper leads a session and has this program's name, and has the
@@ -117,6 +133,7 @@ impl Os for Host {
             session: calls::getsid(Some(pid)).unwrap_or(Pid::from_raw(0)),
             is_keeper: false,
             has_threads: false,
+            is_plain_fork: !found.has_called_exec(),
             cpu,
             resident_bytes,
         };
@@ -154,25 +171,24 @@ impl Os for Host {
 
     fn watch_exit(pid: Pid) -> Option<ExitWatch> {
         let queue = Kqueue::new().ok()?;
-        let exit = KEvent::new(
-            pid.as_raw() as usize,
-            EventFilter::EVFILT_PROC,
-            EvFlags::EV_ADD,
-            FilterFlag::NOTE_EXIT,
-            0,
-            0,
-        );
-        queue
-            .kevent(
-                &[exit],
-                &mut [],
-                Some(libc::timespec {
-                    tv_sec: 0,
-                    tv_nsec: 0,
-                }),
-            )
+        let add = |wanted| queue.kevent(&[exit_event(pid, wanted)], &mut [], AT_ONCE);
+        // The status is told only of a process that may be signalled.
+        add(FilterFlag::NOTE_EXIT | FilterFlag::NOTE_EXITSTATUS)
+            .or_else(|_| add(FilterFlag::NOTE_EXIT))
             .ok()?;
         Some(ExitWatch(queue))
+    }
+
+    fn wait_status(process: Process, ExitWatch(queue): &ExitWatch) -> Option<i32> {
+        let mut events = [exit_event(process.pid, FilterFlag::empty())];
+        let count = queue.kevent(&[], &mut events, AT_ONCE).ok()?;
+        let [event] = events;
+        let has_status = count == 1 && event.fflags().contains(FilterFlag::NOTE_EXITSTATUS);
+        has_status.then(|| event.data() as i32 & 0xffff)
+    }
+
+    fn bind(socket: &OwnedFd, address: SocketAddr) -> nix::Result<()> {
+        calls::bind(socket, address)
     }
 
     fn last_signal() -> i32 {

@@ -16,13 +16,16 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::sys::statvfs::FsFlags;
 use nix::unistd::{Pid, geteuid};
+
+use crate::sys::os::pidfd;
 
 /// Every file system counts as local.
 pub const MNT_LOCAL: FsFlags = FsFlags::empty();
@@ -187,9 +190,12 @@ fn kinfo_proc(pid: i32) -> Option<Vec<u8>> {
     } else {
         2
     };
+    let is_plain_fork = found.field(9) & i64::from(libc::PF_FORKNOEXEC) != 0;
+    let exec_flag: u32 = if is_plain_fork { 0 } else { 0x4000 };
     let mut bytes = vec![0; 648];
     for (offset, value) in [
         (0, &found.field(22).to_ne_bytes()[..]),
+        (32, &exec_flag.to_ne_bytes()),
         (36, &[status]),
         (40, &pid.to_ne_bytes()),
         (232, &(found.field(33) as u32).to_ne_bytes()),
@@ -226,6 +232,7 @@ fn procargs2(pid: i32) -> Option<Vec<u8>> {
             b"/path/of/the/program\0\0\0\0",
             &arguments?,
             &variables?,
+            b"\0\0ptr_munge=\0main_stack=\0executable_file=0x1a,0x2b\0th_port=\0\0",
         ]
         .concat(),
     )
@@ -282,10 +289,29 @@ pub unsafe fn proc_pid_rusage(pid: i32, _: c_int, into: *mut *mut c_void) -> c_i
     let ticks = |field| found.field(field) as u64 * 10_000_000 * 3 / 125;
     let mut info = [0; 18];
     (info[2], info[3], info[12], info[13]) = (ticks(14), ticks(15), ticks(16), ticks(17));
-    info[9] = found.field(24) as u64 * rustix::param::page_size() as u64;
+    info[9] = found.field(24) as u64 * page_size();
     // SAFETY: The caller passes room for a `rusage_info_v1`.
     unsafe { into.cast::<[u64; 18]>().write(info) };
     0
+}
+
+fn page_size() -> u64 {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten()
+        .unwrap_or(0) as u64
+}
+
+/// With `SO_REUSEADDR`, xnu lets a socket have every address beside one that listens on a single address.
+pub fn bind(socket: &OwnedFd, address: SocketAddr) -> nix::Result<()> {
+    use nix::sys::socket::{self, SockaddrStorage, getsockopt, sockopt};
+    let bound = socket::bind(socket.as_raw_fd(), &SockaddrStorage::from(address));
+    let may_overlap = address.ip().is_unspecified() && getsockopt(socket, sockopt::ReuseAddr)?;
+    let is_on_one_address = || TcpListener::bind(("127.0.0.2", address.port())).is_ok();
+    match bound {
+        Err(Errno::EADDRINUSE) if may_overlap && is_on_one_address() => Ok(()),
+        other => other,
+    }
 }
 
 pub fn getsid(pid: Option<Pid>) -> nix::Result<Pid> {
@@ -305,20 +331,64 @@ pub enum EvFlags {
     EV_ADD,
 }
 
-pub enum FilterFlag {
-    NOTE_EXIT,
-}
+#[derive(Clone, Copy)]
+pub struct FilterFlag(u32);
 
-pub struct KEvent(i32);
+impl FilterFlag {
+    pub const NOTE_EXIT: Self = Self(1);
+    pub const NOTE_EXITSTATUS: Self = Self(2);
 
-impl KEvent {
-    pub fn new(pid: usize, _: EventFilter, _: EvFlags, _: FilterFlag, _: isize, _: isize) -> Self {
-        Self(pid as i32)
+    pub fn empty() -> Self {
+        Self(0)
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
     }
 }
 
-/// A pidfd, once the one event has been added.
-pub struct Kqueue(OnceLock<OwnedFd>);
+impl std::ops::BitOr for FilterFlag {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct KEvent {
+    pid: i32,
+    flags: FilterFlag,
+    data: isize,
+}
+
+impl KEvent {
+    pub fn new(
+        pid: usize,
+        _: EventFilter,
+        _: EvFlags,
+        flags: FilterFlag,
+        data: isize,
+        _: isize,
+    ) -> Self {
+        Self {
+            pid: pid as i32,
+            flags,
+            data,
+        }
+    }
+
+    pub fn fflags(&self) -> FilterFlag {
+        self.flags
+    }
+
+    pub fn data(&self) -> isize {
+        self.data
+    }
+}
+
+/// The one event and its pidfd, once that has been added.
+pub struct Kqueue(OnceLock<(KEvent, OwnedFd)>);
 
 impl Kqueue {
     pub fn new() -> nix::Result<Self> {
@@ -328,21 +398,35 @@ impl Kqueue {
     pub fn kevent(
         &self,
         changes: &[KEvent],
-        _: &mut [KEvent],
+        events: &mut [KEvent],
         _: Option<libc::timespec>,
     ) -> nix::Result<usize> {
-        LinuxProcess::reach(changes[0].0)?;
-        let pid = rustix::process::Pid::from_raw(changes[0].0).ok_or(Errno::ESRCH)?;
-        let pidfd = rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty());
-        self.0
-            .set(pidfd.map_err(|_| Errno::ESRCH)?)
-            .map(|()| 0)
-            .map_err(|_| Errno::EINVAL)
+        if let [added] = changes {
+            LinuxProcess::reach(added.pid)?;
+            if added.flags.contains(FilterFlag::NOTE_EXITSTATUS) {
+                LinuxProcess::reach_own(added.pid).map_err(|_| Errno::EACCES)?;
+            }
+            let watched = (*added, pidfd::open(Pid::from_raw(added.pid))?);
+            return self.0.set(watched).map(|()| 0).map_err(|_| Errno::EINVAL);
+        }
+        let (added, handle) = self.0.get().ok_or(Errno::EINVAL)?;
+        let of_zombie = || {
+            let zombie = LinuxProcess::of(added.pid).filter(LinuxProcess::is_zombie)?;
+            zombie.fields.get(52 - 3)?.trim().parse().ok()
+        };
+        let Some(status) = pidfd::wait_status(handle, of_zombie) else {
+            return Ok(0);
+        };
+        events[0] = KEvent {
+            data: status as isize,
+            ..*added
+        };
+        Ok(1)
     }
 }
 
 impl AsFd for Kqueue {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.get().expect("the event has been added").as_fd()
+        self.0.get().expect("the event has been added").1.as_fd()
     }
 }

@@ -1,0 +1,41 @@
+//! The line after a run that failed while the machine was short of something. It says what was seen, and never
+//! that the code is right.
+
+use super::units;
+use crate::run::hindrance::Hindrances;
+
+pub fn line(program: &str, seen: &Hindrances) -> String {
+    let mut parts = Vec::new();
+    if let Some(kills) = seen.memory_kills {
+        let killed = if kills == 1 {
+            "1 process".into()
+        } else {
+            format!("{kills} processes")
+        };
+        parts.push(format!(
+            "the kernel killed {killed} for want of memory (--fit waits for enough)"
+        ));
+    }
+    if let Some(share) = seen.starved_share {
+        parts.push(format!(
+            "it waited {:.0}% of the time for cores that other programs had (--fit makes runs share them)",
+            share * 100.0
+        ));
+    }
+    if let Some(left) = seen.left_in_folder {
+        parts.push(format!(
+            "the disk of its folder has {} left (free some)",
+            units::size(left)
+        ));
+    }
+    if let Some(left) = seen
+        .left_in_tmp
+        .filter(|_| seen.left_in_tmp != seen.left_in_folder)
+    {
+        parts.push(format!(
+            "the disk of its TMPDIR has {} left (free some, or set TMPDIR)",
+            units::size(left)
+        ));
+    }
+    format!("while {program} ran, {}", parts.join(", and "))
+}

@@ -1,0 +1,28 @@
+//! Read locks on ranges of bytes, which belong to an open file. They work on a folder too, which cannot be opened
+//! for writing.
+
+use std::fs::File;
+use std::ops::Range;
+
+use nix::fcntl::{FcntlArg, fcntl};
+
+fn describe(kind: i32, range: Range<i64>) -> libc::flock {
+    libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: range.start,
+        l_len: range.end - range.start,
+        l_pid: 0,
+    }
+}
+
+/// `kind` is `F_RDLCK` or `F_UNLCK`. A file system that has no such locks simply gives no backstop.
+pub fn set(file: &File, kind: i32, range: Range<i64>) {
+    let _ = fcntl(file, FcntlArg::F_OFD_SETLK(&describe(kind, range)));
+}
+
+/// Any read lock of another opener would be in the way of a write lock.
+pub fn is_locked_by_other(file: &File, range: Range<i64>) -> bool {
+    let mut lock = describe(libc::F_WRLCK, range);
+    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok() && i32::from(lock.l_type) != libc::F_UNLCK
+}
