@@ -66,19 +66,19 @@ fn first_screen() -> String {
 }
 
 fn details() -> String {
-    let template = [
-        "{all-args}",
-        &section("The file .runlock.toml", SETTINGS_FILE),
-        &section("Environment", VARIABLES),
-        &section("Exit status", EXIT_CODES),
-    ];
-    showing_only(|option| !is_most_used(option))
+    let options = showing_only(|option| !is_most_used(option))
         .disable_help_flag(true)
         .disable_version_flag(true)
         .mut_subcommands(|subcommand| subcommand.hide(true))
-        .help_template(template.join("\n\n"))
-        .render_help()
-        .to_string()
+        .help_template("{all-args}")
+        .render_help();
+    // These stay out of the template, where braces would be clap's.
+    let sections = [
+        section("The file .runlock.toml", SETTINGS_FILE),
+        section("Environment", VARIABLES),
+        section("Exit status", EXIT_CODES),
+    ];
+    format!("{options}\n{}\n", sections.join("\n\n"))
 }
 
 fn is_most_used(option: &Arg) -> bool {

@@ -231,7 +231,7 @@ fn the_short_help_fits_one_screen_and_the_long_ones_know_the_file() {
     for long in ["--help", "man"] {
         s.run(long)
             .success()
-            .stdout(contains("inputs = ").and(contains("memory")));
+            .stdout(contains(r#"env = { DB = "test_{slot}" }"#).and(contains("memory")));
     }
 }
 

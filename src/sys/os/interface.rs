@@ -116,6 +116,7 @@ pub trait Os {
     }
 
     /// The file to start for a new process of this very program.
+    #[cfg(feature = "postgres")]
     fn own_program() -> std::io::Result<PathBuf> {
         std::env::current_exe()
     }

@@ -106,6 +106,7 @@ impl Os for Host {
     }
 
     /// This still leads to the program if an install has replaced its file.
+    #[cfg(feature = "postgres")]
     fn own_program() -> std::io::Result<PathBuf> {
         Ok("/proc/self/exe".into())
     }
