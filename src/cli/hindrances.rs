@@ -24,7 +24,7 @@ pub fn line(program: &str, seen: &Hindrances) -> String {
     }
     if let Some(left) = seen.left_in_folder {
         parts.push(format!(
-            "the disk of its folder has {} left (free some)",
+            "the disk of its folder had {} left (free some)",
             units::size(left)
         ));
     }
@@ -33,7 +33,7 @@ pub fn line(program: &str, seen: &Hindrances) -> String {
         .filter(|_| seen.left_in_tmp != seen.left_in_folder)
     {
         parts.push(format!(
-            "the disk of its TMPDIR has {} left (free some, or set TMPDIR)",
+            "the disk of its TMPDIR had {} left (free some, or set TMPDIR)",
             units::size(left)
         ));
     }

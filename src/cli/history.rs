@@ -33,7 +33,7 @@ pub fn rows(
         let earliest = clock::unix_time() - since.as_secs_f64();
         runs.retain(|run| run.ended() >= earliest);
     }
-    hints::say_if_narrowed(&settings);
+    hints::say_if_narrowed(settings);
     Ok(runs)
 }
 

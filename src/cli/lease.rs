@@ -91,7 +91,7 @@ pub fn renew(settings: &Settings, holder: &HolderName, ttl: &Ttl) -> Result<()> 
     let lock = &settings.call.lock;
     let renewed = renewal::renew(lock, &holder_name(holder)?, ttl.ttl.unwrap_or(DEFAULT_TTL));
     if renewed.is_err() {
-        hints::say_if_narrowed(&settings);
+        hints::say_if_narrowed(settings);
     }
     renewed.map_err(|error| lock.location.with_advice(error))
 }
@@ -108,7 +108,7 @@ pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
             "{holder} has no lease{on_lock} to release in {}",
             lock.location.path().display()
         ));
-        hints::say_if_narrowed(&settings);
+        hints::say_if_narrowed(settings);
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::lock::request::Request;
 use crate::record::{Slot, secrets, text};
 use crate::resources::recipe::ChoreKind;
 use crate::run::notice::{Notice, Observer};
-use crate::run::outcome::{CancelReason, Outcome};
+use crate::run::outcome::{CancelReason, NotRun, Outcome};
 use crate::settings::Settings;
 use crate::settings::Verbosity;
 use crate::shell::words::quoted;
@@ -98,7 +98,7 @@ impl<'a> Narrator<'a> {
             Purpose::Lease => "no lease was taken".into(),
         };
         match (outcome, self.purpose) {
-            (Outcome::GaveUp(_), _) => {
+            (Outcome::NotRun(NotRun::GaveUp(_)), _) => {
                 let has_ticket = self.settings.call.lock.ticket.is_some();
                 let kept = if has_ticket {
                     "; your place is kept for 60s, for a call with the same --ticket"
@@ -110,23 +110,26 @@ impl<'a> Narrator<'a> {
                     units::exact_duration(waited_s)
                 ))
             }
-            (Outcome::CannotRun(why), Purpose::Run(name)) => {
+            (Outcome::NotRun(NotRun::CannotRun(why)), Purpose::Run(name)) => {
                 Some(hints::cannot_run(&text::decode(name), *why))
             }
             (
-                Outcome::Left(CancelReason::Signal(_) | CancelReason::ReaderGone)
+                Outcome::NotRun(NotRun::Left(CancelReason::Signal(_) | CancelReason::ReaderGone))
                 | Outcome::Ran(_)
-                | Outcome::CannotRun(_),
+                | Outcome::NotRun(NotRun::CannotRun(_)),
                 _,
             ) => None,
-            (Outcome::Left(CancelReason::ParentGone), Purpose::Hold(GrantForm::ForRunner)) => None,
-            (Outcome::Left(reason), _) => {
+            (
+                Outcome::NotRun(NotRun::Left(CancelReason::ParentGone)),
+                Purpose::Hold(GrantForm::ForRunner),
+            ) => None,
+            (Outcome::NotRun(NotRun::Left(reason)), _) => {
                 Some(format!("left the queue for {lock}: {reason}; {unmet}"))
             }
-            (Outcome::NotStarted(reason), _) => {
+            (Outcome::NotRun(NotRun::Stopped(reason)), _) => {
                 Some(format!("stopped the set-up: {reason}; {unmet}"))
             }
-            (Outcome::Failed(error), _) => Some(format!("{error}; {unmet}")),
+            (Outcome::NotRun(NotRun::Failed(error)), _) => Some(format!("{error}; {unmet}")),
         }
     }
 }
@@ -250,7 +253,7 @@ impl Observer for Narrator<'_> {
                 exit,
                 waited,
             } => {
-                if let Outcome::GaveUp(status) = outcome {
+                if let Outcome::NotRun(NotRun::GaveUp(status)) = outcome {
                     self.display.show_refusal(status);
                 }
                 if let Some(message) = self.final_message(outcome, waited.as_secs_f64()) {

@@ -109,7 +109,7 @@ impl Project {
                 .min_by(|a, b| a.identity.cmp(&b.identity))
                 .unwrap_or(clone));
         }
-        let path = match repository.origin()?.map(|url| Origin::parse(url)) {
+        let path = match repository.origin()?.map(Origin::parse) {
             None => return Ok(clone),
             Some(Origin::Remote(url)) => {
                 return Ok(Self {

@@ -108,7 +108,7 @@ impl PortSearch {
         let steps = range.size().div_ceil(PORT_SPACING.into());
         let start = range.low + (text::digest(seed) % steps as u128) as u16 * PORT_SPACING;
         let all = || (start..=range.high).chain(range.low..start);
-        let mut spaced = all().filter(|port| (port - range.low) % PORT_SPACING == 0);
+        let mut spaced = all().filter(|port| (port - range.low).is_multiple_of(PORT_SPACING));
         spaced
             .find(|port| is_free(port) && has_no_neighbour(port))
             .or_else(|| all().find(|port| is_free(port) && has_no_neighbour(port)))

@@ -1,7 +1,7 @@
 //! The one place where an outcome becomes an exit status.
 
 use super::command::CannotRun;
-use super::outcome::{CancelReason, Ending, Outcome, StopReason};
+use super::outcome::{CancelReason, Ending, NotRun, Outcome, StopReason};
 use crate::sys::Signal;
 use crate::sys::fork::Status;
 
@@ -22,15 +22,15 @@ impl Exit {
     pub fn of(outcome: &Outcome, conflict_code: Option<u8>) -> Self {
         match outcome {
             Outcome::Ran(ending) => Self::of_run(ending),
-            Outcome::Left(CancelReason::Signal(signal)) => Self::Signal(*signal),
-            Outcome::Left(CancelReason::ReaderGone) => Self::Signal(Signal::PIPE),
-            Outcome::Left(_) | Outcome::GaveUp(_) => {
+            Outcome::NotRun(NotRun::Left(CancelReason::Signal(signal))) => Self::Signal(*signal),
+            Outcome::NotRun(NotRun::Left(CancelReason::ReaderGone)) => Self::Signal(Signal::PIPE),
+            Outcome::NotRun(NotRun::Left(_)) | Outcome::NotRun(NotRun::GaveUp(_)) => {
                 Self::Code(conflict_code.unwrap_or(BUSY).into())
             }
-            Outcome::NotStarted(_) => Self::STOPPED,
-            Outcome::Failed(_) => Self::FAILURE,
-            Outcome::CannotRun(CannotRun::NotExecutable(_)) => Self::Code(126),
-            Outcome::CannotRun(CannotRun::NotFound) => Self::Code(127),
+            Outcome::NotRun(NotRun::Stopped(_)) => Self::STOPPED,
+            Outcome::NotRun(NotRun::Failed(_)) => Self::FAILURE,
+            Outcome::NotRun(NotRun::CannotRun(CannotRun::NotExecutable(_))) => Self::Code(126),
+            Outcome::NotRun(NotRun::CannotRun(CannotRun::NotFound)) => Self::Code(127),
         }
     }
 

@@ -9,7 +9,7 @@ use super::history;
 use super::history::row::PastRun;
 use super::notice::{Notice, Observer};
 use super::options::Call;
-use super::outcome::{Ending, Outcome, StopReason};
+use super::outcome::{Ending, NotRun, Outcome, StopReason};
 use super::report::{Report, in_microseconds};
 use super::report_file::ReportFile;
 use crate::error::{Cause, Error};
@@ -36,7 +36,12 @@ pub struct Journal<'a> {
 
 /// Reports a call that failed before it was understood, so that no earlier report is taken for its own.
 pub fn report_failure(path: &Path, error: Error) {
-    let report = Report::of(&Outcome::Failed(error), Exit::FAILURE, Duration::ZERO, None);
+    let report = Report::of(
+        &Outcome::NotRun(NotRun::Failed(error)),
+        Exit::FAILURE,
+        Duration::ZERO,
+        None,
+    );
     let _ = ReportFile::open(path).and_then(|file| file.write(&report, READER_MOMENT));
 }
 
@@ -148,8 +153,7 @@ impl<'a> Journal<'a> {
     pub fn record(&self, outcome: &Outcome, observer: &mut dyn Observer) -> Option<Signal> {
         let report = self.report_of(outcome);
         // runlock's own failure leaves nothing behind, and has been told already.
-        let has_failed =
-            matches!(outcome, Outcome::Failed(error) if !matches!(error.cause(), Cause::Chore(_)));
+        let has_failed = matches!(outcome, Outcome::NotRun(NotRun::Failed(error)) if !matches!(error.cause(), Cause::Chore(_)));
         if !has_failed && let Some(header) = &self.header {
             let row = PastRun {
                 waited_for: self.waited_for.clone(),

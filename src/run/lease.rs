@@ -9,7 +9,7 @@ use super::history::row::PastRun;
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
-use super::outcome::{Ending, Outcome, StopReason};
+use super::outcome::{Ending, NotRun, Outcome, StopReason};
 use super::report::{Report, in_microseconds};
 use super::slots::Slots;
 use super::{history, learning, signals, turn, variables};
@@ -55,7 +55,8 @@ pub fn acquire<'a>(
             journal,
             location: &call.lock.location,
         }),
-        Err(outcome) => {
+        Err(why) => {
+            let outcome = Outcome::NotRun(why);
             let exit = Exit::of(&outcome, call.conflict_code);
             observer.notice(Notice::Ended {
                 outcome: &outcome,
@@ -73,7 +74,7 @@ fn take(
     ttl: Duration,
     journal: &mut Journal,
     observer: &mut dyn Observer,
-) -> Result<(Granted, Claim), Outcome> {
+) -> Result<(Granted, Claim), NotRun> {
     lookup::refuse_unfit(&call.lock)?;
     let learned = learning::intent(call, intent.command)?;
     let intent = Intent {
@@ -97,7 +98,7 @@ fn take(
     let claim = turn.claim;
     let granted = lease::grant(&claim, ttl, call.run.tied_to, slots.variables)?;
     if let Some(reason) = cancel.reason(false) {
-        return Err(Outcome::Left(reason));
+        return Err(NotRun::Left(reason));
     }
     wait.finish();
     Ok((granted, claim))

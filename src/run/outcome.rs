@@ -15,15 +15,20 @@ use crate::sys::{Signal, SysError};
 
 pub enum Outcome {
     Ran(Ending),
+    NotRun(NotRun),
+}
+
+/// Why a call ended before its command started.
+pub enum NotRun {
     GaveUp(Box<WaitStatus>),
     Left(CancelReason),
     /// It had the lock, and was stopped while its slots were being made ready.
-    NotStarted(StopReason),
+    Stopped(StopReason),
     CannotRun(CannotRun),
     Failed(Error),
 }
 
-impl From<Error> for Outcome {
+impl From<Error> for NotRun {
     fn from(error: Error) -> Self {
         match error.into_cause() {
             Cause::Busy(status) => Self::GaveUp(Box::new(status)),
@@ -32,7 +37,7 @@ impl From<Error> for Outcome {
     }
 }
 
-impl From<SysError> for Outcome {
+impl From<SysError> for NotRun {
     fn from(error: SysError) -> Self {
         Self::Failed(error.into())
     }
@@ -66,8 +71,10 @@ impl Ending {
     }
 
     pub fn into_outcome(self) -> Outcome {
-        self.exec_error
-            .map_or(Outcome::Ran(self), |error| Outcome::CannotRun(error.into()))
+        match self.exec_error {
+            Some(error) => Outcome::NotRun(NotRun::CannotRun(error.into())),
+            None => Outcome::Ran(self),
+        }
     }
 }
 

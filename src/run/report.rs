@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::exit::Exit;
 use super::hindrance::Hindrance;
-use super::outcome::{Ending, Outcome};
+use super::outcome::{Ending, NotRun, Outcome};
 use crate::record::{Allotment, Header, Id, secrets};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,12 +49,16 @@ impl Kind {
     fn of(outcome: &Outcome, exit: Exit) -> Self {
         match (outcome, exit) {
             (Outcome::Ran(ending), _) if ending.stopped.is_some() => Self::Stopped,
-            (Outcome::NotStarted(_), _) => Self::Stopped,
+            (Outcome::NotRun(NotRun::Stopped(_)), _) => Self::Stopped,
             (Outcome::Ran(ending), _) if ending.is_status_assumed => Self::Exited,
             (Outcome::Ran(_), Exit::Code(_)) => Self::Exited,
-            (Outcome::Ran(_) | Outcome::Left(_), Exit::Signal(_)) => Self::Signaled,
-            (Outcome::Left(_) | Outcome::GaveUp(_), _) => Self::Busy,
-            (Outcome::CannotRun(_) | Outcome::Failed(_), _) => Self::Error,
+            (Outcome::Ran(_) | Outcome::NotRun(NotRun::Left(_)), Exit::Signal(_)) => Self::Signaled,
+            (Outcome::NotRun(NotRun::Left(_)) | Outcome::NotRun(NotRun::GaveUp(_)), _) => {
+                Self::Busy
+            }
+            (Outcome::NotRun(NotRun::CannotRun(_)) | Outcome::NotRun(NotRun::Failed(_)), _) => {
+                Self::Error
+            }
         }
     }
 }
@@ -67,11 +71,11 @@ fn reason(outcome: &Outcome, exit: Exit) -> Option<String> {
             (None, Exit::Signal(signal)) => Some(signal.to_string()),
             (None, Exit::Code(_)) => None,
         },
-        Outcome::Left(why) => Some(why.to_string()),
-        Outcome::NotStarted(why) => Some(why.to_string()),
-        Outcome::GaveUp(status) => Some(format!("{} is busy", status.lock)),
-        Outcome::CannotRun(why) => Some(why.to_string()),
-        Outcome::Failed(error) => Some(secrets::mask_passwords(&error.to_string())),
+        Outcome::NotRun(NotRun::Left(why)) => Some(why.to_string()),
+        Outcome::NotRun(NotRun::Stopped(why)) => Some(why.to_string()),
+        Outcome::NotRun(NotRun::GaveUp(status)) => Some(format!("{} is busy", status.lock)),
+        Outcome::NotRun(NotRun::CannotRun(why)) => Some(why.to_string()),
+        Outcome::NotRun(NotRun::Failed(error)) => Some(secrets::mask_passwords(&error.to_string())),
     }
 }
 

@@ -8,7 +8,7 @@ use super::command::Program;
 use super::exit::Exit;
 use super::hold_parent::HoldParent;
 use super::orders::Orders;
-use super::outcome::{Ending, Outcome, StopReason};
+use super::outcome::{Ending, NotRun, Outcome, StopReason};
 use super::signals::Stages;
 use super::tags::Tags;
 use crate::record::Id;
@@ -93,9 +93,9 @@ impl Suite {
     }
 
     /// The program to start, if there is one.
-    pub(super) fn find_program(&self) -> std::result::Result<Option<Program>, Outcome> {
+    pub(super) fn find_program(&self) -> std::result::Result<Option<Program>, NotRun> {
         match self {
-            Self::Child(words) => Program::find(words).map(Some).map_err(Outcome::CannotRun),
+            Self::Child(words) => Program::find(words).map(Some).map_err(NotRun::CannotRun),
             Self::Parent(_) => Ok(None),
         }
     }

@@ -7,7 +7,7 @@ use super::history;
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
-use super::outcome::{CancelReason, Outcome};
+use super::outcome::{CancelReason, NotRun};
 use super::slots::Slots;
 use super::slots::chores::Preparation;
 use crate::lock::claim::Claim;
@@ -28,7 +28,7 @@ impl Turn {
         cancel: &CancelWatch,
         journal: &mut Journal,
         observer: &mut dyn Observer,
-    ) -> Result<(), Outcome> {
+    ) -> Result<(), NotRun> {
         if !slots.has_chores() {
             return Ok(());
         }
@@ -57,7 +57,7 @@ pub fn await_turn(
     call: &Call,
     journal: &mut Journal,
     observer: &mut dyn Observer,
-) -> Result<Turn, Outcome> {
+) -> Result<Turn, NotRun> {
     let began = Instant::now();
     let mut has_waited = false;
     let mut refresh_at = None;
@@ -88,7 +88,7 @@ pub fn await_turn(
                 }
                 // A line for a caller that has gone would land behind the shell's prompt.
                 if let Some(reason) = cancel.reason(has_waited) {
-                    return Err(Outcome::Left(reason));
+                    return Err(NotRun::Left(reason));
                 }
                 observer.notice(Notice::Waiting {
                     status: &status,
@@ -99,11 +99,11 @@ pub fn await_turn(
             Progress::EndingLeftovers(leftovers) => {
                 observer.notice(Notice::EarlierLeftovers(&leftovers))
             }
-            Progress::Stopped => return Err(Outcome::Left(CancelReason::Requested)),
+            Progress::Stopped => return Err(NotRun::Left(CancelReason::Requested)),
             Progress::Pending => {}
         }
         if let Some(reason) = cancel.reason(has_waited) {
-            return Err(Outcome::Left(reason));
+            return Err(NotRun::Left(reason));
         }
     }
 }

@@ -10,7 +10,7 @@ use super::journal::Journal;
 use super::keeper::{KeeperHandle, KeeperNews, Parting, Plan};
 use super::notice::{Notice, Observer};
 use super::options::Call;
-use super::outcome::{Ending, Outcome};
+use super::outcome::{Ending, NotRun, Outcome};
 use super::signals::Stage;
 use super::slots::{Fate, Slots};
 use super::suite::Suite;
@@ -38,7 +38,7 @@ pub fn run(call: &Call, suite: &Suite, observer: &mut dyn Observer) -> Exit {
     let (outcome, exiting_keeper) = match wrap(call, suite, &mut journal, observer) {
         Ok(Conclusion::Detached) => return Exit::SUCCESS,
         Ok(Conclusion::Ended { ending, keeper }) => (ending.into_outcome(), keeper),
-        Err(outcome) => (outcome, None),
+        Err(why) => (Outcome::NotRun(why), None),
     };
     let exit = suite.exit(&outcome, call.conflict_code);
     observer.notice(Notice::Ended {
@@ -60,7 +60,7 @@ fn wrap(
     suite: &Suite,
     journal: &mut Journal,
     observer: &mut dyn Observer,
-) -> Result<Conclusion, Outcome> {
+) -> Result<Conclusion, NotRun> {
     // 1. Work out what is asked for. Whatever is wrong with it fails before any wait.
     journal.open_report(observer)?;
     let signals = signals::catch()?;
@@ -89,7 +89,7 @@ fn wrap(
         program = suite.find_program()?;
     }
     if let Some(reason) = cancel.reason(turn.has_waited) {
-        return Err(Outcome::Left(reason));
+        return Err(NotRun::Left(reason));
     }
 
     // 3. Make the slots ready.
@@ -195,12 +195,12 @@ fn call_off(
     signals: &SignalPipe,
     observer: &mut dyn Observer,
     error: Error,
-) -> Outcome {
+) -> NotRun {
     fork::kill_and_reap(keeper.pid);
     plan.slots
         .call_off(Fate::NeverRan, &mut tenure, signals, observer);
     tenure.give_back();
-    Outcome::Failed(error)
+    NotRun::Failed(error)
 }
 
 /// Returns the keeper's last word, if it lived to say one, and any signal that came after the command's end.

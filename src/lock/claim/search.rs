@@ -259,7 +259,6 @@ impl Model for Cast {
             named_run: inside.map(id),
             holder,
             lineage: Vec::new().into(),
-            ..Ancestry::default()
         };
         let mut store = FakeStore {
             cast: self,

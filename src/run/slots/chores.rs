@@ -11,7 +11,7 @@ use crate::resources::variables::{SLOT_VARIABLE, Variables};
 use crate::run::cancel::CancelWatch;
 use crate::run::chore::Chore;
 use crate::run::notice::{Notice, Observer};
-use crate::run::outcome::{CancelReason, Ending, Outcome, StopReason};
+use crate::run::outcome::{CancelReason, Ending, NotRun, StopReason};
 use crate::sys::capture::Tail;
 use crate::sys::fork::Status;
 use crate::sys::signal_pipe::SignalPipe;
@@ -37,9 +37,9 @@ pub struct Failure {
 pub type ChoreResult = Result<(), Failure>;
 
 impl Failure {
-    pub fn into_outcome(self, observer: &mut dyn Observer) -> Outcome {
+    pub fn into_not_run(self, observer: &mut dyn Observer) -> NotRun {
         observer.notice(Notice::ChoreOutput(&self.output));
-        Outcome::Failed(self.error)
+        NotRun::Failed(self.error)
     }
 }
 
@@ -69,7 +69,7 @@ pub fn prepare(
     variables: &Variables,
     work: &mut Preparation,
     heir: impl FnOnce(&mut Tenure, &SignalPipe, &mut dyn Observer),
-) -> Result<ChoreResult, Outcome> {
+) -> Result<ChoreResult, NotRun> {
     let Some(chore) = chore(chosen, kind, variables, work.tenure) else {
         return Ok(Ok(()));
     };
@@ -77,33 +77,33 @@ pub fn prepare(
     let mut end_of_call = None;
     while !running.await_end(&work.cancel.alarms(), TICK) {
         work.observer.notice(running.notice());
-        if let Some(outcome) = work.reason_to_stop()
+        if let Some(why) = work.reason_to_stop()
             && end_of_call.is_none()
         {
-            end_of_call = Some(outcome);
+            end_of_call = Some(why);
             running.stop();
         }
     }
     let (ending, output) = running.finish(work.signals, work.observer);
     // `runlock stop` may have been given the chore's own id.
     let was_asked = (ending.stopped == Some(StopReason::Requested))
-        .then_some(Outcome::NotStarted(StopReason::Requested));
+        .then_some(NotRun::Stopped(StopReason::Requested));
     match end_of_call.or_else(|| work.reason_to_stop()).or(was_asked) {
-        Some(outcome) => {
-            if matches!(outcome, Outcome::NotStarted(StopReason::TimeLimit)) {
+        Some(why) => {
+            if matches!(why, NotRun::Stopped(StopReason::TimeLimit)) {
                 work.observer.notice(Notice::ChoreOutput(&output));
             }
-            Err(outcome)
+            Err(why)
         }
         None => Ok(judge(&chore, chosen, &ending, output)),
     }
 }
 
 impl Preparation<'_> {
-    fn reason_to_stop(&mut self) -> Option<Outcome> {
+    fn reason_to_stop(&mut self) -> Option<NotRun> {
         let reason = match self.cancel.reason(false) {
             Some(CancelReason::TiedProcessEnded) => StopReason::TiedProcessEnded,
-            Some(reason) => return Some(Outcome::Left(reason)),
+            Some(reason) => return Some(NotRun::Left(reason)),
             None if self.tenure.take_stop_request() => StopReason::Requested,
             None if self
                 .deadline
@@ -121,7 +121,7 @@ impl Preparation<'_> {
             }
             None => return None,
         };
-        Some(Outcome::NotStarted(reason))
+        Some(NotRun::Stopped(reason))
     }
 }
 

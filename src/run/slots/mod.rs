@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use self::chores::{ChoreResult, Clearing, Preparation};
 use super::notice::{Notice, Observer};
 use super::options::Call;
-use super::outcome::{Ending, Outcome};
+use super::outcome::{Ending, NotRun};
 use super::private_tmp;
 use super::suite::Suite;
 use crate::admission::readiness::Doubt;
@@ -131,11 +131,11 @@ impl<'a> Slots<'a> {
     }
 
     /// Makes every slot ready. If that fails, the slots have been left, and only the lock is still to be given back.
-    pub fn prepare(&mut self, work: &mut Preparation) -> Result<(), Outcome> {
+    pub fn prepare(&mut self, work: &mut Preparation) -> Result<(), NotRun> {
         let prepared = self.prepare_each(work);
-        if let Err(outcome) = &prepared {
-            let fate = match outcome {
-                Outcome::Failed(_) => Fate::NeverRan,
+        if let Err(why) = &prepared {
+            let fate = match why {
+                NotRun::Failed(_) => Fate::NeverRan,
                 _ => Fate::CutShort,
             };
             self.call_off(fate, work.tenure, work.signals, work.observer);
@@ -143,7 +143,7 @@ impl<'a> Slots<'a> {
         prepared
     }
 
-    fn prepare_each(&mut self, work: &mut Preparation) -> Result<(), Outcome> {
+    fn prepare_each(&mut self, work: &mut Preparation) -> Result<(), NotRun> {
         work.tenure.stand()?;
         if let Some(tmp) = &self.tmp {
             private_tmp::make(tmp)?;
@@ -171,7 +171,7 @@ impl<'a> Slots<'a> {
         Ok(())
     }
 
-    fn prepare_one(&mut self, index: usize, work: &mut Preparation) -> Result<(), Outcome> {
+    fn prepare_one(&mut self, index: usize, work: &mut Preparation) -> Result<(), NotRun> {
         let chosen = self.in_use[index].chosen.clone();
         let has_setup = chosen.recipe.setup.is_some();
         if chosen.footing == Footing::Borrowed {
@@ -189,7 +189,7 @@ impl<'a> Slots<'a> {
                     self.set_up(index, Doubt::BeforeFailed, work)?;
                     self.must_run(index, ChoreKind::Before, work)?;
                 }
-                Err(failure) => return Err(failure.into_outcome(work.observer)),
+                Err(failure) => return Err(failure.into_not_run(work.observer)),
                 Ok(()) => {}
             }
         }
@@ -199,12 +199,7 @@ impl<'a> Slots<'a> {
         Ok(())
     }
 
-    fn set_up(
-        &mut self,
-        index: usize,
-        doubt: Doubt,
-        work: &mut Preparation,
-    ) -> Result<(), Outcome> {
+    fn set_up(&mut self, index: usize, doubt: Doubt, work: &mut Preparation) -> Result<(), NotRun> {
         let chosen = self.in_use[index].chosen.clone();
         work.observer.notice(Notice::SettingUp {
             resource: &chosen.resource.name,
@@ -230,9 +225,9 @@ impl<'a> Slots<'a> {
         index: usize,
         kind: ChoreKind,
         work: &mut Preparation,
-    ) -> Result<(), Outcome> {
+    ) -> Result<(), NotRun> {
         self.run(index, kind, work)?
-            .map_err(|failure| failure.into_outcome(work.observer))
+            .map_err(|failure| failure.into_not_run(work.observer))
     }
 
     /// The outer error ends the call. The inner one is the command's own.
@@ -241,7 +236,7 @@ impl<'a> Slots<'a> {
         index: usize,
         kind: ChoreKind,
         work: &mut Preparation,
-    ) -> Result<ChoreResult, Outcome> {
+    ) -> Result<ChoreResult, NotRun> {
         self.in_use[index].stage = Readying::Preparing;
         let heir = |tenure: &mut Tenure, signals: &SignalPipe, observer: &mut dyn Observer| {
             tenure.adopt();
