@@ -9,18 +9,26 @@ permissions:
   contents: read
 
 jobs:
-  test:
-    strategy:
-      fail-fast: false
-      matrix:
-        os: [ubuntu-latest, macos-latest]
-    runs-on: ${{ matrix.os }}
+  # Every check, where a missing tool fails.
+  linux:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run
+
+  macos:
+    runs-on: macos-latest
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
         with:
           # The releases are built from the history.
           fetch-depth: 0
+      - uses: mamba-org/setup-micromamba@v2
       - uses: actions/setup-node@v5
         with:
           node-version: "22"

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -117,7 +117,7 @@ pub trait Os {
 
     /// The file to start for a new process of this very program.
     #[cfg(feature = "postgres")]
-    fn own_program() -> std::io::Result<PathBuf> {
+    fn own_program() -> std::io::Result<std::path::PathBuf> {
         std::env::current_exe()
     }
 

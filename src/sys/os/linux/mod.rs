@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::prctl;
@@ -107,7 +107,7 @@ impl Os for Host {
 
     /// This still leads to the program if an install has replaced its file.
     #[cfg(feature = "postgres")]
-    fn own_program() -> std::io::Result<PathBuf> {
+    fn own_program() -> std::io::Result<std::path::PathBuf> {
         Ok("/proc/self/exe".into())
     }
 
