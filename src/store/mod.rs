@@ -8,6 +8,7 @@ pub mod private_tmp;
 pub mod queue;
 pub mod records;
 mod slot_notes;
+pub mod spent;
 pub mod ticket;
 pub mod tidy;
 pub mod wake;

@@ -174,9 +174,22 @@ fn the_locks_of_killed_runs_and_old_tickets_are_cleared_in_time() {
             .assert()
             .success();
         s.run("-- true").success();
-        let marks = s.names_in("locks/marks");
+        let mut marks = s.names_in("locks/marks");
+        marks.retain(|name| name != "spent");
         assert_eq!((s.remains(), marks), (vec![], vec!["tidied".into()]));
     }
+}
+
+#[test]
+fn a_mkdir_lock_is_set_aside_empty_and_removed_during_the_next_run() {
+    let s = Sandbox::on("mkdir");
+    s.run("-- true").success();
+    assert_eq!(
+        fs::read_dir(s.path("locks/marks/spent")).unwrap().count(),
+        0
+    );
+    let _holder = s.holder("a", "", "");
+    wait_until("it is removed", || !s.path("locks/marks/spent").exists());
 }
 
 #[test]
@@ -217,6 +230,7 @@ fn files_that_runlock_did_not_write_are_never_removed() {
         "held/notes".into(),
         format!("queue/1.{ID}.a"),
         "marks/ticket.txt".into(),
+        "marks/spent/receipt".into(),
     ];
     for s in Sandbox::both() {
         for name in &names {

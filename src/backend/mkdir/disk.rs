@@ -10,6 +10,7 @@ use super::survey::{PID, PidFile, Survey};
 use crate::backend::site::Claimant;
 use crate::error::{Cause, Error, Result};
 use crate::record::Id;
+use crate::store::spent;
 use crate::sys;
 use crate::sys::{Dir, Errno, Pid, SysError, unless_missing};
 
@@ -171,7 +172,13 @@ impl Disk for RealDisk<'_> {
     }
 
     fn remove_folder(&mut self, name: Name) {
+        let parent = &self.place.parent;
+        let is_private = !self.place.is_public && name != Name::Lock;
+        let name = self.place.name_of(name);
+        if is_private && spent::set_aside(&self.claimant.store.folder, parent, &name).is_ok() {
+            return;
+        }
         // It is not empty if a contender has entered it, and then it is that one's to remove.
-        let _ = self.place.parent.remove_folder(self.place.name_of(name));
+        let _ = parent.remove_folder(name);
     }
 }

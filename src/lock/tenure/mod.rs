@@ -17,7 +17,7 @@ use crate::record::{Event, Grant, Header, Id, MAX_RECORD_BYTES, Room};
 use crate::server::Session;
 use crate::store::folder::Folder;
 use crate::store::records::Store;
-use crate::store::{private_tmp, tidy};
+use crate::store::{private_tmp, spent, tidy};
 use crate::sys;
 use crate::sys::{Context, Pid, Process, Stat, clock, retry, unless_missing};
 
@@ -211,6 +211,7 @@ impl Tenure {
         let Ok(marks) = self.store.folder.marks() else {
             return;
         };
+        spent::remove(&marks);
         private_tmp::remove_unused(&marks, &self.header.domain);
         if tidy::take_turn(&marks).unwrap_or(false) {
             let _ = tidy::clear_litter(&self.store, &marks);
