@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import pytest
 
-from runlock._locker import Locker
-from runlock._start import Start, has_settings_file, how_pytest_was_started
+from runlock._start import Start, folder_of_tests, has_settings_file, how_pytest_was_started
+
+if TYPE_CHECKING:
+    from runlock._locker import Locker
 
 # The options with which pytest imports the project's code, and runs no test.
 _ONLY_LOOKS = (
@@ -26,6 +29,8 @@ _ONLY_LOOKS = (
     "version",
 )
 _NOT_SET = object()
+# How pytest was started, for as long as only a marker could ask for a lock.
+_DORMANT = pytest.StashKey[Start]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,16 +58,25 @@ def _switch(config: pytest.Config) -> object:
         raise pytest.UsageError(f"the setting `runlock` must be true or false: {error}") from None
 
 
-def _early_words(locker: Locker, config: pytest.Config) -> list[str] | None:
-    """What the settings say, in the binary's words. It is None if there is nothing that could ask for a lock."""
+def _used_names(config: pytest.Config) -> list[str]:
+    return [name for word in config.getini("runlock_use") for name in word.split(",") if name.strip()]
+
+
+def _has_any_setting(config: pytest.Config) -> bool:
     switch = _switch(config)
-    names = [name for word in config.getini("runlock_use") for name in word.split(",") if name.strip()]
+    if switch is True or _used_names(config) or config.getini("runlock_needs"):
+        return True
+    return switch is not False and has_settings_file(folder_of_tests(config))
+
+
+def _early_words(locker: Locker, config: pytest.Config) -> list[str]:
+    """What the settings say, in the binary's words."""
+    switch = _switch(config)
+    names = _used_names(config)
     words = [f"--use={name}" for name in names]
     if switch is True and not names:
         words.append("--plain")
     words += [f"--may-need={name}" for name in locker.rules.resources()]
-    if not words and (switch is False or not has_settings_file(locker.folder)):
-        return None
     if switch is False:
         words.append("--opted-out")
     if _only_looks(config):
@@ -80,6 +94,20 @@ def _is_turned_off(config: pytest.Config, start: Start) -> bool:
     return options.runlock is False or is_only_watching
 
 
+def _new_locker(config: pytest.Config, start: Start) -> Locker:
+    from runlock._locker import Locker
+
+    locker = Locker(config, start, runs_tests=not _only_looks(config))
+    config.pluginmanager.register(locker)
+    return locker
+
+
+def _wake(session: pytest.Session) -> None:
+    start = session.config.stash[_DORMANT]
+    del session.config.stash[_DORMANT]
+    _new_locker(session.config, start).pytest_sessionstart(session)
+
+
 # As the outermost wrapper, this runs before any conftest.py is loaded and before output is captured.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
@@ -88,11 +116,28 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         yield
         return
 
-    locker = Locker(early_config, start, runs_tests=not _only_looks(early_config))
-    early_config.pluginmanager.register(locker)
+    if start is not Start.WORKER and not _has_any_setting(early_config):
+        early_config.stash[_DORMANT] = start
+        yield
+        return
+
+    locker = _new_locker(early_config, start)
     if start is Start.WORKER:
-        locker.guard(os.environ.get(Locker.GUARDED, "").split())
-    elif (words := _early_words(locker, early_config)) is not None:
-        locker.take_before_imports(words, args)
+        locker.guard(os.environ.get(locker.GUARDED, "").split())
+    else:
+        locker.take_before_imports(_early_words(locker, early_config), args)
     yield
     locker.refuse_if_replaced_at_start()
+
+
+# Under xdist, only the workers see the markers, and they tell the controller's locker.
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if _DORMANT in session.config.stash and session.config.pluginmanager.has_plugin("dsession"):
+        _wake(session)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if _DORMANT in session.config.stash and any(item.get_closest_marker("runlock") for item in session.items):
+        _wake(session)
