@@ -83,7 +83,7 @@ fn a_full_tmpdir_is_named_for_a_failure_and_for_a_time_limit() {
         with_figures(&s, &script)
             .assert()
             .code(code)
-            .stderr(contains("the disk of its TMPDIR has 0"));
+            .stderr(contains("the disk of its TMPDIR had 0"));
         assert_eq!(s.report()["hindered_by"], json!(["disk"]));
     }
 }
