@@ -12,6 +12,8 @@ from runlock._start import RUNLOCK_FAILED
 
 # The name under which a worker finds its channel to the controller.
 _CHANNEL = "runlock_channel"
+# The name under which one that replaces a crashed worker finds the variables, if the lock is had already.
+_VARIABLES = "runlock_variables"
 
 
 class Controller:
@@ -21,7 +23,7 @@ class Controller:
         self._take = take
         self._channels: dict[Any, Any] = {}
         self._collecting: set[Any] = set()
-        self._has_lost_a_worker = False
+        self._has_answered = False
         self._waiting: list[Any] = []
         self._needs: set[str] = set()
         self._pids: list[int] = []
@@ -30,12 +32,13 @@ class Controller:
     @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_configure_node(self, node: Any) -> None:
         self._channels[node] = node.workerinput[_CHANNEL] = node.gateway.newchannel()
-        self._waiting.append(self._channels[node])
-        # xdist may give tests to one that replaces a crashed worker, and yet never say that it has collected.
-        if not self._has_lost_a_worker:
+        # xdist may give tests to a replacement, and yet never say that it has collected. Nor can the answer be sent
+        # now: execnet drops what comes for a channel that the worker has not been given yet.
+        if self._has_answered:
+            node.workerinput[_VARIABLES] = dict(self._variables)
+        else:
+            self._waiting.append(self._channels[node])
             self._collecting.add(node)
-        elif not self._collecting:
-            self._answer()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
@@ -58,11 +61,11 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._has_lost_a_worker = True
         self._collecting.discard(node)
 
     def _answer(self) -> None:
         self._variables.update(self._take(self._needs, self._pids))
+        self._has_answered = True
         while self._waiting:
             channel = self._waiting.pop()
             if not channel.isclosed():
@@ -72,7 +75,9 @@ class Controller:
 class Worker:
     def __init__(self, config: pytest.Config) -> None:
         # The project's hooks may expect nothing but plain data there.
-        self._channel = getattr(config, "workerinput", {}).pop(_CHANNEL, None)
+        given = getattr(config, "workerinput", {})
+        self._channel = given.pop(_CHANNEL, None)
+        self._variables: dict[str, str] | None = given.pop(_VARIABLES, None)
         self._must_wait = False
 
     def report(self, find_needs: Callable[[], set[str]], replacement: str | None) -> set[str]:
@@ -92,4 +97,4 @@ class Worker:
         if not self._must_wait:
             return {}
         self._must_wait = False
-        return dict(self._channel.receive())
+        return dict(self._channel.receive()) if self._variables is None else self._variables

@@ -73,6 +73,24 @@ def test_a_fetched_fixture_waits_too(project):
     assert "gave up" in finish(project.pytest("-k", "fetched", RUNLOCK_WAIT="0"), 75)
 
 
+def test_a_worker_that_replaces_a_crashed_one_runs_under_the_same_hold(project):
+    project.write(
+        "test_it.py",
+        "import os, pytest\n"
+        "pytestmark = pytest.mark.runlock('db')\n"
+        "def test_crash(): os._exit(1)\n"
+        "def test_later(): assert os.environ['RUNLOCK_SLOT_DB'] == '0'\n",
+    )
+    assert "1 failed, 1 passed" in finish(project.pytest("-n1"), 1)
+
+
+def test_with_no_setting_and_no_marker_the_locker_is_not_even_imported(project):
+    (project.path / ".runlock.toml").unlink()
+    project.write("pytest.ini", "[pytest]\n")
+    project.write_test("assert 'runlock._locker' not in sys.modules")
+    finish(project.pytest())
+
+
 def test_the_workers_share_one_hold(project):
     finish(project.pytest("-n2"))
     wait_until(lambda: project.ask("history")["runs"])

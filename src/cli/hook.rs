@@ -5,6 +5,7 @@ use std::io::{self, Read, stdin};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::output;
@@ -26,6 +27,8 @@ struct HookEvent {
     tool_name: Option<String>,
     tool_input: ToolInput,
     cwd: Option<PathBuf>,
+    /// Only GitHub Copilot CLI and Gemini CLI send this, and only they need an answer on stdout.
+    timestamp: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +53,7 @@ pub fn answer() -> Exit {
         tool_name,
         tool_input,
         cwd,
+        timestamp,
     }) = read_event()
     else {
         return Exit::SUCCESS;
@@ -74,13 +78,15 @@ pub fn answer() -> Exit {
     // The command line is the agent's own, and must come back exactly as it was.
     let reason =
         format!("runlock: test suites on this machine take turns. Run this instead:\n{line}\n");
-    // An agent that does not read this has the status and stderr.
-    let _ = output::answer(&output::json(&Denial {
-        permission_decision: "deny",
-        permission_decision_reason: &reason,
-        decision: "deny",
-        reason: &reason,
-    }));
+    if timestamp.is_some() {
+        // If this cannot be written, the status and stderr still refuse.
+        let _ = output::answer(&output::json(&Denial {
+            permission_decision: "deny",
+            permission_decision_reason: &reason,
+            decision: "deny",
+            reason: &reason,
+        }));
+    }
     output::write_stderr(&reason);
     REFUSED
 }

@@ -1,9 +1,11 @@
 //! A child that does nothing but die of the signals that are sent to this process's whole group.
 //!
-//! It is a shell, and no fork of runlock, so that `killall runlock` misses it.
+//! It is `cat`. A fork of runlock would be hit by `killall runlock`, and bash, which is macOS's `sh`, ignores SIGQUIT.
 
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
+
+use nix::sys::resource::{Resource, setrlimit};
 
 use super::os::{Host, Os};
 use super::{Pid, Signal, fork};
@@ -17,16 +19,22 @@ fn killer(status: ExitStatus) -> Option<Signal> {
 impl Sentinel {
     /// It ends with its input, and so with this process.
     pub fn start() -> Option<Self> {
-        let mut shell = Command::new("/bin/sh");
-        shell
-            .args(["-c", "ulimit -c 0; read sentinel"])
-            .env_clear()
-            .current_dir("/");
-        shell
-            .stdin(Stdio::piped())
+        // NixOS has no `/bin/cat`.
+        ["/bin/cat", "/run/current-system/sw/bin/cat"]
+            .into_iter()
+            .find_map(Self::start_as)
+    }
+
+    fn start_as(program: &str) -> Option<Self> {
+        let mut cat = Command::new(program);
+        cat.env_clear().current_dir("/");
+        cat.stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        fork::spawn(&mut shell).ok().map(Self)
+        let dump_no_core = || Ok(setrlimit(Resource::RLIMIT_CORE, 0, 0)?);
+        // SAFETY: `setrlimit` is one system call, which is safe between a fork and an exec.
+        unsafe { cat.pre_exec(dump_no_core) };
+        fork::spawn(&mut cat).ok().map(Self)
     }
 
     pub fn has_ended(&mut self) -> bool {

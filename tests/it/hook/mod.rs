@@ -11,23 +11,31 @@ fn hook(s: &Sandbox, input: impl Into<Vec<u8>>) -> Assert {
     hook_for("sh", s, input)
 }
 
-/// Whichever of its answers an agent reads, it is told the same.
 fn hook_for(shell: &str, s: &Sandbox, input: impl Into<Vec<u8>>) -> Assert {
     let mut command = assert_cmd::Command::from_std(s.command(RUNLOCK));
-    let answer = command
+    command
         .arg("hook")
         .env("SHELL", shell)
         .write_stdin(input)
         .timeout(PATIENCE)
-        .assert();
+        .assert()
+        .stdout("")
+}
+
+#[test]
+fn copilot_and_gemini_are_told_the_same_on_stdout() {
+    let s = Sandbox::new();
+    let event = json!({"timestamp": "2026-01-01T00:00:00Z", "tool_input": {"command": "pytest"}});
+    let mut command = assert_cmd::Command::from_std(s.command(RUNLOCK));
+    let answer = command
+        .arg("hook")
+        .write_stdin(event.to_string())
+        .assert()
+        .code(2);
     let output = answer.get_output();
-    if output.status.success() {
-        return answer.stdout("");
-    }
     let reason = String::from_utf8_lossy(&output.stderr);
     let denial = json!({"permissionDecision": "deny", "permissionDecisionReason": reason, "decision": "deny", "reason": reason});
     assert_eq!(json(&output.stdout), denial);
-    answer
 }
 
 fn event(s: &Sandbox, command: &str) -> String {
