@@ -21,7 +21,10 @@ fn timeout(limit: Duration) -> PollTimeout {
 /// Sleeps until a descriptor has data or is closed, and says which. A signal or `limit` ends it with none.
 pub fn readable(descriptors: &[BorrowedFd], limit: Duration) -> Vec<bool> {
     #[cfg(darwin_shim)]
-    let _writer = super::os::hide_end_of_input();
+    let _writers: Vec<_> = descriptors
+        .iter()
+        .filter_map(super::os::hide_end_of_fifo)
+        .collect();
     let mut polled: Vec<_> = descriptors
         .iter()
         .map(|&fd| PollFd::new(fd, PollFlags::POLLIN))

@@ -2,10 +2,10 @@
 //!
 //! It is `cat`. A fork of runlock would be hit by `killall runlock`, and bash, which is macOS's `sh`, ignores SIGQUIT.
 
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::os::{Host, Os};
 use super::{Pid, Signal, fork};
@@ -31,10 +31,13 @@ impl Sentinel {
         cat.stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        let dump_no_core = || Ok(setrlimit(Resource::RLIMIT_CORE, 0, 0)?);
-        // SAFETY: `setrlimit` is one system call, which is safe between a fork and an exec.
-        unsafe { cat.pre_exec(dump_no_core) };
-        fork::spawn(&mut cat).ok().map(Self)
+        // It must leave no core after SIGQUIT, so it inherits a limit. With `pre_exec`, std would wait for it for
+        // ever where a sandbox denies `recvfrom`.
+        let (soft, hard) = getrlimit(Resource::RLIMIT_CORE).ok()?;
+        setrlimit(Resource::RLIMIT_CORE, 0, hard).ok()?;
+        let child = fork::spawn(&mut cat);
+        let _ = setrlimit(Resource::RLIMIT_CORE, soft, hard);
+        child.ok().map(Self)
     }
 
     pub fn has_ended(&mut self) -> bool {

@@ -7,11 +7,11 @@ use crate::support::*;
 fn await_sentinel(run: &Running) {
     let children =
         || std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
-    let is_shell = |pid: &str| {
-        std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "sh\n")
+    let is_cat = |pid: &str| {
+        std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "cat\n")
     };
     wait_until("the sentinel is there", || {
-        children().split_whitespace().any(is_shell)
+        children().split_whitespace().any(is_cat)
     });
 }
 

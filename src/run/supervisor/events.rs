@@ -147,6 +147,7 @@ impl<'a> Events<'a> {
         self.queue.pop_front().unwrap_or(RunEvent::Tick)
     }
 
+    /// The end of a named FIFO wakes no sleeper on macOS. It is seen at the next sample, within a second.
     fn sleep(&self, tenure: &Tenure, mut limit: Duration, alarm: Option<BorrowedFd>) {
         let mut alarms = vec![self.signals.as_fd()];
         alarms.extend(self.inputs.wrapper.as_ref().map(AsFd::as_fd));

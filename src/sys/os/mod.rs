@@ -16,7 +16,7 @@ pub use interface::{CoreTimes, Domain, KEEPER_NAME, Life, Os, Process, ProcessIn
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 pub use linux::{ExitWatch, Host};
 #[cfg(darwin_shim)]
-pub use macos::hide_end_of_input;
+pub use macos::hide_end_of_fifo;
 #[cfg(any(target_os = "macos", darwin_shim))]
 pub use macos::{ExitWatch, Host};
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]

@@ -16,7 +16,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{Pid, getpgrp};
 
 #[cfg(darwin_shim)]
-pub use self::calls::hide_end_of_input;
+pub use self::calls::hide_end_of_fifo;
 use self::calls::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
 use super::clock::{ClockId, read_clock};
 use super::interface::{Domain, KEEPER_NAME, Life, Os, Process, ProcessInfo};

@@ -50,14 +50,14 @@ fn settings() -> &'static ShimSettings {
     })
 }
 
-/// xnu's poll(2) never reports the end of a named FIFO. While this writer is open, nor does Linux's, for the input.
-pub fn hide_end_of_input() -> Option<fs::File> {
-    const INPUT: &str = "/proc/self/fd/0";
-    let is_named = fs::read_link(INPUT).ok()?.is_absolute();
-    if !is_named || !fs::metadata(INPUT).ok()?.file_type().is_fifo() {
+/// xnu's poll(2) never reports the end of a named FIFO. While this writer is open, nor does Linux's.
+pub fn hide_end_of_fifo(polled: &std::os::fd::BorrowedFd) -> Option<fs::File> {
+    let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(polled));
+    let is_named = fs::read_link(&path).ok()?.is_absolute();
+    if !is_named || !fs::metadata(&path).ok()?.file_type().is_fifo() {
         return None;
     }
-    fs::File::options().write(true).open(INPUT).ok()
+    fs::File::options().write(true).open(path).ok()
 }
 
 struct LinuxProcess {
