@@ -65,8 +65,8 @@ fn mean_result_time(rig: &Rig, locker: impl Fn(&[&str]) -> Locker + Sync) -> Dur
 pub fn team(rig: &Rig) {
     let repository = rig.project("team", SETTINGS);
     for (command, ..) in SUITES {
-        std::os::unix::fs::symlink(std::env::current_exe().unwrap(), repository.join(command))
-            .unwrap();
+        // Links would all lead to one file, and so be one command.
+        std::fs::copy(std::env::current_exe().unwrap(), repository.join(command)).unwrap();
     }
     let in_project = |locker: Locker| locker.inside(repository.clone());
     let runlock = |options: &[&str]| in_project(rig.runlock("flock", "locks", options));

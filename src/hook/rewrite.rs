@@ -50,7 +50,8 @@ pub fn under_lock(
     shell: impl FnOnce() -> AgentsShell,
 ) -> Option<String> {
     let parsed = ParsedLine::of(line)?;
-    let commands = commands::of_line(&parsed, folder, 0);
+    let mut commands = commands::of_line(&parsed, folder, 0);
+    commands.retain(|command| !is_server_in_background(line, &parsed, command.offset));
     let last_suite = commands
         .iter()
         .rfind(|command| matches!(command.kind, CommandKind::Suite(_)))?
@@ -72,6 +73,16 @@ pub fn under_lock(
         Some(chore) => rewriter.with_one_shell(chore, last_suite),
         None => rewriter.with_prefixes(line.len()),
     }
+}
+
+/// `npm run test:server` tests a server, but before a `&` it starts one, which must not keep the suite waiting.
+fn is_server_in_background(line: &str, parsed: &ParsedLine, offset: usize) -> bool {
+    let pipelines = &parsed.pipelines;
+    let at = pipelines.partition_point(|pipeline| pipeline.range.end <= offset);
+    pipelines.get(at).is_some_and(|pipeline| {
+        let text = line.get(pipeline.range.clone()).unwrap_or_default();
+        pipeline.after == Joint::Background && text.trim_end().ends_with("server")
+    })
 }
 
 impl Rewriter<'_> {

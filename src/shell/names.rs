@@ -13,7 +13,8 @@ const OTHER_VERBS: &str = "setup set prepare prep seed reset teardown clean clea
     lint format fmt typecheck list generate gen create make drop migrate init start stop deploy publish upload \
     download fetch update new add merge report process";
 /// These say it after the word for testing: `test:db:up` starts a database, and `test:db` tests one.
-const OTHER_THINGS: &str = "server services data fixtures env deps image classes jar types ui up down html utils helpers config";
+const OTHER_THINGS: &str =
+    "data fixtures env deps image classes jar types ui up down html utils helpers config";
 /// With one of these names, a script in a folder of tests runs them.
 const ENTRY_POINTS: &str = "run runner all index main";
 
