@@ -27,12 +27,12 @@ impl Sentinel {
 
     fn start_as(program: &str) -> Option<Self> {
         let mut cat = Command::new(program);
-        cat.env_clear().current_dir("/");
+        cat.env_clear();
         cat.stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        // It must leave no core after SIGQUIT, so it inherits a limit. With `pre_exec`, std would wait for it for
-        // ever where a sandbox denies `recvfrom`.
+        // It must leave no core after SIGQUIT, so it inherits a limit. With `pre_exec`, or with `current_dir` in a
+        // static build, std would fork, and wait for it for ever where a sandbox denies `recvfrom`.
         let (soft, hard) = getrlimit(Resource::RLIMIT_CORE).ok()?;
         setrlimit(Resource::RLIMIT_CORE, 0, hard).ok()?;
         let child = fork::spawn(&mut cat);
