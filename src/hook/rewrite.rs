@@ -77,12 +77,13 @@ pub fn under_lock(
 
 /// `npm run test:server` tests a server, but before a `&` it starts one, which must not keep the suite waiting.
 fn is_server_in_background(line: &str, parsed: &ParsedLine, offset: usize) -> bool {
-    let pipelines = &parsed.pipelines;
-    let at = pipelines.partition_point(|pipeline| pipeline.range.end <= offset);
-    pipelines.get(at).is_some_and(|pipeline| {
-        let text = line.get(pipeline.range.clone()).unwrap_or_default();
-        pipeline.after == Joint::Background && text.trim_end().ends_with("server")
-    })
+    parsed
+        .pipelines
+        .get(parsed.pipeline_at(offset))
+        .is_some_and(|pipeline| {
+            let text = line.get(pipeline.range.clone()).unwrap_or_default();
+            pipeline.after == Joint::Background && text.trim_end().ends_with("server")
+        })
 }
 
 impl Rewriter<'_> {
@@ -94,17 +95,10 @@ impl Rewriter<'_> {
         format!("{} -- ", quoted(&words))
     }
 
-    fn pipeline_at(&self, offset: usize) -> usize {
-        let pipelines = &self.parsed.pipelines;
-        pipelines
-            .partition_point(|pipeline| pipeline.range.start <= offset)
-            .saturating_sub(1)
-    }
-
     /// One in the background is a server or a helper, and does not come before the suite.
     fn first_chore(&self) -> Option<usize> {
         let is_awaited = |offset| {
-            let mut rest = self.parsed.pipelines[self.pipeline_at(offset)..].iter();
+            let mut rest = self.parsed.pipelines[self.parsed.pipeline_at(offset)..].iter();
             let end =
                 rest.find(|pipeline| matches!(pipeline.after, Joint::Then | Joint::Background));
             end.is_none_or(|pipeline| pipeline.after == Joint::Then)
@@ -129,7 +123,7 @@ impl Rewriter<'_> {
             let between = self.line.get(copied..command.offset)?;
             // Two suites in one pipe would wait for each other.
             let is_piped = between.replace("||", "").contains('|')
-                && self.pipeline_at(copied) == self.pipeline_at(command.offset);
+                && self.parsed.pipeline_at(copied) == self.parsed.pipeline_at(command.offset);
             if !asked.is_empty() && is_piped {
                 return None;
             }
@@ -151,7 +145,10 @@ impl Rewriter<'_> {
     /// Puts one `bash -c` around the pipelines from the chore to the suite, or else around the whole line.
     fn with_one_shell(&self, chore: usize, suite: usize) -> Option<String> {
         let span = self
-            .span(self.pipeline_at(chore), self.pipeline_at(suite))
+            .span(
+                self.parsed.pipeline_at(chore),
+                self.parsed.pipeline_at(suite),
+            )
             .unwrap_or(0..self.line.len());
         // A job that is left in the background would be stopped with the run.
         if self

@@ -69,6 +69,12 @@ pub struct ParsedLine {
 }
 
 impl ParsedLine {
+    /// The index of the pipeline in which `offset` lies.
+    pub fn pipeline_at(&self, offset: usize) -> usize {
+        self.pipelines
+            .partition_point(|pipeline| pipeline.range.start <= offset)
+            .saturating_sub(1)
+    }
     /// Gives `None` for a line that is malformed, too long or too deep, or that a shell might read otherwise.
     pub fn of(line: &str) -> Option<Self> {
         if line.len() > MAX_LINE_BYTES {
