@@ -1,1 +1,28 @@
 """The runlock binary and its pytest plugin. There is no Python API. PYTEST_DONT_REWRITE"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+
+
+class _PlainImports:
+    """Has Python load this package's modules, and no others, before pytest's import hook sees them.
+
+    That hook takes three times as long for each. It also passes over the bytecode that was installed, so where it may
+    not write its own, as in many containers, it compiles the whole plugin in every session.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("runlock.") else None
+
+    @classmethod
+    def end(cls) -> None:
+        """No test should see this finder. It would also keep pytest's modules alive, which slows Python's exit."""
+        if cls in sys.meta_path:
+            sys.meta_path.remove(cls)
+
+
+sys.meta_path.insert(0, _PlainImports)

@@ -6,16 +6,17 @@ import contextlib
 import os
 import sys
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
+from runlock._hold import Hold
 from runlock._needs import WHOLE_PROJECT, Rules
-from runlock._start import RUNLOCK_FAILED, NotHeld, Start, folder_of_tests
+from runlock._start import RUNLOCK_FAILED, NotHeld, Start
 
 if TYPE_CHECKING:
     from runlock._given import GivenVariables
-    from runlock._hold import Hold
     from runlock._xdist import Worker
 
 
@@ -25,9 +26,9 @@ class Locker:
     # xdist's workers find in this variable the names that they must guard.
     GUARDED = "RUNLOCK_GUARDED"
 
-    def __init__(self, config: pytest.Config, start: Start, runs_tests: bool) -> None:
+    def __init__(self, config: pytest.Config, start: Start, folder: Path, runs_tests: bool) -> None:
         self.rules = Rules(config.getini("runlock_needs"))
-        self.folder = folder_of_tests(config)
+        self._folder = folder
         self._config = config
         self._start = start
         self._runs_tests = runs_tests
@@ -38,11 +39,13 @@ class Locker:
         self._session: pytest.Session | None = None
         self._refusal: int | None = None
 
+    def __dir__(self) -> list[str]:
+        """pytest examines each of these twice, for hooks and for fixtures."""
+        return [name for name in vars(Locker) if name.startswith("pytest_")]
+
     def _take(self, words: Sequence[str]) -> Hold | None:
         """Waits for the lock. It raises NotHeld if that is needed, and not had."""
-        from runlock._hold import Hold
-
-        hold = Hold.take([f"--tests-in={self.folder}", *words])
+        hold = Hold.take([f"--tests-in={self._folder}", *words])
         if hold and not self._holds:
             # Clean-ups run in reverse order, so one that is added early follows every other.
             self._config.add_cleanup(self._end)

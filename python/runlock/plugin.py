@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
+from runlock import _PlainImports
 from runlock._start import Start, folder_of_tests, has_settings_file, how_pytest_was_started
 
 if TYPE_CHECKING:
@@ -29,8 +31,8 @@ _ONLY_LOOKS = (
     "version",
 )
 _NOT_SET = object()
-# How pytest was started, for as long as only a marker could ask for a lock.
-_DORMANT = pytest.StashKey[Start]()
+# How and where pytest was started, for as long as only a marker could ask for a lock.
+_DORMANT = pytest.StashKey[tuple[Start, Path]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -46,6 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    _PlainImports.end()
     config.addinivalue_line(
         "markers", "runlock(*resources): wait for these resources, or with none for the whole project"
     )
@@ -62,11 +65,11 @@ def _used_names(config: pytest.Config) -> list[str]:
     return [name for word in config.getini("runlock_use") for name in word.split(",") if name.strip()]
 
 
-def _has_any_setting(config: pytest.Config) -> bool:
+def _has_any_setting(config: pytest.Config, folder: Path) -> bool:
     switch = _switch(config)
     if switch is True or _used_names(config) or config.getini("runlock_needs"):
         return True
-    return switch is not False and has_settings_file(folder_of_tests(config))
+    return switch is not False and has_settings_file(folder)
 
 
 def _early_words(locker: Locker, config: pytest.Config) -> list[str]:
@@ -94,18 +97,18 @@ def _is_turned_off(config: pytest.Config, start: Start) -> bool:
     return options.runlock is False or is_only_watching
 
 
-def _new_locker(config: pytest.Config, start: Start) -> Locker:
+def _new_locker(config: pytest.Config, start: Start, folder: Path) -> Locker:
     from runlock._locker import Locker
 
-    locker = Locker(config, start, runs_tests=not _only_looks(config))
+    locker = Locker(config, start, folder, runs_tests=not _only_looks(config))
     config.pluginmanager.register(locker)
     return locker
 
 
 def _wake(session: pytest.Session) -> None:
-    start = session.config.stash[_DORMANT]
+    start, folder = session.config.stash[_DORMANT]
     del session.config.stash[_DORMANT]
-    _new_locker(session.config, start).pytest_sessionstart(session)
+    _new_locker(session.config, start, folder).pytest_sessionstart(session)
 
 
 # As the outermost wrapper, this runs before any conftest.py is loaded and before output is captured.
@@ -116,12 +119,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         yield
         return
 
-    if start is not Start.WORKER and not _has_any_setting(early_config):
-        early_config.stash[_DORMANT] = start
+    folder = folder_of_tests(early_config)
+    if start is not Start.WORKER and not _has_any_setting(early_config, folder):
+        early_config.stash[_DORMANT] = start, folder
         yield
         return
 
-    locker = _new_locker(early_config, start)
+    locker = _new_locker(early_config, start, folder)
     if start is Start.WORKER:
         locker.guard(os.environ.get(locker.GUARDED, "").split())
     else:

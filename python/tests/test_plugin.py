@@ -57,6 +57,14 @@ def test_it_does_and_imports_nothing_until_it_is_asked(project):
     finish(project.pytest("--runlock", RUNLOCK_WAIT="0"), 75)
 
 
+def test_its_modules_load_from_their_installed_bytecode_and_no_test_sees_how(project):
+    project.write_test(
+        "assert type(sys.modules['runlock._hold'].__loader__).__name__ == 'SourceFileLoader'"
+        " and 'runlock' not in repr(sys.meta_path)"
+    )
+    finish(project.pytest())
+
+
 def test_a_bad_setting_is_a_usage_error(project):
     project.write("pytest.ini", "[pytest]\nrunlock = perhaps\n")
     assert "must be true or false" in finish(project.pytest(), 4)
