@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::recipe::Recipe;
 use super::template::{Piece, Template};
 use crate::error::{Error, Result};
-use crate::record::{Stamps, WantedPorts};
+use crate::record::{Stamp, Stamps, WantedPorts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Workers {
@@ -39,7 +39,7 @@ impl EnvRule {
 
 /// Files may change during a wait, so a call has the means to take its stamps, and not the stamps.
 pub trait StampSource {
-    fn stamps(&self) -> Result<Stamps>;
+    fn stamp(&self, recipe: &Recipe, env: &[&EnvRule]) -> Result<Stamp>;
 }
 
 /// Whether a call takes the stamps from all of its resources' slots.
@@ -74,9 +74,20 @@ pub struct Provisions {
 
 impl Provisions {
     pub fn stamps(&self) -> Result<Stamps> {
-        self.stamp_source
-            .as_ref()
-            .map_or(Ok(Stamps::new()), |source| source.stamps())
+        let stamped = |name: &String| Ok((name.clone(), self.stamp(name)?));
+        self.recipes.keys().map(stamped).collect()
+    }
+
+    pub fn stamp(&self, resource: &str) -> Result<Stamp> {
+        let env: Vec<&EnvRule> = self
+            .env
+            .iter()
+            .filter(|rule| rule.resource == resource)
+            .collect();
+        let source = self.stamp_source.as_ref();
+        source
+            .expect("recipes come with their source")
+            .stamp(&self.recipes[resource], &env)
     }
 
     /// Whether any variable depends on the machine's cores.

@@ -13,7 +13,7 @@ use super::asked::{EnvRule, StampSource};
 use super::recipe::{Inputs, Recipe};
 use crate::error::{Error, Result};
 use crate::keys::workplace::Workplace;
-use crate::record::{Stamp, Stamps};
+use crate::record::Stamp;
 use crate::sys::walk;
 
 const MAX_FILES: usize = 100_000;
@@ -21,8 +21,6 @@ const MAX_BYTES: u64 = 1 << 30;
 
 pub struct Stamper {
     pub workplace: Workplace,
-    pub recipes: Vec<(String, Recipe)>,
-    pub env: Vec<EnvRule>,
     /// The digest by which the history knows the call's command.
     pub command: String,
 }
@@ -43,18 +41,10 @@ impl Digest {
 }
 
 impl StampSource for Stamper {
-    fn stamps(&self) -> Result<Stamps> {
-        let stamped =
-            |(name, recipe): &(String, Recipe)| Ok((name.clone(), self.stamp(name, recipe)?));
-        self.recipes.iter().map(stamped).collect()
-    }
-}
-
-impl Stamper {
-    fn stamp(&self, resource: &str, recipe: &Recipe) -> Result<Stamp> {
+    fn stamp(&self, recipe: &Recipe, env: &[&EnvRule]) -> Result<Stamp> {
         let mut digest = Digest::default();
         digest.add(recipe.setup.as_deref().unwrap_or_default());
-        for rule in self.env.iter().filter(|rule| rule.resource == resource) {
+        for rule in env {
             digest.add(&rule.name);
             digest.add(
                 rule.value

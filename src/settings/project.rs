@@ -177,8 +177,7 @@ impl Settings {
             lock, workplace, ..
         } = &mut self.call;
         let recipe = |table: &ResourceTable| (table.name.clone(), table.recipe.clone());
-        let recipes: Vec<_> = self.resources.iter().map(recipe).collect();
-        lock.provisions.recipes = recipes.iter().cloned().collect();
+        lock.provisions.recipes = self.resources.iter().map(recipe).collect();
         lock.provisions.renewal = match (args.wait.exclusive, args.wait.fresh) {
             (true, _) => Renewal::Exclusive,
             (_, true) => Renewal::Fresh,
@@ -186,8 +185,6 @@ impl Settings {
         };
         lock.provisions.stamp_source = Some(Rc::new(Stamper {
             workplace: Workplace::at(workplace.project_folder()?),
-            recipes,
-            env: lock.provisions.env.clone(),
             command: workplace.signature(command).command,
         }));
         Ok(())

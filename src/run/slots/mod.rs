@@ -216,8 +216,8 @@ impl<'a> Slots<'a> {
 
     /// Whether the inputs are still those that the slot was chosen for.
     fn has_same_stamp(&self, chosen: &ChosenSlot) -> bool {
-        let stamps = self.call.lock.provisions.stamps();
-        stamps.is_ok_and(|stamps| stamps.get(&chosen.resource.name) == Some(&chosen.stamp))
+        let stamp = self.call.lock.provisions.stamp(&chosen.resource.name);
+        stamp.is_ok_and(|stamp| stamp == chosen.stamp)
     }
 
     fn must_run(
