@@ -29,9 +29,6 @@ use crate::sys::launch::{Apart, Launch};
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{Pid, Process, ProcessInfo, Signal, fork, poll};
 
-/// Nobody can stop `after` with Ctrl-C, and the lock waits for it.
-const AFTER_TIME_LIMIT: Duration = Duration::from_secs(120);
-
 pub struct Chore {
     pub kind: ChoreKind,
     /// As in `setup of db`.
@@ -39,6 +36,7 @@ pub struct Chore {
     pub script: String,
     pub folder: PathBuf,
     pub variables: Variables,
+    pub time_limit: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,7 +115,7 @@ impl Chore {
         let plan = ChorePlan {
             suite: Suite::Child(["/bin/sh", "-ec", &self.script].map(OsString::from).into()),
             options: RunOptions {
-                time_limit: (self.kind == ChoreKind::After).then_some(AFTER_TIME_LIMIT),
+                time_limit: self.time_limit,
                 ending: tenure.header().ending,
                 ..RunOptions::default()
             },

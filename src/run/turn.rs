@@ -40,11 +40,7 @@ impl Turn {
             signals: cancel.signals,
             cancel,
             observer,
-            deadline: journal
-                .call
-                .run
-                .time_limit
-                .and_then(|limit| began.checked_add(limit)),
+            time_limit: journal.call.run.time_limit,
         });
         journal.prepared = began.elapsed();
         prepared

@@ -443,6 +443,20 @@ fn a_set_up_that_is_cut_short_is_ended_whole_and_after_still_runs() {
 }
 
 #[test]
+fn a_set_up_whose_own_call_is_stopped_has_not_made_the_slot_ready() {
+    let shop = Shop::new();
+    let worker = shop.s.stand_in("a", "hold");
+    shop.on(
+        "setup",
+        &format!("mkfifo up; runlock -- sh -c \"echo >up; exec {worker}\" & read _ <up"),
+    );
+    shop.call("--time-limit 3", "").assert().code(STOPPED);
+    assert_eq!(shop.steps(), "setup after");
+    shop.on("setup", "");
+    assert_eq!(shop.run(), COLD);
+}
+
+#[test]
 fn a_set_up_that_outlives_all_of_runlock_keeps_its_slot_and_the_next_holder_runs_after() {
     let shop = Shop::new();
     let s = &shop.s;

@@ -1,6 +1,6 @@
 //! Waiting for a slot's commands, and judging how they ended.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::error::{Cause, Error};
 use crate::lock::tenure::Tenure;
@@ -18,6 +18,8 @@ use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{self, Errno};
 
 const TICK: Duration = Duration::from_millis(100);
+/// Nobody can stop `after` with Ctrl-C, and the lock waits for it.
+const AFTER_TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// What a call needs at hand to run `setup` and `before`.
 pub struct Preparation<'a> {
@@ -25,8 +27,8 @@ pub struct Preparation<'a> {
     pub signals: &'a SignalPipe,
     pub cancel: &'a CancelWatch<'a>,
     pub observer: &'a mut dyn Observer,
-    /// When `--time-limit` ends these commands. The suite then has that time afresh.
-    pub deadline: Option<Instant>,
+    /// Each of these commands may take as long as the suite.
+    pub time_limit: Option<Duration>,
 }
 
 pub struct Failure {
@@ -48,6 +50,7 @@ fn chore(
     kind: ChoreKind,
     variables: &Variables,
     run: &Tenure,
+    time_limit: Option<Duration>,
 ) -> Option<Chore> {
     let script = chosen.recipe.script(kind)?.into();
     let mut variables = variables.clone();
@@ -59,6 +62,7 @@ fn chore(
         script,
         folder: chosen.recipe.folder.clone(),
         variables,
+        time_limit,
     })
 }
 
@@ -70,7 +74,7 @@ pub fn prepare(
     work: &mut Preparation,
     heir: impl FnOnce(&mut Tenure, &SignalPipe, &mut dyn Observer),
 ) -> Result<ChoreResult, NotRun> {
-    let Some(chore) = chore(chosen, kind, variables, work.tenure) else {
+    let Some(chore) = chore(chosen, kind, variables, work.tenure, work.time_limit) else {
         return Ok(Ok(()));
     };
     let mut running = chore.start(work.tenure, work.signals, work.observer, heir)?;
@@ -85,17 +89,17 @@ pub fn prepare(
         }
     }
     let (ending, output) = running.finish(work.signals, work.observer);
-    // `runlock stop` may have been given the chore's own id.
-    let was_asked = (ending.stopped == Some(StopReason::Requested))
-        .then_some(NotRun::Stopped(StopReason::Requested));
-    match end_of_call.or_else(|| work.reason_to_stop()).or(was_asked) {
-        Some(why) => {
-            if matches!(why, NotRun::Stopped(StopReason::TimeLimit)) {
-                work.observer.notice(Notice::ChoreOutput(&output));
-            }
-            Err(why)
+    if let Some(why) = end_of_call.or_else(|| work.reason_to_stop()) {
+        return Err(why);
+    }
+    match ending.stopped {
+        // `runlock stop` was given the chore's own id.
+        Some(StopReason::Requested) => Err(NotRun::Stopped(StopReason::Requested)),
+        Some(StopReason::TimeLimit) => {
+            work.observer.notice(Notice::ChoreOutput(&output));
+            Err(NotRun::Stopped(StopReason::TimeLimit))
         }
-        None => Ok(judge(&chore, chosen, &ending, output)),
+        _ => Ok(judge(&chore, chosen, &ending, output)),
     }
 }
 
@@ -105,12 +109,6 @@ impl Preparation<'_> {
             Some(CancelReason::TiedProcessEnded) => StopReason::TiedProcessEnded,
             Some(reason) => return Some(NotRun::Left(reason)),
             None if self.tenure.take_stop_request() => StopReason::Requested,
-            None if self
-                .deadline
-                .is_some_and(|deadline| Instant::now() >= deadline) =>
-            {
-                StopReason::TimeLimit
-            }
             None if self
                 .tenure
                 .session
@@ -141,7 +139,8 @@ pub fn after(
     signals: &SignalPipe,
     observer: &mut dyn Observer,
 ) -> Clearing {
-    let Some(chore) = chore(chosen, ChoreKind::After, variables, tenure) else {
+    let limit = Some(AFTER_TIME_LIMIT);
+    let Some(chore) = chore(chosen, ChoreKind::After, variables, tenure, limit) else {
         return Clearing::Done;
     };
     let mut running = match chore.start(tenure, signals, observer, |_, _, _| {}) {

@@ -57,8 +57,10 @@ impl Supervisor<'_, '_> {
             return None;
         };
         // What a resource's command leaves running when it succeeds is its own.
-        let is_chore = self.tenure.header().chore_of.is_some();
-        if is_chore && status == Some(Status::Exited(0)) && matches!(self.phase, Phase::Running) {
+        if self.is_chore()
+            && status == Some(Status::Exited(0))
+            && matches!(self.phase, Phase::Running)
+        {
             return self.let_go(Status::Exited(0));
         }
         self.command = CommandState::Ended;

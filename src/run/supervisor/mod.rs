@@ -239,6 +239,10 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         matches!(self.command, CommandState::Running { .. })
     }
 
+    fn is_chore(&self) -> bool {
+        self.tenure.header().chore_of.is_some()
+    }
+
     /// Whether it is proved that the run has no process left, without any search.
     fn is_childless(&self) -> bool {
         self.membership.adopts_orphans() && !self.events.has_children()

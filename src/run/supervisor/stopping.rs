@@ -25,6 +25,10 @@ impl Supervisor<'_, '_> {
             return;
         }
         if self.command == CommandState::Released {
+            // The calls that a resource's command has left inside it are part of its work.
+            if self.is_chore() {
+                self.ending.stopped = Some(reason);
+            }
             self.tenure.stop_nested_calls();
             return;
         }
