@@ -7,7 +7,7 @@ use super::project::{ProjectRules, named_folder, package_script};
 use crate::shell::catalogue::name_of;
 use crate::shell::line::ParsedLine;
 use crate::shell::meaning::{self, Interpretation, Meaning};
-use crate::shell::walk::{self, MAX_SHELLS_IN_SHELLS, is_literal};
+use crate::shell::walk::{self, MAX_SHELLS_IN_SHELLS, PlacedCommand, is_literal};
 
 /// The folder for `--project`, where a prefix would find another project or other settings without it.
 pub type OtherHome = Option<PathBuf>;
@@ -68,7 +68,7 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
             if here.folder != folder {
                 here = Spot::at(folder);
             }
-            kind = kind_of(&command.words, &here, command.folder.is_some(), depth);
+            kind = kind_of(&command, parsed, &here, depth);
         }
         commands.push(KnownCommand {
             offset: command.offset,
@@ -101,8 +101,8 @@ fn line_has_prefix(line: &str, folder: &Path) -> bool {
     })
 }
 
-fn kind_of(words: &[&str], here: &Spot, is_folder_known: bool, depth: usize) -> CommandKind {
-    let reading = Interpretation::of(words);
+fn kind_of(command: &PlacedCommand, line: &ParsedLine, here: &Spot, depth: usize) -> CommandKind {
+    let reading = Interpretation::of(&command.words);
     let named = reading
         .place
         .and_then(|place| named_folder(&here.folder, place));
@@ -135,13 +135,14 @@ fn kind_of(words: &[&str], here: &Spot, is_folder_known: bool, depth: usize) -> 
         },
         meaning => meaning,
     };
-    let is_place_unknown = reading
-        .place
-        .is_some_and(|place| !is_literal(place) || (!is_folder_known && place.starts_with("..")));
+    let is_place_unknown = reading.place.is_some_and(|place| {
+        !is_literal(place) || (command.folder.is_none() && place.starts_with(".."))
+    });
     let own_words = reading.commands.last().copied().unwrap_or_default();
     match meaning::by_options(own_words).unwrap_or(meaning) {
-        Meaning::Suite if is_place_unknown => CommandKind::Doubtful,
-        Meaning::Suite => CommandKind::Suite(other_home),
+        Meaning::SuiteOrServer if line.is_in_background(command.offset) => CommandKind::Other,
+        Meaning::Suite | Meaning::SuiteOrServer if is_place_unknown => CommandKind::Doubtful,
+        Meaning::Suite | Meaning::SuiteOrServer => CommandKind::Suite(other_home),
         Meaning::Chore => CommandKind::Chore,
         Meaning::Stays => CommandKind::Stays,
         Meaning::Line(_) | Meaning::Other => CommandKind::Other,

@@ -50,8 +50,7 @@ pub fn under_lock(
     shell: impl FnOnce() -> AgentsShell,
 ) -> Option<String> {
     let parsed = ParsedLine::of(line)?;
-    let mut commands = commands::of_line(&parsed, folder, 0);
-    commands.retain(|command| !is_server_in_background(line, &parsed, command.offset));
+    let commands = commands::of_line(&parsed, folder, 0);
     let last_suite = commands
         .iter()
         .rfind(|command| matches!(command.kind, CommandKind::Suite(_)))?
@@ -75,17 +74,6 @@ pub fn under_lock(
     }
 }
 
-/// `npm run test:server` tests a server, but before a `&` it starts one, which must not keep the suite waiting.
-fn is_server_in_background(line: &str, parsed: &ParsedLine, offset: usize) -> bool {
-    parsed
-        .pipelines
-        .get(parsed.pipeline_at(offset))
-        .is_some_and(|pipeline| {
-            let text = line.get(pipeline.range.clone()).unwrap_or_default();
-            pipeline.after == Joint::Background && text.trim_end().ends_with("server")
-        })
-}
-
 impl Rewriter<'_> {
     fn prefix(&self, home: &OtherHome) -> String {
         let mut words = vec![self.program.clone()];
@@ -97,19 +85,13 @@ impl Rewriter<'_> {
 
     /// One in the background is a server or a helper, and does not come before the suite.
     fn first_chore(&self) -> Option<usize> {
-        let is_awaited = |offset| {
-            let mut rest = self.parsed.pipelines[self.parsed.pipeline_at(offset)..].iter();
-            let end =
-                rest.find(|pipeline| matches!(pipeline.after, Joint::Then | Joint::Background));
-            end.is_none_or(|pipeline| pipeline.after == Joint::Then)
-        };
         let chores = self
             .commands
             .iter()
             .filter(|command| matches!(command.kind, CommandKind::Chore));
         chores
             .map(|command| command.offset)
-            .find(|&offset| is_awaited(offset))
+            .find(|&offset| !self.parsed.is_in_background(offset))
     }
 
     /// The line up to `end`, with the prefix before each suite.

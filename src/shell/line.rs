@@ -75,6 +75,13 @@ impl ParsedLine {
             .partition_point(|pipeline| pipeline.range.start <= offset)
             .saturating_sub(1)
     }
+
+    /// Whether the shell goes on without waiting for the command at `offset`.
+    pub fn is_in_background(&self, offset: usize) -> bool {
+        let mut rest = self.pipelines.iter().skip(self.pipeline_at(offset));
+        let end = rest.find(|pipeline| matches!(pipeline.after, Joint::Then | Joint::Background));
+        end.is_some_and(|pipeline| pipeline.after == Joint::Background)
+    }
     /// Gives `None` for a line that is malformed, too long or too deep, or that a shell might read otherwise.
     pub fn of(line: &str) -> Option<Self> {
         if line.len() > MAX_LINE_BYTES {

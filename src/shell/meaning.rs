@@ -11,6 +11,8 @@ const MAX_LAUNCHERS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Meaning<'a> {
     Suite,
+    /// It is a server if it is started in the background, and a suite otherwise.
+    SuiteOrServer,
     /// A script or a target of the project that is no suite. It may prepare one.
     Chore,
     /// It watches or serves, and does not end by itself.
@@ -174,6 +176,7 @@ impl From<Effect> for Meaning<'_> {
     fn from(effect: Effect) -> Self {
         match effect {
             Effect::Other => Self::Chore,
+            Effect::TestsOrServes => Self::SuiteOrServer,
             Effect::Tests => Self::Suite,
             Effect::Stays => Self::Stays,
         }

@@ -21,6 +21,8 @@ const ENTRY_POINTS: &str = "run runner all index main";
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
 pub enum Effect {
     Other,
+    /// `test:server` may test a server, or start one for the tests.
+    TestsOrServes,
     Tests,
     /// It watches or serves, and does not end by itself.
     Stays,
@@ -62,7 +64,11 @@ fn effect(name: &str, also_testing: &str) -> Effect {
     };
     match last_part.iter().position(says_test) {
         Some(at) if !has(last_part, OTHER_VERBS) && !has(&last_part[at..], OTHER_THINGS) => {
-            Effect::Tests
+            if words.last().is_some_and(|last| last == "server") {
+                Effect::TestsOrServes
+            } else {
+                Effect::Tests
+            }
         }
         _ => Effect::Other,
     }

@@ -69,6 +69,21 @@ fn asked_for(shell: &str, s: &Sandbox, line: &str) -> Option<String> {
 }
 
 #[test]
+fn only_a_task_that_is_named_as_a_server_is_one_in_the_background() {
+    let s = Sandbox::new();
+    for line in [
+        "npm run test:server & sleep 1",
+        "npm run test:server >log 2>&1 &",
+        "./test-server.sh &",
+    ] {
+        assert_eq!(asked(&s, line), None, "{line}");
+    }
+    for line in ["npm run test:server", "pytest tests/server & sleep 1"] {
+        assert_eq!(asked(&s, line), Some(format!("runlock -- {line}")));
+    }
+}
+
+#[test]
 fn it_knows_nine_suites_in_ten_and_stops_few_other_lines() {
     for lines in [
         include_str!("lines.txt"),
