@@ -49,7 +49,7 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
         grant(&lease.granted)
     };
     output::answer(&answer)?;
-    lease.keep();
+    lease.keep(&mut narrator);
     if settings.call.run.tied_to.is_some()
         && Domain::current().is_ok_and(|here| !here.is_outermost())
     {
@@ -99,7 +99,8 @@ pub fn renew(settings: &Settings, holder: &HolderName, ttl: &Ttl) -> Result<()> 
 pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
     let lock = &settings.call.lock;
     let holder = holder_name(holder)?;
-    if run::lease::release(lock, &holder)? == 0 {
+    let mut narrator = Narrator::new(settings, Purpose::Lease);
+    if run::lease::release(lock, &holder, &mut narrator)? == 0 {
         let on_lock = lock
             .keys_if_named()?
             .map(|keys| format!(" on {}", keys.label()))

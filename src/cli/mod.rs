@@ -118,7 +118,8 @@ fn act(action: Action, call: &CallArgs, words: &[OsString]) -> Result<Exit> {
 }
 
 fn stop(settings: &Settings, ids: &[Id]) -> Exit {
-    let errors = stop::stop(&settings.call.lock, ids);
+    let mut narrator = Narrator::new(settings, Purpose::Lease);
+    let errors = stop::stop(&settings.call.lock, ids, &mut narrator);
     for error in &errors {
         output::error(error);
     }

@@ -159,9 +159,7 @@ impl<'a> Journal<'a> {
                 waited_for: self.waited_for.clone(),
                 ..PastRun::new(header, report.clone())
             };
-            if let Err(error) = history::append(&self.call.lock.location, header, row) {
-                observer.notice(Notice::PassedOver(&error));
-            }
+            history::append(&self.call.lock.location, header, row, observer);
         }
         let file = self.report.as_ref()?;
         let Err(error) = file.write(&report, self.patience()) else {

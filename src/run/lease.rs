@@ -31,7 +31,6 @@ pub struct PendingLease<'a> {
     pub granted: Granted,
     claim: Claim,
     journal: Journal<'a>,
-    location: &'a Location,
 }
 
 /// If no lease is had, the observer has been told why.
@@ -53,7 +52,6 @@ pub fn acquire<'a>(
             granted,
             claim,
             journal,
-            location: &call.lock.location,
         }),
         Err(why) => {
             let outcome = Outcome::NotRun(why);
@@ -105,7 +103,7 @@ fn take(
 }
 
 impl PendingLease<'_> {
-    pub fn keep(self) {
+    pub fn keep(self, observer: &mut dyn Observer) {
         let header = self.claim.tenure().header().clone();
         lease::keep(self.claim);
         let report = Report {
@@ -116,21 +114,30 @@ impl PendingLease<'_> {
             waited_for: self.journal.waited_for,
             ..PastRun::new(&header, report)
         };
-        let _ = history::append(self.location, &header, row);
+        history::append(&self.journal.call.lock.location, &header, row, observer);
     }
 }
 
 /// Returns how many leases the holder had.
-pub fn release(options: &Options, holder: &str) -> error::Result<usize> {
+pub fn release(
+    options: &Options,
+    holder: &str,
+    observer: &mut dyn Observer,
+) -> error::Result<usize> {
     let leases =
         lease::release(options, holder).map_err(|error| options.location.with_advice(error))?;
     for lease in &leases {
-        record_end(&options.location, lease, None);
+        record_end(&options.location, lease, None, observer);
     }
     Ok(leases.len())
 }
 
-pub(super) fn record_end(location: &Location, lease: &Judged, stopped: Option<StopReason>) {
+pub(super) fn record_end(
+    location: &Location,
+    lease: &Judged,
+    stopped: Option<StopReason>,
+    observer: &mut dyn Observer,
+) {
     let Ok(record) = &lease.record else { return };
     let age_s = clock::unix_time() - record.header.since;
     let (how, held_s) = match lease.verdict {
@@ -138,11 +145,8 @@ pub(super) fn record_end(location: &Location, lease: &Judged, stopped: Option<St
         _ => ("released", age_s),
     };
     let report = report(&record.header, how, stopped, Duration::ZERO, held_s);
-    let _ = history::append(
-        location,
-        &record.header,
-        PastRun::new(&record.header, report),
-    );
+    let row = PastRun::new(&record.header, report);
+    history::append(location, &record.header, row, observer);
 }
 
 fn report(

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::lease;
+use super::notice::Observer;
 use super::outcome::StopReason;
 use crate::error::{Cause, Error, Result};
 use crate::lock::admin::RecordWatch;
@@ -17,11 +18,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Stops holders, waiters and leases, all at once, and returns when they are gone. Returns what went wrong.
-pub fn stop(options: &Options, ids: &[Id]) -> Vec<Error> {
+pub fn stop(options: &Options, ids: &[Id], observer: &mut dyn Observer) -> Vec<Error> {
     let mut errors = Vec::new();
     let mut stops = Vec::new();
     for id in BTreeSet::from_iter(ids.iter().copied()) {
-        match begin(options, id) {
+        match begin(options, id, observer) {
             Ok(begun) => stops.extend(begun),
             Err(error) => errors.push(options.location.with_advice(error)),
         }
@@ -42,13 +43,18 @@ pub fn stop(options: &Options, ids: &[Id]) -> Vec<Error> {
 }
 
 /// A lease is ended at once, but it holds for as long as its steps run, so those are stopped.
-fn begin(options: &Options, id: Id) -> Result<Vec<Stop>> {
+fn begin(options: &Options, id: Id, observer: &mut dyn Observer) -> Result<Vec<Stop>> {
     let (watch, found) = RecordWatch::find(options, id)?;
     if !matches!(stoppable(&found)?.grant, Some(Grant::Lease { .. })) {
         return Ok(vec![Stop::begin(watch, &found)?]);
     }
     let steps = watch.end_lease(&found)?;
-    lease::record_end(&options.location, &found, Some(StopReason::Requested));
+    lease::record_end(
+        &options.location,
+        &found,
+        Some(StopReason::Requested),
+        observer,
+    );
     steps
         .iter()
         .map(|step| Stop::begin(watch.of(step.id), step))

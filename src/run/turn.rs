@@ -60,7 +60,7 @@ pub fn await_turn(
     loop {
         let progress = wait.advance(&cancel.alarms(), refresh_at);
         for cleared in wait.take_cleared() {
-            history::append_killed(&call.lock.location, &cleared);
+            history::append_killed(&call.lock.location, &cleared, observer);
         }
         journal.note_wait(wait, began.elapsed(), observer);
         match progress? {

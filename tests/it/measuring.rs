@@ -126,6 +126,20 @@ fn a_run_that_was_killed_with_its_keeper_is_in_the_history_once() {
 }
 
 #[test]
+fn a_row_that_cannot_be_written_fails_nothing_and_only_verbose_tells() {
+    let s = Sandbox::new();
+    s.run("-- true").success();
+    std::fs::remove_dir_all(s.path("locks/history")).unwrap();
+    s.write("locks/history", "");
+    s.run("-- true").success().stderr("");
+    for call in ["-- true", "acquire --holder job", "release --holder job"] {
+        s.run(&format!("-v {call}"))
+            .success()
+            .stderr(contains("history").and(contains("going on without that")));
+    }
+}
+
+#[test]
 fn refusals_are_shown_but_push_no_run_out_of_the_history() {
     let s = Sandbox::new();
     s.run("-- true").success();

@@ -11,6 +11,7 @@ use std::time::Duration;
 use self::files::{HistoryFolder, ROWS_KEPT, RowKind};
 use self::row::{FORMAT, Measures, PastRun, StoredRow};
 use super::exit::Exit;
+use super::notice::{Notice, Observer};
 use super::outcome::{Ending, Outcome, StopReason};
 use super::report::{Kind, Report};
 use crate::error::Result;
@@ -20,18 +21,28 @@ use crate::sys::clock;
 
 const HAND_OFF_S: f64 = 0.005;
 
-pub(super) fn append(location: &Location, header: &Header, run: PastRun) -> Result<()> {
+/// A row that cannot be written fails nothing else.
+pub(super) fn append(
+    location: &Location,
+    header: &Header,
+    run: PastRun,
+    observer: &mut dyn Observer,
+) {
     let kind = match (&run.holder, run.report.outcome) {
         (Some(_), _) => RowKind::Lease,
         (None, Kind::Busy) => RowKind::Refusal,
         (None, _) => RowKind::Run,
     };
     let line = text::json_line(&StoredRow::new(header, run));
-    Ok(HistoryFolder::open_or_create(location)?.append(kind, &line)?)
+    let write =
+        || -> Result<()> { Ok(HistoryFolder::open_or_create(location)?.append(kind, &line)?) };
+    if let Err(error) = write() {
+        observer.notice(Notice::PassedOver(&error));
+    }
 }
 
 /// Adds the row that a run would have had, if its wrapper and its keeper had not both been killed.
-pub(super) fn append_killed(location: &Location, cleared: &Judged) {
+pub(super) fn append_killed(location: &Location, cleared: &Judged, observer: &mut dyn Observer) {
     let Ok(record) = &cleared.record else { return };
     let is_run =
         matches!(record.grant, Some(Grant::Run { .. })) && record.header.chore_of.is_none();
@@ -50,11 +61,8 @@ pub(super) fn append_killed(location: &Location, cleared: &Judged) {
         Duration::ZERO,
         Some(&record.header),
     );
-    let _ = append(
-        location,
-        &record.header,
-        PastRun::new(&record.header, report),
-    );
+    let row = PastRun::new(&record.header, report);
+    append(location, &record.header, row, observer);
 }
 
 /// Visits the measures of a user's runs, oldest first. A history that is damaged or missing has fewer or none.
