@@ -269,12 +269,12 @@ pub fn median(mut samples: Vec<Duration>) -> Duration {
     samples[samples.len() / 2]
 }
 
-/// Each locker's median. They take turns, in an order that changes every round, so that noise hits all alike.
-pub fn interleaved(
+/// Each locker's times. They take turns, in an order that changes every round, so that noise hits all alike.
+fn take_turns(
     lockers: &[Locker],
     rounds: usize,
     sample: impl Fn(&Locker) -> Duration,
-) -> Vec<(String, Duration)> {
+) -> Vec<Vec<Duration>> {
     let mut samples = vec![Vec::new(); lockers.len()];
     let mut order: Vec<usize> = (0..lockers.len()).collect();
     for _ in 0..rounds {
@@ -283,10 +283,40 @@ pub fn interleaved(
             samples[index].push(sample(&lockers[index]));
         }
     }
+    samples
+}
+
+/// Each locker's median.
+pub fn interleaved(
+    lockers: &[Locker],
+    rounds: usize,
+    sample: impl Fn(&Locker) -> Duration,
+) -> Vec<(String, Duration)> {
     lockers
         .iter()
-        .zip(samples)
+        .zip(take_turns(lockers, rounds, sample))
         .map(|(locker, samples)| (locker.name.clone(), median(samples)))
+        .collect()
+}
+
+/// The first locker's median, times each locker's median ratio to it within a round. A machine's speed drifts by more
+/// than runlock adds to a slow program, and this leaves the drift out.
+pub fn paired(
+    lockers: &[Locker],
+    rounds: usize,
+    sample: impl Fn(&Locker) -> Duration,
+) -> Vec<(String, Duration)> {
+    let samples = take_turns(lockers, rounds, sample);
+    let usual = median(samples[0].clone());
+    let steadied = |times: &[Duration]| {
+        let scaled =
+            |(time, first): (&Duration, &Duration)| usual.mul_f64(time.div_duration_f64(*first));
+        median(times.iter().zip(&samples[0]).map(scaled).collect())
+    };
+    lockers
+        .iter()
+        .zip(&samples)
+        .map(|(locker, times)| (locker.name.clone(), steadied(times)))
         .collect()
 }
 
@@ -295,7 +325,7 @@ pub fn report(title: &str, target: f64, times: &[(String, Duration)]) {
     println!("\n{title} (target: at most {target}x)");
     for (name, time) in times {
         println!(
-            "  {name:<34}{:>9.3} ms{:>7.2}x",
+            "  {name:<34}{:>9.3} ms{:>8.3}x",
             time.as_secs_f64() * 1000.0,
             time.div_duration_f64(times[0].1)
         );

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use crate::rig::{Locker, Rig, interleaved, report, report_excess};
+use crate::rig::{Locker, Rig, interleaved, paired, report, report_excess};
 
 const WORKTREES: u64 = 4;
 const SETTINGS: &str = "use = []\n\
@@ -273,7 +273,7 @@ pub fn node(rig: &Rig, modules: &Path) {
         report_excess(
             &format!("a run of {runner}"),
             "30 ms",
-            &interleaved(&lockers, rig.count(20), silently),
+            &paired(&lockers, rig.count(40), silently),
         );
     }
 }

@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::rig::{Locker, Rig, interleaved, report, report_excess, run_true};
+use crate::rig::{Locker, Rig, interleaved, paired, report, report_excess, run_true};
 
 pub fn uncontended(rig: &Rig) {
     let lockers = rig.beside_peers(rig.on_each_backend());
@@ -191,7 +191,7 @@ pub fn plugin(rig: &Rig, python: &Path) {
         let locker = rig
             .locker(name, &[python.to_str().unwrap(), "-m", "pytest", option])
             .inside(project.clone())
-            // Otherwise pytest would compile the plugin anew in each session.
+            // Otherwise pytest would compile the test anew in each session.
             .with("PYTHONDONTWRITEBYTECODE", "");
         locker.with("RUNLOCK_DIR", rig.folder("locks").to_str().unwrap())
     };
@@ -203,6 +203,6 @@ pub fn plugin(rig: &Rig, python: &Path) {
     report(
         "a pytest of one test",
         1.03,
-        &interleaved(&lockers, rig.count(300), |locker| locker.time(&[])),
+        &paired(&lockers, rig.count(300), |locker| locker.time(&[])),
     );
 }
