@@ -85,3 +85,8 @@ pub fn has_lost_its_reader(descriptor: BorrowedFd) -> bool {
 pub fn pause(time: Duration) {
     readable(&[], time);
 }
+
+/// Goes behind any other process that waits for this core.
+pub fn let_others_run() {
+    std::thread::yield_now();
+}

@@ -209,6 +209,8 @@ impl<'a> Events<'a> {
         if let CommandWatch::Other(Watched { process, exit }) = &self.command
             && process.has_ended()
         {
+            // Its shell has been woken too, often on this core, and need not wait out the search for leftovers.
+            poll::let_others_run();
             let status = exit.as_ref().and_then(|exit| process.status(exit));
             end = Some(RunEvent::CommandEnded(status));
         }
