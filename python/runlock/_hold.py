@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from runlock._start import RUNLOCK_FAILED, NotHeld
 
@@ -18,30 +19,32 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 class Hold:
-    """Has the lock, and puts the run's variables into the environment.
+    """Asks for the lock as soon as it is made. Once that is had, it puts the run's variables into the environment.
 
     `runlock hold` exits as soon as the lock is had, so the tests see no child. Its keeper stays, reads orders from
     a pipe, and closes its output once it has given the lock back.
     """
 
-    def __init__(self, options: Sequence[str]) -> None:
+    def __init__(self, folder_of_tests: Path, options: Sequence[str]) -> None:
         self.variables: dict[str, str] = {}
         self.guarded: list[str] = []
         self._replaced: dict[str, str | None] = {}
         self._owner = os.getpid()
-        self._start(options)
+        self._failure_to_start: OSError | None = None
+        self._start([f"--tests-in={folder_of_tests}", *options])
 
-    @classmethod
-    def take(cls, options: Sequence[str]) -> Hold | None:
-        """Gives None if the binary finds that no lock is needed."""
-        hold = cls(options)
-        grant = json.loads(hold._await_grant())
+    def wait(self) -> bool:
+        """Gives False if the binary finds that no lock is needed. It raises NotHeld if one is, and is not had."""
+        if self._failure_to_start:
+            print(f"runlock: {self._failure_to_start}; install the runlock package again", file=sys.stderr)
+            raise NotHeld(RUNLOCK_FAILED)
+        grant = json.loads(self._await_grant())
         if grant is None:
-            hold._let_go(0)
-            return None
-        hold.guarded = grant["guarded"]
-        hold.set_variables(grant["env"])
-        return hold
+            self._let_go(0)
+            return False
+        self.guarded = grant["guarded"]
+        self.set_variables(grant["env"])
+        return True
 
     def set_variables(self, variables: dict[str, str]) -> None:
         """They last until the release."""
@@ -62,8 +65,7 @@ class Hold:
             )
         except OSError as error:
             self._orders.close()
-            print(f"runlock: {error}; install the runlock package again", file=sys.stderr)
-            raise NotHeld(RUNLOCK_FAILED) from error
+            self._failure_to_start = error
         finally:
             os.close(keepers_end)
 

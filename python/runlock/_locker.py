@@ -27,7 +27,7 @@ class Locker:
     GUARDED = "RUNLOCK_GUARDED"
 
     def __init__(self, config: pytest.Config, start: Start, folder: Path, runs_tests: bool) -> None:
-        self.rules = Rules(config.getini("runlock_needs"))
+        self._rules = Rules(config.getini("runlock_needs"))
         self._folder = folder
         self._config = config
         self._start = start
@@ -40,22 +40,20 @@ class Locker:
         self._refusal: int | None = None
 
     def __dir__(self) -> list[str]:
-        """pytest examines each of these twice, for hooks and for fixtures."""
+        """Only the hooks, for the same reason as in plugin.py."""
         return [name for name in vars(Locker) if name.startswith("pytest_")]
 
-    def _take(self, words: Sequence[str]) -> Hold | None:
-        """Waits for the lock. It raises NotHeld if that is needed, and not had."""
-        hold = Hold.take([f"--tests-in={self._folder}", *words])
-        if hold and not self._holds:
+    def _wait_for(self, hold: Hold) -> None:
+        if not hold.wait():
+            return
+        if not self._holds:
             # Clean-ups run in reverse order, so one that is added early follows every other.
             self._config.add_cleanup(self._end)
-        if hold:
-            self._holds.append(hold)
-        return hold
+        self._holds.append(hold)
 
-    def take_before_imports(self, words: Sequence[str], args: list[str]) -> None:
+    def wait_before_imports(self, hold: Hold, args: list[str]) -> None:
         try:
-            hold = self._take(words)
+            self._wait_for(hold)
         except NotHeld as refusal:
             from runlock._given import skip_early_hooks
 
@@ -65,7 +63,7 @@ class Locker:
             args.clear()
             skip_early_hooks(self._config)
             return
-        if hold and hold.guarded:
+        if hold.guarded:
             hold.set_variables({self.GUARDED: " ".join(hold.guarded)})
             self.guard(hold.guarded)
 
@@ -75,12 +73,13 @@ class Locker:
         if not new or not self._runs_tests:
             return {}
         words = ["--scope=project" if name == WHOLE_PROJECT else f"--use={name}" for name in sorted(new)]
+        hold = Hold(self._folder, ["--late", *words, *(f"--companion={pid}" for pid in workers)])
         try:
-            hold = self._take(["--late", *words, *(f"--companion={pid}" for pid in workers)])
+            self._wait_for(hold)
         except NotHeld as refusal:
             self._give_up("the lock was not had", refusal.status)
         self._asked |= new
-        return hold.variables if hold else {}
+        return hold.variables
 
     def _give_up(self, why: str, status: int) -> NoReturn:
         # A worker that exits is taken for one that crashed.
@@ -127,7 +126,7 @@ class Locker:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._worker:
             self._asked |= self._worker.report(
-                lambda: self.rules.needs_of(session.items), self._replacement()
+                lambda: self._rules.needs_of(session.items), self._replacement()
             )
 
     @pytest.hookimpl(tryfirst=True)
@@ -138,7 +137,7 @@ class Locker:
             self._give_up(problem, RUNLOCK_FAILED)
         if not session.testsfailed or self._config.option.continue_on_collection_errors:
             # xdist's controller collects nothing, and under pytest 7 has no list of items at all.
-            self._take_late(self.rules.needs_of(getattr(session, "items", ())))
+            self._take_late(self._rules.needs_of(getattr(session, "items", ())))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> None:
@@ -148,7 +147,7 @@ class Locker:
     # No test lists a fixture that is fetched by `getfixturevalue`.
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> None:
-        if needs := self.rules.needs_of_fixture(fixturedef.argname) - self._asked:
+        if needs := self._rules.needs_of_fixture(fixturedef.argname) - self._asked:
             with self._without_capture():
                 self._take_late(needs)
 

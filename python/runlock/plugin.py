@@ -17,6 +17,7 @@ from runlock import _PlainImports
 from runlock._start import Start, folder_of_tests, has_settings_file, how_pytest_was_started
 
 if TYPE_CHECKING:
+    from runlock._hold import Hold
     from runlock._locker import Locker
 
 # The options with which pytest imports the project's code, and runs no test.
@@ -32,7 +33,12 @@ _ONLY_LOOKS = (
 )
 _NOT_SET = object()
 # How and where pytest was started, for as long as only a marker could ask for a lock.
-_DORMANT = pytest.StashKey[tuple[Start, Path]]()
+_DORMANT: pytest.StashKey[tuple[Start, Path]] = pytest.StashKey()
+
+
+def __dir__() -> list[str]:
+    """pytest examines each of these twice, for hooks and for fixtures."""
+    return [name for name in globals() if name.startswith("pytest_")]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -72,19 +78,21 @@ def _has_any_setting(config: pytest.Config, folder: Path) -> bool:
     return switch is not False and has_settings_file(folder)
 
 
-def _early_words(locker: Locker, config: pytest.Config) -> list[str]:
-    """What the settings say, in the binary's words."""
+def _ask_as_settings_say(config: pytest.Config, folder: Path) -> Hold:
+    from runlock._hold import Hold
+    from runlock._needs import Rules
+
     switch = _switch(config)
     names = _used_names(config)
     words = [f"--use={name}" for name in names]
     if switch is True and not names:
         words.append("--plain")
-    words += [f"--may-need={name}" for name in locker.rules.resources()]
+    words += [f"--may-need={name}" for name in Rules(config.getini("runlock_needs")).resources()]
     if switch is False:
         words.append("--opted-out")
     if _only_looks(config):
         words.append("--only-looks")
-    return words
+    return Hold(folder, words)
 
 
 def _only_looks(config: pytest.Config) -> bool:
@@ -125,11 +133,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         yield
         return
 
-    locker = _new_locker(early_config, start, folder)
     if start is Start.WORKER:
+        locker = _new_locker(early_config, start, folder)
         locker.guard(os.environ.get(locker.GUARDED, "").split())
     else:
-        locker.take_before_imports(_early_words(locker, early_config), args)
+        # The locker is loaded while the binary is at work.
+        hold = _ask_as_settings_say(early_config, folder)
+        locker = _new_locker(early_config, start, folder)
+        locker.wait_before_imports(hold, args)
     yield
     locker.refuse_if_replaced_at_start()
 

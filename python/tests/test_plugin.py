@@ -49,6 +49,13 @@ def test_without_the_lock_no_test_runs_and_the_status_is_runlocks(project, words
     assert not project.has("loaded")
 
 
+def test_without_its_binary_no_test_runs(project):
+    lose_it = "import runlock._hold; runlock._hold._binary = lambda: 'lost'"
+    pytest_without_it = project.python("-c", f"{lose_it}; import pytest; exit(pytest.main())")
+    assert "install the runlock package again" in finish(pytest_without_it, 125)
+    assert not project.has("loaded")
+
+
 def test_it_does_and_imports_nothing_until_it_is_asked(project):
     project.holder()
     project.write("pytest.ini", "[pytest]\n")
