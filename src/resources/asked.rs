@@ -73,17 +73,19 @@ pub struct Provisions {
 }
 
 impl Provisions {
+    pub fn env_of(&self, resource: &str) -> impl Iterator<Item = &EnvRule> {
+        self.env
+            .iter()
+            .filter(move |rule| rule.resource == resource)
+    }
+
     pub fn stamps(&self) -> Result<Stamps> {
         let stamped = |name: &String| Ok((name.clone(), self.stamp(name)?));
         self.recipes.keys().map(stamped).collect()
     }
 
     pub fn stamp(&self, resource: &str) -> Result<Stamp> {
-        let env: Vec<&EnvRule> = self
-            .env
-            .iter()
-            .filter(|rule| rule.resource == resource)
-            .collect();
+        let env: Vec<&EnvRule> = self.env_of(resource).collect();
         let source = self.stamp_source.as_ref();
         source
             .expect("recipes come with their source")

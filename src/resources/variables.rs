@@ -94,12 +94,7 @@ impl Giver<'_> {
             let mut lent = lender
                 .map(|lender| self.of_holder(lender.id))
                 .unwrap_or_default();
-            for rule in self
-                .provisions
-                .env
-                .iter()
-                .filter(|rule| rule.resource == resource.name)
-            {
+            for rule in self.provisions.env_of(&resource.name) {
                 let own = || self.filled(&rule.value.with_slot(me.allotment.slots[&resource.name]));
                 variables.insert(
                     rule.name.clone(),
