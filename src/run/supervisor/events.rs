@@ -209,9 +209,10 @@ impl<'a> Events<'a> {
         if let CommandWatch::Other(Watched { process, exit }) = &self.command
             && process.has_ended()
         {
+            // This comes first, since older kernels forget the status once the shell has collected it.
+            let status = exit.as_ref().and_then(|exit| process.status(exit));
             // Its shell has been woken too, often on this core, and need not wait out the search for leftovers.
             poll::let_others_run();
-            let status = exit.as_ref().and_then(|exit| process.status(exit));
             end = Some(RunEvent::CommandEnded(status));
         }
         if end.is_some() {
