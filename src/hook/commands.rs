@@ -140,7 +140,7 @@ fn kind_of(command: &PlacedCommand, line: &ParsedLine, here: &Spot, depth: usize
     });
     let own_words = reading.commands.last().copied().unwrap_or_default();
     match meaning::by_options(own_words).unwrap_or(meaning) {
-        Meaning::SuiteOrServer if line.is_in_background(command.offset) => CommandKind::Other,
+        Meaning::SuiteOrServer if line.is_left_running(command.offset) => CommandKind::Other,
         Meaning::Suite | Meaning::SuiteOrServer if is_place_unknown => CommandKind::Doubtful,
         Meaning::Suite | Meaning::SuiteOrServer => CommandKind::Suite(other_home),
         Meaning::Chore => CommandKind::Chore,

@@ -76,6 +76,12 @@ impl ParsedLine {
             .saturating_sub(1)
     }
 
+    /// Whether an `&` follows the command at `offset`, so that not even an `&&` waits for its end.
+    pub fn is_left_running(&self, offset: usize) -> bool {
+        let pipeline = self.pipelines.get(self.pipeline_at(offset));
+        pipeline.is_some_and(|pipeline| pipeline.after == Joint::Background)
+    }
+
     /// Whether the shell goes on without waiting for the command at `offset`.
     pub fn is_in_background(&self, offset: usize) -> bool {
         let mut rest = self.pipelines.iter().skip(self.pipeline_at(offset));

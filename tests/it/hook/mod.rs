@@ -78,7 +78,11 @@ fn only_a_task_that_is_named_as_a_server_is_one_in_the_background() {
     ] {
         assert_eq!(asked(&s, line), None, "{line}");
     }
-    for line in ["npm run test:server", "pytest tests/server & sleep 1"] {
+    for line in [
+        "npm run test:server",
+        "npm run test:server && echo ok &",
+        "pytest tests/server & sleep 1",
+    ] {
         assert_eq!(asked(&s, line), Some(format!("runlock -- {line}")));
     }
 }
