@@ -81,7 +81,7 @@ pub fn leases(rig: &Rig) {
         rig.runlock("flock", &format!("leases-{count}"), &[])
             .named(format!("{count} lapsed leases"))
     };
-    let lockers = counts.map(beside);
+    let lockers = [0, counts[0], counts[1]].map(beside);
     report(
         "a run beside the lapsed leases of other locks",
         10.0,
