@@ -11,10 +11,12 @@ mod examples;
 mod exclusion;
 mod formats;
 mod group_signals;
+mod guards;
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 mod hindered;
 mod hold;
 mod hook;
+mod inputs;
 mod invisibility;
 mod layers;
 mod leases;

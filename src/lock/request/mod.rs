@@ -1,5 +1,6 @@
 //! Options that have been checked and resolved: the keys, and the record that the call will publish.
 
+mod backstop;
 pub mod nesting;
 pub mod options;
 pub mod outer_run;
@@ -8,9 +9,10 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::time::Duration;
 
+use self::backstop::backstop;
 use self::nesting::Ancestry;
 use self::options::Options;
-use crate::backend::site::{Backstop, ForeignSites};
+use crate::backend::site::ForeignSites;
 use crate::error::{Error, Result};
 use crate::keys::target::checked_name;
 use crate::keys::workplace::{Workplace, Worktree};
@@ -22,7 +24,6 @@ use crate::resources::asked::Provisions;
 use crate::resources::slot_choice::SlotChooser;
 use crate::server::Address;
 use crate::store::folder::{Folder, Location};
-use crate::sys::flock::LockMode;
 use crate::sys::{Process, ProcessInfo, clock, user};
 
 /// What a call wants the lock for, beyond what its options say.
@@ -66,19 +67,6 @@ pub struct Request {
     pub(in crate::lock) heeds_real_memory: bool,
     pub(in crate::lock) delay_s: f64,
     pub(in crate::lock) obeys_stop: bool,
-}
-
-fn backstop(options: &Options, workplace: &Workplace) -> Result<Option<Backstop>> {
-    if options.backend != BackendKind::Flock || options.location != Location::Default {
-        return Ok(None);
-    }
-    let mode = if options.target.covers_whole_clone() && options.limit.capacity() == 1 {
-        LockMode::Exclusive
-    } else {
-        LockMode::Shared
-    };
-    let objects = options.target.backstop_folder(workplace)?;
-    Ok(objects.map(|objects| Backstop { objects, mode }))
 }
 
 impl Request {

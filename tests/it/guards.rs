@@ -1,0 +1,1 @@
+//! A suite stays off the developer's own database, whatever its caller has forgotten.

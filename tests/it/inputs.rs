@@ -1,0 +1,1 @@
+//! Which files count as a resource's `inputs`.
