@@ -2,6 +2,7 @@
 
 mod forges;
 mod git_config;
+mod head;
 pub mod kinds;
 mod paths;
 mod project;

@@ -13,7 +13,7 @@ use crate::sys;
 use crate::sys::{Errno, Stat, files};
 
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
-const MAX_POINTER_BYTES: u64 = 1 << 20;
+pub(super) const MAX_POINTER_BYTES: u64 = 1 << 20;
 
 pub struct Repository {
     /// The top of this worktree, or for a bare repository its folder.
@@ -39,7 +39,7 @@ fn if_present<T>(result: sys::Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
+pub(super) fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
     Ok(if_present(files::read(path, limit))?.flatten())
 }
 
@@ -51,7 +51,7 @@ pub(super) fn cached<T>(cell: &OnceCell<T>, find: impl FnOnce() -> Result<T>) ->
     Ok(cell.get_or_init(|| found))
 }
 
-fn path_in(bytes: &[u8]) -> &Path {
+pub(super) fn path_in(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes.trim_ascii()))
 }
 

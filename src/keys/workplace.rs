@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use super::head;
 use super::project::Project;
 use super::repository::{Repository, cached};
 use super::resolve::resolve;
@@ -122,6 +123,12 @@ impl Workplace {
     pub fn checkout(&self) -> Result<Vec<u8>> {
         self.repository()?
             .map_or(Ok(Vec::new()), Repository::checkout)
+    }
+
+    /// Returns the id of the commit that HEAD points at now, or other bytes that change with each commit where there is
+    /// no such id. The result is empty outside a repository.
+    pub fn commit(&self) -> Result<Vec<u8>> {
+        self.repository()?.map_or(Ok(Vec::new()), head::commit)
     }
 
     /// What makes this project the same one in every clone.
