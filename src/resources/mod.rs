@@ -4,6 +4,8 @@
 
 pub mod asked;
 pub mod choice;
+#[cfg(feature = "cli")]
+pub mod inputs;
 pub mod recipe;
 pub mod slot_choice;
 #[cfg(feature = "cli")]

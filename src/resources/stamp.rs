@@ -2,22 +2,18 @@
 //!
 //! Each worktree has modification times of its own, so it is the contents that count.
 
-use std::collections::BTreeSet;
 use std::hash::Hasher;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::asked::{EnvRule, StampSource};
-use super::recipe::{Inputs, Recipe};
+use super::inputs::Snapshot;
+use super::recipe::Recipe;
 use crate::error::{Error, Result};
 use crate::keys::workplace::Workplace;
 use crate::record::Stamp;
-use crate::sys::walk;
-
-const MAX_FILES: usize = 100_000;
-const MAX_BYTES: u64 = 1 << 30;
 
 pub struct Stamper {
     pub workplace: Workplace,
@@ -56,8 +52,7 @@ impl StampSource for Stamper {
         let top = self.workplace.top()?.unwrap_or(Path::new("/"));
         digest.add(below(top, &recipe.folder));
         match &recipe.inputs {
-            Some(inputs) => add_inputs(&mut digest, &recipe.folder, inputs)
-                .map_err(|why| Error::invalid(format!("{}: inputs: {why}", inputs.place)))?,
+            Some(inputs) => digest.add(Snapshot::take(&recipe.folder, inputs)?.digest()),
             None => {
                 digest.add(self.workplace.worktree()?.identity);
                 digest.add(self.workplace.checkout()?);
@@ -75,47 +70,4 @@ fn below<'a>(folder: &Path, path: &'a Path) -> &'a [u8] {
         .unwrap_or(path)
         .as_os_str()
         .as_bytes()
-}
-
-fn add_inputs(
-    digest: &mut Digest,
-    folder: &Path,
-    inputs: &Inputs,
-) -> std::result::Result<(), String> {
-    for path in list(folder, &inputs.entries)? {
-        let mut contents = Digest::default();
-        walk::read_in_pieces(&path, |piece| contents.0.write(piece))
-            .map_err(|error| error.to_string())?;
-        digest.add(below(folder, &path));
-        digest.add(contents.finish());
-    }
-    Ok(())
-}
-
-/// The limits are checked before anything is read.
-fn list(folder: &Path, entries: &[String]) -> std::result::Result<BTreeSet<PathBuf>, String> {
-    let mut paths = BTreeSet::new();
-    let mut bytes = 0;
-    for entry in entries {
-        let mut has_matched = false;
-        for file in walk::matching(folder, entry)? {
-            let file = file?;
-            has_matched = true;
-            if paths.insert(file.path) {
-                bytes += file.size;
-            }
-            if paths.len() > MAX_FILES || bytes > MAX_BYTES {
-                return Err(format!(
-                    "with '{entry}' there are more than 100,000 files or 1 GiB; name only what decides the set-up"
-                ));
-            }
-        }
-        if !has_matched {
-            return Err(format!(
-                "'{entry}' matches no file in {}, but for any that git ignores",
-                folder.display()
-            ));
-        }
-    }
-    Ok(paths)
 }

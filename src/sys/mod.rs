@@ -12,6 +12,8 @@ mod error;
 pub mod files;
 pub mod flock;
 pub mod fork;
+#[cfg(feature = "cli")]
+pub mod git;
 pub mod launch;
 pub mod machine;
 #[cfg(feature = "postgres")]
