@@ -88,17 +88,33 @@ fn only_a_task_that_is_named_as_a_server_is_one_in_the_background() {
 }
 
 #[test]
-fn it_knows_nine_suites_in_ten_and_stops_few_other_lines() {
-    for lines in [
-        include_str!("lines.txt"),
-        include_str!("public-first.txt"),
-        include_str!("public-second.txt"),
-    ] {
-        check_labels(lines);
-    }
+fn every_line_of_the_corpus_is_judged_as_labelled() {
+    check_labels(include_str!("lines.txt"), &[]);
 }
 
-fn check_labels(lines: &str) {
+#[test]
+fn lines_from_public_projects_are_judged_as_labelled_apart_from_the_known_errors() {
+    check_labels(
+        include_str!("public-first.txt"),
+        &[
+            "./scripts/check.sh",
+            "mise run check ::: build ::: test ::: fmt",
+        ],
+    );
+    check_labels(
+        include_str!("public-second.txt"),
+        &[
+            "swift run BuildTool test-library --platform macOS --only-unit-tests",
+            "yarn debug",
+            "yarn all",
+            "docker compose run --rm latest",
+            "make check",
+        ],
+    );
+}
+
+/// Checks that the hook disagrees with the labels on exactly the `known_errors`.
+fn check_labels(lines: &str, known_errors: &[&str]) {
     let s = Sandbox::new();
     let (suites, others) = lines
         .split_once("[suite]\n")
@@ -118,7 +134,7 @@ fn check_labels(lines: &str) {
     tell(&format!(
         "of {counts:?} lines, missed {missed:?} and stopped {stopped:?}"
     ));
-    assert!(missed.len() * 10 <= counts[0] && stopped.len() * 20 <= counts[1]);
+    assert_eq!([missed, stopped].concat(), known_errors);
 }
 
 #[test]
