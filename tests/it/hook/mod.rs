@@ -1,5 +1,6 @@
 //! `runlock hook`.
 
+mod documented;
 mod meaning;
 
 use assert_cmd::assert::Assert;
