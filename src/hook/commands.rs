@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::project::{ProjectRules, named_folder, package_script};
+use super::project::ProjectRules;
+use crate::shell::body::{Body, BodyReader, named_folder, runs_make};
 use crate::shell::catalogue::name_of;
 use crate::shell::line::ParsedLine;
 use crate::shell::meaning::{self, Interpretation, Meaning};
@@ -18,6 +19,8 @@ pub enum CommandKind {
     Stays,
     /// A suite whose project cannot be told.
     Doubtful,
+    /// It calls runlock itself.
+    Locked,
     Other,
 }
 
@@ -46,6 +49,15 @@ impl Spot {
 }
 
 pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownCommand> {
+    classify(parsed, start, depth, &mut BodyReader::default())
+}
+
+fn classify(
+    parsed: &ParsedLine,
+    start: &Path,
+    depth: usize,
+    reader: &mut BodyReader,
+) -> Vec<KnownCommand> {
     let mut defined = parsed.functions.clone();
     let mut commands = Vec::new();
     let mut here = Spot::at(start);
@@ -68,7 +80,7 @@ pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownComm
             if here.folder != folder {
                 here = Spot::at(folder);
             }
-            kind = kind_of(&command, parsed, &here, depth);
+            kind = kind_of(&command, parsed, &here, depth, reader);
         }
         commands.push(KnownCommand {
             offset: command.offset,
@@ -92,28 +104,20 @@ fn has_prefix(reading: &Interpretation) -> bool {
         .any(|words| name_of(words[0]) == "runlock")
 }
 
-fn line_has_prefix(line: &str, folder: &Path) -> bool {
-    ParsedLine::of(line).is_some_and(|parsed| {
-        let commands = walk::commands(&parsed, folder);
-        commands
-            .iter()
-            .any(|command| has_prefix(&Interpretation::of(&command.words)))
-    })
-}
-
-fn kind_of(command: &PlacedCommand, line: &ParsedLine, here: &Spot, depth: usize) -> CommandKind {
+fn kind_of(
+    command: &PlacedCommand,
+    line: &ParsedLine,
+    here: &Spot,
+    depth: usize,
+    reader: &mut BodyReader,
+) -> CommandKind {
     let reading = Interpretation::of(&command.words);
+    if has_prefix(&reading) {
+        return CommandKind::Locked;
+    }
     let named = reading
         .place
         .and_then(|place| named_folder(&here.folder, place));
-    let script = package_script(&reading, named.as_deref().unwrap_or(&here.folder));
-    if has_prefix(&reading)
-        || script
-            .as_ref()
-            .is_some_and(|script| line_has_prefix(script, &here.folder))
-    {
-        return CommandKind::Other;
-    }
     let other = named
         .as_deref()
         .map(ProjectRules::of)
@@ -123,17 +127,20 @@ fn kind_of(command: &PlacedCommand, line: &ParsedLine, here: &Spot, depth: usize
         return CommandKind::Other;
     }
     let other_home = other.as_ref().and_then(|other| other.home.clone());
-    let meaning = match reading.meaning {
+    // After a `cd` to an unknown folder, the Makefile here is probably not the one that make will read.
+    let may_read =
+        depth < MAX_SHELLS_IN_SHELLS && (command.folder.is_some() || !runs_make(&reading));
+    let examine = |body: &Body, reader: &mut BodyReader| kind_of_body(body, depth, reader);
+    let body_kind = may_read.then(|| reader.with_body(&reading, &here.folder, examine));
+    let meaning = match (reading.meaning, body_kind.flatten()) {
+        (_, Some(CommandKind::Locked)) => return CommandKind::Locked,
         _ if rules.lists_as_suite(&reading, &here.folder) => Meaning::Suite,
-        Meaning::Line(line) => return kind_of_line(line, &here.folder, other_home, depth),
-        // Where the name of a package's script says nothing, its text may.
-        Meaning::Chore => match script
-            .map(|text| kind_of_line(&text, named.as_deref().unwrap_or(&here.folder), None, depth))
-        {
-            Some(CommandKind::Suite(_)) => Meaning::Suite,
-            _ => Meaning::Chore,
-        },
-        meaning => meaning,
+        (Meaning::Line(line), _) => {
+            return kind_of_line(line, &here.folder, other_home, depth, reader);
+        }
+        // If the name of a script or target does not say that it runs tests, its body decides.
+        (Meaning::Chore, Some(CommandKind::Suite(_))) => Meaning::Suite,
+        (meaning, _) => meaning,
     };
     let is_place_unknown = reading.place.is_some_and(|place| {
         !is_literal(place) || (command.folder.is_none() && place.starts_with(".."))
@@ -149,15 +156,51 @@ fn kind_of(command: &PlacedCommand, line: &ParsedLine, here: &Spot, depth: usize
     }
 }
 
+/// Classifies a script or a Makefile target by the commands in it.
+fn kind_of_body(body: &Body, depth: usize, reader: &mut BodyReader) -> CommandKind {
+    let (mut has_suite, mut has_lock, mut stays) = (false, false, false);
+    for part in &body.parts {
+        // One call of runlock may cover a whole script, as `runlock hold` and `exec runlock -- "$0"` do.
+        let commands = walk::commands(part, &body.folder);
+        if commands
+            .iter()
+            .any(|command| has_prefix(&Interpretation::of(&command.words)))
+        {
+            has_lock = true;
+            continue;
+        }
+        for command in classify(part, &body.folder, depth + 1, reader) {
+            match command.kind {
+                CommandKind::Suite(_) | CommandKind::Doubtful => has_suite = true,
+                CommandKind::Locked => has_lock = true,
+                CommandKind::Stays => stays |= !part.is_in_background(command.offset),
+                CommandKind::Chore | CommandKind::Other => {}
+            }
+        }
+    }
+    match (has_suite, has_lock) {
+        (true, _) if !stays => CommandKind::Suite(None),
+        (_, true) => CommandKind::Locked,
+        _ if stays => CommandKind::Stays,
+        _ => CommandKind::Other,
+    }
+}
+
 /// The line of `bash -c` counts as one command.
-fn kind_of_line(line: &str, folder: &Path, outer_home: OtherHome, depth: usize) -> CommandKind {
+fn kind_of_line(
+    line: &str,
+    folder: &Path,
+    outer_home: OtherHome,
+    depth: usize,
+    reader: &mut BodyReader,
+) -> CommandKind {
     if depth == MAX_SHELLS_IN_SHELLS {
         return CommandKind::Other;
     }
     let Some(parsed) = ParsedLine::of(line) else {
         return CommandKind::Other;
     };
-    let commands = of_line(&parsed, folder, depth + 1);
+    let commands = classify(&parsed, folder, depth + 1, reader);
     let has = |is_wanted: fn(&CommandKind) -> bool| {
         commands.iter().any(|command| is_wanted(&command.kind))
     };
@@ -183,7 +226,7 @@ pub fn joint_home(commands: &[KnownCommand], folder: Option<&Path>) -> Option<Ot
     for command in commands {
         let home = match &command.kind {
             CommandKind::Doubtful | CommandKind::Stays => return None,
-            CommandKind::Chore | CommandKind::Other => continue,
+            CommandKind::Chore | CommandKind::Locked | CommandKind::Other => continue,
             CommandKind::Suite(Some(named)) => Some(named.clone()),
             CommandKind::Suite(None) if command.folder.as_deref() == folder => None,
             CommandKind::Suite(None) => home_of(command.folder.as_deref()?),

@@ -197,7 +197,7 @@ const SCRIPTED: &[Tool] = &[
 const TASK_RUNNERS: &[Tool] = &[
     builder("make gmake ninja")
         .test_tasks("check distcheck")
-        .valued("-f --file -I -o -W")
+        .valued("-f --file --makefile -I -o -W")
         .folder("-C --directory")
         .unless("-n, -q, --just-print"),
     tool("just")

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, Parser, Tree};
 
 const MAX_LINE_BYTES: usize = 256 * 1024;
 /// A word holds the text of all that is nested in it, so the work grows with the depth.
@@ -90,18 +90,12 @@ impl ParsedLine {
     }
     /// Gives `None` for a line that is malformed, too long or too deep, or that a shell might read otherwise.
     pub fn of(line: &str) -> Option<Self> {
-        if line.len() > MAX_LINE_BYTES {
-            return None;
-        }
-        let mut parser = Parser::new();
-        parser
-            .set_language(&tree_sitter_bash::LANGUAGE.into())
-            .ok()?;
-        let tree = parser.parse(line, None)?;
+        Self::of_tree(&syntax_tree(line)?, line)
+    }
+
+    /// Like [`Self::of`], for a line whose syntax tree the caller has already.
+    pub(super) fn of_tree(tree: &Tree, line: &str) -> Option<Self> {
         let root = tree.root_node();
-        if root.has_error() {
-            return None;
-        }
         let mut parsed = Self::default();
         parsed.visit(root, line, line.len(), 0)?;
         parsed
@@ -204,6 +198,20 @@ impl ParsedLine {
             }
         }
     }
+}
+
+/// Parses shell code. Returns `None` if the code is too long or has a syntax error.
+pub(super) fn syntax_tree(line: &str) -> Option<Tree> {
+    if line.len() > MAX_LINE_BYTES {
+        return None;
+    }
+    let mut parser = Parser::new();
+    parser
+        .set_language(&tree_sitter_bash::LANGUAGE.into())
+        .ok()?;
+    parser
+        .parse(line, None)
+        .filter(|tree| !tree.root_node().has_error())
 }
 
 /// The parser also ends a here-document at a line that only contains its delimiter.

@@ -145,6 +145,10 @@ impl<'a> Interpretation<'a> {
             }
             (Operands::Watched, _) => NextStep::Means(Meaning::Stays),
             (Operands::Shell, [line, ..]) if has_line => NextStep::Means(Meaning::Line(line)),
+            (Operands::Shell, [script, ..]) if catalogue::find(script).is_none() => {
+                self.commands.push(operands);
+                NextStep::Means(self.script(operands))
+            }
             (Operands::Script | Operands::Shell, [_, ..]) => self.interpreted(operands),
             _ => NextStep::Means(Meaning::Other),
         }
@@ -200,6 +204,7 @@ pub fn by_options(words: &[&str]) -> Option<Meaning<'static>> {
     }
 }
 
+/// Whether `program` is a path to one of the project's own files, rather than to an installed program.
 fn is_script(program: &str) -> bool {
     let is_installed = ["/usr/", "/bin/", "/opt/"]
         .iter()

@@ -74,7 +74,8 @@ pub fn resolved(folder: &Path, typed: &str) -> PathBuf {
     resolve(&folder.join(expand_home(typed.as_ref())))
 }
 
-fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
+/// Skips a leading `time`, `exec` or `command`.
+pub(super) fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
     while let [first, rest @ ..] = words
         && lists(SHELL_WORDS, first)
     {

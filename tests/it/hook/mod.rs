@@ -1,5 +1,6 @@
 //! `runlock hook`.
 
+mod bodies;
 mod documented;
 mod meaning;
 
