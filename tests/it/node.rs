@@ -279,6 +279,75 @@ fn settings_that_read_a_resources_variable_are_refused_unless_the_prefix_gave_it
 }
 
 #[test]
+fn a_config_may_replace_the_environment_and_its_reads_are_still_noticed() {
+    for (s, runner) in projects() {
+        let field = match runner {
+            NodeRunner::Vitest => "provide",
+            NodeRunner::Jest => "globals",
+        };
+        let replaces = "size: Object.keys(process.env = { ...process.env, KEY: 'set' }).length";
+        s.write(
+            "a.test.js",
+            "test('a', () => expect(`${process.env.KEY} ${process.env.DB}`).toMatch(/^set shop_0/));",
+        );
+        runner.configure(&s, "{}", &format!("{field}: {{ {replaces} }}"));
+        run_once(&s, runner).assert().success();
+
+        let settings = format!("{field}: {{ {replaces}, db: process.env.DB }}");
+        runner.configure(&s, "{}", &settings);
+        run_once(&s, runner)
+            .assert()
+            .code(FAILURE)
+            .stderr(contains("read DB before"));
+    }
+}
+
+#[test]
+fn jest_refuses_a_module_that_came_before_the_adapter_unless_the_prefix_gave_the_variables() {
+    for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Jest) {
+        let exported =
+            "withRunlock({ watchman: false, cacheDirectory: '<rootDir>/node_modules/.cache' })";
+        let requiring = |name: &str| {
+            format!(
+                "require('./{name}');
+                 const {{ withRunlock }} = require('runlock/jest');
+                 module.exports = {exported};"
+            )
+        };
+        let assert_refused = || {
+            s.write("notes", "");
+            run_once(&s, runner)
+                .assert()
+                .code(FAILURE)
+                .stderr(contains("settings.").and(contains("runlock --")));
+            assert!(notes(&s).is_empty());
+            s.run(&format!("-- {}", runner.program())).success();
+        };
+        s.write("jest.config.js", requiring("package.json"));
+        run_once(&s, runner).assert().success();
+
+        s.write(
+            "settings.js",
+            "const { DB } = process.env; exports.url = DB;",
+        );
+        s.write("jest.config.js", requiring("settings.js"));
+        assert_refused();
+
+        std::fs::remove_file(s.path("jest.config.js")).unwrap();
+        s.write("settings.mjs", "export const url = process.env.DB;");
+        s.write(
+            "jest.config.mjs",
+            format!(
+                "import {{ url }} from './settings.mjs';
+                 import {{ withRunlock }} from 'runlock/jest';
+                 export default {exported};"
+            ),
+        );
+        assert_refused();
+    }
+}
+
+#[test]
 fn vitests_list_imports_the_tests_with_the_resources_variables() {
     for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Vitest) {
         s.write(

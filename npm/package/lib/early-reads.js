@@ -14,6 +14,11 @@ class EarlyReads {
   #values = new Map();
   /** @type {NodeJS.ProcessEnv | undefined} */
   #realEnvironment;
+  /** What `process.env` would be without the watching. A config may assign another object to it. */
+  #environment = process.env;
+  /** @type {WeakMap<NodeJS.ProcessEnv, NodeJS.ProcessEnv>} */
+  #behindProxy = new WeakMap();
+  #isWatching = false;
   /** A copy of the whole environment reads every name once, and means none of them. */
   #enumerated = new Set();
   /** @type {string | undefined} */
@@ -25,7 +30,20 @@ class EarlyReads {
       return;
     }
     this.#realEnvironment = process.env;
-    process.env = new Proxy(process.env, {
+    this.#isWatching = true;
+    let proxy = this.#watch(process.env);
+    Object.defineProperty(process, "env", {
+      get: () => proxy,
+      set: (environment) => {
+        proxy = this.#watch(environment);
+      },
+    });
+  }
+
+  /** @param {NodeJS.ProcessEnv} assigned */
+  #watch(assigned) {
+    this.#environment = this.#behindProxy.get(assigned) ?? assigned;
+    const proxy = new Proxy(this.#environment, {
       get: (environment, name) => {
         if (typeof name === "string" && !this.#enumerated.delete(name) && !this.#values.has(name)) {
           this.#noteIfByProject(name, environment[name]);
@@ -45,6 +63,13 @@ class EarlyReads {
         return Reflect.ownKeys(environment);
       },
     });
+    this.#behindProxy.set(proxy, this.#environment);
+    return proxy;
+  }
+
+  /** The objects that need the run's variables: the process's own environment, and any that has replaced it. */
+  environments() {
+    return new Set([this.#realEnvironment ?? process.env, process.env]);
   }
 
   /**
@@ -63,8 +88,7 @@ class EarlyReads {
    * @param {string | undefined} file
    */
   addWrittenIn(file) {
-    const text = file && existsSync(file) ? readFileSync(file, "utf8").replace(COMMENT, "") : "";
-    const [beforeAdapter] = text.split(/["']runlock\/(?:jest|vitest)["']/);
+    const [beforeAdapter] = splitAtAdapter(file);
     const isHoisted = /from\s*$/.test(beforeAdapter);
     for (const [, name, quoted] of isHoisted ? [] : beforeAdapter.matchAll(WRITTEN_READ)) {
       this.#values.set(name ?? quoted, this.#realEnvironment?.[name ?? quoted]);
@@ -73,11 +97,23 @@ class EarlyReads {
 
   /** Gives each variable that was read since the last call, with the value that it had. */
   finish() {
-    process.env = this.#realEnvironment ?? process.env;
+    if (this.#isWatching) {
+      this.#isWatching = false;
+      Object.defineProperty(process, "env", { value: this.#environment, writable: true });
+    }
     const values = this.#values;
     this.#values = new Map();
     return values;
   }
+}
+
+/**
+ * The code of a file without its comments, split where it names the adapter.
+ * @param {string | undefined} file
+ */
+function splitAtAdapter(file) {
+  const text = file && existsSync(file) ? readFileSync(file, "utf8").replace(COMMENT, "") : "";
+  return text.split(/["']runlock\/(?:jest|vitest)["']/);
 }
 
 /** The frames of the stack, with those that await it. */
@@ -89,4 +125,4 @@ function callers() {
   return stack.split("\n").slice(1);
 }
 
-module.exports = { callers, earlyReads: new EarlyReads() };
+module.exports = { callers, earlyReads: new EarlyReads(), splitAtAdapter };

@@ -6,26 +6,44 @@
 
 const { spawn } = require("node:child_process");
 const { once } = require("node:events");
+const { readSync } = require("node:fs");
 const { constants } = require("node:os");
 
 const { RUNLOCK_FAILED, binaryPath } = require("./binary.js");
 const { earlyReads } = require("./early-reads.js");
 const { Overlay } = require("./overlay.js");
 
-/** @typedef {import("node:net").Socket} Socket */
+/**
+ * @typedef {import("node:net").Socket} Socket
+ * @typedef {{ env: Record<string, string>, guarded: string[], has_after?: boolean }} Grant
+ */
 
 // Node closes a child's input when the child exits, so the orders need a descriptor of their own.
 const ORDERS_FD = 3;
+const POLL_MILLISECONDS = 2;
 
 class Hold {
   /** Whatever is put here is undone when the lock is given back. */
   overlay = new Overlay();
   /** @type {Record<string, string>} */
   variables = {};
+  /**
+   * The names of the variables that resources set.
+   * @type {string[]}
+   */
+  guarded = [];
+  #hasAfter = false;
+  /** The status of the tests, once they have ended. jest sets the exit code only as it exits. */
+  #status = 0;
   #orders;
   #output;
   /** Covers a runner that exits before its tests have ended. */
   #tellExitCode = (/** @type {number} */ code) => this.#order({ status: code });
+  /** Has the keeper run `after` now, because a container or a CI job may end as soon as this process does. */
+  #waitForAfter = (/** @type {number} */ code) => {
+    this.#order({ end: code || this.#status });
+    blockUntilEnd(this.#output);
+  };
 
   /**
    * Waits for the lock, and puts the run's variables into the environment. The binary decides what `words` take,
@@ -45,26 +63,28 @@ class Hold {
     if (!line) {
       process.exit(status || RUNLOCK_FAILED);
     }
-    /** @type {{ env: Record<string, string>, guarded: string[] } | null} */
+    /** @type {Grant | null} */
     const grant = JSON.parse(line);
     if (grant === null) {
       hold.#orders.destroy();
       return undefined;
     }
     const reads = earlyReads.finish();
-    hold.#begin(grant.env);
-    await hold.#refuseIfReadTooEarly(grant.guarded.filter((name) => reads.has(name) && reads.get(name) !== process.env[name]));
+    hold.#begin(grant);
+    const stale = grant.guarded.filter((name) => reads.has(name) && reads.get(name) !== process.env[name]);
+    if (stale.length > 0) {
+      await hold.refuse(`the runner's settings read ${stale.join(", ")} before a resource had set it`);
+    }
     return hold;
   }
 
-  /** @param {string[]} names */
-  async #refuseIfReadTooEarly(names) {
-    if (names.length === 0) {
-      return;
-    }
+  /**
+   * Ends the process, because the project's code ran before it had the resources' variables.
+   * @param {string} cause
+   */
+  async refuse(cause) {
     console.error(
-      `runlock: the runner's settings read ${names.join(", ")} before a resource had set it, so no test was run; ` +
-        "put `runlock --` before the command, as in the test script of package.json",
+      `runlock: ${cause}, so no test was run; put \`runlock --\` before the command, as in the test script of package.json`,
     );
     await this.release(RUNLOCK_FAILED);
     process.exit(RUNLOCK_FAILED);
@@ -81,18 +101,22 @@ class Hold {
     orders.on("error", () => {});
   }
 
-  /** @param {Record<string, string>} variables */
-  #begin(variables) {
-    this.variables = variables;
-    this.overlay.put(process.env, variables);
+  /** @param {Grant} grant */
+  #begin(grant) {
+    this.variables = grant.env;
+    this.guarded = grant.guarded;
+    this.#hasAfter = grant.has_after ?? false;
+    for (const environment of earlyReads.environments()) {
+      this.overlay.put(environment, grant.env);
+    }
     this.#orders.unref();
     this.#output.unref();
-    process.once("exit", this.#tellExitCode);
+    process.once("exit", this.#hasAfter ? this.#waitForAfter : this.#tellExitCode);
   }
 
-  /** @param {{ status: number } | { release: number }} order */
+  /** @param {{ status: number } | { release: number } | { end: number }} order */
   #order(order) {
-    process.off("exit", this.#tellExitCode);
+    process.off("exit", this.#tellExitCode).off("exit", this.#waitForAfter);
     this.#orders.write(`${JSON.stringify(order)}\n`);
   }
 
@@ -107,6 +131,11 @@ class Hold {
    */
   async keepToTheEnd(status) {
     this.#order({ status });
+    this.#status = status;
+    if (this.#hasAfter) {
+      // Adding the listener again puts it behind those that the tests and their set-up have added.
+      process.once("exit", this.#waitForAfter);
+    }
     // The keeper may have a line to say about a failure, which belongs before the shell's prompt.
     if (status !== 0 && !this.#output.closed) {
       await firstLine(this.#output.ref());
@@ -142,6 +171,27 @@ function firstLine(stream) {
       }
     });
   });
+}
+
+/**
+ * Reads to the end of the stream without the event loop, which no longer runs during the `exit` event.
+ * @param {Socket & { _handle?: { fd: number } }} stream
+ */
+function blockUntilEnd(stream) {
+  const buffer = Buffer.alloc(256);
+  while (stream._handle) {
+    try {
+      if (readSync(stream._handle.fd, buffer) === 0) {
+        return;
+      }
+    } catch (error) {
+      // Node has made the descriptor non-blocking. Any other error means that the keeper has gone.
+      if (!["EAGAIN", "EINTR"].includes(String(/** @type {NodeJS.ErrnoException} */ (error).code))) {
+        return;
+      }
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, POLL_MILLISECONDS);
+    }
+  }
 }
 
 /**

@@ -4,9 +4,11 @@
 
 const { earlyReads } = require("./early-reads.js");
 const { guardDefaultSequencer } = require("./jest/default-sequencer.js");
+const { noteLoadedModules } = require("./jest/early-imports.js");
 const { round } = require("./jest/round.js");
 const { checkOptions } = require("./options.js");
 
+noteLoadedModules();
 earlyReads.begin();
 earlyReads.addWrittenIn(/** @type {NodeJS.Module} */ (/** @type {unknown} */ (module)).parent?.filename);
 

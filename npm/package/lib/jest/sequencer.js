@@ -4,6 +4,7 @@
 const { callers } = require("../early-reads.js");
 const { Hold } = require("../hold.js");
 const { defaultSequencer } = require("./default-sequencer.js");
+const { refuseEarlyImports } = require("./early-imports.js");
 const { load, round } = require("./round.js");
 
 /**
@@ -75,13 +76,17 @@ class LockSequencer {
 
   async #take() {
     const { rootDir, collectTests, watch, watchAll } = this.#config;
+    const words = round.wishes.words();
     if (collectTests) {
       process.env.RUNLOCK_ONLY_LOOKS = "1";
-      return Hold.take(rootDir, [...round.wishes.words(), "--only-looks"]);
+      words.push("--only-looks");
     }
     const keys = watch || watchAll ? process.stdin.on("data", quitOnQ) : undefined;
-    const hold = await Hold.take(rootDir, round.wishes.words());
+    const hold = await Hold.take(rootDir, words);
     keys?.off("data", quitOnQ);
+    if (hold) {
+      await refuseEarlyImports(hold, rootDir);
+    }
     return hold;
   }
 
