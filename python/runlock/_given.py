@@ -10,6 +10,8 @@ from typing import Any
 
 import pytest
 
+from runlock._project import imported_modules
+
 
 class GivenVariables:
     def __init__(self, names: Iterable[str]) -> None:
@@ -33,27 +35,22 @@ class GivenVariables:
             "was run; let the environment win, as load_dotenv(override=False) and os.environ.setdefault do"
         )
 
-    def put_back_after_early_hooks(self, config: pytest.Config) -> None:
+    def put_back_after_early_hooks(self, config: pytest.Config, folder: Path) -> None:
         """pytest-env sets its variables in such a hook, and pytest-django reads the settings in a later one."""
         for hook in _early_hooks_of_other_plugins(config):
             if not _is_wrapper(hook):
-                hook.function = self._putting_back(hook.function, config.rootpath)
+                hook.function = self._putting_back(hook.function, folder)
 
-    def _putting_back(self, function: Callable[..., object], project: Path) -> Callable[..., object]:
+    def _putting_back(self, function: Callable[..., object], folder: Path) -> Callable[..., object]:
         def hook(*arguments: object) -> object:
             modules_before = set(sys.modules)
             result = function(*arguments)
             # The project's own code may have read the other value by now, so that is left to be noticed.
-            if self._replaced() and not _has_imported_from(project, modules_before):
+            if self._replaced() and imported_modules(folder) <= modules_before:
                 os.environ.update(self._values)
             return result
 
         return hook
-
-
-def _has_imported_from(project: Path, modules_before: set[str]) -> bool:
-    files = (getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - modules_before)
-    return any(Path(file).is_relative_to(project) and "site-packages" not in file for file in files if file)
 
 
 def _early_hooks_of_other_plugins(config: pytest.Config) -> list[Any]:

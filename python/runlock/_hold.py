@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import csv
 import io
 import json
 import os
@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from runlock._binary import binary_path, failure_to_start
 from runlock._start import RUNLOCK_FAILED, NotHeld
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -30,13 +31,15 @@ class Hold:
         self.guarded: list[str] = []
         self._replaced: dict[str, str | None] = {}
         self._owner = os.getpid()
+        self._has_after = False
+        self._status = RUNLOCK_FAILED
         self._failure_to_start: OSError | None = None
         self._start([f"--tests-in={folder_of_tests}", *options])
 
     def wait(self) -> bool:
         """Gives False if the binary finds that no lock is needed. It raises NotHeld if one is, and is not had."""
         if self._failure_to_start:
-            print(f"runlock: {self._failure_to_start}; install the runlock package again", file=sys.stderr)
+            print(failure_to_start(self._failure_to_start), file=sys.stderr)
             raise NotHeld(RUNLOCK_FAILED)
         grant = json.loads(self._await_grant())
         if grant is None:
@@ -44,7 +47,15 @@ class Hold:
             return False
         self.guarded = grant["guarded"]
         self.set_variables(grant["env"])
+        self._has_after = grant.get("has_after", False)
+        if self._has_after:
+            # Exit handlers run in reverse order, so this one follows all that the project's code registers.
+            atexit.register(self._wait_for_after)
         return True
+
+    def changed_variables(self) -> list[str]:
+        """The resources' variables that had other values before this hold."""
+        return [name for name in self.guarded if self._replaced.get(name) != self.variables.get(name)]
 
     def set_variables(self, variables: dict[str, str]) -> None:
         """They last until the release."""
@@ -58,7 +69,7 @@ class Hold:
         link = [f"--for={self._owner}", f"--orders-fd={keepers_end}"]
         try:
             self._process = subprocess.Popen(
-                [_binary(), "hold", *link, *options],
+                [binary_path(), "hold", *link, *options],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 pass_fds=[keepers_end],
@@ -105,42 +116,31 @@ class Hold:
         # A test that forks may let its child run on to pytest's end.
         if os.getpid() == self._owner:
             self._order({"status": status})
-            self._orders.close()
+            self._status = status
             assert self._process.stdout
             # The keeper may have a line to say about a failure, which belongs before the shell's prompt.
             if status != 0:
                 self._process.stdout.readline()
-            self._process.stdout.close()
+            if not self._has_after:
+                self._orders.close()
+                self._process.stdout.close()
+
+    def _wait_for_after(self) -> None:
+        """Has the keeper run `after` now, because a container or a CI job may end as soon as this process does."""
+        if os.getpid() == self._owner:
+            self._order({"end": self._status})
+            assert self._process.stdout
+            # Ctrl-C ends only the wait. The keeper goes on with `after`.
+            with contextlib.suppress(KeyboardInterrupt), self._orders, self._process.stdout as output:
+                output.read()
 
     def release(self, status: int) -> None:
         if os.getpid() != self._owner:
             return
+        atexit.unregister(self._wait_for_after)
         for name, value in self._replaced.items():
             if value is None:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
         self._let_go(status)
-
-
-def _binary() -> str:
-    """The binary that was installed with this very package, whatever `PATH` says."""
-    site = os.path.dirname(os.path.dirname(__file__))
-    # `pip install --target` moves the binary here, and leaves its old place on record.
-    if os.path.isfile(moved := os.path.join(site, "bin", "runlock")):
-        return moved
-    for folder in (site, *sys.path):
-        for file in _installed_files(folder):
-            if os.path.basename(file) == "runlock" and os.path.isfile(place := os.path.join(folder, file)):
-                return place
-    raise FileNotFoundError("the package has lost its binary")
-
-
-def _installed_files(site: str) -> list[str]:
-    """Asking importlib.metadata for these would take longer than all the rest of the plugin."""
-    with contextlib.suppress(OSError):
-        for name in os.listdir(site):
-            if name.startswith("runlock-") and name.endswith(".dist-info"):
-                with open(os.path.join(site, name, "RECORD"), encoding="utf-8", newline="") as record:
-                    return [row[0] for row in csv.reader(record) if row]
-    return []

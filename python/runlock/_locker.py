@@ -11,13 +11,18 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
+from runlock._binary import ask
 from runlock._hold import Hold
 from runlock._needs import WHOLE_PROJECT, Rules
+from runlock._project import folders_with_unread_file, imported_modules
 from runlock._start import RUNLOCK_FAILED, NotHeld, Start
 
 if TYPE_CHECKING:
     from runlock._given import GivenVariables
     from runlock._xdist import Worker
+
+# For a program that calls `pytest.main()` again: the resources' variables with which each module was imported.
+_imported_with: dict[str, dict[str, str]] = {}
 
 
 class Locker:
@@ -26,12 +31,14 @@ class Locker:
     # xdist's workers find in this variable the names that they must guard.
     GUARDED = "RUNLOCK_GUARDED"
 
-    def __init__(self, config: pytest.Config, start: Start, folder: Path, runs_tests: bool) -> None:
+    def __init__(self, config: pytest.Config, start: Start, folder: Path, options: Sequence[str]) -> None:
+        """`options` are pytest's settings, as the binary takes them."""
         self._rules = Rules(config.getini("runlock_needs"))
         self._folder = folder
         self._config = config
         self._start = start
-        self._runs_tests = runs_tests
+        self._options = options
+        self._runs_tests = "--only-looks" not in options
         self._holds: list[Hold] = []
         self._asked: set[str] = set()
         self._given: GivenVariables | None = None
@@ -54,6 +61,7 @@ class Locker:
     def wait_before_imports(self, hold: Hold, args: list[str]) -> None:
         try:
             self._wait_for(hold)
+            self._refuse_early_imports(hold)
         except NotHeld as refusal:
             from runlock._given import skip_early_hooks
 
@@ -66,6 +74,27 @@ class Locker:
         if hold.guarded:
             hold.set_variables({self.GUARDED: " ".join(hold.guarded)})
             self.guard(hold.guarded)
+
+    def _refuse_early_imports(self, hold: Hold) -> None:
+        """pytest imports the modules that `-p` and `filterwarnings` name before any plugin can act."""
+        changed = hold.changed_variables()
+        if not changed:
+            return
+        for module in sorted(imported_modules(self._folder)):
+            seen = _imported_with.get(module, {})
+            if names := [name for name in changed if seen.get(name) != hold.variables.get(name)]:
+                print(
+                    f"runlock: the project's module {module} was imported before the plugin could set "
+                    f"{', '.join(names)}, so no tests ran; put `runlock --` before the command, as in "
+                    "`runlock -- pytest`",
+                    file=sys.stderr,
+                )
+                raise NotHeld(RUNLOCK_FAILED)
+
+    def _note_imports(self, hold: Hold) -> None:
+        if hold.guarded and self._refusal is None:
+            for module in imported_modules(self._folder):
+                _imported_with.setdefault(module, hold.variables)
 
     def _take_late(self, needs: set[str], workers: Sequence[int] = ()) -> dict[str, str]:
         """Asks for all that is new at once, and returns its variables."""
@@ -92,10 +121,19 @@ class Locker:
             from runlock._given import GivenVariables
 
             self._given = GivenVariables(names)
-            self._given.put_back_after_early_hooks(self._config)
+            self._given.put_back_after_early_hooks(self._config, self._folder)
 
     def _replacement(self) -> str | None:
         return self._given.replacement() if self._given else None
+
+    def _problem_with(self, items: Sequence[pytest.Item]) -> str | None:
+        """Says why these tests would not see their resources' variables, if that is so."""
+        if problem := self._replacement():
+            return problem
+        if not self._runs_tests or "--opted-out" in self._options:
+            return None
+        unread = [f"--collected-in={folder}" for folder in folders_with_unread_file(self._folder, items)]
+        return ask(self._folder, [*unread, *self._options]) if unread else None
 
     def refuse_if_replaced_at_start(self) -> None:
         """A conftest.py may use the database in its very first hook. A worker tells its controller later."""
@@ -126,18 +164,19 @@ class Locker:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._worker:
             self._asked |= self._worker.report(
-                lambda: self._rules.needs_of(session.items), self._replacement()
+                lambda: self._rules.needs_of(session.items), self._problem_with(session.items)
             )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
         if self._worker:
             return
-        if problem := self._replacement():
+        # xdist's controller collects nothing, and under pytest 7 has no list of items at all.
+        items = getattr(session, "items", ())
+        if problem := self._problem_with(items):
             self._give_up(problem, RUNLOCK_FAILED)
         if not session.testsfailed or self._config.option.continue_on_collection_errors:
-            # xdist's controller collects nothing, and under pytest 7 has no list of items at all.
-            self._take_late(self._rules.needs_of(getattr(session, "items", ())))
+            self._take_late(self._rules.needs_of(items))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> None:
@@ -167,6 +206,7 @@ class Locker:
         status = self._session.exitstatus if self._session else self._refusal or pytest.ExitCode.USAGE_ERROR
         for hold in reversed(self._holds):
             if self._start in (Start.CALL, Start.WORKER):
+                self._note_imports(hold)
                 hold.release(int(status))
             else:
                 hold.keep_to_the_end(int(status))

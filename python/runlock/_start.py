@@ -1,17 +1,13 @@
-"""How and where this pytest was started. PYTEST_DONT_REWRITE"""
+"""How this pytest was started. PYTEST_DONT_REWRITE"""
 
 from __future__ import annotations
 
 import enum
 import os
 import sys
-from pathlib import Path
 from types import FrameType
 
-import pytest
-
 RUNLOCK_FAILED = 125
-_SETTINGS_FILE = ".runlock.toml"
 _OWN_PACKAGES = ("_pytest", "pytest", "pluggy", "runlock")
 # VS Code and PyCharm call `pytest.main()` as the last step of these.
 _EDITORS_RUNNERS = ("run_pytest_script.py", "_jb_pytest_runner.py")
@@ -46,24 +42,3 @@ def how_pytest_was_started() -> Start:
         if frame.f_code.co_name == "init_worker_session":
             return Start.ROUND
     return Start.CALL
-
-
-def folder_of_tests(config: pytest.Config) -> Path:
-    """An editor may start pytest outside the project, and `-c` or `--rootdir` may point outside it."""
-    started_in = config.invocation_params.dir
-    paths = [started_in / str(word).partition("::")[0] for word in config.known_args_namespace.file_or_dir]
-    folders = [(path if path.is_dir() else path.parent).resolve() for path in paths if path.exists()]
-    # The value of an option that only a conftest.py knows looks like a path of tests too, so the likeliest come first.
-    folders.sort(key=lambda folder: not folder.is_relative_to(config.rootpath))
-    return next(
-        (folder for folder in folders if _is_below_any(folder, ".git", ".jj", _SETTINGS_FILE)), started_in
-    )
-
-
-def has_settings_file(folder: Path) -> bool:
-    """Without one, a pytest that has no setting need not ask the binary."""
-    return _is_below_any(folder, _SETTINGS_FILE)
-
-
-def _is_below_any(folder: Path, *names: str) -> bool:
-    return any(os.path.lexists(f"{above}/{name}") for above in (folder, *folder.parents) for name in names)

@@ -51,8 +51,8 @@ class Controller:
         else:
             if "misuse" in message:
                 raise pytest.UsageError(message["misuse"])
-            if message["replacement"]:
-                pytest.exit(message["replacement"], RUNLOCK_FAILED)
+            if message["problem"]:
+                pytest.exit(message["problem"], RUNLOCK_FAILED)
             self._needs.update(message["needs"])
             self._pids.append(message["pid"])
         self._collecting.discard(node)
@@ -80,7 +80,7 @@ class Worker:
         self._variables: dict[str, str] | None = given.pop(_VARIABLES, None)
         self._must_wait = False
 
-    def report(self, find_needs: Callable[[], set[str]], replacement: str | None) -> set[str]:
+    def report(self, find_needs: Callable[[], set[str]], problem: str | None) -> set[str]:
         """Tells the controller what it has collected, and returns what that will take."""
         if self._channel is None:
             return set()
@@ -89,8 +89,8 @@ class Worker:
         except pytest.UsageError as error:
             self._channel.send({"misuse": str(error)})
             return set()
-        self._channel.send({"needs": sorted(needs), "pid": os.getpid(), "replacement": replacement})
-        self._must_wait = bool(needs or replacement)
+        self._channel.send({"needs": sorted(needs), "pid": os.getpid(), "problem": problem})
+        self._must_wait = bool(needs or problem)
         return needs
 
     def await_variables(self) -> dict[str, str]:

@@ -7,6 +7,7 @@ this module, so whatever starts a process is imported only when needed.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,10 +15,10 @@ from typing import TYPE_CHECKING
 import pytest
 
 from runlock import _PlainImports
-from runlock._start import Start, folder_of_tests, has_settings_file, how_pytest_was_started
+from runlock._project import folder_of_tests, folders_with_unread_file, has_settings_file
+from runlock._start import Start, how_pytest_was_started
 
 if TYPE_CHECKING:
-    from runlock._hold import Hold
     from runlock._locker import Locker
 
 # The options with which pytest imports the project's code, and runs no test.
@@ -45,7 +46,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     purpose = "wait for the project's lock, and hold it while the tests run"
     group = parser.getgroup("runlock")
     group.addoption("--runlock", action="store_const", const=True, help=purpose)
-    group.addoption("--no-runlock", action="store_const", const=False, dest="runlock", help="take no lock")
+    opposite = "take no lock, and set none of the variables in .runlock.toml"
+    group.addoption("--no-runlock", action="store_const", const=False, dest="runlock", help=opposite)
     parser.addini("runlock", f"{purpose} (default: as .runlock.toml says)", type="bool", default=_NOT_SET)
     parser.addini("runlock_use", "use these resources of the project", type="args")
     parser.addini(
@@ -78,8 +80,7 @@ def _has_any_setting(config: pytest.Config, folder: Path) -> bool:
     return switch is not False and has_settings_file(folder)
 
 
-def _ask_as_settings_say(config: pytest.Config, folder: Path) -> Hold:
-    from runlock._hold import Hold
+def _options_for_binary(config: pytest.Config) -> list[str]:
     from runlock._needs import Rules
 
     switch = _switch(config)
@@ -92,23 +93,29 @@ def _ask_as_settings_say(config: pytest.Config, folder: Path) -> Hold:
         words.append("--opted-out")
     if _only_looks(config):
         words.append("--only-looks")
-    return Hold(folder, words)
+    return words
 
 
 def _only_looks(config: pytest.Config) -> bool:
     return any(getattr(config.known_args_namespace, name, False) for name in _ONLY_LOOKS)
 
 
-def _is_turned_off(config: pytest.Config, start: Start) -> bool:
-    options = config.known_args_namespace
-    is_only_watching = getattr(options, "looponfail", False) and start is not Start.ROUND
-    return options.runlock is False or is_only_watching
+def _is_only_watching(config: pytest.Config, start: Start) -> bool:
+    return getattr(config.known_args_namespace, "looponfail", False) and start is not Start.ROUND
+
+
+def _warn_of_variables_not_given(config: pytest.Config, folder: Path) -> None:
+    if has_settings_file(folder) and not _only_looks(config):
+        from runlock._binary import ask
+
+        if warning := ask(folder, ["--without-lock", *_options_for_binary(config)]):
+            print(warning, file=sys.stderr)
 
 
 def _new_locker(config: pytest.Config, start: Start, folder: Path) -> Locker:
     from runlock._locker import Locker
 
-    locker = Locker(config, start, folder, runs_tests=not _only_looks(config))
+    locker = Locker(config, start, folder, _options_for_binary(config))
     config.pluginmanager.register(locker)
     return locker
 
@@ -123,11 +130,17 @@ def _wake(session: pytest.Session) -> None:
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     start = how_pytest_was_started()
-    if _is_turned_off(early_config, start):
+    if _is_only_watching(early_config, start):
         yield
         return
 
     folder = folder_of_tests(early_config)
+    if early_config.known_args_namespace.runlock is False:
+        if start is not Start.WORKER:
+            _warn_of_variables_not_given(early_config, folder)
+        yield
+        return
+
     if start is not Start.WORKER and not _has_any_setting(early_config, folder):
         early_config.stash[_DORMANT] = start, folder
         yield
@@ -137,8 +150,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         locker = _new_locker(early_config, start, folder)
         locker.guard(os.environ.get(locker.GUARDED, "").split())
     else:
+        from runlock._hold import Hold
+
         # The locker is loaded while the binary is at work.
-        hold = _ask_as_settings_say(early_config, folder)
+        hold = Hold(folder, _options_for_binary(early_config))
         locker = _new_locker(early_config, start, folder)
         locker.wait_before_imports(hold, args)
     yield
@@ -154,5 +169,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if _DORMANT in session.config.stash and any(item.get_closest_marker("runlock") for item in session.items):
+    if _DORMANT not in session.config.stash:
+        return
+    _, folder = session.config.stash[_DORMANT]
+    has_marker = any(item.get_closest_marker("runlock") for item in session.items)
+    if has_marker or folders_with_unread_file(folder, session.items):
         _wake(session)

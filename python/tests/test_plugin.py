@@ -50,7 +50,7 @@ def test_without_the_lock_no_test_runs_and_the_status_is_runlocks(project, words
 
 
 def test_without_its_binary_no_test_runs(project):
-    lose_it = "import runlock._hold; runlock._hold._binary = lambda: 'lost'"
+    lose_it = "import runlock._hold; runlock._hold.binary_path = lambda: 'lost'"
     pytest_without_it = project.python("-c", f"{lose_it}; import pytest; exit(pytest.main())")
     assert "install the runlock package again" in finish(pytest_without_it, 125)
     assert not project.has("loaded")

@@ -1,6 +1,7 @@
 //! The command line. Help, the man page and the completions all come from this one definition.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
@@ -163,11 +164,13 @@ pub struct HoldArgs {
     /// Exit once the lock is had; it lasts until this ancestor ends [default: the parent, until a line on stdin]
     #[arg(long = "for", id = "for", value_name = "PID", value_parser = values::pid, allow_negative_numbers = true)]
     pub ancestor: Option<i32>,
-    /// Print the grant as commands, for `eval "$(runlock hold --for $$ --shell)"`
+    /// Print the grant as commands, for `eval "$(runlock hold --for $$ --shell || echo exit 125)"`
     #[arg(long, requires = "for")]
     pub shell: bool,
     #[command(flatten)]
     pub adapter: AdapterArgs,
+    #[command(flatten)]
+    pub query: QueryArgs,
     #[command(flatten)]
     pub runner: RunnerArgs,
     #[command(flatten)]
@@ -190,6 +193,23 @@ pub struct AdapterArgs {
     /// One word of the ancestor's command line, where the system does not show it
     #[arg(long, hide = true, requires = "for")]
     pub word: Vec<OsString>,
+}
+
+// With one of these, `hold` answers a question of the pytest plugin and takes no lock.
+#[derive(Args)]
+pub struct QueryArgs {
+    /// Say which variables the tests will not get, because the runner takes no lock
+    #[arg(long, hide = true, requires = "tests_in")]
+    pub without_lock: bool,
+    /// Say whether tests in this folder would miss the variables of a file that was not read
+    #[arg(long, hide = true, requires = "tests_in")]
+    pub collected_in: Vec<PathBuf>,
+}
+
+impl QueryArgs {
+    pub fn is_asked(&self) -> bool {
+        self.without_lock || !self.collected_in.is_empty()
+    }
 }
 
 #[derive(Args)]

@@ -30,7 +30,7 @@ pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
     {
         return Err(Error::invalid(
             "this hold has variables to give, and its output goes to /dev/null, so the script would run without \
-             them; write: eval \"$(runlock hold --for $$ --shell)\"",
+             them; write: eval \"$(runlock hold --for $$ --shell || echo exit 125)\"",
         ));
     }
     if let Some(outer) = &settings.outer {

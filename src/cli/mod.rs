@@ -18,6 +18,7 @@ mod misuse;
 mod narrator;
 pub mod output;
 mod progress;
+mod runner_query;
 mod stats;
 mod status;
 mod units;
@@ -88,6 +89,7 @@ fn run_command(call: &CallArgs) -> Result<Exit> {
 fn act(action: Action, call: &CallArgs, words: &[OsString]) -> Result<Exit> {
     let settings = || Settings::resolve(call, CallKind::Look, &[]);
     match action {
+        Action::Hold(args) if args.query.is_asked() => runner_query::answer(&args.query, call)?,
         Action::Hold(args) => return hold::hold(&args, call),
         Action::Acquire(args) => {
             return lease::acquire(

@@ -9,7 +9,7 @@ mod limits;
 pub mod needs;
 mod project;
 pub mod resource;
-mod runner;
+pub mod runner;
 mod setting;
 pub mod table;
 pub mod toml_input;

@@ -2,6 +2,7 @@
 //! may ask when the project's code has read its variables already.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use super::file::{FILE_NAME, SettingsFile};
 use super::flags::RunnerArgs;
@@ -60,6 +61,24 @@ pub fn of_outer_runs(outer: &OuterRuns, file: &SettingsFile) -> Vec<ResourceTabl
         .iter()
         .map(|resource| (&resource.name, resource.count))
         .map(table)
+        .collect()
+}
+
+/// The resources whose variables `runlock -- pytest` would get in `folder`, if it also used those in `named`.
+pub fn giving_variables<'a>(
+    file: &'a SettingsFile,
+    named: &[String],
+    folder: &Path,
+) -> Vec<&'a ResourceTable> {
+    let is_used = |table: &ResourceTable| {
+        file.uses.as_ref().is_none_or(|list| {
+            let mut names = list.names.iter().chain(named);
+            names.any(|name| table.is_named(name)) || table.commands.has_any_of(&["pytest"], folder)
+        })
+    };
+    file.resources
+        .iter()
+        .filter(|table| table.has_variables() && is_used(table))
         .collect()
 }
 

@@ -272,7 +272,7 @@ fn a_script_that_holds_gets_the_variables_or_ends() {
     let s = project("[resources.db]\nenv = { DB = \"it's $(false)\\n{slot}\" }");
     let script = |options: &str| {
         s.shell(&format!(
-            r#"eval "$(runlock hold --for $$ --shell {options})"; printenv DB"#
+            r#"eval "$(runlock hold --for $$ --shell {options} || echo exit 125)"; printenv DB"#
         ))
     };
     script("").assert().success().stdout("it's $(false)\n0\n");
@@ -280,7 +280,9 @@ fn a_script_that_holds_gets_the_variables_or_ends() {
     s.shell("runlock hold --for $$ >/dev/null")
         .assert()
         .code(FAILURE)
-        .stderr(contains("--shell"));
+        .stderr(contains(
+            r#"eval "$(runlock hold --for $$ --shell || echo exit 125)""#,
+        ));
     let _holder = s.holder("a", "", "");
     script("-n").assert().code(BUSY).stdout("");
 }

@@ -1,0 +1,52 @@
+"""Finds the package's binary, and asks it questions that need no lock. PYTEST_DONT_REWRITE"""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def ask(folder_of_tests: Path, options: Sequence[str]) -> str | None:
+    """Returns the message that the binary has for the user, if any. A failure gives its error message."""
+    try:
+        command = [binary_path(), "hold", f"--tests-in={folder_of_tests}", *options]
+        answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    except OSError as error:
+        return failure_to_start(error)
+    except subprocess.CalledProcessError as error:
+        return os.fsdecode(error.stderr).strip() or f"runlock: {error}"
+    message: str | None = json.loads(answer.stdout)
+    return message
+
+
+def failure_to_start(error: OSError) -> str:
+    return f"runlock: {error}; install the runlock package again"
+
+
+def binary_path() -> str:
+    """The binary that was installed with this very package, whatever `PATH` says."""
+    site = os.path.dirname(os.path.dirname(__file__))
+    # `pip install --target` moves the binary here, and leaves its old place on record.
+    if os.path.isfile(moved := os.path.join(site, "bin", "runlock")):
+        return moved
+    for folder in (site, *sys.path):
+        for file in _installed_files(folder):
+            if os.path.basename(file) == "runlock" and os.path.isfile(place := os.path.join(folder, file)):
+                return place
+    raise FileNotFoundError("the package has lost its binary")
+
+
+def _installed_files(site: str) -> list[str]:
+    """Asking importlib.metadata for these would take longer than all the rest of the plugin."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(site):
+            if name.startswith("runlock-") and name.endswith(".dist-info"):
+                with open(os.path.join(site, name, "RECORD"), encoding="utf-8", newline="") as record:
+                    return [row[0] for row in csv.reader(record) if row]
+    return []

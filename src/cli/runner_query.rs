@@ -1,0 +1,124 @@
+//! The questions that the pytest plugin asks about `.runlock.toml`, which only the binary parses. They take no lock.
+//!
+//! The answer is a JSON string that the plugin shows to the user, or `null` if there is nothing to say.
+
+use std::path::{Path, PathBuf};
+
+use clap::Parser;
+
+use super::args::{Arguments, QueryArgs};
+use super::output;
+use crate::environment::variable;
+use crate::error::Result;
+use crate::keys::workplace::Workplace;
+use crate::lock::request::outer_run::runs_around;
+use crate::settings::file::SettingsFile;
+use crate::settings::flags::CallArgs;
+use crate::settings::resource::ResourceTable;
+use crate::settings::runner::{checked_names, giving_variables};
+use crate::settings::{CallKind, Settings};
+use crate::sys::process;
+
+pub fn answer(query: &QueryArgs, call: &CallArgs) -> Result<()> {
+    let settings = Settings::resolve(call, CallKind::Look, &[])?;
+    let named = checked_names(&[&call.common.resources[..], &call.runner.may_need].concat())?;
+    let message = if query.without_lock {
+        variables_not_given(&settings, &named)?
+    } else {
+        unread_file(&settings.call.workplace, &query.collected_in, &named)?
+    };
+    output::answer(&output::json(&message.as_ref().map(output::line)))
+}
+
+/// The warning for `pytest --no-runlock`. It leaves out the variables that an enclosing run has set.
+fn variables_not_given(settings: &Settings, named: &[String]) -> Result<Option<String>> {
+    let workplace = &settings.call.workplace;
+    let file = SettingsFile::of(workplace)?;
+    // `--no-runlock` is also the way around a lock folder that cannot be used.
+    let outer = runs_around(&settings.call.lock, workplace).unwrap_or_default();
+    let mut names: Vec<&str> = Vec::new();
+    for table in giving_variables(&file, named, workplace.project_folder()?) {
+        let mut held = outer.iter().flat_map(|outer| &outer.resources);
+        let is_held = held.any(|resource| table.is_named(&resource.name));
+        let missing = table
+            .variables()
+            .filter(|name| !is_held || variable(name).is_none());
+        names.extend(missing.map(String::as_str));
+    }
+    Ok((!names.is_empty()).then(|| {
+        format!(
+            "with --no-runlock, these variables keep your own values, so the tests may change your own data: {}",
+            names.join(", ")
+        )
+    }))
+}
+
+/// The error for tests in `folders` that are below a file which gives variables and which nobody has read.
+fn unread_file(
+    workplace: &Workplace,
+    folders: &[PathBuf],
+    named: &[String],
+) -> Result<Option<String>> {
+    let mut read = vec![SettingsFile::of(workplace)?];
+    for call in enclosing_calls()? {
+        if call.common.no_config {
+            return Ok(None);
+        }
+        // A relative path may not lead anywhere from this process's folder.
+        if let Some(Ok(project)) = call.common.project.as_deref().map(Workplace::of_project) {
+            read.push(SettingsFile::of(&project)?);
+        }
+    }
+    let own_folder = workplace.project_folder()?;
+    let given: Vec<&ResourceTable> = read
+        .iter()
+        .flat_map(|file| giving_variables(file, named, own_folder))
+        .collect();
+    let is_given = |table: &ResourceTable| {
+        given
+            .iter()
+            .any(|other| other.is_named(&table.name) && file_of(other) == file_of(table))
+    };
+    for folder in folders {
+        let file = SettingsFile::of(&Workplace::of_project(folder)?)?;
+        let is_unread = |path: &&PathBuf| !read.iter().any(|file| file.paths.contains(path));
+        let Some(unread) = file.paths.iter().rfind(is_unread) else {
+            continue;
+        };
+        let names: Vec<&str> = giving_variables(&file, named, folder)
+            .into_iter()
+            .filter(|table| !is_given(table))
+            .flat_map(|table| table.variables().map(String::as_str))
+            .collect();
+        if !names.is_empty() {
+            return Ok(Some(format!(
+                "pytest collected tests below {}, which was not read, so they would run without its {}. No tests \
+                 ran. Run them separately, with `runlock -- pytest` in {}",
+                unread.display(),
+                names.join(", "),
+                folder.display()
+            )));
+        }
+    }
+    Ok(None)
+}
+
+fn file_of(table: &ResourceTable) -> Option<&Path> {
+    table.line.as_ref().map(|line| &*line.path)
+}
+
+/// The options of each `runlock -- COMMAND` above this process.
+///
+/// They come from the command lines, because a tool such as tox may have filtered the environment on the way.
+fn enclosing_calls() -> Result<Vec<CallArgs>> {
+    let calls = process::ancestors()?
+        .into_iter()
+        .map(|ancestor| ancestor.arguments())
+        .filter(|words| {
+            words
+                .first()
+                .is_some_and(|program| Path::new(program).ends_with("runlock"))
+        })
+        .filter_map(|words| Arguments::try_parse_from(words).ok());
+    Ok(calls.map(|arguments| arguments.call).collect())
+}
