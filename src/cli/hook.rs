@@ -1,5 +1,5 @@
-//! `runlock hook`: a coding agent's pre-tool hook. It approves and rewrites nothing, and only ever asks the agent
-//! to run a command line again under the lock. Whatever it is not sure of, it lets through.
+//! `runlock hook`: a coding agent's pre-tool hook. It never approves or changes a command. It only refuses a line and
+//! asks the agent to run it again under the lock. If it is in doubt, it lets the line through.
 
 use std::io::{self, Read, stdin};
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ use crate::sys::{files, fork};
 
 const MAX_EVENT_BYTES: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_millis(800);
-/// Every agent takes this status for a refusal, and shows stderr to its model.
+/// Every supported agent treats this exit code as a refusal, and shows stderr to its model.
 const REFUSED: Exit = Exit::Code(2);
 
 #[derive(Deserialize)]
@@ -34,11 +34,11 @@ struct HookEvent {
 #[derive(Deserialize)]
 struct ToolInput {
     command: String,
-    /// Gemini CLI runs the command in this folder, from the session's.
+    /// The folder in which Gemini CLI runs the command, relative to the session's folder.
     dir_path: Option<PathBuf>,
 }
 
-/// GitHub Copilot CLI and Gemini CLI each show their model only their own fields of this.
+/// A refusal in JSON. GitHub Copilot CLI and Gemini CLI read different fields, so the reason is given twice.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Denial<'a> {
@@ -48,6 +48,7 @@ struct Denial<'a> {
     reason: &'a str,
 }
 
+/// Reads a tool call from stdin, and refuses it if it starts a suite outside runlock.
 pub fn answer() -> Exit {
     let Some(HookEvent {
         tool_name,
@@ -75,11 +76,11 @@ pub fn answer() -> Exit {
     let Some(line) = line else {
         return Exit::SUCCESS;
     };
-    // The command line is the agent's own, and must come back exactly as it was.
+    // Print the line without escaping or shortening it, because the agent must be able to run it as it stands.
     let reason =
         format!("runlock: test suites on this machine take turns. Run this instead:\n{line}\n");
     if timestamp.is_some() {
-        // If this cannot be written, the status and stderr still refuse.
+        // Ignore a failed write, because the exit code and stderr still carry the refusal.
         let _ = output::answer(&output::json(&Denial {
             permission_decision: "deny",
             permission_decision_reason: &reason,
@@ -94,12 +95,12 @@ pub fn answer() -> Exit {
 fn read_event() -> Option<HookEvent> {
     let mut bytes = Vec::new();
     stdin().take(MAX_EVENT_BYTES).read_to_end(&mut bytes).ok()?;
-    // The rest is read too, so that the agent's write does not fail.
+    // Drain the rest of stdin, so that the agent's write does not fail.
     io::copy(&mut stdin(), &mut io::sink()).ok()?;
     serde_json::from_slice(&bytes).ok()
 }
 
-/// This bounds all the work at once: the parser's, and that on a file system that does not answer.
+/// Exits with 0 once `patience` has passed. One timer covers both a slow parse and a file system that hangs.
 fn let_through_after(patience: Duration) {
     let _ = std::thread::Builder::new().spawn(move || {
         std::thread::sleep(patience);
@@ -108,7 +109,7 @@ fn let_through_after(patience: Duration) {
 }
 
 fn agents_shell(tool: Option<&str>) -> AgentsShell {
-    // This is Gemini CLI's tool, which always starts bash.
+    // `run_shell_command` is Gemini CLI's tool, which always starts bash. Other agents use the user's shell.
     let follows_user = tool != Some("run_shell_command");
     let is_users_zsh =
         variable("SHELL").is_some_and(|shell| text::last_part(&text::decode(shell)) == "zsh");
@@ -119,7 +120,8 @@ fn agents_shell(tool: Option<&str>) -> AgentsShell {
     }
 }
 
-/// The hook runs outside the agent's sandbox, which may use the folder but cannot make it.
+/// Creates the lock folder. The hook runs outside the agent's sandbox, which may be allowed to use the folder but not
+/// to create it.
 fn make_lock_folder() {
     let dir = variable(DIR_VARIABLE).map(PathBuf::from);
     if let Ok(location) = Location::new(dir.as_deref()) {

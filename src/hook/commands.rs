@@ -1,4 +1,4 @@
-//! What each command of a line means in its folder and its project.
+//! Classifies each command of a line, using the settings of the folder in which that command runs.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,30 +10,35 @@ use crate::shell::line::ParsedLine;
 use crate::shell::meaning::{self, Interpretation, Meaning};
 use crate::shell::walk::{self, MAX_SHELLS_IN_SHELLS, PlacedCommand, is_literal};
 
-/// The folder for `--project`, where a prefix would find another project or other settings without it.
+/// The folder to pass as `--project`. It is `None` if runlock finds the right project and settings without it.
 pub type OtherHome = Option<PathBuf>;
 
+/// What a command does, as far as the hook needs to know.
 pub enum CommandKind {
+    /// It runs tests and then ends.
     Suite(OtherHome),
+    /// It is one of the project's scripts or targets and runs no tests, but it may prepare for a suite.
     Chore,
+    /// It watches or serves, and does not end by itself.
     Stays,
-    /// A suite whose project cannot be told.
+    /// It is a suite, but the hook cannot tell which project it belongs to.
     Doubtful,
     /// It calls runlock itself.
     Locked,
     Other,
 }
 
+/// One command of a line, with its classification.
 pub struct KnownCommand {
-    /// Where a prefix would go.
+    /// The byte offset in the line at which to insert the prefix.
     pub offset: usize,
     pub program: String,
-    /// This is `None` after a `cd` to a folder that only the shell can tell.
+    /// The folder in which it runs. This is `None` after a `cd` whose target is not literal, such as `cd "$dir"`.
     pub folder: Option<PathBuf>,
     pub kind: CommandKind,
 }
 
-/// Where a command is typed.
+/// A folder in which commands run, with its settings.
 struct Spot {
     folder: PathBuf,
     rules: ProjectRules,
@@ -48,6 +53,7 @@ impl Spot {
     }
 }
 
+/// Classifies the commands of a line that starts in the folder `start`. `depth` counts the shells around the line.
 pub fn of_line(parsed: &ParsedLine, start: &Path, depth: usize) -> Vec<KnownCommand> {
     classify(parsed, start, depth, &mut BodyReader::default())
 }
@@ -75,7 +81,7 @@ fn classify(
                     .filter_map(|alias| name_of_alias(alias)),
             );
         } else if !is_redefined {
-            // Where the folder is not known, the settings are those at `start`.
+            // If the folder is unknown, use the settings of `start`.
             let folder = command.folder.as_deref().unwrap_or(start);
             if here.folder != folder {
                 here = Spot::at(folder);
@@ -186,7 +192,7 @@ fn kind_of_body(body: &Body, depth: usize, reader: &mut BodyReader) -> CommandKi
     }
 }
 
-/// The line of `bash -c` counts as one command.
+/// Classifies the line that `bash -c` is given as a single command, because one prefix will cover all of it.
 fn kind_of_line(
     line: &str,
     folder: &Path,
@@ -218,7 +224,8 @@ fn kind_of_line(
     }
 }
 
-/// What one prefix in `folder` needs to serve all these suites. There is none if their homes differ.
+/// Finds the `--project` with which one prefix in `folder` covers all the suites in `commands`. Returns `None` if the
+/// suites have different homes, if one's project is unknown, or if a command never ends.
 pub fn joint_home(commands: &[KnownCommand], folder: Option<&Path>) -> Option<OtherHome> {
     let home_of = |folder: &Path| ProjectRules::of(folder).home;
     let own_home = folder.and_then(home_of);

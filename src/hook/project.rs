@@ -1,4 +1,4 @@
-//! The project around a folder, as a prefix that is typed there would see it.
+//! Finds the project and the settings that runlock would use if it were started in a given folder.
 
 use std::path::{Path, PathBuf};
 
@@ -6,9 +6,11 @@ use crate::keys::workplace::Workplace;
 use crate::settings::file::SettingsFile;
 use crate::shell::meaning::Interpretation;
 
-/// A broken settings file blocks nothing here: the prefix will name its flaw.
+/// The settings that apply in one folder. A broken settings file counts as empty, so that it blocks no command.
+/// runlock reports the error when the suite is run.
 pub struct ProjectRules {
-    /// The folder of the nearest settings file, or else the top of the worktree. Calls with one home are alike.
+    /// The project's *home*: the folder of the nearest settings file, or else the top of the worktree. Calls with the
+    /// same home get the same lock and settings.
     pub home: Option<PathBuf>,
     pub settings: SettingsFile,
 }
@@ -25,6 +27,7 @@ impl ProjectRules {
         }
     }
 
+    /// Whether the file's `commands`, or those of one of its resources, include the command.
     pub fn lists_as_suite(&self, reading: &Interpretation, folder: &Path) -> bool {
         let of_resources = self
             .settings

@@ -1,4 +1,4 @@
-//! The line that the hook asks for. It does what the original does, under the right lock.
+//! Builds the line that the hook asks the agent to run. It must do what the original line does, under the right lock.
 
 use std::ops::Range;
 use std::path::Path;
@@ -10,13 +10,13 @@ use crate::shell::line::{Joint, ParsedLine};
 use crate::shell::tool::lists;
 use crate::shell::words::quoted;
 
-/// These change what the shell does next, and a `bash -c` inherits none of it.
+/// Builtins that change the shell's state in a way that a child `bash -c` does not inherit.
 const KEPT_TO_ITSELF: &str =
     "set setopt unsetopt emulate shopt trap alias source . read eval getopts mapfile let";
-/// What these do would end with a `bash -c` around them.
+/// Builtins whose effect would be lost to the rest of the line if they ran inside `bash -c`.
 const CHANGING_THE_SHELL: &str =
     "cd pushd popd exit return exec break continue umask ulimit wait shift";
-/// These differ between a shell and a `bash -c` that it starts.
+/// Parameters that have different values in a shell and in a `bash -c` that it starts.
 const OWN_PARAMETERS: [&str; 7] = [
     "$$",
     "$!",
@@ -27,9 +27,11 @@ const OWN_PARAMETERS: [&str; 7] = [
     "$SECONDS",
 ];
 
-/// Which shell runs the line, and how that finds runlock.
+/// Describes the shell in which the agent runs its commands.
 pub struct AgentsShell {
+    /// Whether the shell finds `runlock` on its `PATH`.
     pub is_on_path: bool,
+    /// The full path of this binary, for a shell that does not.
     pub path: Option<String>,
     /// Whether the agent may run its lines in zsh, as Claude Code and Codex do where that is the user's shell.
     pub is_shell_zsh: bool,
@@ -43,7 +45,8 @@ struct Rewriter<'a> {
     is_shell_zsh: bool,
 }
 
-/// Gives `None` if the line starts no suite outside runlock, or if no line is sure to do the same.
+/// Returns the line with its suites under the lock. Returns `None` if the line starts no suite outside runlock, or if
+/// the hook cannot be sure that a rewritten line would do the same.
 pub fn under_lock(
     line: &str,
     folder: &Path,
@@ -83,7 +86,8 @@ impl Rewriter<'_> {
         format!("{} -- ", quoted(&words))
     }
 
-    /// One in the background is a server or a helper, and does not come before the suite.
+    /// The offset of the first script or target that may prepare for a suite. Background commands are skipped,
+    /// because they are servers or helpers that run beside the suite rather than before it.
     fn first_chore(&self) -> Option<usize> {
         let chores = self
             .commands
@@ -94,7 +98,7 @@ impl Rewriter<'_> {
             .find(|&offset| !self.parsed.is_in_background(offset))
     }
 
-    /// The line up to `end`, with the prefix before each suite.
+    /// Returns the line up to the offset `end`, with the prefix inserted before each suite.
     fn with_prefixes(&self, end: usize) -> Option<String> {
         let mut asked = String::new();
         let mut copied = 0;
@@ -103,7 +107,7 @@ impl Rewriter<'_> {
                 continue;
             };
             let between = self.line.get(copied..command.offset)?;
-            // Two suites in one pipe would wait for each other.
+            // Give up on two suites in one pipeline, because each would wait for the other.
             let is_piped = between.replace("||", "").contains('|')
                 && self.parsed.pipeline_at(copied) == self.parsed.pipeline_at(command.offset);
             if !asked.is_empty() && is_piped {
@@ -124,7 +128,8 @@ impl Rewriter<'_> {
         &self.commands[index_of(range.start)..index_of(range.end)]
     }
 
-    /// Puts one `bash -c` around the pipelines from the chore to the suite, or else around the whole line.
+    /// Wraps everything from the preparing command to the last suite in one `bash -c`, so that one lock covers both.
+    /// If that part cannot be separated from the rest, wraps the whole line.
     fn with_one_shell(&self, chore: usize, suite: usize) -> Option<String> {
         let span = self
             .span(
@@ -132,7 +137,7 @@ impl Rewriter<'_> {
                 self.parsed.pipeline_at(suite),
             )
             .unwrap_or(0..self.line.len());
-        // A job that is left in the background would be stopped with the run.
+        // Give up if the span starts a background job, because runlock would stop that job when the run ends.
         if self
             .parsed
             .backgrounds
@@ -145,7 +150,7 @@ impl Rewriter<'_> {
         let need = commands::joint_home(inside, inside.first()?.folder.as_deref())?;
         let before = self.with_prefixes(span.start)?;
         let quoted = self.line.get(span.clone())?.replace('\'', r"'\''");
-        // Globs, the splitting of words and much else differ between the two.
+        // Use the agent's own shell, because bash and zsh differ in globs, word splitting and much else.
         let shell = if self.is_shell_zsh { "zsh" } else { "bash" };
         let after = self.line.get(span.end..)?;
         Some(format!(
@@ -154,10 +159,11 @@ impl Rewriter<'_> {
         ))
     }
 
-    /// The text of these pipelines, if it means the same in a shell of its own.
+    /// The byte range of the pipelines from `first` to `last`. Returns `None` if they would behave differently in a
+    /// shell of their own.
     fn span(&self, mut first: usize, last: usize) -> Option<Range<usize>> {
         let pipelines = &self.parsed.pipelines;
-        // `a && b; c` is not `a && (b; c)`.
+        // Extend the span to the left until it keeps the line's grouping: `a && b; c` is not `a && (b; c)`.
         while first > 0 {
             let before = pipelines[first - 1].after;
             let is_conditional = matches!(before, Joint::And | Joint::Or);
@@ -181,7 +187,8 @@ impl Rewriter<'_> {
             || definitions
                 .iter()
                 .any(|definition| definition.offset < span.start && !definition.is_exported);
-        // An `exec` that only redirects, or that stands before a program, is no command of its own.
+        // Search the text for `exec`, because the list of commands omits an `exec` that only redirects or that stands
+        // before a program.
         let changes_later = runs(&span, KEPT_TO_ITSELF)
             || runs(&span, CHANGING_THE_SHELL)
             || self.line[span.clone()].contains("exec ")

@@ -1,13 +1,13 @@
-//! The programs that the hook knows. For one more, add an entry here and a line to `tests/it/hook/lines.txt`.
+//! The programs that the hook knows. To add one, add an entry here and a line to `tests/it/hook/lines.txt`.
 
 use super::tool::Operands::{Script, Selected, Sessions, Shell, Targets, Watched};
 use super::tool::{Tool, builder, launcher, lists, runner, tool};
 use crate::record::text;
 
-/// With one of these, any runner only looks or builds.
+/// Options that make any test runner print information or build, instead of running tests.
 pub const ONLY_LOOKING: &str = "--help -h --version --collect-only --co --list --listTests --list-tests \
     --gtest_list_tests --dry-run --no-run --showConfig --clearCache --init";
-/// With one of these, any runner stays.
+/// Options that keep any test runner going until it is stopped.
 pub const WATCHING: &str =
     "--watch --watchAll --watch-all --watch-path --looponfail --continuous --ui --inspect-brk";
 
@@ -246,6 +246,7 @@ const LAUNCHERS: &[Tool] = &[
     tool("watch watchexec entr nodemon ptw pytest-watch bacon guard").operands(Watched),
 ];
 
+/// Returns the catalogue's entry for a program, which may be given as a path.
 pub fn find(program: &str) -> Option<&'static Tool> {
     let name = name_of(program);
     [
@@ -261,7 +262,7 @@ pub fn find(program: &str) -> Option<&'static Tool> {
     .find(|tool| lists(tool.names, name))
 }
 
-/// A program's name, without its folder, its version, or the ending that it has in `node_modules`.
+/// A program's name without its folder, its version, or the file extension that it has in `node_modules`.
 pub fn name_of(program: &str) -> &str {
     let name = text::last_part(program);
     let name = name.split('@').next().unwrap_or(name);

@@ -1,13 +1,13 @@
-//! The commands in a line of shell, and the steps that they form.
+//! Parses a line of shell into its commands and its top-level pipelines.
 
 use std::ops::Range;
 
 use tree_sitter::{Node, Parser, Tree};
 
 const MAX_LINE_BYTES: usize = 256 * 1024;
-/// A word holds the text of all that is nested in it, so the work grows with the depth.
+/// Limits nesting. A word contains the text of everything nested in it, so the work grows with the depth.
 const MAX_DEPTH: usize = 200;
-/// The parser groups these otherwise than a shell does, so only the order of their parts is used.
+/// Nodes that tree-sitter groups differently from a shell. Only the order of their children is used.
 const CHAINS: [&str; 5] = [
     "program",
     "list",
@@ -15,7 +15,7 @@ const CHAINS: [&str; 5] = [
     "redirected_statement",
     "negated_command",
 ];
-/// A `cd` inside one of these is forgotten after it.
+/// Nodes whose `cd` does not affect the commands after them.
 const SCOPES: [&str; 4] = [
     "subshell",
     "command_substitution",
@@ -24,7 +24,7 @@ const SCOPES: [&str; 4] = [
 ];
 
 pub struct Word {
-    /// Its quotes have been removed.
+    /// The word without its quotes.
     pub text: String,
     pub offset: usize,
 }
@@ -32,10 +32,11 @@ pub struct Word {
 /// A program and its arguments, without the assignments and redirections around them.
 pub struct SimpleCommand {
     pub words: Vec<Word>,
-    /// Where the innermost subshell around it ends.
+    /// The offset at which the innermost subshell around the command ends.
     pub scope_end: usize,
 }
 
+/// The operator after a pipeline: `;` or a newline, `&&`, `||`, or `&`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Joint {
     Then,
@@ -44,27 +45,29 @@ pub enum Joint {
     Background,
 }
 
-/// A pipeline at the top level.
+/// A pipeline that is not nested in another construct, and the operator that follows it.
 pub struct Pipeline {
     pub range: Range<usize>,
     pub after: Joint,
 }
 
-/// A variable or a function is set here, for the commands that follow.
+/// A place where the line defines a variable or a function that later commands can see.
 pub struct Definition {
     pub offset: usize,
     pub is_exported: bool,
 }
 
+/// The facts about a line that are needed to classify and rewrite it.
 #[derive(Default)]
 pub struct ParsedLine {
     pub commands: Vec<SimpleCommand>,
     pub pipelines: Vec<Pipeline>,
     pub functions: Vec<String>,
     pub definitions: Vec<Definition>,
-    /// Where an `&` stands, at any depth.
+    /// The offset of every `&`, at any depth.
     pub backgrounds: Vec<usize>,
     pub has_here_document: bool,
+    /// Whether the line sets `PATH` without keeping its old value.
     pub replaces_path: bool,
 }
 
@@ -76,19 +79,21 @@ impl ParsedLine {
             .saturating_sub(1)
     }
 
-    /// Whether an `&` follows the command at `offset`, so that not even an `&&` waits for its end.
+    /// Whether an `&` directly follows the pipeline at `offset`. In `a && b &`, this is true only of `b`.
     pub fn is_left_running(&self, offset: usize) -> bool {
         let pipeline = self.pipelines.get(self.pipeline_at(offset));
         pipeline.is_some_and(|pipeline| pipeline.after == Joint::Background)
     }
 
-    /// Whether the shell goes on without waiting for the command at `offset`.
+    /// Whether the shell continues without waiting for the command at `offset`. In `a && b &`, this is true of both.
     pub fn is_in_background(&self, offset: usize) -> bool {
         let mut rest = self.pipelines.iter().skip(self.pipeline_at(offset));
         let end = rest.find(|pipeline| matches!(pipeline.after, Joint::Then | Joint::Background));
         end.is_some_and(|pipeline| pipeline.after == Joint::Background)
     }
-    /// Gives `None` for a line that is malformed, too long or too deep, or that a shell might read otherwise.
+
+    /// Parses a line. Returns `None` if it is malformed, too long or too deeply nested, or if a shell might read it
+    /// differently from the parser.
     pub fn of(line: &str) -> Option<Self> {
         Self::of_tree(&syntax_tree(line)?, line)
     }
@@ -214,7 +219,8 @@ pub(super) fn syntax_tree(line: &str) -> Option<Tree> {
         .filter(|tree| !tree.root_node().has_error())
 }
 
-/// The parser also ends a here-document at a line that only contains its delimiter.
+/// Whether a shell would end the here-document where the parser did. A shell needs the delimiter alone on its line,
+/// but the parser also accepts a line that merely contains it.
 fn is_ended_as_in_a_shell(redirect: Node, line: &str) -> bool {
     let mut cursor = redirect.walk();
     let Some(end) = redirect

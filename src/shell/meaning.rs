@@ -1,34 +1,39 @@
-//! What one command does, as far as the catalogue tells.
+//! Looks one command up in the catalogue to find out what it does. A *launcher* is a program that starts another
+//! command, such as `env`, `npx` or `uv run`.
 
 use super::catalogue::{ONLY_LOOKING, WATCHING};
 use super::names::Effect;
 use super::tool::{Operands, Tool, lists, values_of};
 use super::{catalogue, names};
 
-/// No real command has more launchers than this.
+/// Limits the chain of launchers. Real commands have far fewer.
 const MAX_LAUNCHERS: usize = 16;
 
+/// What a command does, judged by its words alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Meaning<'a> {
+    /// It runs tests and then ends.
     Suite,
     /// It is a server if it is started in the background, and a suite otherwise.
     SuiteOrServer,
-    /// A script or a target of the project that is no suite. It may prepare one.
+    /// It is one of the project's scripts or targets, and its name does not suggest tests. It may prepare for a
+    /// suite.
     Chore,
     /// It watches or serves, and does not end by itself.
     Stays,
-    /// A shell runs this line.
+    /// It passes this line to a shell, as `bash -c` does.
     Line(&'a str),
     Other,
 }
 
+/// The result of following a command through its launchers.
 pub struct Interpretation<'a> {
     pub meaning: Meaning<'a>,
-    /// The command itself, and what each launcher in it starts.
+    /// The whole command, followed by the command that each launcher in it starts.
     pub commands: Vec<&'a [&'a str]>,
-    /// The folder of the project, or a file in it, where the command names one.
+    /// The project's folder or a file in it, if the command names one, as `make -C api` does.
     pub place: Option<&'a str>,
-    /// The task or the package's script that it runs.
+    /// The name of the task or package script that the command runs.
     pub task: Option<&'a str>,
 }
 
@@ -154,7 +159,7 @@ impl<'a> Interpretation<'a> {
         }
     }
 
-    /// What an interpreter is given: a module or program of the catalogue, or a script.
+    /// Classifies what an interpreter runs, which is either a module or program in the catalogue, or a script.
     fn interpreted(&mut self, command: &'a [&'a str]) -> NextStep<'a> {
         if catalogue::find(command[0]).is_some() {
             return NextStep::Launches(command);
@@ -187,7 +192,7 @@ impl From<Effect> for Meaning<'_> {
     }
 }
 
-/// The meaning that an option such as `--watch` or `--help` gives to any command.
+/// Returns the meaning that an option such as `--watch` or `--help` gives to any command, if one is present.
 pub fn by_options(words: &[&str]) -> Option<Meaning<'static>> {
     let has = |list| {
         words

@@ -1,4 +1,4 @@
-//! What a line of shell runs, as far as its words tell.
+//! Works out what a line of shell would run, without running it.
 
 pub mod body;
 pub mod catalogue;

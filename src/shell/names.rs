@@ -1,23 +1,26 @@
-//! What the name of a task or of a script says.
+//! Guesses from the name of a task or a script whether it runs tests.
 
 use super::tool::lists;
 
+/// Words that mean testing in the name of a task, a script or a folder.
 const TESTING: &str = "test tests runtests unittest unittests doctest doctests pytest jest vitest mocha rspec phpunit";
-/// These say it of a task and of a script, but not of a folder.
+/// Words that mean testing in the name of a task or a script, but not of a folder.
 const CHECKING: &str = "ci smoke regression coverage";
-/// These say it of a task. A script of such a name could be anything.
+/// Words that mean testing only in the name of a task. A script with such a name could do anything.
 const TESTING_TASKS: &str = "spec specs e2e cov cover unit integration";
 const STAYING: &str = "watch watcher open serve";
-/// These say that something else is done, wherever they stand.
+/// Words that rule out testing wherever they appear in a name, as in `setup-test-db`.
 const OTHER_VERBS: &str = "setup set prepare prep seed reset teardown clean cleanup install build compile assemble \
     lint format fmt typecheck list generate gen create make drop migrate init start stop deploy publish upload \
     download fetch update new add merge report process";
-/// These say it after the word for testing: `test:db:up` starts a database, and `test:db` tests one.
+/// Words that rule out testing if they follow the word for testing: `test:db:up` starts a database, whereas `test:db`
+/// tests one.
 const OTHER_THINGS: &str =
     "data fixtures env deps image classes jar types ui up down html utils helpers config";
-/// With one of these names, a script in a folder of tests runs them.
+/// A script with one of these names runs the tests if it is in a test folder, as `tests/run.sh` is.
 const ENTRY_POINTS: &str = "run runner all index main";
 
+/// What a name suggests. If a command names several tasks, the greatest value decides.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
 pub enum Effect {
     Other,
@@ -74,11 +77,12 @@ fn effect(name: &str, also_testing: &str) -> Effect {
     }
 }
 
+/// Classifies a task, a target or a package script by its name.
 pub fn of_task(name: &str) -> Effect {
     effect(name, TESTING_TASKS)
 }
 
-/// A session of tox or nox runs tests unless it says otherwise, as `py312` does not.
+/// Classifies a tox or nox session. A session such as `py312` runs tests, unless its name suggests something else.
 pub fn of_session(name: &str) -> Effect {
     const CHECKS: &str = "docs doc linting style flake8 ruff black isort mypy pyright pylint type typing pre fix check \
         release package pkg dev";
@@ -90,11 +94,12 @@ pub fn of_session(name: &str) -> Effect {
     }
 }
 
-/// `./run-tests.sh` says it by its name, `tests/run.sh` by its folder, and `manage.py test` by its argument.
+/// Classifies a script by its name (`./run-tests.sh`), its folder (`tests/run.sh`) or its first argument (`manage.py
+/// test`).
 pub fn of_script(path: &str, first_argument: Option<&str>) -> Effect {
     let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
     let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
-    // Whatever `paths.test.js` is about, it is a test.
+    // A file such as `paths.test.js` is a test, whatever the rest of its name says.
     if stem.ends_with(".test") || stem.ends_with(".spec") {
         return Effect::Tests;
     }

@@ -1,27 +1,28 @@
-//! What an entry in the catalogue says of a program.
+//! Describes the command line of one program in the catalogue.
 //!
-//! Options and names are separated by spaces. *Phrases* are runs of operands, separated by commas: `_` stands for
-//! any one operand, and `.` for none.
+//! Lists of options and names are separated by spaces. A *phrase* is a sequence of operands, such as `nextest run`,
+//! and phrases are separated by commas. In a phrase, `_` matches any one operand, and `.` is the empty phrase.
 
 use super::words::is_assignment;
 
+/// One entry of the catalogue.
 #[derive(Clone, Copy)]
 pub struct Tool {
     pub names: &'static str,
-    /// Options that take the next word as their value, as far as they may stand before what matters.
+    /// Options that take the next word as their value. Only those that can precede a relevant operand need listing.
     pub valued: &'static str,
     /// Options whose value is the project's folder, or a file in it.
     pub folder: &'static str,
-    /// With one of these, it runs no tests to their end. They are separated by commas. One that starts with an
-    /// option counts wherever it stands, and any other is a phrase.
+    /// Options and phrases, separated by commas, with which the program does not run tests to completion. An entry
+    /// that starts with an option matches anywhere in the command, and any other entry is a phrase.
     pub unless: &'static str,
-    /// It runs tests only with one of these options.
+    /// If this is not empty, the program runs tests only when it is given one of these options.
     pub only_with: &'static str,
     /// Phrases with which it runs tests.
     pub suite: &'static str,
-    /// Phrases that a command follows.
+    /// Phrases that are followed by another command, such as the `exec` of `bundle exec`.
     pub launch: &'static str,
-    /// Phrases that a task's name or a command follows.
+    /// Phrases that are followed by the name of a task or by a command, such as the `run` of `npm run`.
     pub task: &'static str,
     pub operands: Operands,
     /// Tasks that run tests although their names do not say so. `.` is the default task.
@@ -41,10 +42,11 @@ pub enum Operands {
     Selected(&'static str),
     /// It runs its sessions, or those that one of these options selects.
     Sessions(&'static str),
-    /// It stays, and runs a command again and again.
+    /// The program keeps running, and repeats a command whenever something changes or at intervals.
     Watched,
 }
 
+/// An entry for the programs in `names`, with nothing else known about them yet.
 pub const fn tool(names: &'static str) -> Tool {
     Tool {
         names,
@@ -101,7 +103,7 @@ impl Tool {
         lists(self.valued, option) || lists(self.folder, option)
     }
 
-    /// What is left of `words` after the options and assignments at their start.
+    /// Skips the options and assignments at the start of `words`.
     pub fn after_options<'a>(&self, mut words: &'a [&'a str]) -> &'a [&'a str] {
         while let [word, rest @ ..] = words
             && (word.starts_with(['-', '+']) || is_assignment(word))
@@ -114,6 +116,7 @@ impl Tool {
         words
     }
 
+    /// The words that are not options, values of options, or assignments.
     pub fn all_operands<'a>(&self, mut words: &'a [&'a str]) -> Vec<&'a str> {
         let mut operands = Vec::new();
         while let [operand, rest @ ..] = self.after_options(words) {
@@ -123,7 +126,7 @@ impl Tool {
         operands
     }
 
-    /// What follows the first of `phrases` with which `arguments` begin.
+    /// Finds the first of `phrases` with which `arguments` begin, and returns the words after it.
     pub fn after_phrase<'a>(
         &self,
         phrases: &str,
@@ -143,6 +146,7 @@ impl Tool {
         phrases.split_terminator(',').find_map(after)
     }
 
+    /// Whether `words` match an entry of `unless`.
     pub fn is_ruled_out_by<'a>(&self, words: &'a [&'a str]) -> bool {
         self.unless.split_terminator(',').any(|phrase| {
             if !phrase.trim_start().starts_with('-') {
@@ -157,6 +161,7 @@ impl Tool {
     }
 }
 
+/// Whether the space-separated `list` contains `word`.
 pub fn lists(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }

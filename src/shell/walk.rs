@@ -1,4 +1,4 @@
-//! The commands of a line, each with the folder in which it runs.
+//! Follows `cd`, `pushd` and `popd` through a line, to find the folder in which each command runs.
 
 use std::path::{Path, PathBuf};
 
@@ -7,25 +7,28 @@ use super::tool::{launcher, lists};
 use crate::environment::expand_home;
 use crate::keys::resolve::resolve;
 
-/// Only a shell knows these words, so a prefix goes after them.
+/// Keywords and builtins that runlock cannot start, so `runlock --` has to go after them.
 const SHELL_WORDS: &str = "time exec command";
+/// How many levels of `bash -c`, scripts and recursive make are followed.
 pub const MAX_SHELLS_IN_SHELLS: usize = 4;
 
+/// A command and the folder in which it runs.
 pub struct PlacedCommand<'a> {
     pub words: Vec<&'a str>,
-    /// Where a prefix would go.
+    /// The byte offset in the line at which to insert `runlock --`.
     pub offset: usize,
-    /// This is `None` after a `cd` to a folder that only the shell can tell.
+    /// This is `None` after a `cd` whose target is not literal, such as `cd "$dir"`.
     pub folder: Option<PathBuf>,
 }
 
 /// A `cd` that is still in force.
 struct Move {
     to: Option<PathBuf>,
-    /// The move is forgotten where its subshell ends.
+    /// The offset at which its subshell ends, and the `cd` stops applying.
     scope_end: usize,
 }
 
+/// Lists the commands of a line that starts in the folder `start`.
 pub fn commands<'a>(parsed: &'a ParsedLine, start: &Path) -> Vec<PlacedCommand<'a>> {
     let mut moves: Vec<Move> = Vec::new();
     let mut placed = Vec::new();
@@ -65,11 +68,12 @@ pub fn commands<'a>(parsed: &'a ParsedLine, start: &Path) -> Vec<PlacedCommand<'
     placed
 }
 
+/// Whether a path means what it says: it has no variable, substitution or glob, and is not the `-` of `cd -`.
 pub fn is_literal(word: &str) -> bool {
     !word.contains(['$', '`', '*', '?', '{']) && word != "-"
 }
 
-/// The path that is typed in `folder`.
+/// Resolves a path that was typed in `folder`, and expands a leading `~`.
 pub fn resolved(folder: &Path, typed: &str) -> PathBuf {
     resolve(&folder.join(expand_home(typed.as_ref())))
 }
@@ -79,7 +83,7 @@ pub(super) fn after_shell_words<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
     while let [first, rest @ ..] = words
         && lists(SHELL_WORDS, first)
     {
-        // `command -v` only looks, and `exec -a` would rename runlock.
+        // Stop at an option, because `command -v` runs nothing and `exec -a` would rename runlock.
         if *first != "time" && rest.first().is_some_and(|word| word.starts_with('-')) {
             break;
         }

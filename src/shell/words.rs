@@ -1,6 +1,6 @@
-//! Single words, as a shell reads them.
+//! Quotes and classifies single shell words.
 
-/// Quoted where a shell would need it.
+/// Joins words into a command line, and quotes those that a shell would otherwise split or expand.
 pub fn quoted(words: &[String]) -> String {
     let is_plain = |word: &str| {
         !word.is_empty()
@@ -15,13 +15,13 @@ pub fn quoted(words: &[String]) -> String {
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
-/// Whether a shell can read a variable of this name.
+/// Whether `name` is a valid name for a shell variable.
 pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Whether a shell takes this word for `NAME=VALUE`.
+/// Whether a shell treats this word as an assignment, `NAME=VALUE`.
 pub fn is_assignment(word: &str) -> bool {
     word.split_once('=')
         .is_some_and(|(name, _)| is_variable_name(name))
