@@ -6,6 +6,7 @@ use super::text::decode;
 
 const MAX_COMMAND_BYTES: usize = 4096;
 const MASK: &str = "***";
+const QUOTES: [char; 2] = ['"', '\''];
 /// An option or a variable whose name ends in one of these has a secret for its value.
 const SECRET_ENDINGS: [&str; 8] = [
     "password",
@@ -65,27 +66,76 @@ fn is_secret_option(word: &str) -> bool {
 /// Masks the same forms within one argument, such as the line of `sh -c` or libpq's `host=db password=x`.
 fn mask_in_line(mut line: &str) -> String {
     let mut masked = String::new();
-    while let Some(end) = line.find([' ', '\t', '\n', '=']) {
-        let (name, rest) = line.split_at(end + 1);
-        masked += name;
-        line = rest;
-        let has_secret = match name.strip_suffix('=') {
-            Some(name) => is_secret_name(name),
-            None => is_secret_option(name.trim_end()) && !rest.starts_with("--"),
-        };
-        if has_secret {
-            masked += MASK;
-            line = after_value(rest);
+    while let Some(end) = line.find(|c: char| c.is_whitespace() || c == '=') {
+        let (word, rest) = line.split_at(end);
+        match secret_after(word, rest) {
+            Some((value, open_quote)) => {
+                masked.extend([&line[..line.len() - value.len()], MASK]);
+                line = after_value(value, open_quote);
+            }
+            None => {
+                let separator = rest.chars().next().map_or(0, char::len_utf8);
+                masked += &line[..end + separator];
+                line = &rest[separator..];
+            }
         }
     }
     masked + line
 }
 
-fn after_value(text: &str) -> &str {
-    match text.chars().next() {
-        Some(quote @ ('"' | '\'')) => text[1..].split_once(quote).map_or("", |(_, rest)| rest),
-        _ => text.trim_start_matches(|c: char| !c.is_whitespace()),
+/// If `word` names a secret, returns the part of `rest` that starts with its value. It also returns the quote that
+/// is still open there, as in `"PGPASSWORD=a b"`.
+fn secret_after<'a>(word: &str, rest: &'a str) -> Option<(&'a str, Option<char>)> {
+    // A shell needs no space between one command and the next, as in `cd /app;TOKEN=x`.
+    let word = word.rsplit([';', '|', '(']).next()?.rsplit("&&").next()?;
+    let name = word.trim_end_matches('\\').trim_matches(QUOTES);
+    let next_word = after_blanks(rest);
+    // libpq allows spaces around the `=`. In a shell, `TOKEN= make` has an empty value.
+    if name == "password"
+        && let Some(value) = next_word.strip_prefix('=')
+    {
+        return Some((after_blanks(value), None));
     }
+    match rest.strip_prefix('=') {
+        Some(value) => {
+            let open_quote = word.chars().next().filter(|c| QUOTES.contains(c));
+            is_secret_name(name).then_some((value, open_quote))
+        }
+        None => {
+            let has_value = !next_word.is_empty() && !next_word.starts_with("--");
+            (is_secret_option(name) && has_value).then_some((next_word, None))
+        }
+    }
+}
+
+/// Skips white space, and each backslash that continues a line.
+fn after_blanks(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start();
+        match text.strip_prefix('\\') {
+            Some(rest) if rest.starts_with(['\n', '\r']) => text = rest,
+            _ => return text,
+        }
+    }
+}
+
+/// Skips one word, which ends at the first white space that is neither quoted nor escaped.
+fn after_value(text: &str, mut open_quote: Option<char>) -> &str {
+    let mut characters = text.char_indices();
+    while let Some((index, character)) = characters.next() {
+        match open_quote {
+            _ if character == '\\' => drop(characters.next()),
+            Some(quote) if character == quote => open_quote = None,
+            // A quote at the end of the word closes an earlier one, as in `psql 'host=db password=x' -l`.
+            None if QUOTES.contains(&character) => {
+                let ends_word = index > 0 && characters.as_str().starts_with(char::is_whitespace);
+                open_quote = (!ends_word).then_some(character);
+            }
+            None if character.is_whitespace() => return &text[index..],
+            _ => {}
+        }
+    }
+    ""
 }
 
 /// Masks `scheme://user:PASSWORD@host` and `password=PASSWORD` in every URL of a text.
@@ -158,6 +208,31 @@ mod tests {
                 recorded_command(&shlex::split(typed).unwrap()).join(" "),
                 masked
             );
+        }
+    }
+
+    #[test]
+    fn a_secret_in_a_line_is_masked_however_it_is_spaced_or_quoted() {
+        for (line, masked) in [
+            ("t --password  a -x", "t --password  *** -x"),
+            ("t --token \\\n  a -x", "t --token \\\n  *** -x"),
+            ("t --token\\\r\n\ta -x", "t --token\\\r\n\t*** -x"),
+            ("t --token\u{a0}a -x", "t --token\u{a0}*** -x"),
+            ("t '--token' a\\ b -x", "t '--token' *** -x"),
+            (r#"t --token a"b \" c"'d e' -x"#, "t --token *** -x"),
+            ("env \"A_TOKEN=a b\" t", "env \"A_TOKEN=*** t"),
+            (
+                "t 'h=h password=a' --token ' b c'",
+                "t 'h=h password=*** --token ***",
+            ),
+            ("cd /app;A_TOKEN=a t", "cd /app;A_TOKEN=*** t"),
+            ("host=h password = a user=u", "host=h password = *** user=u"),
+            (
+                "A_TOKEN= t --password  --x",
+                "A_TOKEN=*** t --password  --x",
+            ),
+        ] {
+            assert_eq!(recorded_command(&["sh", "-c", line])[2], masked);
         }
     }
 
