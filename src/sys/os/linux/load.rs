@@ -23,12 +23,11 @@ fn parse_core_times(stat: &str, is_allowed: impl Fn(usize) -> bool) -> Option<Co
             .strip_prefix("cpu")
             .and_then(|number| number.parse().ok());
         if core.is_some_and(&is_allowed) {
-            let ticks: Vec<u32> = rest
+            let ticks: Vec<u64> = rest
                 .split(' ')
                 .map_while(|count| count.parse().ok())
                 .collect();
-            let [user, nice, system, no_work, io_wait, irq, soft_irq] =
-                ticks.first_chunk()?.map(u64::from);
+            let [user, nice, system, no_work, io_wait, irq, soft_irq] = *ticks.first_chunk()?;
             busy += user + nice + system + irq + soft_irq;
             idle += no_work + io_wait;
         }
@@ -57,6 +56,12 @@ pub fn waits_for_core(process: &ProcessInfo) -> Vec<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_machine_that_has_been_up_for_years_is_measured() {
+        let times = parse_core_times("cpu0 100 0 0 5000000000 0 0 0 0\n", |_| true).unwrap();
+        assert_eq!(times.idle.as_secs(), 50_000_000);
+    }
 
     #[test]
     fn only_the_allowed_cores_count_and_odd_figures_give_nothing() {
