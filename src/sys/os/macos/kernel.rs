@@ -21,7 +21,8 @@ const P_EXEC: u32 = 0x4000;
 /// What the kernel puts after a new program's variables, in `exec_add_apple_strings`. They look like variables.
 const APPLES_NAMES: &str = "executable_path pfz stack_guard malloc_entropy ptr_munge main_stack executable_file \
     dyld_file executable_cdhash executable_boothash arm64e_abi th_port MallocNanoZone dyld_flags subsystem_root_path \
-    vm_force_4k_pages security_config hardened_heap has_sec_transition";
+    vm_force_4k_pages security_config hardened_heap has_sec_transition dyld_hw_tpro HardenedRuntime \
+    ptrauth_disabled MallocExperiment";
 pub const STOPPED: u8 = 4;
 pub const ZOMBIE: u8 = 5;
 
@@ -221,4 +222,22 @@ fn nanoseconds_per_tick() -> [u32; 2] {
     let mut ratio = [1, 1];
     calls::mach_timebase_info(&mut ratio);
     ratio
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_own_strings_are_not_taken_for_variables() {
+        for text in [
+            "dyld_hw_tpro=1",
+            "HardenedRuntime=0x1",
+            "ptrauth_disabled=1",
+            "MallocExperiment=0x1",
+        ] {
+            assert!(is_apples(text.as_ref()), "{text}");
+        }
+        assert!(!is_apples("MallocStackLogging=1".as_ref()));
+    }
 }
