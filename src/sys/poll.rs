@@ -1,11 +1,11 @@
 //! Sleeping on descriptors.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::select::{FdSet, select};
+use nix::sys::select::{FD_SETSIZE, FdSet, select};
 use nix::sys::time::TimeVal;
 
 use super::{Context, signal_pipe};
@@ -44,12 +44,15 @@ pub fn check_allowed() -> super::Result<()> {
 
 /// Whether a read would return at once. Unlike poll(2) on macOS, select(2) also tells of the end of a named FIFO.
 pub fn would_not_block(descriptor: BorrowedFd) -> bool {
-    let mut set = FdSet::new();
-    set.insert(descriptor);
-    match select(None, &mut set, None, None, &mut TimeVal::new(0, 0)) {
-        Ok(count) => count > 0,
-        Err(_) => readable(&[descriptor], Duration::ZERO)[0],
+    // select(2) cannot take a higher number, which a caller with many open files leaves us.
+    if (descriptor.as_raw_fd() as usize) < FD_SETSIZE {
+        let mut set = FdSet::new();
+        set.insert(descriptor);
+        if let Ok(count) = select(None, &mut set, None, None, &mut TimeVal::new(0, 0)) {
+            return count > 0;
+        }
     }
+    readable(&[descriptor], Duration::ZERO)[0]
 }
 
 /// Whether nothing could be written, as to a full pipe that nobody drains, for all of `limit` or until a fatal

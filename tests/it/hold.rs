@@ -349,3 +349,23 @@ fn status_says_when_a_runner_has_outlived_its_tests() {
             .is_ok()
     });
 }
+
+#[test]
+fn it_works_for_a_parent_with_more_than_1024_open_files() {
+    use nix::sys::resource::{Resource, getrlimit};
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    if lacks("a limit of 2,048 open files", most >= 2048) || lacks_program("bash") {
+        return;
+    }
+    let s = Sandbox::new();
+    let script = r#"ulimit -Sn 2048; mkfifo orders; exec 3<>orders
+        for fd in {4..1100}; do [ $fd = 255 ] || eval "exec $fd</dev/null"; done
+        runlock hold <orders >grant & until [ -s grant ] || ! kill -0 $!; do sleep 0.05; done
+        echo 7 >&3; wait $!"#;
+    Call::new(&s, "bash")
+        .args(["-c", script])
+        .assert()
+        .success()
+        .stderr("");
+    assert_eq!(s.history()[0]["exit_code"], 7);
+}
