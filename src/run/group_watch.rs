@@ -57,6 +57,13 @@ impl GroupWatch {
 
     /// The new one comes first, so that no signal falls in between.
     fn replace_sentinel(&mut self) {
+        // After a sentinel has failed by itself, each new one would fail too, in an endless loop.
+        if let Watching::With(last) = &mut self.watching
+            && last.has_failed()
+        {
+            self.watching = Watching::Unable;
+            return;
+        }
         let next = Sentinel::start().map_or(Watching::Unable, Watching::With);
         let Watching::With(last) = std::mem::replace(&mut self.watching, next) else {
             return;

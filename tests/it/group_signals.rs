@@ -2,17 +2,88 @@
 
 use crate::support::*;
 
-/// The wrapper has a sentinel beside its keeper once the run has lasted a moment.
 #[cfg(target_os = "linux")]
-fn await_sentinel(run: &Running) {
-    let children =
-        || std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
-    let is_cat = |pid: &str| {
+fn children(parent: Pid) -> Vec<Pid> {
+    std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))
+        .unwrap_or_default()
+        .split_whitespace()
+        .map(|pid| Pid::from_raw(pid.parse().unwrap()))
+        .collect()
+}
+
+#[cfg(target_os = "linux")]
+fn grandchildren(run: &Running) -> Vec<Pid> {
+    children(run.pid()).into_iter().flat_map(children).collect()
+}
+
+/// Returns the sentinel, which the wrapper starts once the run has lasted a moment.
+#[cfg(target_os = "linux")]
+pub fn await_sentinel(run: &Running) -> Pid {
+    let is_cat = |pid: &Pid| {
         std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "cat\n")
     };
-    wait_until("the sentinel is there", || {
-        children().split_whitespace().any(is_cat)
-    });
+    let find = || grandchildren(run).into_iter().find(is_cat);
+    wait_until("the sentinel is there", || find().is_some());
+    find().unwrap()
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_suite_gets_one_signal_from_a_tool_that_signals_the_wrappers_children_or_its_whole_tree() {
+    for is_whole_tree in [false, true] {
+        let s = Sandbox::new();
+        let mut run = s.holder("a", "", "catch");
+        await_sentinel(&run);
+        // The wrapper is stopped, so that it sees the signals together however slow this test is.
+        run.signal(SIGSTOP);
+        wait_until("the wrapper has stopped", || is_suspended(run.pid()));
+        let mut targets = children(run.pid());
+        if is_whole_tree {
+            targets.extend(grandchildren(&run));
+        }
+        for target in targets {
+            kill(target, SIGTERM);
+        }
+        run.signal(SIGTERM);
+        if is_whole_tree {
+            s.await_log("SIGTERM a");
+        }
+        run.signal(SIGCONT);
+        s.await_log("SIGTERM a");
+        run.signal(SIGUSR1);
+        s.await_log("SIGUSR1 a");
+        s.let_go("a");
+        run.finish().success();
+        assert_eq!(s.log(), ["start a", "SIGTERM a", "SIGUSR1 a", "end a"]);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_suspended_sentinel_does_not_keep_the_wrapper_from_ending() {
+    let s = Sandbox::new();
+    let mut run = s.holder("a", "", "");
+    let sentinel = await_sentinel(&run);
+    kill(parent_of(sentinel), SIGSTOP);
+    kill(sentinel, SIGSTOP);
+    s.let_go("a");
+    run.finish().success();
+}
+
+/// This is the only limit that Linux heeds when `core_pattern` pipes to a program.
+#[cfg(target_os = "linux")]
+#[test]
+fn the_sentinel_has_a_core_limit_of_one_byte() {
+    use nix::sys::resource::{Resource, getrlimit};
+    let s = Sandbox::new();
+    let run = s.holder("a", "", "");
+    let limits = s.read(format!("/proc/{}/limits", await_sentinel(&run)));
+    let (_, core) = limits.split_once("Max core file size").unwrap();
+    let (_, hard) = getrlimit(Resource::RLIMIT_CORE).unwrap();
+    assert_eq!(
+        core.split_whitespace().next().unwrap(),
+        hard.min(1).to_string()
+    );
 }
 
 #[cfg(target_os = "linux")]
