@@ -1,6 +1,6 @@
 //! Ending what is left of a run whose keeper did not live to do so.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use super::escalation::{Escalation, Schedule};
@@ -28,13 +28,15 @@ impl Takeover {
         is_overdue: bool,
     ) -> Vec<ProcessInfo> {
         let mut newly_signalled = Vec::new();
+        // A process can be a leftover of both a run and a call inside it, but must get each signal only once.
+        let mut seen = HashSet::new();
         for holder in holders {
             let (Verdict::Abandoned(leftovers), Ok(record)) = (&holder.verdict, &holder.record)
             else {
                 continue;
             };
             let mut mine: Vec<Member> = leftovers.clone();
-            mine.retain(|member| member.info.process.is_mine());
+            mine.retain(|member| member.info.process.is_mine() && seen.insert(member.info.process));
             let rules = record.header.ending;
             let run = self.runs.entry(holder.id).or_insert(KilledRun {
                 found_at: Instant::now(),

@@ -115,6 +115,13 @@ impl Judged {
         }
     }
 
+    /// Whether the run's command or the lease is over, whatever may still keep its lock.
+    pub fn has_ended(&self) -> bool {
+        self.verdict.is_over()
+            || self.is_ending()
+            || self.record.as_ref().is_ok_and(|record| record.is_closing)
+    }
+
     /// Whether it is ending, or is a claim whose maker is finding out whether it stands.
     pub fn is_transient(&self) -> bool {
         let is_claim = self.verdict.activity() == Some(Activity::Running)

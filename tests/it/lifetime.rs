@@ -218,3 +218,37 @@ fn a_holder_keeps_its_files_fresh() {
         |file: &File| file.metadata().unwrap().modified().unwrap() > SystemTime::UNIX_EPOCH;
     wait_until("the files are touched", || files.iter().all(is_fresh));
 }
+
+/// Kills the wrappers and keepers that are above a stand-in, up to `outermost`, as `pkill -9 runlock` would.
+fn kill_runlock_above(command: Pid, outermost: &mut Running) {
+    let next = |&pid: &Pid| (pid != outermost.pid()).then(|| parent_of(pid));
+    let chain: Vec<Pid> = std::iter::successors(Some(parent_of(command)), next).collect();
+    for signal in [SIGSTOP, SIGKILL] {
+        // The innermost goes first, because an orphaned process that is stopped may be resumed.
+        for &pid in &chain {
+            kill(pid, signal);
+        }
+    }
+    outermost.dies_by(SIGKILL);
+}
+
+#[test]
+fn the_leftovers_of_a_killed_nested_call_or_script_are_ended_by_whoever_waits_for_the_outer_run() {
+    for inner in ["-- runlock", "-- runlock --name inner", "--use db"] {
+        for s in Sandbox::both() {
+            s.repository(".", None);
+            let command = s.stand_in("a", "hold catch stray=plain");
+            let setup = format!("[ -e a.facts ] || exec {command}");
+            s.write(
+                ".runlock.toml",
+                format!("grace = 1\nuse = []\n[resources.db]\nsetup = {setup:?}"),
+            );
+            let mut outer = s.runlock(&format!("{inner} -- {command}")).until_up("a");
+            kill_runlock_above(s.pid("a"), &mut outer);
+            let mut next = s.waiter("b", "", "");
+            s.let_go("a");
+            next.finish().success();
+            assert!(!is_alive(s.pid("a-stray")), "{inner}");
+        }
+    }
+}

@@ -97,10 +97,32 @@ impl<'a> Situation<'a> {
         }
     }
 
-    fn is_any_transient(&self, holders: &[Id]) -> bool {
-        holders
+    /// Returns these holders, and the calls that run inside those of them that have ended. Such a holder counts for
+    /// as long as its nested calls and scripts do, so they are in the way too, whichever locks they have.
+    fn with_nested_calls(&self, holders: &[Id]) -> Vec<&'a Judged> {
+        let direct = holders.iter().filter_map(|&id| self.holders.get(id));
+        let mut all: Vec<&Judged> = direct.collect();
+        let ended: Vec<Id> = all
             .iter()
-            .filter_map(|&id| self.holders.get(id))
+            .filter(|holder| holder.has_ended())
+            .map(|holder| holder.id)
+            .collect();
+        all.extend(self.holders.living.iter().filter(|call| {
+            let is_nested = call.terms().outer.iter().any(|outer| ended.contains(outer));
+            is_nested && !holders.contains(&call.id)
+        }));
+        all
+    }
+
+    fn snapshot(&self, holders: &[Id]) -> HolderSnapshot {
+        let watched = self.with_nested_calls(holders);
+        let watched: Vec<Id> = watched.iter().map(|holder| holder.id).collect();
+        HolderSnapshot::of(self.holders, self.me.terms, &watched)
+    }
+
+    fn is_any_transient(&self, holders: &[Id]) -> bool {
+        self.with_nested_calls(holders)
+            .into_iter()
             .any(Judged::is_transient)
     }
 
@@ -129,7 +151,7 @@ impl<'a> Situation<'a> {
     }
 
     pub fn behind_holders(&self, blockers: &[Id]) -> WaitReason {
-        let snapshot = HolderSnapshot::of(self.holders, self.me.terms, blockers);
+        let snapshot = self.snapshot(blockers);
         WaitReason::new(Obstacle::Holders(snapshot), self.is_any_transient(blockers))
     }
 
@@ -149,7 +171,7 @@ impl<'a> Situation<'a> {
     /// `ahead` is a waiter that is due to get its share first.
     pub fn for_share(&self, pool: Pool, ahead: Option<(QueueEntry, Judged)>) -> WaitReason {
         let (entry, found) = ahead.unzip();
-        let snapshot = HolderSnapshot::of(self.holders, self.me.terms, &self.owners_of(pool));
+        let snapshot = self.snapshot(&self.owners_of(pool));
         self.lacking_share(pool, Obstacle::Share(snapshot, entry), found.as_ref())
     }
 
@@ -178,10 +200,7 @@ impl<'a> Situation<'a> {
             others: holders,
             others_ahead: ahead,
             server_trouble: trouble,
-            ..WaitReason::new(
-                Obstacle::Server(HolderSnapshot::of(self.holders, self.me.terms, &rivals)),
-                false,
-            )
+            ..WaitReason::new(Obstacle::Server(self.snapshot(&rivals)), false)
         }
     }
 
@@ -218,6 +237,8 @@ impl<'a> Situation<'a> {
         let in_the_way = reason
             .pool
             .map_or_else(|| self.rivals(), |pool| self.owners_of(pool));
+        let mut ending = self.with_nested_calls(&in_the_way);
+        ending.retain(|holder| holder.is_ending());
         let in_the_way: Vec<&Judged> = in_the_way
             .iter()
             .filter_map(|&id| self.holders.get(id))
@@ -235,11 +256,7 @@ impl<'a> Situation<'a> {
         Blocked {
             outlook,
             queue_length,
-            ending: in_the_way
-                .iter()
-                .filter(|holder| holder.is_ending())
-                .map(|&holder| holder.clone())
-                .collect(),
+            ending: ending.into_iter().cloned().collect(),
             status: Arc::new(self.status(&reason, &in_the_way)),
             obstacle: reason.obstacle,
         }

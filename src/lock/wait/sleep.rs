@@ -26,6 +26,8 @@ pub struct Sleep {
     deadline: Option<Instant>,
     fifos: Vec<WakeFifo>,
     exits: Vec<ExitWatch>,
+    /// The processes whose end no descriptor reports. They are checked after each interval.
+    polled: Vec<Process>,
 }
 
 /// The pause doubles each time, and differs between callers so that two do not keep colliding.
@@ -71,6 +73,7 @@ impl Sleep {
             deadline,
             fifos: Vec::new(),
             exits: Vec::new(),
+            polled: Vec::new(),
         };
         Ok(sleep.set_alarms(store)?.then_some(sleep))
     }
@@ -86,6 +89,7 @@ impl Sleep {
             self.fifos.push(store.folder.listen(id));
             let exit = process.and_then(Process::watch);
             let has_ended = exit.is_none() && process.is_some_and(Process::has_ended);
+            self.polled.extend(process.filter(|_| exit.is_none()));
             self.exits.extend(exit);
             // This is checked after listening, so that no notice can fall in between.
             let is_there = match queue_entry {
@@ -123,6 +127,9 @@ impl Sleep {
         let own = alarms.len();
         alarms.extend(callers_alarms);
         let is_woken = poll::readable(&alarms, limit)[..own].contains(&true);
-        is_woken || self.is_retry || due_at.is_some_and(|at| Instant::now() >= at)
+        is_woken
+            || self.is_retry
+            || self.polled.iter().any(|process| process.has_ended())
+            || due_at.is_some_and(|at| Instant::now() >= at)
     }
 }
