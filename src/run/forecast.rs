@@ -22,12 +22,16 @@ struct Expected {
     capacity: usize,
 }
 
+fn has_room(running: &[Expected], capacity: usize) -> bool {
+    running
+        .iter()
+        .all(|run| running.len() < run.capacity.min(capacity))
+}
+
 /// Lets runs end, the earliest first, until one more with `capacity` fits. Returns what time it is then.
 fn make_way(running: &mut Vec<Expected>, capacity: usize, mut time: f64) -> f64 {
     running.sort_by(|a, b| b.end.total_cmp(&a.end));
-    while running
-        .iter()
-        .any(|run| running.len() >= run.capacity.min(capacity))
+    while !has_room(running, capacity)
         && let Some(ended) = running.pop()
     {
         time = time.max(ended.end);
@@ -94,9 +98,19 @@ impl Forecast {
         let Some(mut running) = self.expected_ends(holders, time) else {
             return Vec::new();
         };
+        // If the first in line waits although the counts leave room for it, no more can run than are running now.
+        // For example, calls inside one run take turns on that run's slot, however many slots the resource has.
+        let first = waiters
+            .first()
+            .map_or(capacity, |waiter| waiter.details.capacity);
+        let most = if has_room(&running, first) {
+            running.len()
+        } else {
+            usize::MAX
+        };
         let mut starts = Vec::new();
         for waiter in waiters {
-            let capacity = waiter.details.capacity;
+            let capacity = waiter.details.capacity.min(most);
             time = make_way(&mut running, capacity, time);
             starts.push(in_milliseconds(time));
             let Some(usual) = self.usual_duration(waiter) else {
@@ -107,7 +121,11 @@ impl Forecast {
                 capacity,
             });
         }
-        starts.push(in_milliseconds(make_way(&mut running, capacity, time)));
+        starts.push(in_milliseconds(make_way(
+            &mut running,
+            capacity.min(most),
+            time,
+        )));
         starts
     }
 

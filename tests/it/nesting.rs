@@ -206,3 +206,27 @@ fn status_shows_a_nested_call_under_its_outer_run() {
         table.lines().nth(2).unwrap().starts_with("> inner")
     }));
 }
+
+#[test]
+fn a_call_that_waits_for_its_sibling_expects_that_sibling_to_take_its_usual_time() {
+    let s = Sandbox::new();
+    s.repository(".", None);
+    s.write(".runlock.toml", "use = ['db']\n[resources.db]\nslots = 4");
+    let sibling = s.stand_in("a", "hold");
+    s.let_go("a");
+    s.run(&format!("-- {sibling}")).success();
+    std::fs::remove_file(s.path("a.facts")).unwrap();
+    let history = format!("locks/history/{}", nix::unistd::geteuid());
+    let row = s.read(&history);
+    let (start, rest) = row.split_once("\"ran_s\":").unwrap();
+    let (_, end) = rest.split_once(',').unwrap();
+    s.write(&history, format!("{start}\"ran_s\":36000.0,{end}"));
+
+    let both = format!(
+        "runlock -- {sibling} & until [ -e a.facts ]; do sleep 0.05; done; runlock -- true; wait"
+    );
+    let mut outer = s.runlock("-- sh -c").args([both]).until_waiting();
+    s.let_go("a");
+    let hours = contains("come in about 10h").or(contains("come in about 9h"));
+    outer.finish().success().stderr(hours);
+}
