@@ -5,14 +5,15 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use super::site::{Occupant, Taken};
+use super::scope_marks::ScopeMarks;
+use super::site::{Backstop, Occupant, Taken};
 use crate::admission::contender::Contender;
 use crate::keys::kinds::is_same_project;
 use crate::record::listing::{Listing, Whereabouts};
-use crate::record::{Id, MAX_SLOTS, Resource, Slot, text};
+use crate::record::{Id, LockSpec, MAX_SLOTS, Resource, Slot, text};
 use crate::store::census::Census;
 use crate::sys::flock::{LockMode, RangeMark};
-use crate::sys::{Pid, Stat, files, flock, process};
+use crate::sys::{self, Context, Pid, Stat, files, flock, process};
 
 /// A run around this call may have the backstop already, whether or not this lock folder knows that run.
 /// `named_run` is the one that the caller's environment names.
@@ -50,43 +51,67 @@ pub fn take_slot(objects: &Path, bytes: Range<i64>) -> Taken<Option<RangeMark>> 
     let Ok(folder) = files::open_to_lock(objects, false) else {
         return Ok(None);
     };
-    match RangeMark::take(folder, bytes) {
-        Some(mark) => Ok(Some(mark)),
-        // Such a mark names no process, but whoever has one has the folder's flock too.
-        None => occupant(objects).map_or(Ok(None), Err),
+    if let Some(mark) = RangeMark::take(folder, bytes) {
+        return Ok(Some(mark));
+    }
+    // Such a mark names no process, but whoever has one has the folder's flock too. So it is the mark of a run around
+    // this call if nobody else has the flock.
+    let owners = owners(objects);
+    match owners.iter().copied().find(|&owner| !is_ancestor(owner)) {
+        None if !owners.is_empty() => Ok(None),
+        stranger => Err(in_other_folder(stranger)),
     }
 }
 
-/// Where the folder cannot be opened or locked at all, there is no backstop, and the records alone decide.
-pub fn take(objects: &Path, mode: LockMode) -> Taken<Option<File>> {
-    let Ok(folder) = files::open_to_lock(objects, false) else {
-        return Ok(None);
-    };
-    match flock::try_lock(&folder, mode) {
-        Ok(true) => return Ok(Some(folder)),
-        Ok(false) => {}
+/// Takes the flock and marks the call's scopes. Where the folder cannot be opened or locked at all, there is no
+/// repository lock, and the records alone decide.
+pub fn take(backstop: &Backstop, terms: &LockSpec) -> Taken<Option<File>> {
+    let marks = ScopeMarks::of(terms);
+    match lock(&backstop.objects, backstop.mode, &marks) {
+        Ok(Some(folder)) if marks.take(&folder) => return Ok(Some(folder)),
+        Ok(_) => {}
         Err(_) => return Ok(None),
     }
-    occupant(objects).map_or(Ok(None), Err)
+    occupant(&backstop.objects).map_or(Ok(None), Err)
 }
 
-/// Gives `None` if that is a run around this call.
-fn occupant(objects: &Path) -> Option<Box<Occupant>> {
-    let owner = Stat::at(objects)
-        .ok()
-        .as_ref()
-        .and_then(process::flock_owner);
+/// Returns the locked folder, or `None` if another call is in the way. It makes no marks, so it can serve as a probe.
+fn lock(objects: &Path, mode: LockMode, marks: &ScopeMarks) -> sys::Result<Option<File>> {
+    let folder = files::open_to_lock(objects, false)?;
+    let is_locked =
+        !marks.are_in_conflict(&folder) && flock::try_lock(&folder, mode).at("lock", objects)?;
+    Ok(is_locked.then_some(folder))
+}
+
+pub fn is_occupied(objects: &Path, mode: LockMode, terms: &LockSpec) -> bool {
+    matches!(lock(objects, mode, &ScopeMarks::of(terms)), Ok(None))
+}
+
+pub fn release(folder: &File) -> sys::Result<()> {
+    flock::unmark_all(folder);
+    flock::unlock(folder).doing("release the repository's lock")
+}
+
+/// Returns a call that has the flock, or `None` if a run around this call has it.
+pub fn occupant(objects: &Path) -> Option<Box<Occupant>> {
+    let owners = owners(objects);
     // tox, for one, drops the variable by which a nested call would know its outer run.
-    if owner.is_some_and(is_ancestor) {
-        return None;
-    }
+    let is_nested = owners.iter().copied().any(is_ancestor);
+    (!is_nested).then(|| in_other_folder(owners.first().copied()))
+}
+
+fn owners(objects: &Path) -> Vec<Pid> {
+    Stat::at(objects).map_or(Vec::new(), |folder| process::flock_owners(&folder))
+}
+
+fn in_other_folder(owner: Option<Pid>) -> Box<Occupant> {
     let mut listing = Listing::of_other_tool(owner);
     listing.command.clear();
     listing.details.whereabouts = Whereabouts::OtherFolder;
-    Some(Box::new(Occupant {
+    Box::new(Occupant {
         listing,
         is_transient: false,
-    }))
+    })
 }
 
 fn is_ancestor(pid: Pid) -> bool {

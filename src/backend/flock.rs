@@ -35,7 +35,7 @@ pub fn take_lock_file(path: &Path, mode: LockMode) -> Result<Taken<FlockLock>> {
         }
         .into());
     }
-    Ok(locked.map(FlockLock::foreign))
+    Ok(locked.map(|file| FlockLock { file, own: None }))
 }
 
 /// flock(1) lets go only when its command ends. Any other ancestor may let go at any time.
@@ -118,14 +118,12 @@ pub fn is_locked(path: &Path, mode: LockMode) -> bool {
 }
 
 pub fn owner(path: &Path) -> Option<Pid> {
-    process::flock_owner(&Stat::at(path).ok()?)
+    process::flock_owners(&Stat::at(path).ok()?)
+        .first()
+        .copied()
 }
 
 impl FlockLock {
-    pub fn foreign(file: File) -> Self {
-        Self { file, own: None }
-    }
-
     pub fn refresh(&self) {
         if self.own.is_some() {
             sys::touch(&self.file);

@@ -4,6 +4,7 @@
 mod backstop;
 mod flock;
 mod mkdir;
+mod scope_marks;
 pub mod site;
 
 use std::fs::File;
@@ -35,6 +36,7 @@ const MAX_LOCKS: usize = 8;
 pub enum BackendLock {
     Flock(FlockLock),
     Mkdir(MkdirLock),
+    Repository(File),
     Slot(RangeMark),
 }
 
@@ -112,9 +114,8 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock
     let mode = mode(claimant.header);
     let taken = match (site, claimant.header.backend) {
         (Site::Backstop(backstop), _) => {
-            let taken = backstop::take(&backstop.objects, backstop.mode);
-            let into_lock = |folder| BackendLock::Flock(FlockLock::foreign(folder));
-            return Ok(taken.map(|folder| folder.map(into_lock)));
+            let taken = backstop::take(backstop, &claimant.header.terms);
+            return Ok(taken.map(|folder| folder.map(BackendLock::Repository)));
         }
         (Site::SlotBackstop(objects, bytes), _) => {
             return Ok(
@@ -149,7 +150,9 @@ pub fn is_occupied(site: &Site, store: &Store, header: &Header) -> bool {
         (Site::LockFile(file), BackendKind::Mkdir) => {
             matches!(mkdir::occupant(file, &store.judge), Ok(Some(_)))
         }
-        (Site::Backstop(backstop), _) => flock::is_locked(&backstop.objects, backstop.mode),
+        (Site::Backstop(backstop), _) => {
+            backstop::is_occupied(&backstop.objects, backstop.mode, &header.terms)
+        }
         // Any other slot may have come free, so the call chooses again.
         (Site::SlotBackstop(..) | Site::Own(_), _) => false,
     }
@@ -168,11 +171,12 @@ pub fn other_occupant(foreign: &ForeignSites, header: &Header, judge: &Judge) ->
     match (&foreign.lock_file, &foreign.backstop) {
         (Some(file), _) => occupant_of(file, judge).ok()?,
         // A shared probe is in the way of no shared run, and of an exclusive one only for an instant.
-        (_, Some(backstop)) if header.terms.outer.is_empty() => Some(
-            backstop::take(&backstop.objects, LockMode::Shared)
-                .err()?
-                .listing,
-        ),
+        (_, Some(Backstop { objects, .. }))
+            if header.terms.outer.is_empty()
+                && backstop::is_occupied(objects, LockMode::Shared, &header.terms) =>
+        {
+            Some(backstop::occupant(objects)?.listing)
+        }
         _ => None,
     }
 }
@@ -226,7 +230,7 @@ impl BackendLock {
     /// A copy of the record, to which events must be appended as well.
     pub fn record_copy(&self) -> Option<&File> {
         match self {
-            Self::Flock(_) | Self::Slot(_) => None,
+            Self::Flock(_) | Self::Repository(_) | Self::Slot(_) => None,
             Self::Mkdir(lock) => lock.record_copy(),
         }
     }
@@ -238,7 +242,7 @@ impl BackendLock {
         match self {
             Self::Flock(lock) => lock.refresh(),
             Self::Mkdir(lock) => lock.refresh(),
-            Self::Slot(_) => {}
+            Self::Repository(_) | Self::Slot(_) => {}
         }
     }
 
@@ -252,6 +256,7 @@ impl BackendLock {
         match self {
             Self::Flock(lock) => Ok(lock.release()?),
             Self::Mkdir(lock) => lock.release(claimant),
+            Self::Repository(folder) => Ok(backstop::release(&folder)?),
             Self::Slot(mark) => {
                 mark.release();
                 Ok(())

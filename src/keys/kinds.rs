@@ -51,6 +51,17 @@ pub fn is_same_project(one: &Key, other: &Key) -> bool {
     project_digest(one).is_some() && project_digest(one) == project_digest(other)
 }
 
+/// The steps from the project down to a key, such as the clone and then the worktree. Returns `None` for a key of
+/// another kind. Every clone is called `clone` here, because a sandbox may see the same clone at another path.
+pub fn steps_below_project(key: &Key) -> Option<Vec<&str>> {
+    let parts = key.path.strip_prefix(PROJECT_PREFIX)?.split_terminator('/');
+    let mut steps: Vec<&str> = parts.skip(1).collect();
+    if let Some(clone) = steps.first_mut().filter(|_| !key.is_resource()) {
+        *clone = "clone";
+    }
+    Some(steps)
+}
+
 fn project_digest(key: &Key) -> Option<&str> {
     key.path.strip_prefix(PROJECT_PREFIX)?.split('/').next()
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::outcome::Usage;
 use crate::record::Member;
-use crate::sys::{Process, ProcessInfo, clock, fork};
+use crate::sys::{Pid, Process, ProcessInfo, clock, fork};
 
 /// Samples come this soon at first, so that a short run is seen too, and then ever more slowly up to the usual.
 const FIRST_INTERVAL: Duration = Duration::from_millis(100);
@@ -48,6 +48,27 @@ pub struct Meter {
     credit_s: f64,
 }
 
+/// Leaves out each child that is between vfork and exec, because it shows all of its parent's memory as its own.
+fn memory_owners(members: &[Member]) -> Vec<ProcessInfo> {
+    let infos = || members.iter().map(|member| &member.info);
+    let resident: HashMap<Pid, u64> = infos()
+        .map(|info| (info.process.pid, info.resident_bytes))
+        .collect();
+    let owner = |info: &ProcessInfo| {
+        // This cheap test spares most forks the closer look.
+        let is_like_parent = |&parents: &u64| parents.abs_diff(info.resident_bytes) <= parents / 8;
+        if !info.is_plain_fork || !resident.get(&info.parent).is_some_and(is_like_parent) {
+            Some(info.clone())
+        } else if info.borrows_parents_memory() {
+            None
+        } else {
+            // It is read again, because it may have borrowed the memory when it was listed.
+            info.process.info().ok()?
+        }
+    };
+    infos().filter_map(owner).collect()
+}
+
 impl Meter {
     pub fn new(already_running: Option<Process>) -> Self {
         let baseline = already_running
@@ -83,9 +104,9 @@ impl Meter {
             self.count_as_busy();
             return;
         };
-        let processes: Vec<&ProcessInfo> = processes.iter().map(|member| &member.info).collect();
 
-        let total = fork::usage_of_reaped().cpu + processes.iter().map(|info| info.cpu).sum();
+        let total =
+            fork::usage_of_reaped().cpu + processes.iter().map(|member| member.info.cpu).sum();
         // The total falls when a process ends unseen, and that is a sign of life too.
         if total.abs_diff(self.last_total) >= window.mul_f64(IDLE_SHARE) {
             self.count_as_busy();
@@ -100,6 +121,7 @@ impl Meter {
         self.most_cpu = self.most_cpu.max(total);
 
         self.credit_s = FIRST_CREDIT_S.min(self.credit_s + window.as_secs_f64() * CREDIT_SHARE);
+        let processes = memory_owners(processes);
         if processes.len() > 1 {
             self.count_shared_pages(&processes);
         }
@@ -112,7 +134,7 @@ impl Meter {
         if self.last_bytes <= limit {
             return None;
         }
-        let processes: Vec<&ProcessInfo> = processes.iter().map(|member| &member.info).collect();
+        let processes = memory_owners(processes);
         let credit_s = std::mem::replace(&mut self.credit_s, f64::MAX);
         self.count_shared_pages(&processes);
         self.credit_s = credit_s;
@@ -125,7 +147,7 @@ impl Meter {
     }
 
     /// Reads the largest and the stalest first, for as long as the budget lasts.
-    fn count_shared_pages(&mut self, processes: &[&ProcessInfo]) {
+    fn count_shared_pages(&mut self, processes: &[ProcessInfo]) {
         let known = std::mem::take(&mut self.readings);
         self.readings = processes
             .iter()
@@ -136,7 +158,7 @@ impl Meter {
                 .get(&info.process)
                 .map_or(u32::MAX.into(), |reading| reading.at.elapsed().as_millis())
         };
-        let mut wanted = processes.to_vec();
+        let mut wanted = Vec::from_iter(processes);
         wanted.sort_by_cached_key(|info| {
             std::cmp::Reverse(age_ms(info) * u128::from(info.resident_bytes))
         });
@@ -159,7 +181,7 @@ impl Meter {
     }
 
     /// What a process has gained since its reading is its own. One with no reading is like others of its name.
-    fn memory_of(&self, processes: &[&ProcessInfo]) -> u64 {
+    fn memory_of(&self, processes: &[ProcessInfo]) -> u64 {
         let shared = |info: &ProcessInfo| {
             self.readings
                 .get(&info.process)
@@ -169,7 +191,7 @@ impl Meter {
             .iter()
             .filter_map(|info| Some((info.name.as_str(), shared(info)?)))
             .collect();
-        let own = |info: &&ProcessInfo| {
+        let own = |info: &ProcessInfo| {
             let of_namesake = by_name.get(info.name.as_str()).copied();
             let shared = shared(info).or(of_namesake).unwrap_or(0);
             info.resident_bytes.saturating_sub(shared)

@@ -59,3 +59,13 @@ impl RangeMark {
 pub fn is_range_marked(file: &File, range: Range<i64>) -> bool {
     Host::is_range_marked(file, range)
 }
+
+/// Marks a range until `unmark_all` is called, or until every process has closed `file`.
+pub fn mark_range(file: &File, range: Range<i64>) {
+    Host::mark_range(file, range);
+}
+
+/// Removes the marks that were made through `file`, for every process that shares the descriptor.
+pub fn unmark_all(file: &File) {
+    Host::unmark_range(file, 0..i64::MAX);
+}

@@ -221,6 +221,10 @@ fn workers_expect_the_crowd_that_was_just_here_and_an_inner_count_wins() {
 fn time_under_ctrl_z_counts_only_while_it_keeps_somebody_waiting() {
     let s = Sandbox::new();
     let mut run = s.holder("a", "--time-limit 3 --grace 0", "");
+    // Unlike Ctrl-Z, SIGSTOP can stop the sentinel's shell before its exec. The wrapper would then wait for that
+    // exec, and would never show as suspended.
+    #[cfg(target_os = "linux")]
+    crate::group_signals::await_sentinel(&run);
     run.signal_group(SIGSTOP);
     // This limit runs out later than the first would have.
     s.suite(
@@ -233,4 +237,43 @@ fn time_under_ctrl_z_counts_only_while_it_keeps_somebody_waiting() {
     assert!(!run.has_ended() && is_alive(s.pid("a")));
     s.suite("b", "", "").assert().success();
     run.finish().code(STOPPED);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_child_that_has_its_parents_memory_until_its_exec_is_not_counted_again() {
+    if !IS_LINUX || lacks_program("python3") {
+        return;
+    }
+    let s = Sandbox::new();
+    nix::unistd::mkfifo(&s.path("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    // The child cannot exec until the FIFO has a writer.
+    let suite = "import os; data = b'x' * (150 << 20); open('up', 'w')
+wait = (os.POSIX_SPAWN_OPEN, 0, 'fifo', os.O_RDONLY, 0)
+os.waitpid(os.posix_spawnp('true', ['true'], os.environ, file_actions=[wait]), 0)";
+    let mut run = s
+        .runlock("--grace 0 --memory-limit 250M --report report -- python3 -c")
+        .args([suite])
+        .with_python()
+        .start();
+    let is_measured = || s.status()["holders"][0]["idle_s"].as_f64() > Some(1.0);
+    wait_until("it is measured", || {
+        run.has_ended() || (s.path("up").exists() && is_measured())
+    });
+    let _writer = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open(s.path("fifo"));
+    run.finish().success();
+    let peak = s.report()["peak_memory_bytes"].as_u64().unwrap();
+    assert!((150 * MIB..250 * MIB).contains(&peak), "{peak}");
+
+    // A real fork that writes to the same pages does have them twice.
+    let suite = "import os, time; data = bytearray(b'x') * (150 << 20); os.fork()
+data[::4096] = bytes(len(data) // 4096); time.sleep(1000)";
+    s.runlock("--grace 0 --memory-limit 250M -- python3 -c")
+        .args([suite])
+        .with_python()
+        .assert()
+        .code(STOPPED);
 }

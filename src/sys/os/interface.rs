@@ -181,8 +181,13 @@ pub trait Os {
         None
     }
 
-    fn flock_owner(_device_and_inode: (u64, u64)) -> Option<Pid> {
-        None
+    /// Whether a child runs in its parent's own memory, as it does between vfork(2) and exec.
+    fn borrows_parents_memory(_child: &ProcessInfo) -> bool {
+        false
+    }
+
+    fn flock_owners(_device_and_inode: (u64, u64)) -> Vec<Pid> {
+        Vec::new()
     }
 
     /// In a user namespace, the user outside who is root here.

@@ -38,6 +38,11 @@ impl ProcessInfo {
         Host::waits_for_core(self)
     }
 
+    /// Whether it runs in its parent's own memory, as a child does between vfork(2) and exec.
+    pub fn borrows_parents_memory(&self) -> bool {
+        Host::borrows_parents_memory(self)
+    }
+
     /// Stands in for a living process that the system does not show.
     pub fn hidden(process: Process, name: &str) -> Self {
         Self {
@@ -197,9 +202,9 @@ pub fn leads_a_group(pid: Pid) -> bool {
     getpgid(Some(pid)) == Ok(pid)
 }
 
-/// The process that took a flock on this file, if the system tells.
-pub fn flock_owner(file: &Stat) -> Option<Pid> {
-    Host::flock_owner(file.identity)
+/// The processes that have a flock on this file, if the system tells.
+pub fn flock_owners(file: &Stat) -> Vec<Pid> {
+    Host::flock_owners(file.identity)
 }
 
 /// Whether `/proc` shows the pids of an outer namespace.

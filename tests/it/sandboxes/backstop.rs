@@ -28,26 +28,57 @@ fn a_private_tmp_does_not_split_the_projects_lock() {
 }
 
 #[test]
-fn only_a_run_that_has_the_clone_to_itself_takes_it_exclusively() {
+fn two_calls_in_different_lock_folders_get_the_answer_that_the_records_would_give() {
     let s = Sandbox::new();
     let Some([here, there]) = two_islands(&s) else {
         return;
     };
-    let _holder = here.suite("a", "--shared", "hold").until_up("a");
-    for (options, code) in [
-        ("", BUSY),
-        ("--scope clone", BUSY),
-        ("--shared", 0),
-        ("--slots 2", 0),
-        ("--scope worktree", 0),
-        ("--name db", 0),
-        ("--dir elsewhere", 0),
-    ] {
-        there
+    s.worktree(".", "other");
+    s.write(
+        ".runlock.toml",
+        "use = []\n[resources.db]\n[resources.cache]",
+    );
+    let kinds = [
+        "",
+        "--shared",
+        "--scope clone",
+        "--scope clone --shared",
+        "--scope worktree",
+        "--scope worktree --shared",
+        "--scope worktree --project other",
+        "--use db",
+        "--use cache",
+        "--name db",
+    ];
+    let is_free = |island: &Island, options: &str| {
+        let probe = island
             .shell(&format!("runlock -n {options} -- true"))
-            .assert()
-            .append_context("options", options)
-            .code(code);
+            .assert();
+        let probe = probe.code(predicates::iter::in_iter([0, BUSY]));
+        probe.get_output().status.success()
+    };
+    for (index, first) in kinds.into_iter().enumerate() {
+        let names = [format!("own{index}"), format!("default{index}")];
+        let mut holders = [
+            s.holder(&names[0], first, "beside=w"),
+            here.suite(&names[1], first, "hold beside=w")
+                .until_up(&names[1]),
+        ];
+        for second in kinds {
+            // 0.4 sees a run that has the clone to itself only by an exclusive flock, which no resource can share.
+            let is_clone_beside_resource = [first, second].contains(&"--scope clone")
+                && [first, second].iter().any(|kind| kind.starts_with("--use"));
+            let expected = s.is_free(second) && !is_clone_beside_resource;
+            assert_eq!(is_free(&here, second), expected, "'{first}', '{second}'");
+            // A name is not a lock on the repository.
+            let expected = expected || second == "--name db";
+            assert_eq!(is_free(&there, second), expected, "'{first}', '{second}'");
+        }
+        assert!(is_free(&there, "--dir elsewhere"));
+        for (name, holder) in names.iter().zip(&mut holders) {
+            s.let_go(name);
+            holder.finish().success();
+        }
     }
 }
 

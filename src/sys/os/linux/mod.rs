@@ -221,14 +221,18 @@ impl Os for Host {
         Some(kibibytes as u64 * 1024)
     }
 
-    fn flock_owner((device, inode): (u64, u64)) -> Option<Pid> {
+    fn borrows_parents_memory(child: &ProcessInfo) -> bool {
+        procfs::borrows_parents_memory(child)
+    }
+
+    fn flock_owners((device, inode): (u64, u64)) -> Vec<Pid> {
         let wanted = format!(
             "{:02x}:{:02x}:{inode}",
             libc::major(device),
             libc::minor(device)
         );
-        let locks = fs::read_to_string("/proc/locks").ok()?;
-        locks.lines().find_map(|line| {
+        let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
+        let owner = |line: &str| {
             let fields: Vec<&str> = line.split_whitespace().collect();
             match fields[..] {
                 [_, "FLOCK", _, _, pid, file, ..] if file == wanted => {
@@ -236,7 +240,8 @@ impl Os for Host {
                 }
                 _ => None,
             }
-        })
+        };
+        locks.lines().filter_map(owner).collect()
     }
 
     fn user_behind_root() -> Option<u32> {

@@ -258,6 +258,23 @@ pub fn status_of_zombie(process: Process) -> Option<i32> {
         .ok()
 }
 
+/// Compares the sizes of the two processes' memory, which are equal to the page if it is one and the same. A real
+/// fork differs from the start, because it does not inherit the resident pages of mapped files.
+///
+/// kcmp(2) would answer directly, but Docker denies that call by default.
+pub fn borrows_parents_memory(child: &ProcessInfo) -> bool {
+    let sizes = |pid| numbers(&read_of(pid, "statm").unwrap_or_default(), "");
+    // The parent is read twice, because its other threads may change the sizes meanwhile.
+    let [before, own, after] = [child.parent, child.process.pid, child.parent].map(sizes);
+    let is_between = |(own, (before, after)): (&i64, (&i64, &i64))| {
+        (before.min(after)..=before.max(after)).contains(&own)
+    };
+    [&before, &own, &after]
+        .iter()
+        .all(|sizes| !sizes.is_empty())
+        && own.iter().zip(before.iter().zip(&after)).all(is_between)
+}
+
 pub fn standard_error(pid: Pid) -> Option<(u64, u64)> {
     let link = path_of(pid, "fd/2")?;
     Some(Stat::at(Path::new(&link)).ok()?.identity)
