@@ -1,10 +1,10 @@
 //! Finding the commit that a worktree has checked out.
 
 use std::path::Path;
-use std::process::Command;
 
 use super::repository::{MAX_POINTER_BYTES, Repository, path_in, read};
 use crate::error::Result;
+use crate::sys::git_head;
 
 const MAX_PACKED_REFS_BYTES: u64 = 1 << 30;
 /// Git gives up at the same depth.
@@ -19,7 +19,7 @@ pub fn commit(repository: &Repository) -> Result<Vec<u8>> {
     let tables = read(&repository.common.join(REFTABLE_LIST), MAX_POINTER_BYTES)?;
     // A reftable is a binary format, so git reads it.
     let id = match tables {
-        Some(_) => ask_git(&repository.git_dir),
+        Some(_) => git_head::id(&repository.git_dir),
         None => follow_head(repository)?,
     };
     match id {
@@ -51,22 +51,6 @@ fn read_ref(git_folder: &Path, name: &[u8]) -> Result<Option<Vec<u8>>> {
         .split(|&byte| byte == b'\n')
         .find_map(|line| line.strip_suffix(name)?.strip_suffix(b" "));
     Ok(id.map(<[u8]>::to_vec))
-}
-
-/// Runs git without the caller's `GIT_*` variables, which inside a git hook can name another repository.
-fn ask_git(git_dir: &Path) -> Option<Vec<u8>> {
-    let others =
-        std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"GIT_"));
-    let output = Command::new("git")
-        .env_clear()
-        .envs(others)
-        .arg("--git-dir")
-        .arg(git_dir)
-        .args(["rev-parse", "--quiet", "--verify", "HEAD"])
-        .output()
-        .ok()?;
-    let id = output.stdout.trim_ascii();
-    output.status.success().then(|| id.to_vec())
 }
 
 #[cfg(test)]

@@ -14,6 +14,7 @@ pub mod flock;
 pub mod fork;
 #[cfg(feature = "cli")]
 pub mod git;
+pub mod git_head;
 pub mod launch;
 pub mod machine;
 #[cfg(feature = "postgres")]
