@@ -53,7 +53,7 @@ impl Settings {
     fn read_limits_of_run(&mut self) -> Result<()> {
         let Self { call, layers, .. } = self;
         call.run.time_limit = layers.get(&TIME_LIMIT)?.and_then(|Span(limit)| limit);
-        call.run.memory_limit = layers.get(&MEMORY_LIMIT)?;
+        call.run.memory_limit = layers.get(&MEMORY_LIMIT)?.flatten();
         call.run.idle_limit = layers.get(&IDLE_LIMIT)?.and_then(|Span(limit)| limit);
         let grace = layers
             .get(&GRACE)?

@@ -202,10 +202,10 @@ pub const CPUS: Setting<u64> = Setting {
     },
 };
 
-pub const MEMORY_LIMIT: Setting<u64> = Setting {
+pub const MEMORY_LIMIT: Setting<Option<u64>> = Setting {
     key: "memory-limit",
     variable: None,
-    values: Parsed(values::size),
+    values: Parsed(values::size_limit),
     flag: |flag| {
         with_value(flag, "SIZE")
             .help_heading(SHARING)

@@ -87,23 +87,23 @@ fn sum_of_parts(text: &str) -> Option<Duration> {
     Some(sum)
 }
 
-fn unless_unlimited(text: &str, parse: Parse<Duration>) -> Result<Span, String> {
+fn unless_unlimited<T>(text: &str, parse: Parse<T>) -> Result<Option<T>, String> {
     let is_unlimited = ["forever", "none"]
         .iter()
         .any(|word| text.trim().eq_ignore_ascii_case(word));
     if is_unlimited {
-        Ok(Span(None))
+        Ok(None)
     } else {
-        parse(text).map(Some).map(Span)
+        parse(text).map(Some)
     }
 }
 
 pub fn wait(text: &str) -> Result<Span, String> {
-    unless_unlimited(text, duration)
+    unless_unlimited(text, duration).map(Span)
 }
 
 pub fn limit(text: &str) -> Result<Span, String> {
-    unless_unlimited(text, positive_duration)
+    unless_unlimited(text, positive_duration).map(Span)
 }
 
 pub fn switch(text: &str) -> Result<bool, String> {
@@ -121,6 +121,11 @@ pub fn size(text: &str) -> Result<u64, String> {
         Ok(bytes @ 1..=MOST_MEMORY) if has_unit => Ok(bytes),
         _ => Err("write a size with a unit, such as 512M or 1.5G, up to 1024T".into()),
     }
+}
+
+/// Parses a size, or `none`, which undoes a limit from the file.
+pub fn size_limit(text: &str) -> Result<Option<u64>, String> {
+    unless_unlimited(text, size)
 }
 
 pub fn millicpus(text: &str) -> Result<u64, String> {

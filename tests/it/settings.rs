@@ -100,3 +100,13 @@ fn a_bad_file_exits_125_with_its_line_and_key() {
         assert!(!s.has_started("a") && s.is_free("--no-config"));
     }
 }
+
+#[test]
+fn none_undoes_the_memory_limit_of_the_file() {
+    let s = project("memory-limit = '1K'");
+    s.run("-- sleep 1000").code(STOPPED);
+    s.run("--memory-limit None -- true").success();
+    s.run("doctor --memory-limit none")
+        .success()
+        .stdout(contains("none (flag)"));
+}
