@@ -202,6 +202,12 @@ impl Repository {
         }
     }
 
+    /// Returns the top of the clone's main worktree, unless this is that worktree or the clone has none.
+    pub fn main_worktree(&self) -> Option<&Path> {
+        let home = self.home();
+        (self.is_linked && home != self.common).then_some(home)
+    }
+
     /// The URL of the remote `origin` that git fetches from. That is the first, but an empty one clears the list.
     pub fn origin(&self) -> Result<Option<&[u8]>> {
         let mut urls = cached(&self.origin_urls, || self.read_origin_urls())?.as_slice();

@@ -90,6 +90,16 @@ impl Workplace {
             .map(|repository| repository.top.as_path()))
     }
 
+    /// Returns the path that has the same place in the clone's main worktree as `path` has in this worktree.
+    ///
+    /// The result is `None` in the main worktree itself, in a bare clone's worktrees, and for a path outside this worktree.
+    pub fn in_main_worktree(&self, path: &Path) -> Result<Option<PathBuf>> {
+        Ok(self.repository()?.and_then(|repository| {
+            let below_top = path.strip_prefix(&repository.top).ok()?;
+            Some(repository.main_worktree()?.join(below_top))
+        }))
+    }
+
     /// The top of the worktree around `folder`. A repository that cannot be read counts as none.
     pub fn top_around(folder: &Path) -> Option<PathBuf> {
         let repository = Repository::around(&resolve(folder)).ok()??;

@@ -1,4 +1,7 @@
 //! Every `.runlock.toml` from the top of the worktree down to the call's folder, read as one.
+//!
+//! A worktree that has none of these files gets the main worktree's, so that a branch which is older than the file does
+//! not run its tests on the developer's own database.
 
 use std::path::{Path, PathBuf};
 
@@ -17,8 +20,10 @@ const MAX_BYTES: u64 = 64 * 1024;
 
 #[derive(Debug, Default)]
 pub struct SettingsFile {
-    /// The files that were read, the nearest last.
+    /// The places of the files in this worktree, the nearest last.
     pub paths: Vec<PathBuf>,
+    /// The main worktree's files, if they were read in place of `paths`.
+    pub paths_in_main_worktree: Vec<PathBuf>,
     pub values: FileValues,
     pub uses: Option<UseList>,
     /// The project's own suites, for the hook.
@@ -39,24 +44,42 @@ impl SettingsFile {
     pub fn of(workplace: &Workplace) -> Result<Self> {
         let top = workplace.top()?.unwrap_or(Path::new("/"));
         let folder = workplace.project_folder()?;
-        let folders: Vec<&Path> = folder
+        let mut folders: Vec<&Path> = folder
             .ancestors()
             .take_while(|above| above.starts_with(top))
             .collect();
+        folders.reverse();
         let mut file = Self::default();
-        for above in folders.into_iter().rev() {
-            let path = above.join(FILE_NAME);
-            if let Some(found) = files::read_with_stat(&path, MAX_BYTES)? {
-                refuse_strangers(&path, &found.stat, workplace)?;
-                let text = decode(&found.bytes);
-                file.add(&Document {
-                    path: path.as_path().into(),
-                    text,
-                })?;
-                file.paths.push(path);
+        for folder in &folders {
+            file.read(&folder.join(FILE_NAME), folder, workplace)?;
+        }
+        if !file.paths.is_empty() {
+            return Ok(file);
+        }
+        for folder in &folders {
+            if let Some(path) = workplace.in_main_worktree(&folder.join(FILE_NAME))?
+                && path.parent().is_some_and(files::is_folder)
+                && file.read(&path, folder, workplace)?
+            {
+                file.paths_in_main_worktree.push(path);
             }
         }
         Ok(file)
+    }
+
+    /// Adds the file at `path` as the settings of `folder`, and returns whether there is such a file.
+    fn read(&mut self, path: &Path, folder: &Path, workplace: &Workplace) -> Result<bool> {
+        let Some(found) = files::read_with_stat(path, MAX_BYTES)? else {
+            return Ok(false);
+        };
+        refuse_strangers(path, &found.stat, workplace)?;
+        self.add(&Document {
+            path: path.into(),
+            folder: folder.into(),
+            text: decode(&found.bytes),
+        })?;
+        self.paths.push(folder.join(FILE_NAME));
+        Ok(true)
     }
 
     /// A nearer file wins for each key, and for each resource as a whole.
@@ -204,6 +227,7 @@ mod tests {
             let text = String::from_utf8_lossy(&mutated(&mut random, seed.as_bytes())).into_owned();
             let document = Document {
                 path: Path::new("file").into(),
+                folder: Path::new("").into(),
                 text,
             };
             let mut file = SettingsFile::default();

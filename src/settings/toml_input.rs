@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 pub struct FileLine {
     pub path: Rc<Path>,
     pub number: usize,
+    folder: Rc<Path>,
 }
 
 impl FileLine {
@@ -20,8 +21,9 @@ impl FileLine {
         Error::invalid(format!("{self}: {problem}"))
     }
 
+    /// Returns the folder that the file applies to.
     pub fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(&self.path)
+        &self.folder
     }
 }
 
@@ -34,6 +36,8 @@ impl fmt::Display for FileLine {
 /// A file's text.
 pub struct Document {
     pub path: Rc<Path>,
+    /// The folder that the file applies to. It is in the call's worktree, even if the file is in the main worktree.
+    pub folder: Rc<Path>,
     pub text: String,
 }
 
@@ -51,6 +55,7 @@ impl Document {
         let before = &self.text.as_bytes()[..offset.min(self.text.len())];
         FileLine {
             path: Rc::clone(&self.path),
+            folder: Rc::clone(&self.folder),
             number: before.iter().filter(|&&byte| byte == b'\n').count() + 1,
         }
     }

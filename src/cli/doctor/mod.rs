@@ -4,7 +4,9 @@ mod settings;
 mod slots;
 mod surroundings;
 
-use self::settings::{describe_resource, short_place, values_of, what_it_gets, what_it_takes};
+use self::settings::{
+    describe_files, describe_resource, short_place, values_of, what_it_gets, what_it_takes,
+};
 use super::{hints, messages, output, units};
 use crate::error::Result;
 use crate::lock::admin;
@@ -143,11 +145,8 @@ impl Findings {
             None => "none: this folder is in no git repository that can be read",
         };
         self.add("project", project.into());
-        for path in &settings.file.paths {
-            self.add("settings file", path.display().to_string());
-        }
-        if settings.file.paths.is_empty() {
-            self.add("settings file", "none".into());
+        for file in describe_files(&settings.file) {
+            self.add("settings file", file);
         }
         for table in &settings.file.resources {
             self.add(

@@ -1,5 +1,6 @@
 //! A call's settings, in words.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cli::units;
@@ -8,7 +9,7 @@ use crate::record::{Limit, PortRange};
 use crate::resources::asked::Workers;
 use crate::resources::recipe::ChoreKind;
 use crate::run::options::Call;
-use crate::settings::file::FILE_NAME;
+use crate::settings::file::{FILE_NAME, SettingsFile};
 use crate::settings::resource::ResourceTable;
 use crate::settings::toml_input::FileLine;
 use crate::settings::{Settings, values};
@@ -19,6 +20,19 @@ pub fn short_place(line: &FileLine, settings: &Settings) -> String {
         1 => format!("{FILE_NAME}, line {}", line.number),
         _ => line.to_string(),
     }
+}
+
+pub fn describe_files(file: &SettingsFile) -> Vec<String> {
+    let (paths, remark) = match (&file.paths[..], &file.paths_in_main_worktree[..]) {
+        ([], _) => return vec!["none".into()],
+        (own, []) => (own, ""),
+        (_, in_main) => (
+            in_main,
+            " (from the main worktree, because this worktree has none)",
+        ),
+    };
+    let describe = |path: &PathBuf| format!("{}{remark}", path.display());
+    paths.iter().map(describe).collect()
 }
 
 pub fn what_it_takes(settings: &Settings) -> String {
