@@ -11,6 +11,7 @@ mod project;
 pub mod resource;
 pub mod runner;
 mod setting;
+mod suites;
 pub mod table;
 pub mod toml_input;
 pub mod values;

@@ -33,6 +33,8 @@ pub struct Wish<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum OtherLock {
     NameOrLockFile,
+    /// `--name` or `--lock-file` for a test suite, which uses the file's resources too.
+    NameOfSuite,
     Path,
     /// `RUNLOCK_NAME`.
     Variable,
@@ -47,7 +49,15 @@ pub struct Needs {
 
 pub fn decide(wish: &Wish, file: &SettingsFile) -> Result<Needs> {
     // 1. A call that uses resources takes those. A server knows only the whole project.
-    let resources = used(wish, file)?;
+    let mut resources = used(wish, file)?;
+    // Without `use`, a suite may need any resource. Its own lock stands in for the project's.
+    if resources.is_empty()
+        && wish.other_lock == Some(OtherLock::NameOfSuite)
+        && file.uses.is_none()
+        && !file.resources.iter().all(ResourceTable::is_plain)
+    {
+        resources = every_resource(file)?;
+    }
     if !resources.is_empty() {
         refuse_shared_variables(&resources)?;
         let scope = if wish.has_server {
@@ -169,7 +179,7 @@ fn narrowing(wish: &Wish, scope: Option<Scope>, file: &SettingsFile) -> Option<&
     }
 }
 
-/// For a call that has the project to itself, where the file has no `use`.
+/// Returns the resources of a call that may need any of them, because the file has no `use`.
 pub fn every_resource(file: &SettingsFile) -> Result<Vec<ResourceTable>> {
     if let Some((table, problem)) = shared_variable(&file.resources) {
         return Err(refusal_to_guess(table, &problem, file));

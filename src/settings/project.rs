@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::rc::Rc;
 
 use super::Settings;
-use super::file::SettingsFile;
+use super::file::{FILE_NAME, SettingsFile};
 use super::flags::CallArgs;
 use super::layers::Source;
 use super::limits::CPUS_VARIABLE;
 use super::needs::{self, Needs, OtherLock, Wish};
 use super::resource::{ResourceTable, distinct_ports};
 use super::runner::{self, RunnerNeeds};
+use super::suites::runs_tests;
 use super::table::{SCOPE, SLOTS};
 use super::values;
 use crate::environment::{NAME_VARIABLE, parsed_variable, variable};
@@ -22,13 +23,21 @@ use crate::record::{Limit, PortRange, WantedPorts, text};
 use crate::resources::asked::Renewal;
 use crate::resources::stamp::Stamper;
 use crate::run::options::Call;
+use crate::sys::files;
 
 const PORTS_VARIABLE: &str = "RUNLOCK_PORTS";
 
 impl Settings {
     pub(super) fn read_project(&mut self, args: &CallArgs, command: &[OsString]) -> Result<()> {
         let limit = self.limit_of_flags(args)?;
-        let other_lock = self.other_lock();
+        let command: Vec<String> = command.iter().map(text::decode).collect();
+        let mut other_lock = self.other_lock();
+        if other_lock == Some(OtherLock::NameOrLockFile)
+            && !(args.common.no_config || args.wait.shared || command.is_empty())
+            && is_suite_with_resources(&command, &self.call.workplace)?
+        {
+            other_lock = Some(OtherLock::NameOfSuite);
+        }
         let Self { call, file, .. } = self;
         let target = &call.lock.target;
         let names_project =
@@ -40,7 +49,6 @@ impl Settings {
         }
 
         *file = SettingsFile::of(&call.workplace)?;
-        let command: Vec<String> = command.iter().map(text::decode).collect();
         let wish = Wish {
             named: target
                 .resources
@@ -131,10 +139,17 @@ impl Settings {
         Ok(())
     }
 
+    /// Returns whether `-x` applies to the resources. Beside `--name` or `--lock-file` with no `--use`, it is about that lock.
+    fn is_exclusive_on_resources(&self, args: &CallArgs) -> bool {
+        let is_for_other_lock = self.other_lock() == Some(OtherLock::NameOrLockFile)
+            && args.common.resources.is_empty();
+        args.wait.exclusive && !is_for_other_lock
+    }
+
     /// Beside resources, `--slots` and `-x` give the count of each.
     pub(super) fn provide_resources(&mut self, args: &CallArgs) -> Result<()> {
+        let mut count = self.is_exclusive_on_resources(args).then_some(1);
         let lock = &mut self.call.lock;
-        let mut count = args.wait.exclusive.then_some(1);
         if let Limit::Slots(slots) = lock.limit
             && !self.resources.is_empty()
         {
@@ -173,12 +188,13 @@ impl Settings {
         if self.resources.is_empty() {
             return Ok(());
         }
+        let is_exclusive = self.is_exclusive_on_resources(args);
         let Call {
             lock, workplace, ..
         } = &mut self.call;
         let recipe = |table: &ResourceTable| (table.name.clone(), table.recipe.clone());
         lock.provisions.recipes = self.resources.iter().map(recipe).collect();
-        lock.provisions.renewal = match (args.wait.exclusive, args.wait.fresh) {
+        lock.provisions.renewal = match (is_exclusive, args.wait.fresh) {
             (true, _) => Renewal::Exclusive,
             (_, true) => Renewal::Fresh,
             _ => Renewal::None,
@@ -243,5 +259,36 @@ impl Settings {
         named
             .iter()
             .try_for_each(|resource| needs::defined(&resource.name, &file).map(drop))
+    }
+}
+
+/// Returns whether `command` is a test suite in a project that has resources.
+///
+/// A broken file or repository fails only a suite, because any other command with a lock of its own needs neither.
+fn is_suite_with_resources(command: &[String], workplace: &Workplace) -> Result<bool> {
+    let Ok(project_folder) = workplace.project_folder() else {
+        return Ok(false);
+    };
+    let folder = workplace.folder().unwrap_or(project_folder);
+    let words: Vec<&str> = command.iter().map(String::as_str).collect();
+    let error = match SettingsFile::of(workplace) {
+        Ok(file) => return Ok(!file.resources.is_empty() && runs_tests(&words, folder, &file)),
+        Err(_) if !runs_tests(&words, folder, &SettingsFile::default()) => return Ok(false),
+        Err(error) => error,
+    };
+    if workplace.top().is_ok() {
+        return Err(error);
+    }
+    // `--name` is the way to run in a repository that cannot be read, so that must work where there is no file.
+    let mut paths = project_folder
+        .ancestors()
+        .map(|above| above.join(FILE_NAME));
+    match paths.find(|path| files::is_regular(path)) {
+        None => Ok(false),
+        Some(path) => Err(Error::invalid(format!(
+            "this test suite may need the resources in {}, but the git repository cannot be read; repair the \
+             repository, or pass --no-config to run without them",
+            path.display()
+        ))),
     }
 }
