@@ -31,6 +31,7 @@ pub mod options;
 mod orders;
 pub mod outcome;
 pub mod outer_run;
+mod pass_through;
 mod private_tmp;
 pub mod report;
 mod report_file;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::pass_through;
 use crate::environment::variable;
 use crate::lock::claim::Claim;
 use crate::record::RUN_VARIABLE;
@@ -33,5 +34,6 @@ pub fn of_claim(claim: &Claim, tmp: Option<&Path>) -> Variables {
     if let Some(tmp) = tmp {
         variables.insert("TMPDIR".into(), tmp.display().to_string());
     }
+    pass_through::add_to(&mut variables);
     variables
 }
