@@ -7,6 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+
 use super::{Context, Result, SysError};
 
 const DOING: &str = "ask git about the files in";
@@ -94,7 +96,7 @@ impl Git {
     }
 
     fn paths_from(&self, mut command: Command, good_codes: &[i32]) -> Result<Vec<PathBuf>> {
-        let output = command.output().at(DOING, &self.top)?;
+        let output = keeping_exit_codes(|| command.output()).at(DOING, &self.top)?;
         let code = output.status.code();
         if !code.is_some_and(|code| good_codes.contains(&code)) {
             let said = String::from_utf8_lossy(&output.stderr);
@@ -108,4 +110,25 @@ impl Git {
             .map(|path| OsStr::from_bytes(path).into())
             .collect())
     }
+}
+
+/// Runs `wait` with SIGCHLD not ignored. A caller can pass on an ignored SIGCHLD, and the kernel then discards the
+/// exit codes of all children.
+fn keeping_exit_codes<T>(wait: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    // SAFETY: All zeros are a valid `sigaction`, and with no new action the call only reads the current one.
+    let is_ignored = unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    };
+    if !is_ignored {
+        return wait();
+    }
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: The default action runs no code in this process.
+    let ignoring = unsafe { sigaction(Signal::SIGCHLD, &default) }?;
+    let result = wait();
+    // SAFETY: Neither does the action that ignores the signal.
+    unsafe { sigaction(Signal::SIGCHLD, &ignoring) }?;
+    result
 }

@@ -22,25 +22,32 @@ pub struct Search<'a> {
     pub filter: &'a Filter,
 }
 
-/// Each search's candidates, relative to its folder. A candidate is a file, a link or a submodule, and may be missing.
-/// `None` means that git has no say, because the folder is ignored or in no repository, or git is not installed.
-///
-/// All searches in one repository share one `git ls-files`.
-pub fn ask_git(searches: &[&Search]) -> Result<Vec<Option<Vec<PathBuf>>>> {
+/// What git says about a search. The default is for a folder in no repository, or a machine without git.
+#[derive(Clone, Default)]
+pub struct GitAnswer {
+    /// Files, links and submodules, relative to the search's folder. A tracked file may be missing from the disk.
+    pub candidates: Vec<PathBuf>,
+    /// If this is false, everything else in the folder counts too.
+    pub is_complete: bool,
+}
+
+/// Returns one answer for each search. All searches in one repository share one `git ls-files`.
+pub fn ask_git(searches: &[&Search]) -> Result<Vec<GitAnswer>> {
     let mut by_repository: BTreeMap<PathBuf, Vec<usize>> = BTreeMap::new();
     for (index, search) in searches.iter().enumerate() {
         if let Some(top) = Workplace::top_around(&search.folder) {
             by_repository.entry(top).or_default().push(index);
         }
     }
-    let mut answers = vec![None; searches.len()];
+    let mut answers = vec![GitAnswer::default(); searches.len()];
     for (top, indices) in by_repository {
         let Some(git) = git_at(top) else { continue };
         if lacks_refs(&git.top) {
             for index in indices {
                 let search = searches[index];
-                let listed = walk::paths_not_ignored(&search.folder);
-                answers[index] = Some(search.candidates(&search.folder, &listed));
+                let mut listed = walk::paths_not_ignored(&search.folder);
+                listed.sort();
+                answers[index] = search.answer(&search.folder, &listed);
             }
             continue;
         }
@@ -49,27 +56,25 @@ pub fn ask_git(searches: &[&Search]) -> Result<Vec<Option<Vec<PathBuf>>>> {
             paths.extend(searches[index].paths_for_git()?);
         }
         let paths: Vec<&Path> = paths.iter().map(|path| below(&git.top, path)).collect();
-        let Some(listed) = git.list_files(&paths)? else {
+        let Some(mut listed) = git.list_files(&paths)? else {
             continue;
         };
+        listed.sort();
         // git lists nothing that is untracked in an ignored folder. So a folder can be an ignored one that matters
         // only if git has left something out, and only then is git asked a second question.
         let mut in_doubt = Vec::new();
         for index in indices {
             let search = searches[index];
             let folder = below(&git.top, &search.folder);
-            let candidates = search.candidates(folder, &listed);
-            if search.folder != git.top && search.has_more_than(&candidates) {
+            answers[index] = search.answer(folder, &listed);
+            if search.folder != git.top && search.has_more_than(&answers[index].candidates) {
                 in_doubt.push((index, folder));
             }
-            answers[index] = Some(candidates);
         }
         let folders: Vec<&Path> = in_doubt.iter().map(|&(_, folder)| folder).collect();
         let ignored = BTreeSet::from_iter(git.ignored_among(&folders)?);
         for (index, folder) in in_doubt {
-            if ignored.contains(folder) {
-                answers[index] = None;
-            }
+            answers[index].is_complete = !ignored.contains(folder);
         }
     }
     Ok(answers)
@@ -123,26 +128,35 @@ impl Search<'_> {
         Ok(vec![self.folder.clone()])
     }
 
-    /// Picks this search's part of git's list. `folder` is relative to the top of the worktree, as the list is.
-    fn candidates(&self, folder: &Path, listed: &[PathBuf]) -> Vec<PathBuf> {
+    /// Picks this search's part of git's sorted list. `folder` is relative to the top of the worktree, as the list is.
+    fn answer(&self, folder: &Path, listed: &[PathBuf]) -> GitAnswer {
         let pick = |listed: &PathBuf| {
-            let path = listed.strip_prefix(folder).ok()?;
+            let path = below(folder, listed);
             let is_repository = listed.as_os_str().as_bytes().ends_with(b"/");
             let counts = !path.as_os_str().is_empty()
                 && self.may_match(path)
                 && (!is_repository || self.enters_repository(path));
             counts.then(|| path.to_owned())
         };
-        listed.iter().filter_map(pick).collect()
+        let start = listed.partition_point(|path| path.as_path() < folder);
+        let inside = listed[start..]
+            .iter()
+            .take_while(|path| path.starts_with(folder));
+        GitAnswer {
+            candidates: inside.filter_map(pick).collect(),
+            is_complete: true,
+        }
     }
 
-    /// Whether the folder holds anything else that might match.
+    /// Whether the folder holds anything else that might match. Python's bytecode cache is in most folders of
+    /// migrations and never decides a schema, so it alone is no reason to start git again.
     fn has_more_than(&self, candidates: &[PathBuf]) -> bool {
         let mut folders = BTreeSet::from([Path::new("")]);
         folders.extend(candidates.iter().flat_map(|path| path.ancestors().skip(1)));
         let files: BTreeSet<&Path> = candidates.iter().map(PathBuf::as_path).collect();
         folders.iter().any(|folder| {
-            let names = walk::names_in(&self.folder.join(folder)).unwrap_or_default();
+            let mut names = walk::names_in(&self.folder.join(folder)).unwrap_or_default();
+            names.retain(|name| name != "__pycache__");
             names.iter().map(|name| folder.join(name)).any(|path| {
                 !files.contains(&*path) && !folders.contains(&*path) && self.may_match(&path)
             })

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::entry::{NamedPath, named_paths};
 use super::failure::{InputsError, MAX_BYTES, MAX_FILES, Result};
-use super::listing::{Search, ask_git, below};
+use super::listing::{GitAnswer, Search, ask_git, below};
 use crate::keys::resolve::resolve;
 use crate::keys::workplace::Workplace;
+use crate::sys::Stat;
 use crate::sys::walk::{self, Metadata};
-use crate::sys::{Stat, SysError};
 
 /// Paths are relative to the resource's folder, and go through links as the entries do.
 #[derive(Default)]
@@ -41,7 +41,7 @@ pub fn find(folder: &Path, entries: &[String]) -> Result<Matches> {
         for (named, search) in named.iter().zip(searches.by_ref()) {
             let name: PathBuf = below(folder, &named.path).components().collect();
             if let Some(search) = search {
-                collector.add_folder(&name, search, answers.next().flatten())?;
+                collector.add_folder(&name, search, answers.next().unwrap_or_default())?;
             } else if named.filter.matches(Path::new(""))
                 && let Some(metadata) = Metadata::at(&named.path)?
             {
@@ -80,20 +80,15 @@ struct Collector<'a> {
 }
 
 impl Collector<'_> {
-    /// `root` is the name of the folder that the entry names, and `listed` is git's answer for the search.
-    fn add_folder(
-        &mut self,
-        root: &Path,
-        search: &Search,
-        listed: Option<Vec<PathBuf>>,
-    ) -> Result<()> {
+    /// `root` is the name of the folder that the entry names.
+    fn add_folder(&mut self, root: &Path, search: &Search, answer: GitAnswer) -> Result<()> {
         self.enclosing.push(search.folder.clone());
-        let is_listed_by_git = listed.is_some();
-        let candidates = match listed {
-            Some(candidates) => candidates,
-            None => children(search)?,
-        };
-        for candidate in candidates {
+        let mut candidates = answer.candidates;
+        let listed_by_git = candidates.len();
+        if !answer.is_complete {
+            candidates.extend(children(search)?);
+        }
+        for (index, candidate) in candidates.into_iter().enumerate() {
             let path = search.folder.join(&candidate);
             let Some(metadata) = Metadata::at(&path)? else {
                 continue;
@@ -110,13 +105,13 @@ impl Collector<'_> {
                 }
                 // A submodule, or the target of a link, has ignore rules of its own.
                 let has_own_rules =
-                    is_listed_by_git || inner.folder != path || is_repository(&path);
-                let listed = if has_own_rules {
-                    ask_git(&[&inner])?.pop().flatten()
+                    index < listed_by_git || inner.folder != path || is_repository(&path);
+                let answer = if has_own_rules {
+                    ask_git(&[&inner])?.remove(0)
                 } else {
-                    None
+                    GitAnswer::default()
                 };
-                self.add_folder(root, &inner, listed)?;
+                self.add_folder(root, &inner, answer)?;
             } else if search.filter.matches(&relative) {
                 self.add_file(root.join(&relative), metadata)?;
                 for (level, folder) in relative.ancestors().skip(1).enumerate() {
@@ -153,7 +148,7 @@ impl Collector<'_> {
 }
 
 /// The candidates in a folder where git has no say.
-fn children(search: &Search) -> std::result::Result<Vec<PathBuf>, SysError> {
+fn children(search: &Search) -> Result<Vec<PathBuf>> {
     let counts = |name: &PathBuf| {
         search.may_match(name)
             && (search.enters_repository(name) || !is_repository(&search.folder.join(name)))

@@ -4,6 +4,8 @@ mod entry;
 mod failure;
 mod listing;
 mod matching;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
