@@ -133,7 +133,7 @@ fn leases_and_history_are_read_by_both() {
 }
 
 #[test]
-fn they_exclude_each_other_where_the_release_stores_an_alias() {
+fn they_agree_on_the_project_of_an_origin_with_a_port() {
     for (s, first, second) in pairs() {
         s.repository(".", Some("ssh://git@example.com:2222/team/app.git"));
         let _holder = call(&s, &first, &format!("-- {}", s.stand_in("a", "hold"))).until_up("a");
@@ -162,5 +162,53 @@ fn the_release_reads_a_run_with_room_and_agrees_on_the_order_of_priorities() {
         normal.finish().success();
         low.finish().success();
         assert_eq!(s.order(), ["a", "high", "normal", "low"]);
+    }
+}
+
+/// Two worktrees whose schemas differ, and which share one slot.
+fn share_a_slot(s: &Sandbox) {
+    s.repository("one", None);
+    s.worktree("one", "two");
+    for name in ["one", "two"] {
+        s.database(name, name, 1);
+    }
+}
+
+fn suite_in<'a>(s: &'a Sandbox, binary: &str, worktree: &str, steps: &str) -> Call<'a> {
+    let suite = s.stand_in("suite", &format!("alone=db% expect={worktree} {steps}"));
+    call(s, binary, &format!("-- {suite}")).dir(worktree)
+}
+
+#[test]
+fn a_slot_that_one_has_used_is_set_up_again_by_the_other() {
+    for (s, first, second) in pairs() {
+        share_a_slot(&s);
+        let setups = || s.order().iter().filter(|name| *name == "setup").count();
+        for (binary, worktree, total) in [
+            (&first, "one", 1),
+            (&first, "one", 1),
+            (&second, "one", 2),
+            (&first, "one", 3),
+            (&second, "two", 4),
+            (&first, "one", 5),
+        ] {
+            suite_in(&s, binary, worktree, "").assert().success();
+            assert_eq!(setups(), total, "{binary} in {worktree}");
+        }
+    }
+}
+
+#[test]
+fn one_waits_for_the_others_slot_and_runs_the_after_that_it_missed() {
+    for (s, first, second) in pairs() {
+        share_a_slot(&s);
+        let mut holder = suite_in(&s, &first, "one", "hold").until_up("suite");
+        let mut waiter = suite_in(&s, &second, "two", "").until_waiting();
+        holder.kill_with_keeper(parent_of(s.pid("suite")));
+        waiter.finish().success();
+        assert_eq!(
+            s.order().join(" "),
+            "setup before suite after setup before suite after"
+        );
     }
 }

@@ -61,34 +61,60 @@ fn history_of_format_1_is_read_whole() {
 /// Each is a lock folder just as a release left it, with what that version printed for it.
 #[test]
 fn a_folder_that_a_release_wrote_shows_all_that_the_release_showed() {
-    for folder in ["written", "written-by-0.2", "written-by-0.3"] {
-        assert_shown_whole(&format!(
-            "{}/tests/it/formats/1/{folder}",
-            env!("CARGO_MANIFEST_DIR")
-        ));
+    for folder in [
+        "written",
+        "written-by-0.2",
+        "written-by-0.3",
+        "written-by-0.4",
+    ] {
+        assert_shown_whole(folder);
     }
 }
 
 #[test]
-fn a_step_gets_the_variables_of_a_lease_that_version_0_3_stored() {
-    let s = Sandbox::new();
-    let written = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/tests/it/formats/1/written-by-0.3/folder"
-    );
-    s.shell("cp -R \"$FROM\" locks")
-        .env("FROM", written)
-        .assert()
-        .success();
-    assert_eq!(s.runlock("--holder job --name db").printed("$DB"), "shop_0");
+fn a_step_gets_the_variables_of_a_lease_that_a_release_stored() {
+    for folder in ["written-by-0.3", "written-by-0.4"] {
+        let s = with_lock_folder(folder);
+        assert_eq!(s.runlock("--holder job --name db").printed("$DB"), "shop_0");
+    }
 }
 
-fn assert_shown_whole(written: &str) {
+/// The lease has slot 0. Slot 1 was ready for version 0.4, with these settings and this input.
+#[test]
+fn a_slot_that_version_0_4_left_ready_is_set_up_once_more() {
+    let s = with_lock_folder("written-by-0.4");
+    s.repository(".", Some("git@example.com:team/app.git"));
+    s.write("schema", "one\n");
+    s.write(
+        ".runlock.toml",
+        "[resources.db]\nslots = 2\nenv = { DB = 'shop_{slot}' }\ninputs = ['schema']\nsetup = 'true'\n",
+    );
+    s.run("doctor --use db")
+        .success()
+        .stdout(contains("in /app"));
+    let run = || s.runlock("--use db").printed("$DB $RUNLOCK_WARM");
+    assert_eq!([run(), run()], ["shop_1 0", "shop_1 1"]);
+    s.run("release --holder job").success();
+    assert!(s.is_free("--name db"));
+}
+
+fn fixture(name: &str) -> String {
+    format!("{}/tests/it/formats/1/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// git does not keep the mode of a lease's private variables, so the copy is made private again.
+fn with_lock_folder(name: &str) -> Sandbox {
     let s = Sandbox::new();
-    s.shell("cp -R \"$FROM\"/folder locks")
-        .env("FROM", written)
+    s.shell("cp -R \"$FROM\"/folder locks && find locks -name 'env.*' -exec chmod 600 {} +")
+        .env("FROM", fixture(name))
         .assert()
         .success();
+    s
+}
+
+fn assert_shown_whole(name: &str) {
+    let s = with_lock_folder(name);
+    let written = fixture(name);
     for (subcommand, part) in [("history", "/runs"), ("status", "/locks/0/holders")] {
         let then = json(s.read(format!("{written}/{subcommand}.json")).as_bytes());
         let now = s.answer(&format!("{subcommand} --json"));
