@@ -18,6 +18,7 @@ use crate::admission::conflict::lender;
 use crate::admission::contender::Contender;
 use crate::admission::resources;
 use crate::error::Result;
+use crate::keys::kinds::lock_file_of;
 use crate::record::listing::Listing;
 use crate::record::{BackendKind, Header, Id, Judge, Key, Limit, text};
 use crate::record::{Resource, Slot};
@@ -50,9 +51,15 @@ pub fn sites(
     let contenders = holders.contenders();
     let is_lease_or_shared = me.terms.holder.is_some() || me.terms.limit == Limit::Shared;
     let mut sites = Vec::new();
-    for key in me.terms.keys.iter().take(MAX_LOCKS) {
+    for (index, key) in me.terms.keys.iter().enumerate() {
+        let is_lock_file = lock_file_of(key).is_some();
+        // Other tools see only the lock file, so it is taken however many keys come before it.
+        if index >= MAX_LOCKS && !is_lock_file {
+            continue;
+        }
         let lender = lender(me, key, &contenders);
         if let Some(file) = &foreign.lock_file
+            && is_lock_file
             && lender.is_none()
         {
             sites.push(Site::LockFile(file.clone()));
@@ -168,10 +175,13 @@ pub fn occupant_of(file: &Path, judge: &Judge) -> Result<Option<Listing>> {
 
 /// Who keeps out the waiters ahead of a call, where no record here tells.
 pub fn other_occupant(foreign: &ForeignSites, header: &Header, judge: &Judge) -> Option<Listing> {
-    match (&foreign.lock_file, &foreign.backstop) {
-        (Some(file), _) => occupant_of(file, judge).ok()?,
+    let of_file = |file: &PathBuf| occupant_of(file, judge).ok()?;
+    if let Some(occupant) = foreign.lock_file.as_ref().and_then(of_file) {
+        return Some(occupant);
+    }
+    match &foreign.backstop {
         // A shared probe is in the way of no shared run, and of an exclusive one only for an instant.
-        (_, Some(Backstop { objects, .. }))
+        Some(Backstop { objects, .. })
             if header.terms.outer.is_empty()
                 && backstop::is_occupied(objects, LockMode::Shared, &header.terms) =>
         {

@@ -187,8 +187,9 @@ impl Target {
 
         let problem = if count > MAX_KEYS {
             format!("{count} names, paths and resources are too many: the limit is 1,000")
-        } else if self.lock_file.is_some() && (count > 0 || self.scope.is_some()) {
-            "--lock-file cannot be combined with --name, --path, --use or --scope".into()
+        } else if self.lock_file.is_some() && (count > self.resources.len() || self.scope.is_some())
+        {
+            "--lock-file cannot be combined with --name, --path or --scope".into()
         } else if is_across_machines && let Some(option) = self.local_only_option() {
             format!(
                 "{option} has no meaning across machines, so --server cannot serve it; use --name"

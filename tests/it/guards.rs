@@ -114,6 +114,26 @@ fn a_suite_with_a_name_holds_the_name_and_one_slot() {
 }
 
 #[test]
+fn a_suite_with_a_lock_file_holds_the_file_and_one_slot() {
+    for s in Sandbox::both() {
+        s.repository(".", None);
+        s.write(".runlock.toml", format!("use = ['db']\n{DB}"));
+        script(&s, "tools/rspec", "echo ${DB:-own}");
+        script(&s, "tools/pytest", &s.stand_in("a", "hold"));
+        let mut suite = s.runlock("--lock-file file -- pytest").until_up("a");
+        // With another lock folder, only the file itself keeps this call out.
+        let probe = "--dir elsewhere --lock-file file";
+        assert!(!s.is_free(probe));
+        s.run("-n --lock-file other -- rspec")
+            .success()
+            .stdout("test_1\n");
+        s.let_go("a");
+        suite.finish().success();
+        assert!(s.is_free(probe));
+    }
+}
+
+#[test]
 fn a_suite_that_is_a_step_of_a_named_lease_uses_the_files_resources() {
     let s = project_with_commands("use = ['db']");
     s.run("acquire --name staging --holder job").success();
