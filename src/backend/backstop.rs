@@ -5,7 +5,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use super::scope_marks::ScopeMarks;
+use super::scope_marks::{self, ScopeMarks};
 use super::site::{Backstop, Occupant, Taken};
 use crate::admission::contender::Contender;
 use crate::keys::kinds::is_same_project;
@@ -78,9 +78,20 @@ pub fn take(backstop: &Backstop, terms: &LockSpec) -> Taken<Option<File>> {
 /// Returns the locked folder, or `None` if another call is in the way. It makes no marks, so it can serve as a probe.
 fn lock(objects: &Path, mode: LockMode, marks: &ScopeMarks) -> sys::Result<Option<File>> {
     let folder = files::open_to_lock(objects, false)?;
-    let is_locked =
-        !marks.are_in_conflict(&folder) && flock::try_lock(&folder, mode).at("lock", objects)?;
-    Ok(is_locked.then_some(folder))
+    if marks.are_in_conflict(&folder) {
+        return Ok(None);
+    }
+    let try_lock = |mode| flock::try_lock(&folder, mode).at("lock", objects);
+    // A run that has the clone to itself does not conflict with a resource's user, but their flocks do. The marks
+    // keep every other call out, so the later of the two makes do with a shared flock, or with none.
+    let may_go = try_lock(mode)?
+        || match mode {
+            LockMode::Exclusive => {
+                scope_marks::is_project_held_in_part(&folder) && try_lock(LockMode::Shared)?
+            }
+            LockMode::Shared => scope_marks::is_clone_held_alone(&folder),
+        };
+    Ok(may_go.then_some(folder))
 }
 
 pub fn is_occupied(objects: &Path, mode: LockMode, terms: &LockSpec) -> bool {

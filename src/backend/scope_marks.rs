@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::ops::Range;
 
-use crate::keys::kinds::steps_below_project;
+use crate::keys::kinds::{CLONE_STEP, steps_below_project};
 use crate::record::{LockSpec, text};
 use crate::sys::flock;
 
@@ -68,4 +68,16 @@ impl ScopeMarks {
         }
         !self.are_in_conflict(folder)
     }
+}
+
+/// Whether another call has marked that it runs alone in the clone.
+pub fn is_clone_held_alone(folder: &File) -> bool {
+    let byte = first_byte(&[CLONE_STEP], Held::Whole) + 1;
+    flock::is_range_marked(folder, byte..byte + 1)
+}
+
+/// Whether another call has marked a resource, or a scope that is narrower than the project.
+pub fn is_project_held_in_part(folder: &File) -> bool {
+    let first = first_byte(&[], Held::InPart);
+    flock::is_range_marked(folder, first..first + 2)
 }

@@ -10,6 +10,7 @@ use super::workplace::Workplace;
 use crate::error::{Error, Result};
 use crate::record::{Key, text};
 
+pub const CLONE_STEP: &str = "clone";
 const NAME_PREFIX: &str = "name/";
 const PROJECT_PREFIX: &str = "project/";
 const LOCK_FILE_PREFIX: &str = "file/";
@@ -57,7 +58,7 @@ pub fn steps_below_project(key: &Key) -> Option<Vec<&str>> {
     let parts = key.path.strip_prefix(PROJECT_PREFIX)?.split_terminator('/');
     let mut steps: Vec<&str> = parts.skip(1).collect();
     if let Some(clone) = steps.first_mut().filter(|_| !key.is_resource()) {
-        *clone = "clone";
+        *clone = CLONE_STEP;
     }
     Some(steps)
 }

@@ -65,10 +65,7 @@ fn two_calls_in_different_lock_folders_get_the_answer_that_the_records_would_giv
                 .until_up(&names[1]),
         ];
         for second in kinds {
-            // 0.4 sees a run that has the clone to itself only by an exclusive flock, which no resource can share.
-            let is_clone_beside_resource = [first, second].contains(&"--scope clone")
-                && [first, second].iter().any(|kind| kind.starts_with("--use"));
-            let expected = s.is_free(second) && !is_clone_beside_resource;
+            let expected = s.is_free(second);
             assert_eq!(is_free(&here, second), expected, "'{first}', '{second}'");
             // A name is not a lock on the repository.
             let expected = expected || second == "--name db";
