@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::record::{Allotment, Header, Id, Limit, LockSpec, Room, Slot};
+use crate::record::{Allotment, Header, Id, Limit, LockSpec, Resource, Room, Slot};
 
 /// A position in the queue: the time, in microseconds, at which a waiter counts as having come.
 pub type Place = u64;
@@ -74,6 +74,20 @@ impl<'a> Contender<'a> {
     pub fn slot_of(&self, resource_key: &str) -> Option<Slot> {
         let resource = self.terms.resource(resource_key)?;
         self.allotment.slots.get(&resource.name).copied()
+    }
+
+    /// The slots of another project's resource that are the same as slots that this call has.
+    pub fn same_slots_of(&self, resource: &Resource) -> impl Iterator<Item = Slot> {
+        let same_slot = |own: &Resource| resource.same_slot_as(own, self.slot_of(&own.key)?);
+        self.terms.resources.iter().filter_map(same_slot)
+    }
+
+    /// Whether the two calls are of different projects, and have a slot that is the same in both.
+    pub fn shares_a_slot_with(&self, other: &Contender) -> bool {
+        self.terms.resources.iter().any(|resource| {
+            let own = self.slot_of(&resource.key);
+            other.same_slots_of(resource).any(|slot| Some(slot) == own)
+        })
     }
 
     pub(super) fn is_before(&self, other: &Contender) -> bool {

@@ -1,6 +1,16 @@
 //! Whether a slot is ready for a call, and which free slot the call gets. In any doubt, a slot is not ready.
 
-use crate::record::{Id, Slot, SlotNote, Stamp};
+use crate::record::{Id, Slot, SlotNote, Spoiled, Stamp};
+
+/// Who a slot stays ready for after a run: the resource's `reuse` key.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Reuse {
+    /// Only the worktree that used the slot last, because a run may have left anything in it.
+    #[default]
+    Worktree,
+    /// Every worktree of the project, because `before` restores everything that a run can change.
+    Project,
+}
 
 /// Why a slot is not ready for a call.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -9,34 +19,44 @@ pub enum Doubt {
     Unused,
     #[error("its last holder was not seen to finish")]
     Unfinished,
-    #[error("its last run was cut short, or did not make it ready")]
-    NoStamp,
-    #[error("it was made for other inputs or settings")]
+    #[error("{0}")]
+    Spoiled(Spoiled),
+    #[error("another worktree used it last")]
+    OtherWorktree,
+    #[error("it was made for other inputs or another `setup`")]
     OtherSources,
+    #[error("it was made for another commit, and the resource has no `inputs`")]
+    OtherCommit,
+    #[error("it was made for other values of `env`, or for another server")]
+    OtherVariables,
     #[error("it was made by another command")]
     OtherCommand,
     #[error("--fresh or -x has asked for a new start")]
     Fresh,
     #[error("the machine has restarted")]
     Restarted,
-    #[error("a run in another lock folder has had it")]
+    #[error("a run with another lock folder used it last")]
     OtherLockFolder,
-    #[error("other machines may have had it")]
+    #[error("another project with the same `env` used it last")]
+    OtherProject,
+    #[error("other machines may have used it")]
     OtherMachines,
     #[error(
-        "this worktree cannot be told from an earlier one at its path; give the resource `inputs`"
+        "this file system cannot tell this worktree from an earlier one at the same path; to reuse slots, give the \
+         resource `inputs` and `reuse = \"project\"`"
     )]
     UncertainWorktree,
-    #[error("its `before` has failed")]
-    BeforeFailed,
+    #[error("an input was written while `setup` was running")]
+    WrittenDuringSetup,
 }
 
 /// What a call wants of a resource's slot.
 pub struct Wanted<'a> {
     pub stamp: &'a Stamp,
     pub worktree: &'a str,
+    pub reuse: Reuse,
     pub generation: Option<Id>,
-    /// This is empty where a sandbox hides it.
+    /// The id of this boot, which is empty where a sandbox hides it.
     pub boot: &'a str,
     /// Why no slot at all can be ready for this call.
     pub doubt: Option<Doubt>,
@@ -46,29 +66,66 @@ pub struct Wanted<'a> {
 pub struct SlotState {
     pub slot: Slot,
     pub note: Option<SlotNote>,
-    /// Whether the last call in this clone to have it used another lock folder.
+    /// Whether the last call in this clone to use the slot had another lock folder.
     pub was_taken_elsewhere: bool,
+    /// Whether the last call to use the same values of `env` was of another project.
+    pub was_taken_by_other_project: bool,
 }
 
+impl SlotState {
+    pub fn unused(slot: Slot) -> Self {
+        Self {
+            slot,
+            note: None,
+            was_taken_elsewhere: false,
+            was_taken_by_other_project: false,
+        }
+    }
+}
+
+/// Why a free slot is not ready for a call, or `None` if it is.
 pub fn doubt(state: &SlotState, wanted: &Wanted) -> Option<Doubt> {
     let Some(note) = &state.note else {
         return Some(Doubt::Unused);
     };
     let are_boots_known = !note.boot.is_empty() && !wanted.boot.is_empty();
+    let unfinished = if note.is_lease {
+        Doubt::Spoiled(Spoiled::LeaseEnded)
+    } else {
+        Doubt::Unfinished
+    };
+    let unless = |is_fine: bool, doubt| (!is_fine).then_some(doubt);
+    wanted
+        .doubt
+        .or(unless(note.unfinished == 0, unfinished))
+        .or_else(|| mismatch(note, wanted))
+        .or(unless(note.generation == wanted.generation, Doubt::Fresh))
+        .or(unless(
+            !are_boots_known || note.boot == wanted.boot,
+            Doubt::Restarted,
+        ))
+        .or(unless(!state.was_taken_elsewhere, Doubt::OtherLockFolder))
+        .or(unless(
+            !state.was_taken_by_other_project,
+            Doubt::OtherProject,
+        ))
+}
+
+/// How what a slot was made for differs from what the call wants.
+pub fn mismatch(note: &SlotNote, wanted: &Wanted) -> Option<Doubt> {
+    let is_for_others = wanted.reuse == Reuse::Worktree && note.worktree != wanted.worktree;
     match &note.stamp {
-        _ if wanted.doubt.is_some() => wanted.doubt,
-        _ if note.unfinished > 0 => Some(Doubt::Unfinished),
-        None => Some(Doubt::NoStamp),
+        None => Some(Doubt::Spoiled(note.spoiled)),
+        _ if is_for_others => Some(Doubt::OtherWorktree),
         Some(stamp) if stamp.sources != wanted.stamp.sources => Some(Doubt::OtherSources),
+        Some(stamp) if stamp.commit != wanted.stamp.commit => Some(Doubt::OtherCommit),
+        Some(stamp) if stamp.variables != wanted.stamp.variables => Some(Doubt::OtherVariables),
         Some(stamp) if stamp.command != wanted.stamp.command => Some(Doubt::OtherCommand),
-        _ if note.generation != wanted.generation => Some(Doubt::Fresh),
-        _ if are_boots_known && note.boot != wanted.boot => Some(Doubt::Restarted),
-        _ if state.was_taken_elsewhere => Some(Doubt::OtherLockFolder),
         Some(_) => None,
     }
 }
 
-/// The best kind comes first.
+/// How well a free slot suits a call. The best kind comes first.
 #[derive(PartialEq, PartialOrd)]
 enum Suitability {
     ReadyAndOwn,
@@ -77,25 +134,26 @@ enum Suitability {
     Own,
     Unused,
     OthersOwn,
+    /// The slot may be stuck, for example because somebody is connected to its database.
+    SetupFailed,
 }
 
-pub fn choose<'a>(free: &'a [SlotState], wanted: &Wanted) -> Option<&'a SlotState> {
-    let rank = |state: &SlotState| {
-        let Some(note) = &state.note else {
-            return (Suitability::Unused, 0.0, state.slot);
-        };
-        let is_own = note.worktree == wanted.worktree;
-        // Among slots that suit, the latest is taken, so that the others grow old and are the first to be replaced.
-        let (kind, order) = match (doubt(state, wanted), is_own) {
-            (None, true) => (Suitability::ReadyAndOwn, -note.at),
-            (None, false) => (Suitability::Ready, -note.at),
-            (Some(_), true) => (Suitability::Own, -note.at),
-            (Some(_), false) => (Suitability::OthersOwn, note.at),
-        };
-        (kind, order, state.slot)
+/// A call gets the free slot with the lowest rank.
+pub fn rank(state: &SlotState, doubt: Option<Doubt>, worktree: &str) -> impl PartialOrd + use<> {
+    let Some(note) = &state.note else {
+        return (Suitability::Unused, 0.0, state.slot);
     };
-    free.iter()
-        .reduce(|best, next| if rank(next) < rank(best) { next } else { best })
+    let has_failed = note.stamp.is_none() && note.spoiled == Spoiled::SetupFailed;
+    // Among slots that suit, the latest is taken, so that the others grow old and are the first to be replaced.
+    let (kind, order) = match (doubt, note.worktree == worktree) {
+        (None, true) => (Suitability::ReadyAndOwn, -note.at),
+        (None, false) => (Suitability::Ready, -note.at),
+        _ if has_failed => (Suitability::SetupFailed, note.at),
+        // Two projects that name the same databases settle on different slots in this way.
+        (Some(_), true) if !state.was_taken_by_other_project => (Suitability::Own, -note.at),
+        (Some(_), _) => (Suitability::OthersOwn, note.at),
+    };
+    (kind, order, state.slot)
 }
 
 #[cfg(test)]
@@ -109,6 +167,7 @@ mod tests {
         Stamp {
             sources: sources.into(),
             command: Some(command.into()),
+            ..Stamp::default()
         }
     }
 
@@ -118,12 +177,21 @@ mod tests {
     }
 
     fn any_state(random: &mut Rng, slot: Slot) -> SlotState {
-        let stamp = stamp(
-            mostly(random, "schema", "other"),
-            mostly(random, "pytest", "ruff"),
-        );
+        let stamp = Stamp {
+            commit: mostly(random, None, Some("other".into())),
+            variables: mostly(random, None, Some("other".into())),
+            ..stamp(
+                mostly(random, "schema", "other"),
+                mostly(random, "pytest", "ruff"),
+            )
+        };
         let note = SlotNote {
-            worktree: mostly(random, "theirs", "mine").into(),
+            worktree: if random.bool() { "theirs" } else { "mine" }.into(),
+            spoiled: if random.bool() {
+                Spoiled::SetupFailed
+            } else {
+                Spoiled::Interrupted
+            },
             at: random.u8(..).into(),
             stamp: mostly(random, Some(stamp), None),
             unfinished: mostly(random, 0, 1),
@@ -135,6 +203,7 @@ mod tests {
             slot,
             note: mostly(random, Some(note), None),
             was_taken_elsewhere: mostly(random, false, true),
+            was_taken_by_other_project: mostly(random, false, true),
         }
     }
 
@@ -146,6 +215,11 @@ mod tests {
             let wanted = Wanted {
                 stamp: &stamp("schema", "pytest"),
                 worktree: "mine",
+                reuse: if random.bool() {
+                    Reuse::Worktree
+                } else {
+                    Reuse::Project
+                },
                 generation: None,
                 boot: "this",
                 doubt: mostly(&mut random, None, Some(Doubt::Fresh)),
@@ -165,23 +239,40 @@ mod tests {
                         note.generation,
                         note.boot.as_str(),
                     ) == (Some(wanted.stamp), 0, None, "this")
+                        && (wanted.reuse == Reuse::Project || note.worktree == "mine")
                 });
-                let is_ready = is_spotless && !state.was_taken_elsewhere && wanted.doubt.is_none();
+                let is_ready = is_spotless
+                    && !state.was_taken_elsewhere
+                    && !state.was_taken_by_other_project
+                    && wanted.doubt.is_none();
                 assert_eq!(doubt(state, wanted).is_none(), is_ready, "{state:?}");
             }
         });
     }
 
     #[test]
-    fn a_call_gets_a_ready_slot_then_its_own_then_an_unused_one_then_the_oldest() {
+    fn a_call_gets_a_ready_slot_then_its_own_then_an_unused_one_then_the_oldest_then_a_failed_one()
+    {
         for_each_case(|free, wanted| {
-            let chosen = choose(free, wanted).unwrap();
+            let rank = |state: &SlotState| rank(state, doubt(state, wanted), "mine");
+            let chosen = free
+                .iter()
+                .min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap())
+                .unwrap();
+            let has_failed = |state: &SlotState| {
+                let note = state.note.as_ref();
+                note.is_some_and(|note| {
+                    note.stamp.is_none() && note.spoiled == Spoiled::SetupFailed
+                })
+            };
             let is_ready = |state: &SlotState| doubt(state, wanted).is_none();
             let is_own = |state: &SlotState| {
                 state
                     .note
                     .as_ref()
                     .is_some_and(|note| note.worktree == "mine")
+                    && !has_failed(state)
+                    && !state.was_taken_by_other_project
             };
             let at = |state: &SlotState| state.note.as_ref().unwrap().at;
             if free.iter().any(is_ready) {
@@ -195,7 +286,11 @@ mod tests {
             } else if let Some(lowest) = free.iter().find(|state| state.note.is_none()) {
                 assert_eq!(chosen, lowest);
             } else {
-                assert!(free.iter().all(|state| at(chosen) <= at(state)));
+                assert_eq!(has_failed(chosen), free.iter().all(has_failed));
+                let mut alike = free
+                    .iter()
+                    .filter(|state| has_failed(state) == has_failed(chosen));
+                assert!(alike.all(|state| at(chosen) <= at(state)));
             }
         });
     }

@@ -2,6 +2,8 @@
 //!
 //! A call inside a run that has only the resource is *bound* to that run's slot, and takes turns on it. Inside a run
 //! that has the whole project, one call borrows the run's slot, and the others take those that are free.
+//!
+//! Two projects, such as a fork and its upstream, can name the same database. Such a slot is taken for both.
 
 use std::collections::BTreeSet;
 
@@ -76,7 +78,12 @@ pub fn free_slots(
     }
     let users = || users(me, resource, holders, holders);
     let slot_of = |holder: &Contender| holder.slot_of(&resource.key);
-    let taken: BTreeSet<Slot> = users().filter_map(|(user, _)| slot_of(user)).collect();
+    let mut taken: BTreeSet<Slot> = users().filter_map(|(user, _)| slot_of(user)).collect();
+    let in_other_projects = || {
+        let has_one = |holder: &&Contender| holder.same_slots_of(resource).next().is_some();
+        holders.iter().filter(has_one)
+    };
+    taken.extend(in_other_projects().flat_map(|holder| holder.same_slots_of(resource)));
     let of_outer_runs: Vec<Slot> = me.enclosing(holders).filter_map(slot_of).collect();
     let others = (0..resource.count).filter(|slot| !of_outer_runs.contains(slot));
     let mut free: Vec<Slot> = lent
@@ -92,7 +99,8 @@ pub fn free_slots(
         free.retain(|&slot| slot == only);
     }
     if free.is_empty() || !has_room(resource, users()) {
-        return Err(users().map(|(user, _)| user.id).collect());
+        let blockers = users().map(|(user, _)| user).chain(in_other_projects());
+        return Err(blockers.map(|holder| holder.id).collect());
     }
     Ok(free)
 }
@@ -104,7 +112,11 @@ pub(super) fn both_use(
     resource: &Resource,
     holders: &[Contender],
 ) -> bool {
-    other.terms.resource(&resource.key).is_some()
+    let is_same = |theirs: &Resource| {
+        theirs.key == resource.key
+            || (0..theirs.count).any(|slot| resource.same_slot_as(theirs, slot).is_some())
+    };
+    other.terms.resources.iter().any(is_same)
         && !me.is_inside(other.id)
         && !is_bound(me, resource, holders)
         && !is_bound(*other, resource, holders)

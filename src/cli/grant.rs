@@ -25,9 +25,18 @@ struct HoldGrant<'a> {
     /// The names in the environment that the project's code must not replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     guarded: Option<Vec<String>>,
+    /// Whether a test runner must wait for an `after` before it exits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    has_after: Option<bool>,
 }
 
-pub fn print(form: GrantForm, header: &Header, variables: &Variables, settings: &Settings) {
+pub fn print(
+    form: GrantForm,
+    header: &Header,
+    variables: &Variables,
+    has_after: bool,
+    settings: &Settings,
+) {
     let text = match form {
         GrantForm::Shell => variables.iter().map(export).collect(),
         GrantForm::Json | GrantForm::ForRunner => output::json(&HoldGrant {
@@ -35,6 +44,7 @@ pub fn print(form: GrantForm, header: &Header, variables: &Variables, settings: 
             slot: header.slot,
             env: variables,
             guarded: (form == GrantForm::ForRunner).then(|| settings.variables_of_resources()),
+            has_after: (form == GrantForm::ForRunner).then_some(has_after),
         }),
     };
     // A parent that cannot be told has gone or closed its pipes, and that ends the hold.

@@ -9,12 +9,15 @@ use super::args::{AcquireArgs, HolderName, Ttl};
 use super::narrator::{Narrator, Purpose};
 use super::{hints, messages, output, units};
 use crate::error::{Error, Result};
+use crate::lock::lease::lookup::{DueAfter, Leases};
 use crate::lock::lease::renewal;
 use crate::lock::lease::{DEFAULT_TTL, Granted};
 use crate::run;
 use crate::run::exit::Exit;
+use crate::run::outcome::NotRun;
 use crate::settings;
-use crate::settings::Settings;
+use crate::settings::flags::CallArgs;
+use crate::settings::{CallKind, Settings};
 use crate::sys::{Domain, poll, signal_pipe};
 
 fn holder_name(flag: &HolderName) -> Result<String> {
@@ -96,9 +99,42 @@ pub fn renew(settings: &Settings, holder: &HolderName, ttl: &Ttl) -> Result<()> 
     renewed.map_err(|error| lock.location.with_advice(error))
 }
 
+/// Runs a lease's `after` as one last step. If it cannot run now, it stays due for the slot's next holder.
+fn run_after(settings: &Settings, holder: &str, due: &DueAfter) -> Result<()> {
+    let lock = &settings.call.lock;
+    if due.has_lapsed {
+        // Only a lease that is in force can have steps.
+        renewal::renew(lock, holder, Duration::from_secs(60))?;
+    }
+    let mut args = CallArgs::default();
+    args.common.project = Some(due.folder.clone());
+    args.common.resources = vec![due.resource.clone().into()];
+    args.run.holder = Some(holder.into());
+    args.wait.nonblock = true;
+    let mut step = Settings::resolve(&args, CallKind::Run, &[])?;
+    step.verbosity = settings.verbosity;
+    step.call.lock.location = lock.location.clone();
+    step.call.lock.backend = lock.backend;
+    match run::lease::run_after(&step.call, &mut Narrator::new(&step, Purpose::Lease)) {
+        Ok(()) => Ok(()),
+        Err(NotRun::Failed(error)) => Err(error),
+        Err(NotRun::GaveUp(_)) => Err(Error::invalid("a step of the lease is still running")),
+        Err(_) => Err(Error::invalid("it was interrupted")),
+    }
+}
+
 pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
     let lock = &settings.call.lock;
     let holder = holder_name(holder)?;
+    let leases = Leases::of(lock, &holder).map_err(|error| lock.location.with_advice(error))?;
+    for due in leases.iter().flat_map(Leases::due_afters) {
+        if let Err(error) = run_after(settings, &holder, &due) {
+            output::error(&format_args!(
+                "the `after` of {} is left to the slot's next holder: {error}",
+                due.resource
+            ));
+        }
+    }
     let mut narrator = Narrator::new(settings, Purpose::Lease);
     if run::lease::release(lock, &holder, &mut narrator)? == 0 {
         let on_lock = lock

@@ -7,6 +7,7 @@ use super::chores::{self, ChoreDisplay};
 use super::grant::{self, GrantForm};
 use super::progress::WaitDisplay;
 use super::{hindrances, hints, messages, output, units};
+use crate::error::Cause;
 use crate::lock::request::Request;
 use crate::record::{Slot, secrets, text};
 use crate::resources::recipe::ChoreKind;
@@ -129,6 +130,12 @@ impl<'a> Narrator<'a> {
             (Outcome::NotRun(NotRun::Stopped(reason)), _) => {
                 Some(format!("stopped the set-up: {reason}; {unmet}"))
             }
+            // The script may have run the very program that the command names.
+            (Outcome::NotRun(NotRun::Failed(error)), Purpose::Run(_))
+                if matches!(error.cause(), Cause::Chore(_)) =>
+            {
+                Some(format!("{error}; no tests ran"))
+            }
             (Outcome::NotRun(NotRun::Failed(error)), _) => Some(format!("{error}; {unmet}")),
         }
     }
@@ -201,6 +208,7 @@ impl Observer for Narrator<'_> {
                 variables,
                 command,
                 keeper,
+                has_after,
             } => {
                 verbosity.trace(|| {
                     format!(
@@ -209,7 +217,7 @@ impl Observer for Narrator<'_> {
                     )
                 });
                 if let Purpose::Hold(form) = self.purpose {
-                    grant::print(form, header, variables, self.settings);
+                    grant::print(form, header, variables, has_after, self.settings);
                 }
             }
             Notice::Stopping(reason) => {

@@ -21,6 +21,10 @@ pub struct Resource {
     /// A watcher's later round wants the slot of its first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_slot: Option<Slot>,
+    /// For each slot, a digest of the values of the resource's `env`, if that contains the slot. Slots of two
+    /// projects that have the same digest are the same slot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slot_digests: Vec<String>,
 }
 
 impl Resource {
@@ -31,7 +35,25 @@ impl Resource {
             count,
             ports: Vec::new(),
             only_slot: None,
+            slot_digests: Vec::new(),
         }
+    }
+
+    /// The path of the key of the resource's project.
+    pub fn project(&self) -> &str {
+        let last_part = self.key.trim_end_matches('/').rfind('/');
+        &self.key[..last_part.map_or(0, |slash| slash + 1)]
+    }
+
+    pub fn slot_digest(&self, slot: Slot) -> Option<&String> {
+        self.slot_digests.get(usize::from(slot))
+    }
+
+    /// The slot of this resource that is the same as `slot` of a resource in another project, if there is one.
+    pub fn same_slot_as(&self, other: &Self, slot: Slot) -> Option<Slot> {
+        let digest = other.slot_digest(slot)?;
+        let index = self.slot_digests.iter().position(|own| own == digest)?;
+        (self.project() != other.project()).then_some(index as Slot)
     }
 }
 

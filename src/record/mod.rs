@@ -23,6 +23,6 @@ pub use judge::{Judge, LaterState};
 pub use lease::{Expiry, LeaseState};
 pub use membership::{Member, Membership, RUN_VARIABLE, Reach, RunIdentity};
 pub use room::Room;
-pub use slot_note::{SlotNote, Stamp, Stamps};
+pub use slot_note::{RunValues, SlotNote, Spoiled, Stamp, Stamps};
 pub use spec::{Key, Keys, Limit, LockSpec};
 pub use verdict::{Activity, Judged, Verdict};

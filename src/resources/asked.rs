@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::recipe::Recipe;
 use super::template::{Piece, Template};
 use crate::error::{Error, Result};
-use crate::record::{Stamp, Stamps, WantedPorts};
+use crate::record::{RunValues, Stamp, Stamps, WantedPorts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Workers {
@@ -26,6 +26,20 @@ pub struct EnvRule {
 }
 
 impl EnvRule {
+    /// The value with everything filled in but the caller's variables, and any slot or port that `values` lacks.
+    pub fn filled(&self, values: &RunValues) -> Template {
+        let filled = self.value.with(|piece| match piece {
+            Piece::Run => Some(values.id.to_string()),
+            Piece::Workers => Some(values.workers.to_string()),
+            Piece::Port(name) => values.allotment.ports.get(name).map(u16::to_string),
+            _ => None,
+        });
+        match values.allotment.slots.get(&self.resource) {
+            Some(&slot) => filled.with_slot(slot),
+            None => filled,
+        }
+    }
+
     pub fn check_callers_variables(&self) -> Result<()> {
         match self.value.with_callers_variables() {
             Ok(_) => Ok(()),
@@ -39,7 +53,7 @@ impl EnvRule {
 
 /// Files may change during a wait, so a call has the means to take its stamps, and not the stamps.
 pub trait StampSource {
-    fn stamp(&self, recipe: &Recipe, env: &[&EnvRule]) -> Result<Stamp>;
+    fn stamp(&self, resource: &str, recipe: &Recipe) -> Result<Stamp>;
 }
 
 /// Whether a call takes the stamps from all of its resources' slots.
@@ -79,28 +93,33 @@ impl Provisions {
             .filter(move |rule| rule.resource == resource)
     }
 
+    /// The `env` of all the resources, for a call that has these values.
+    pub fn variables(&self, values: &RunValues) -> BTreeMap<String, Template> {
+        let variable = |rule: &EnvRule| (rule.name.clone(), rule.filled(values));
+        self.env.iter().map(variable).collect()
+    }
+
+    /// Whether any variable contains the number of workers.
+    pub fn gives_workers(&self) -> bool {
+        let has_placeholder = |rule: &EnvRule| rule.value.pieces().contains(&Piece::Workers);
+        self.workers.is_some() || self.env.iter().any(has_placeholder)
+    }
+
     pub fn stamps(&self) -> Result<Stamps> {
         let stamped = |name: &String| Ok((name.clone(), self.stamp(name)?));
         self.recipes.keys().map(stamped).collect()
     }
 
     pub fn stamp(&self, resource: &str) -> Result<Stamp> {
-        let env: Vec<&EnvRule> = self.env_of(resource).collect();
         let source = self.stamp_source.as_ref();
         source
             .expect("recipes come with their source")
-            .stamp(&self.recipes[resource], &env)
+            .stamp(resource, &self.recipes[resource])
     }
 
     /// Whether any variable depends on the machine's cores.
     pub fn shares_cores(&self) -> bool {
-        let is_named = self
-            .env
-            .iter()
-            .any(|rule| rule.value.pieces().contains(&Piece::Workers));
-        let is_auto = self
-            .workers
-            .map_or(is_named, |workers| workers == Workers::Auto);
+        let is_auto = self.gives_workers() && !matches!(self.workers, Some(Workers::Count(_)));
         is_auto && self.own_millicpus.is_none()
     }
 }

@@ -11,4 +11,5 @@ pub mod slot_choice;
 #[cfg(feature = "cli")]
 pub mod stamp;
 pub mod template;
+pub mod values_digest;
 pub mod variables;

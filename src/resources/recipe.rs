@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::admission::readiness::Reuse;
+
 /// A *chore* is one of a resource's three commands.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum ChoreKind {
@@ -21,6 +23,7 @@ pub struct Recipe {
     pub before: Option<String>,
     pub after: Option<String>,
     pub inputs: Option<Inputs>,
+    pub reuse: Reuse,
 }
 
 /// The files, folders and globs that decide what `setup` makes.

@@ -1,23 +1,27 @@
-//! Which slot of a resource a call gets, and on what footing.
+//! Which slot of a resource a call gets, and whether that slot is ready for it.
 
 use super::asked::{Provisions, Renewal};
 use super::recipe::Recipe;
+use super::values_digest;
 use crate::admission::contender::Contender;
 use crate::admission::readiness::{self, Doubt, SlotState, Wanted};
 use crate::admission::resources;
 use crate::error::{Error, Result};
 use crate::keys::workplace::Worktree;
-use crate::record::{Header, Id, Judged, Resource, Slot, Stamp};
-use crate::store::census::Census;
+use crate::record::{
+    Allotment, Header, Id, Judged, Resource, RunValues, Slot, SlotNote, Spoiled, Stamp, Verdict,
+};
+use crate::store::census::{Census, contender};
 use crate::store::folder::Folder;
 
+/// How a call comes to have its slot.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Footing {
-    /// The call has the slot to itself, and runs the resource's commands.
+    /// The call has the slot to itself, and runs the resource's scripts.
     Own,
-    /// A run around the call has it, and may be using it.
+    /// A run around the call has the slot, and may be using it.
     Borrowed,
-    /// The call is a step of the lease that has it.
+    /// The call is a step of the lease that has the slot.
     OfLease,
 }
 
@@ -29,8 +33,10 @@ pub struct ChosenSlot {
     /// The slot as it was when it was chosen.
     pub state: SlotState,
     pub stamp: Stamp,
+    /// What the placeholders in the resource's `env` stand for.
+    pub values: RunValues,
     pub generation: Option<Id>,
-    /// This is `None` if the slot is ready.
+    /// Why the slot is not ready, or `None` if it is.
     pub doubt: Option<Doubt>,
 }
 
@@ -41,16 +47,18 @@ impl ChosenSlot {
 }
 
 pub struct SlotChooser<'a> {
-    /// This has the call's stamps.
+    /// The call's header, with its fingerprints.
     pub header: &'a Header,
     pub provisions: &'a Provisions,
     pub worktree: &'a Worktree,
     pub has_server: bool,
     pub folder: Option<&'a Folder>,
+    /// What `{workers}` stands for.
+    pub workers: u64,
 }
 
 impl SlotChooser<'_> {
-    /// `me` has been admitted, so there is a slot.
+    /// Chooses the best of the free slots. There is one, because `me` has been admitted.
     pub fn choose(
         &self,
         me: Contender,
@@ -62,7 +70,7 @@ impl SlotChooser<'_> {
         let mut free = resources::free_slots(me, resource, &contenders).unwrap_or_default();
         if let Some(lender) = resources::lender(me, resource, &contenders) {
             let lent = self.borrow(resource, free.remove(0), holders.get(lender.id));
-            // A set-up would pull the data from under the run that lends it.
+            // `setup` would destroy the data that the lender is using.
             let would_need_setup = lent.footing == Footing::Borrowed
                 && lent.recipe.setup.is_some()
                 && lent.doubt.is_some();
@@ -71,112 +79,210 @@ impl SlotChooser<'_> {
             }
             if free.is_empty() {
                 return Err(Error::invalid(format!(
-                    "run {} around this call has slot {} of {}, set up for other inputs or settings than this call \
-                     has; make this call outside that run",
+                    "this call is inside run {}, whose slot {} of {} was set up for other inputs or another `setup`; \
+                     make this call outside that run",
                     lender.id,
                     lent.slot(),
                     resource.name
                 )));
             }
         }
-        // If callers with other lock folders have them all, the claim finds that out, and the call waits.
+        // If callers with other lock folders have all the slots, the claim finds that out, and the call waits.
         let (taken, left): (Vec<Slot>, Vec<Slot>) =
             free.into_iter().partition(|&slot| is_taken_elsewhere(slot));
         let free = if left.is_empty() { taken } else { left };
-        let states: Vec<SlotState> = free
+        let rank =
+            |slot: &ChosenSlot| readiness::rank(&slot.state, slot.doubt, &self.worktree.identity);
+        let best = free
+            .into_iter()
+            .map(|slot| self.look_at(resource, slot))
+            .reduce(|best, next| {
+                if rank(&next) < rank(&best) {
+                    next
+                } else {
+                    best
+                }
+            });
+        Ok(best.expect("an admitted call has a free slot"))
+    }
+
+    /// Judges a slot again once all the call's slots and ports are known, because variables may contain any of them.
+    pub fn confirm(&self, chosen: ChosenSlot, allotment: &Allotment) -> ChosenSlot {
+        match chosen.footing {
+            Footing::Borrowed => chosen,
+            footing => self.judge(&chosen.resource, chosen.state, footing, allotment.clone()),
+        }
+    }
+
+    /// A finished run that is still releasing a slot which will then be ready for this call.
+    pub fn releasing_holder(
+        &self,
+        me: Contender,
+        chosen: &ChosenSlot,
+        holders: &Census,
+    ) -> Option<Id> {
+        let is_worth_waiting = chosen.recipe.setup.is_some() || chosen.recipe.inputs.is_some();
+        if chosen.doubt.is_none() || chosen.footing != Footing::Own || !is_worth_waiting {
+            return None;
+        }
+        let resource = &chosen.resource;
+        let will_be_ready = |holder: &&Judged| {
+            let Some(slot) = contender(holder).slot_of(&resource.key) else {
+                return false;
+            };
+            if slot >= resource.count || me.is_inside(holder.id) || !is_releasing(holder, holders) {
+                return false;
+            }
+            let mut state = self.state(resource, slot);
+            // The holder may have written its last note already.
+            if let Some(note) = &mut state.note {
+                note.unfinished = note.unfinished.saturating_sub(1);
+            }
+            self.alone(resource, state, Footing::Own).doubt.is_none()
+        };
+        holders
+            .living
             .iter()
-            .map(|&slot| self.state(resource, slot))
-            .collect();
-        let chosen = readiness::choose(&states, &self.wanted(resource));
-        Ok(self.own(
-            resource,
-            chosen.expect("an admitted call has a free slot").clone(),
-        ))
+            .find(will_be_ready)
+            .map(|holder| holder.id)
     }
 
     /// How a slot would be for this call, if it were free.
     pub fn look_at(&self, resource: &Resource, slot: Slot) -> ChosenSlot {
-        self.own(resource, self.state(resource, slot))
+        self.alone(resource, self.state(resource, slot), Footing::Own)
     }
 
     fn state(&self, resource: &Resource, slot: Slot) -> SlotState {
         match self.folder {
             Some(folder) => folder.slot_state(resource, slot, self.worktree.git_folder.as_deref()),
-            None => SlotState {
-                slot,
-                note: None,
-                was_taken_elsewhere: false,
-            },
+            None => SlotState::unused(slot),
         }
     }
 
-    fn wanted(&self, resource: &Resource) -> Wanted<'_> {
-        let has_inputs = self.provisions.recipes[&resource.name].inputs.is_some();
-        let doubt = if self.provisions.renewal != Renewal::None {
-            Some(Doubt::Fresh)
-        } else if self.has_server {
-            Some(Doubt::OtherMachines)
-        } else if !has_inputs && !self.worktree.is_certain {
-            Some(Doubt::UncertainWorktree)
-        } else {
-            None
+    /// Judges a slot before the call's other slots and its ports are known. It assumes those of the last holder.
+    fn alone(&self, resource: &Resource, state: SlotState, footing: Footing) -> ChosenSlot {
+        let last = state.note.as_ref().map(|note| note.allotment.clone());
+        let mut allotment = last.unwrap_or_default();
+        allotment.slots.insert(resource.name.clone(), state.slot);
+        self.judge(resource, state, footing, allotment)
+    }
+
+    fn judge(
+        &self,
+        resource: &Resource,
+        state: SlotState,
+        footing: Footing,
+        allotment: Allotment,
+    ) -> ChosenSlot {
+        let recipe = &self.provisions.recipes[&resource.name];
+        let mut values = RunValues {
+            id: self.header.id,
+            workers: self.workers,
+            allotment,
         };
-        Wanted {
-            stamp: &self.header.stamps[&resource.name],
+        let leases_note = state.note.as_ref().filter(|_| footing == Footing::OfLease);
+        if let Some(note) = leases_note {
+            values = note.holders_values(&values);
+        }
+        let stamp = Stamp {
+            variables: Some(values_digest::of_variables(
+                self.provisions,
+                &resource.name,
+                &values,
+                self.folder,
+            )),
+            ..self.header.stamps[&resource.name].clone()
+        };
+        let generation = self.folder.and_then(|folder| folder.generation(resource));
+        let wanted = Wanted {
+            stamp: &stamp,
             worktree: &self.worktree.identity,
-            generation: self.folder.and_then(|folder| folder.generation(resource)),
+            reuse: recipe.reuse,
+            generation,
             boot: &self.header.domain.boot,
+            doubt: self.doubt_of_every_slot(recipe),
+        };
+        let doubt = match footing {
+            Footing::OfLease => self.doubt_of_step(leases_note, &wanted),
+            _ => readiness::doubt(&state, &wanted),
+        };
+        ChosenSlot {
+            resource: resource.clone(),
+            recipe: recipe.clone(),
+            footing,
+            state,
+            stamp,
+            values,
+            generation,
             doubt,
         }
     }
 
-    fn own(&self, resource: &Resource, state: SlotState) -> ChosenSlot {
-        let wanted = self.wanted(resource);
-        ChosenSlot {
-            resource: resource.clone(),
-            recipe: self.provisions.recipes[&resource.name].clone(),
-            footing: Footing::Own,
-            doubt: readiness::doubt(&state, &wanted),
-            state,
-            stamp: wanted.stamp.clone(),
-            generation: wanted.generation,
+    fn doubt_of_every_slot(&self, recipe: &Recipe) -> Option<Doubt> {
+        let needs_identity = recipe.inputs.is_none() || recipe.reuse == readiness::Reuse::Worktree;
+        if self.provisions.renewal != Renewal::None {
+            Some(Doubt::Fresh)
+        } else if self.has_server {
+            Some(Doubt::OtherMachines)
+        } else if needs_identity && !self.worktree.is_certain {
+            Some(Doubt::UncertainWorktree)
+        } else {
+            None
+        }
+    }
+
+    /// A lease has had its slot all along, so only its earlier steps can have spoiled it.
+    fn doubt_of_step(&self, note: Option<&SlotNote>, wanted: &Wanted) -> Option<Doubt> {
+        match note {
+            _ if self.provisions.renewal == Renewal::Fresh => Some(Doubt::Fresh),
+            None => Some(Doubt::Spoiled(Spoiled::Unstated)),
+            Some(note) if note.unfinished > 1 => Some(Doubt::Spoiled(Spoiled::Interrupted)),
+            Some(note) => readiness::mismatch(note, wanted),
         }
     }
 
     fn borrow(&self, resource: &Resource, slot: Slot, lender: Option<&Judged>) -> ChosenSlot {
-        let chosen = self.look_at(resource, slot);
-        let is_lease = lender.is_some_and(|lender| lender.terms().holder.is_some());
-        // An earlier step of a lease may have set the slot up anew.
-        let (footing, made_for) = if is_lease {
-            (
-                Footing::OfLease,
-                chosen
-                    .state
-                    .note
-                    .as_ref()
-                    .and_then(|note| note.stamp.as_ref()),
-            )
-        } else {
-            (
-                Footing::Borrowed,
-                lender.and_then(|lender| lender.header()?.stamps.get(&resource.name)),
-            )
-        };
-        // A hold is for the command of the run around it, though it may know that by other words.
+        let state = self.state(resource, slot);
+        if lender.is_some_and(|lender| lender.terms().holder.is_some()) {
+            return self.alone(resource, state, Footing::OfLease);
+        }
+        let chosen = self.alone(resource, state, Footing::Borrowed);
+        // The note is newer than the lender's record if the inputs changed during `setup`.
+        let in_note = chosen.state.note.as_ref().and_then(|note| {
+            let holder = note.holder?;
+            let is_lenders = self.header.terms.outer.contains(&holder);
+            note.in_use_for.as_ref().filter(|_| is_lenders)
+        });
+        let made_for = in_note.or_else(|| lender?.header()?.stamps.get(&resource.name));
+        // A hold is for the command of the run around it, although it may know that command by other words.
         let is_hold = self.header.parent.is_some();
+        // The variables are not compared, because a tool between the two calls may have filtered them.
         let doubt = match made_for {
-            _ if is_lease && self.provisions.renewal == Renewal::Fresh => Some(Doubt::Fresh),
-            None => Some(Doubt::NoStamp),
+            None => Some(Doubt::Spoiled(Spoiled::Unstated)),
             Some(stamp) if stamp.sources != chosen.stamp.sources => Some(Doubt::OtherSources),
             Some(stamp) if stamp.command != chosen.stamp.command && !is_hold => {
                 Some(Doubt::OtherCommand)
             }
             Some(_) => None,
         };
-        ChosenSlot {
-            footing,
-            doubt,
-            ..chosen
-        }
+        ChosenSlot { doubt, ..chosen }
     }
+}
+
+/// Whether a run's command has ended, and only its clean-up and its `after` still keep the lock.
+fn is_releasing(holder: &Judged, holders: &Census) -> bool {
+    let is_script = |call: &Judged| {
+        call.header()
+            .is_some_and(|header| header.chore_of.is_some())
+    };
+    matches!(holder.verdict, Verdict::Alive { .. })
+        && !holder.verdict.is_suspended()
+        && holder.has_ended()
+        && holder
+            .record
+            .as_ref()
+            .is_ok_and(|record| record.stuck.is_empty())
+        && holders
+            .running_inside(holder.id)
+            .all(|call| is_script(call) || call.has_ended())
 }

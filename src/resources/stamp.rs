@@ -1,73 +1,72 @@
-//! Taking a call's stamps: digests of all that decides what its slots must hold.
+//! Taking a call's fingerprints: digests of the `setup` and the inputs that decide what its slots must hold.
 //!
-//! Each worktree has modification times of its own, so it is the contents that count.
+//! The part that depends on the slot is added in `values_digest`.
 
-use std::hash::Hasher;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use siphasher::sip128::{Hasher128, SipHasher24};
-
-use super::asked::{EnvRule, StampSource};
+use super::asked::StampSource;
 use super::inputs::Snapshot;
-use super::recipe::Recipe;
-use crate::error::{Error, Result};
+use super::recipe::{Inputs, Recipe};
+use super::values_digest::masked_script;
+use crate::error::Result;
 use crate::keys::workplace::Workplace;
-use crate::record::Stamp;
+use crate::record::{Stamp, text};
 
 pub struct Stamper {
-    pub workplace: Workplace,
+    workplace: Workplace,
     /// The digest by which the history knows the call's command.
-    pub command: String,
+    command: String,
+    /// The last look at each resource's inputs, so that the next look need not read unchanged files again.
+    snapshots: RefCell<BTreeMap<String, Snapshot>>,
 }
 
-#[derive(Default)]
-struct Digest(SipHasher24);
-
-impl Digest {
-    /// The length keeps two parts from running together.
-    fn add(&mut self, part: impl AsRef<[u8]>) {
-        self.0.write(&(part.as_ref().len() as u64).to_le_bytes());
-        self.0.write(part.as_ref());
+impl Stamper {
+    pub fn new(workplace: Workplace, command: String) -> Self {
+        Self {
+            workplace,
+            command,
+            snapshots: RefCell::default(),
+        }
     }
 
-    fn finish(&self) -> String {
-        format!("{:032x}", self.0.finish128().as_u128())
+    fn inputs_digest(&self, resource: &str, folder: &Path, inputs: &Inputs) -> Result<String> {
+        let mut snapshots = self.snapshots.borrow_mut();
+        let snapshot = match snapshots.get(resource) {
+            Some(last) => last.take_again(folder, inputs)?,
+            None => Snapshot::take(folder, inputs)?,
+        };
+        let digest = snapshot.digest().to_owned();
+        snapshots.insert(resource.into(), snapshot);
+        Ok(digest)
     }
 }
 
 impl StampSource for Stamper {
-    fn stamp(&self, recipe: &Recipe, env: &[&EnvRule]) -> Result<Stamp> {
-        let mut digest = Digest::default();
-        digest.add(recipe.setup.as_deref().unwrap_or_default());
-        for rule in env {
-            digest.add(&rule.name);
-            digest.add(
-                rule.value
-                    .with_callers_variables()
-                    .map_err(Error::invalid)?
-                    .to_string(),
-            );
-        }
+    fn stamp(&self, resource: &str, recipe: &Recipe) -> Result<Stamp> {
         let top = self.workplace.top()?.unwrap_or(Path::new("/"));
-        digest.add(below(top, &recipe.folder));
-        match &recipe.inputs {
-            Some(inputs) => digest.add(Snapshot::take(&recipe.folder, inputs)?.digest()),
+        let folder = recipe.folder.strip_prefix(top).unwrap_or(&recipe.folder);
+        // Without inputs, nothing shows that two worktrees or two branches need the same schema.
+        let contents = match &recipe.inputs {
+            Some(inputs) => self.inputs_digest(resource, &recipe.folder, inputs)?,
             None => {
-                digest.add(self.workplace.worktree()?.identity);
-                digest.add(self.workplace.checkout()?);
+                self.workplace.worktree()?.identity
+                    + &text::decode_bytes(&self.workplace.checkout()?)
             }
-        }
+        };
+        let setup = recipe.setup.as_deref().map(masked_script);
+        let sources = text::json_line(&(setup, folder.as_os_str().as_bytes(), contents));
+        let follows_commit = recipe.setup.is_some() && recipe.inputs.is_none();
+        let commit = follows_commit
+            .then(|| self.workplace.commit())
+            .transpose()?;
         Ok(Stamp {
-            sources: digest.finish(),
+            sources: format!("{:032x}", text::digest(sources)),
             command: recipe.setup.is_none().then(|| self.command.clone()),
+            commit: commit.as_deref().map(text::decode_bytes),
+            variables: None,
         })
     }
-}
-
-fn below<'a>(folder: &Path, path: &'a Path) -> &'a [u8] {
-    path.strip_prefix(folder)
-        .unwrap_or(path)
-        .as_os_str()
-        .as_bytes()
 }

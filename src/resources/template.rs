@@ -79,6 +79,14 @@ impl Template {
         &self.0
     }
 
+    pub fn contains_slot(&self) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::Slot(_)))
+    }
+
+    pub fn reads_callers_variables(&self) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::Env(_)))
+    }
+
     pub fn differs_between_runs(&self) -> bool {
         self.0
             .iter()

@@ -10,7 +10,7 @@ use crate::admission::contender::Contender;
 use crate::admission::resources;
 use crate::environment::variable;
 use crate::error::{Error, Result};
-use crate::record::{Id, Judged, text};
+use crate::record::{Allotment, Id, Judged, RunValues, text};
 use crate::store::census::Census;
 use crate::store::folder::Folder;
 use crate::sys::{machine, user};
@@ -36,6 +36,21 @@ pub fn slot_variable(name: &str) -> String {
     format!("RUNLOCK_SLOT_{name}")
 }
 
+/// The variables that give a call's ports and slots.
+pub fn of_allotment(allotment: &Allotment) -> Variables {
+    let mut variables = Variables::new();
+    for (name, port) in &allotment.ports {
+        variables.insert(name.clone(), port.to_string());
+    }
+    for (name, slot) in &allotment.slots {
+        variables.insert(slot_variable(name), slot.to_string());
+        if allotment.slots.len() == 1 {
+            variables.insert(SLOT_VARIABLE.into(), slot.to_string());
+        }
+    }
+    variables
+}
+
 /// What a claim's variables are made from.
 pub struct Giver<'a> {
     /// The call, with the slots and the ports that it has chosen.
@@ -43,24 +58,16 @@ pub struct Giver<'a> {
     pub provisions: &'a Provisions,
     pub holders: &'a Census,
     pub folder: &'a Folder,
+    pub workers: u64,
 }
 
 impl Giver<'_> {
     /// The variables that anybody may see: slots, ports and workers.
     pub fn on_record(&self, chosen: &Chosen) -> Variables {
         let me = self.me;
-        let mut variables = Variables::new();
+        let mut variables = of_allotment(me.allotment);
         if self.provisions.workers.is_some() {
-            variables.insert(WORKERS_VARIABLE.into(), self.workers().to_string());
-        }
-        for (name, port) in &me.allotment.ports {
-            variables.insert(name.clone(), port.to_string());
-        }
-        for (name, slot) in &me.allotment.slots {
-            variables.insert(slot_variable(name), slot.to_string());
-            if me.allotment.slots.len() == 1 {
-                variables.insert(SLOT_VARIABLE.into(), slot.to_string());
-            }
+            variables.insert(WORKERS_VARIABLE.into(), self.workers.to_string());
         }
         if !me.terms.resources.is_empty() {
             let is_warm = self.is_warm(chosen);
@@ -88,6 +95,11 @@ impl Giver<'_> {
     pub fn of_resources(&self) -> Unfinished {
         let me = self.me;
         let contenders = self.holders.contenders();
+        let values = RunValues {
+            id: me.id,
+            workers: self.workers,
+            allotment: me.allotment.clone(),
+        };
         let mut variables = Unfinished::new();
         for resource in &me.terms.resources {
             let lender = resources::lender(me, resource, &contenders);
@@ -95,7 +107,7 @@ impl Giver<'_> {
                 .map(|lender| self.of_holder(lender.id))
                 .unwrap_or_default();
             for rule in self.provisions.env_of(&resource.name) {
-                let own = || self.filled(&rule.value.with_slot(me.allotment.slots[&resource.name]));
+                let own = || rule.filled(&values);
                 variables.insert(
                     rule.name.clone(),
                     lent.remove(&rule.name).unwrap_or_else(own),
@@ -115,15 +127,6 @@ impl Giver<'_> {
             }
         }
         variables
-    }
-
-    fn filled(&self, value: &Template) -> Template {
-        value.with(|piece| match piece {
-            Piece::Run => Some(self.me.id.to_string()),
-            Piece::Workers => Some(self.workers().to_string()),
-            Piece::Port(name) => Some(self.me.allotment.ports[name].to_string()),
-            _ => None,
-        })
     }
 
     /// A step gets the variables of its leases. Those of the runs around a call are in its environment already, and
@@ -171,10 +174,6 @@ impl Giver<'_> {
         });
         variables
     }
-
-    fn workers(&self) -> u64 {
-        workers(self.me, self.provisions, self.holders)
-    }
 }
 
 pub fn finish(variables: &Unfinished) -> Result<Variables> {
@@ -200,7 +199,11 @@ fn most_at_once(runs: &[Range<f64>]) -> usize {
     counts.max().unwrap_or(0) as usize
 }
 
-fn workers(me: Contender, provisions: &Provisions, holders: &Census) -> u64 {
+/// The number of workers that the call's suite is told to use, or 0 if no variable contains it.
+pub fn workers(me: Contender, provisions: &Provisions, holders: &Census) -> u64 {
+    if !provisions.gives_workers() {
+        return 0;
+    }
     if let Some(Workers::Count(count)) = provisions.workers {
         return count.into();
     }

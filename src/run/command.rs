@@ -2,7 +2,7 @@
 
 use crate::resources::variables::Variables;
 use crate::sys;
-use crate::sys::launch::{ExecError, Launch};
+use crate::sys::launch::{Apart, ExecError, Launch};
 use crate::sys::signal_pipe::Inherited;
 use crate::sys::{Errno, files};
 use std::ffi::{CString, OsStr, OsString};
@@ -60,13 +60,18 @@ impl Program {
         })
     }
 
-    pub(super) fn launch<'a>(&'a self, variables: &'a Variables, signals: Inherited) -> Launch<'a> {
+    pub(super) fn launch<'a>(
+        &'a self,
+        variables: &'a Variables,
+        signals: Inherited,
+        apart: Option<Apart<'a>>,
+    ) -> Launch<'a> {
         Launch {
             file: &self.file,
             arguments: &self.arguments,
             variables,
             signals,
-            apart: None,
+            apart,
         }
     }
 }

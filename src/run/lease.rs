@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::cancel::CancelWatch;
 use super::exit::Exit;
 use super::history::row::PastRun;
+use super::job::Host;
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
@@ -90,8 +91,8 @@ fn take(
     let mut wait = Wait::begin(&request)?;
     let mut turn = turn::await_turn(&mut wait, &cancel, call, journal, observer)?;
     let variables = variables::of_claim(&turn.claim, None);
-    // The lease never leaves its slots, so their next holder runs `after`.
-    let mut slots = Slots::take(call, &request, &turn.claim, variables, None, observer)?;
+    // The slots stay unfinished, so `after` is run by `runlock release`, or else by their next holder.
+    let mut slots = Slots::new(call, &request.worktree, &turn.claim.slots, variables, None);
     turn.make_ready(&mut slots, &mut wait, &cancel, journal, observer)?;
     let claim = turn.claim;
     let granted = lease::grant(&claim, ttl, call.run.tied_to, slots.variables)?;
@@ -116,6 +117,30 @@ impl PendingLease<'_> {
         };
         history::append(&self.journal.call.lock.location, &header, row, observer);
     }
+}
+
+/// Runs the `after` that is due on a lease's slots. `step` must be a call that uses them, as a step of that lease.
+pub fn run_after(step: &Call, observer: &mut dyn Observer) -> Result<(), NotRun> {
+    let intent = Intent {
+        command: &["runlock".into(), "release".into()],
+        ending: step.run.ending,
+        ..Intent::default()
+    };
+    let request = Request::new(&step.lock, &step.workplace, intent)?;
+    let signals = signals::catch()?;
+    let cancel = CancelWatch::new(&signals, None, None);
+    let mut wait = Wait::begin(&request)?;
+    let mut turn = turn::await_turn(&mut wait, &cancel, step, &mut Journal::new(step), observer)?;
+    wait.finish();
+    turn.claim.tenure().stand()?;
+    let variables = variables::of_claim(&turn.claim, None);
+    let slots = Slots::new(step, &request.worktree, &turn.claim.slots, variables, None);
+    let mut host = Host {
+        tenure: turn.claim.tenure_mut(),
+        signals: &signals,
+        observer,
+    };
+    slots.end_lease(&mut host, &cancel)
 }
 
 /// Returns how many leases the holder had.

@@ -11,8 +11,8 @@
 //!
 //! Read `wrapper::wrap` and then `keeper::keep`. They speak to the layer above only through `Observer`.
 
+mod backchannel;
 mod cancel;
-mod chore;
 pub mod command;
 pub mod exit;
 pub mod forecast;
@@ -20,6 +20,7 @@ mod group_watch;
 pub mod hindrance;
 pub mod history;
 pub mod hold_parent;
+mod job;
 pub mod journal;
 mod keeper;
 pub mod learning;
@@ -35,6 +36,7 @@ mod pass_through;
 mod private_tmp;
 pub mod report;
 mod report_file;
+mod running_job;
 mod signals;
 mod slots;
 pub mod stop;

@@ -55,6 +55,8 @@ pub enum Notice<'a> {
         variables: &'a Variables,
         command: Pid,
         keeper: Pid,
+        /// Whether an `after` will run when the command has ended.
+        has_after: bool,
     },
     Stopping(StopReason),
     /// The run has failed, and there is evidence against the machine.

@@ -17,6 +17,8 @@ const MAX_LINE_BYTES: usize = 64;
 pub enum HoldOrder {
     /// The parent lets go, with this status.
     Release(i32),
+    /// The parent is about to end with this status, and waits until its leftovers have ended and `after` has run.
+    End(i32),
     /// The parent keeps the lock, and expects to end with this status.
     Status(i32),
     /// The parent's tests were cut short, whatever status it ends with.

@@ -107,6 +107,16 @@ pub enum StopReason {
     NoStatus,
 }
 
+impl StopReason {
+    /// Whether the job was stopped for passing one of its own limits.
+    pub fn is_limit(self) -> bool {
+        matches!(
+            self,
+            Self::TimeLimit | Self::Idle | Self::MemoryLimit { .. }
+        )
+    }
+}
+
 /// Why a call left before its command started.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum CancelReason {

@@ -1,8 +1,10 @@
-//! What has the lock: a child that runlock starts, or a parent that is running already. All that differs between
-//! the two is decided here.
+//! The three kinds of job: a command that runlock starts, a parent that is running already, and a resource's script.
+//! Everything that differs between them is decided here.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::command::Program;
 use super::exit::Exit;
@@ -15,13 +17,23 @@ use crate::record::Id;
 use crate::resources::variables::Variables;
 use crate::sys;
 use crate::sys::fork::Status;
-use crate::sys::launch::GatedCommand;
+use crate::sys::launch::{Apart, GatedCommand};
 use crate::sys::signal_pipe::Inherited;
 use crate::sys::{Process, ProcessInfo, Signal, fork};
 
 pub enum Suite {
     Child(Vec<OsString>),
     Parent(HoldParent),
+    Script(ScriptCommand),
+}
+
+/// A script runs in a session of its own, with none of the caller's file descriptors.
+pub struct ScriptCommand {
+    pub words: Vec<OsString>,
+    pub folder: PathBuf,
+    pub output: Rc<File>,
+    /// Whether it carries on when the process that started it is killed, as `after` does.
+    pub outlives_wrapper: bool,
 }
 
 /// A suite that is on its way to the start, in the keeper.
@@ -39,14 +51,14 @@ pub enum Starting {
 impl Suite {
     pub fn hold_parent(&self) -> Option<&ProcessInfo> {
         match self {
-            Self::Child(_) => None,
+            Self::Child(_) | Self::Script(_) => None,
             Self::Parent(parent) => Some(&parent.info),
         }
     }
 
     pub(super) fn companions(&self) -> &[Process] {
         match self {
-            Self::Child(_) => &[],
+            Self::Child(_) | Self::Script(_) => &[],
             Self::Parent(parent) => &parent.companions,
         }
     }
@@ -54,7 +66,7 @@ impl Suite {
     /// The orders of a parent that gives any.
     pub(super) fn orders(&self) -> sys::Result<Option<Orders>> {
         match self {
-            Self::Child(_) => Ok(None),
+            Self::Child(_) | Self::Script(_) => Ok(None),
             Self::Parent(parent) => parent.orders.map(Orders::inherited).transpose(),
         }
     }
@@ -66,13 +78,21 @@ impl Suite {
 
     /// Whether the wrapper's death is the suite's too.
     pub(super) fn dies_with_wrapper(&self) -> bool {
-        matches!(self, Self::Child(_))
+        match self {
+            Self::Child(_) => true,
+            Self::Parent(_) => false,
+            Self::Script(script) => !script.outlives_wrapper,
+        }
+    }
+
+    pub(super) fn is_script(&self) -> bool {
+        matches!(self, Self::Script(_))
     }
 
     /// The command line that people are shown.
     pub fn words(&self) -> Vec<OsString> {
         match self {
-            Self::Child(words) => words.clone(),
+            Self::Child(words) | Self::Script(ScriptCommand { words, .. }) => words.clone(),
             Self::Parent(parent) => parent.words.clone(),
         }
     }
@@ -95,7 +115,9 @@ impl Suite {
     /// The program to start, if there is one.
     pub(super) fn find_program(&self) -> std::result::Result<Option<Program>, NotRun> {
         match self {
-            Self::Child(words) => Program::find(words).map(Some).map_err(NotRun::CannotRun),
+            Self::Child(words) | Self::Script(ScriptCommand { words, .. }) => {
+                Program::find(words).map(Some).map_err(NotRun::CannotRun)
+            }
             Self::Parent(_) => Ok(None),
         }
     }
@@ -111,7 +133,14 @@ impl Suite {
         let Self::Parent(parent) = self else {
             let adopts_orphans = fork::adopt_orphans();
             let program = program.expect("a child has a program");
-            let gated = program.launch(variables, signals).start()?;
+            let apart = match self {
+                Self::Script(script) => Some(Apart {
+                    folder: &script.folder,
+                    output: &script.output,
+                }),
+                _ => None,
+            };
+            let gated = program.launch(variables, signals, apart).start()?;
             return Ok(Starting::Child {
                 gated,
                 adopts_orphans,
@@ -126,7 +155,7 @@ impl Suite {
     /// How the wrapper treats signals.
     pub(super) fn signal_stages(&self) -> Stages {
         match self {
-            Self::Child(_) => Stages::OF_WRAPPER,
+            Self::Child(_) | Self::Script(_) => Stages::OF_WRAPPER,
             Self::Parent(_) => Stages::OF_HOLD,
         }
     }
@@ -134,7 +163,7 @@ impl Suite {
     /// A background job of a script starts with SIGINT ignored, so a hold's own state says nothing of its parent's.
     pub(super) fn ignores_interrupt(&self, inherited: Inherited) -> bool {
         match self {
-            Self::Child(_) => inherited.ignores(Signal::INT),
+            Self::Child(_) | Self::Script(_) => inherited.ignores(Signal::INT),
             Self::Parent(parent) => parent.info.process.ignores(Signal::INT),
         }
     }
@@ -142,7 +171,7 @@ impl Suite {
     /// Notes the end of a suite whose status neither the system nor the suite itself has told.
     pub(super) fn end_without_status(&self, ending: &mut Ending) {
         match self {
-            Self::Child(_) => {}
+            Self::Child(_) | Self::Script(_) => {}
             Self::Parent(HoldParent {
                 orders: Some(_), ..
             }) => ending.stopped = Some(StopReason::NoStatus),

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use super::cancel::CancelWatch;
 use super::history;
+use super::job::Host;
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{CancelReason, NotRun};
 use super::slots::Slots;
-use super::slots::chores::Preparation;
 use crate::lock::claim::Claim;
 use crate::lock::wait::{Progress, Wait};
 
@@ -29,20 +29,21 @@ impl Turn {
         journal: &mut Journal,
         observer: &mut dyn Observer,
     ) -> Result<(), NotRun> {
-        if !slots.has_chores() {
-            return Ok(());
+        let has_scripts = slots.has_scripts();
+        if has_scripts {
+            // Leave the queue now, so that the waiters behind this call can take other slots meanwhile.
+            wait.finish();
         }
-        // Those behind it in the queue may go on another slot meanwhile.
-        wait.finish();
         let began = Instant::now();
-        let prepared = slots.prepare(&mut Preparation {
+        let mut host = Host {
             tenure: self.claim.tenure_mut(),
             signals: cancel.signals,
-            cancel,
             observer,
-            time_limit: journal.call.run.time_limit,
-        });
-        journal.prepared = began.elapsed();
+        };
+        let prepared = slots.prepare(&mut host, cancel);
+        if has_scripts {
+            journal.prepared = began.elapsed();
+        }
         prepared
     }
 }

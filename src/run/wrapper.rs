@@ -1,29 +1,28 @@
 //! The wrapper: the process that the caller started, from its first step to its exit status.
 
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::backchannel::{KeeperMessage, WrapperMessage};
 use super::cancel::CancelWatch;
 use super::exit::Exit;
 use super::group_watch::GroupWatch;
+use super::job::{Epilogue, Host, Job};
 use super::journal::Journal;
-use super::keeper::{KeeperHandle, KeeperNews, Parting, Plan};
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{Ending, NotRun, Outcome};
+use super::running_job::{Finished, NotStarted, RunningJob};
 use super::signals::Stage;
 use super::slots::{Fate, Slots};
 use super::suite::Suite;
-use super::supervisor::{Supervisor, SupervisorRole};
-use super::{keeper, learning, private_tmp, signals, turn, variables};
-use crate::error::{Cause, Error};
+use super::{learning, private_tmp, signals, turn, variables};
 use crate::keys::workplace::Workplace;
 use crate::lock::request::{Intent, Request};
-use crate::lock::tenure::Tenure;
 use crate::lock::wait::Wait;
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::terminal::Modes;
-use crate::sys::{Pid, Process, Signal, fork, poll, signal_pipe};
+use crate::sys::{Pid, Signal, fork, poll, signal_pipe};
 
 /// How a call ends whose suite had the lock.
 enum Conclusion {
@@ -99,31 +98,37 @@ fn wrap(
         None
     };
     let variables = variables::of_claim(&turn.claim, tmp.as_deref());
-    let mut slots = Slots::take(call, &request, &turn.claim, variables, tmp, observer)?;
+    let mut slots = Slots::new(call, &request.worktree, &turn.claim.slots, variables, tmp);
     turn.make_ready(&mut slots, &mut wait, &cancel, journal, observer)?;
 
     // 4. Hand the lock to a keeper, which puts the command on record and starts it.
-    let plan = Plan {
+    let job = Job {
         suite,
         program,
+        variables: &slots.variables,
         options: &call.run,
-        slots,
+        tmp: slots.tmp.as_deref(),
+        has_slots: !slots.is_empty(),
+        has_scripts: slots.has_scripts(),
+    };
+    let mut epilogue = RunEpilogue {
+        suite,
+        slots: &slots,
+        journal,
     };
     let modes = Modes::save();
-    let (tenure, mut keeper) = keeper::start(turn.claim, &plan, &signals, journal, observer)?;
-    let (keeper_process, command) = match await_start(&mut keeper) {
-        Ok(processes) => processes,
-        Err(error) => return Err(call_off(tenure, &keeper, &plan, &signals, observer, error)),
-    };
-    let started = Instant::now();
-    if let Err(error) = journal.expect_kill(true) {
+    let tenure = turn.claim.hand_over();
+    let mut running = RunningJob::start(tenure, &job, &mut epilogue, &signals, observer)
+        .map_err(|failure| call_off(*failure, &slots, &signals, observer))?;
+    if let Err(error) = epilogue.journal.expect_kill(true) {
         observer.notice(Notice::PassedOver(&error));
     }
     observer.notice(Notice::Started {
-        header: tenure.header(),
-        variables: &plan.slots.variables,
-        command: command.pid,
-        keeper: keeper.pid,
+        header: running.tenure.header(),
+        variables: &slots.variables,
+        command: running.started.command.pid,
+        keeper: running.started.keeper.pid,
+        has_after: slots.has_after(),
     });
     wait.finish();
     if suite.is_detached() {
@@ -131,35 +136,13 @@ fn wrap(
     }
 
     // 5. Pass signals on until the keeper has given the lock back.
-    let (last_news, late_signal) = attend(&mut keeper, suite, command, &signals);
-    let mut exiting_keeper = None;
-    let mut ending = match last_news {
-        Some(KeeperNews::Done(ending, parting)) => {
-            if parting == Parting::Exits {
-                exiting_keeper = Some(keeper.pid);
-                tenure.reap_server_link();
-            }
-            ending
-        }
-        Some(KeeperNews::Failed(why)) => {
-            return Err(call_off(
-                tenure,
-                &keeper,
-                &plan,
-                &signals,
-                observer,
-                Cause::Keeper(why).into(),
-            ));
-        }
-        // The keeper was killed, so this process stops the run and gives the lock back.
-        _ => {
-            fork::wait_for(keeper.pid);
-            let run = plan.supervised(command, keeper_process, started);
-            let supervisor =
-                Supervisor::new(tenure, run, SupervisorRole::Wrapper, &signals, observer);
-            plan.finish(supervisor.run_to_end(), &signals)
-        }
-    };
+    let (last_message, late_signal) = attend(&mut running, suite, &signals);
+    let Finished {
+        mut ending,
+        exiting_keeper,
+    } = running
+        .finish(last_message, &job, &mut epilogue, &signals, observer)
+        .map_err(|failure| call_off(*failure, &slots, &signals, observer))?;
 
     // 6. End as the command did.
     if ending.was_cut_short()
@@ -174,51 +157,63 @@ fn wrap(
     })
 }
 
-/// Returns the keeper and the command.
-fn await_start(keeper: &mut KeeperHandle) -> Result<(Process, Process), Error> {
-    // The group's SIGSTOP can catch the keeper as it leaves the group, and the group's SIGCONT then misses it.
-    while !poll::readable(&[keeper.news.as_fd()], Duration::from_secs(1))[0] {
-        let _ = Process::identify(keeper.pid).and_then(|keeper| keeper.signal(Signal::CONT));
+/// What follows a run: leaving its slots, and recording it if the wrapper is not there to do so.
+struct RunEpilogue<'a, 'call> {
+    suite: &'a Suite,
+    slots: &'a Slots<'a>,
+    journal: &'a mut Journal<'call>,
+}
+
+impl Epilogue for RunEpilogue<'_, '_> {
+    fn keep_descriptors(&mut self) {
+        self.journal.copy_report_descriptor();
     }
-    match keeper.news.receive() {
-        Some(KeeperNews::Started { keeper, command }) => Ok((keeper, command)),
-        Some(KeeperNews::Failed(why)) => Err(Cause::Keeper(why).into()),
-        _ => Err(Cause::Keeper("runlock's keeper process was killed".into()).into()),
+
+    fn before_release(&mut self, ending: &mut Ending, _: bool, host: &mut Host) {
+        ending.after = self.slots.leave(Fate::of(ending, self.suite), host);
+    }
+
+    fn after_telling(&mut self, unheard: Option<Ending>, observer: &mut dyn Observer) {
+        if let Some(ending) = unheard {
+            self.journal.record(&ending.into_outcome(), observer);
+        }
+        self.journal.close_report();
     }
 }
 
-/// The command has not passed its gate, and never will. A keeper that has failed does not touch the lock.
+/// Cleans up after a command that could not be started.
 fn call_off(
-    mut tenure: Tenure,
-    keeper: &KeeperHandle,
-    plan: &Plan,
+    NotStarted { error, mut tenure }: NotStarted,
+    slots: &Slots,
     signals: &SignalPipe,
     observer: &mut dyn Observer,
-    error: Error,
 ) -> NotRun {
-    fork::kill_and_reap(keeper.pid);
-    plan.slots
-        .call_off(Fate::NeverRan, &mut tenure, signals, observer);
+    let mut host = Host {
+        tenure: &mut tenure,
+        signals,
+        observer,
+    };
+    slots.call_off(Fate::NeverRan, &mut host);
     tenure.give_back();
     NotRun::Failed(error)
 }
 
-/// Returns the keeper's last word, if it lived to say one, and any signal that came after the command's end.
+/// Returns the keeper's last message, if it lived to send one, and any signal that came after the command's end.
 fn attend(
-    keeper: &mut KeeperHandle,
+    running: &mut RunningJob,
     suite: &Suite,
-    command: Process,
     signals: &SignalPipe,
-) -> (Option<KeeperNews>, Option<Signal>) {
+) -> (Option<KeeperMessage>, Option<Signal>) {
+    let command = running.started.command;
     let stages = suite.signal_stages();
     let mut stage = stages.while_running;
     let mut late_signal = None;
     let mut was_interrupted = false;
     let mut group = (stage == Stage::Running).then(GroupWatch::new);
     loop {
-        let alarms = [keeper.news.as_fd(), signals.as_fd()];
+        let alarms = [running.from_keeper.as_fd(), signals.as_fd()];
         let patience = group.as_mut().map_or(Duration::MAX, GroupWatch::keep_up);
-        let has_news = keeper.news.has_buffered() || poll::readable(&alarms, patience)[0];
+        let has_news = running.from_keeper.has_buffered() || poll::readable(&alarms, patience)[0];
         // Signals come first, so that one which the command got too is never taken for a late one.
         let received = match &mut group {
             Some(group) => group.take(signals),
@@ -230,14 +225,16 @@ fn attend(
         let fatal = signals::respond(signals, &received, stage, Some(command));
         late_signal = late_signal.or(fatal);
         if has_news {
-            match keeper.news.receive() {
-                Some(KeeperNews::CommandEnded) => {
+            match running.from_keeper.receive() {
+                Some(KeeperMessage::CommandEnded) => {
                     stage = stages.after_end;
                     group = None;
                 }
-                Some(KeeperNews::AsksIfInterrupted) => {
+                Some(KeeperMessage::AsksIfInterrupted) => {
                     stage = stages.after_end;
-                    keeper.answer(was_interrupted);
+                    running
+                        .to_keeper
+                        .send(&WrapperMessage::WasInterrupted(was_interrupted));
                 }
                 last => return (last, late_signal),
             }

@@ -199,10 +199,10 @@ impl Settings {
             (_, true) => Renewal::Fresh,
             _ => Renewal::None,
         };
-        lock.provisions.stamp_source = Some(Rc::new(Stamper {
-            workplace: Workplace::at(workplace.project_folder()?),
-            command: workplace.signature(command).command,
-        }));
+        lock.provisions.stamp_source = Some(Rc::new(Stamper::new(
+            Workplace::at(workplace.project_folder()?),
+            workplace.signature(command).command,
+        )));
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use super::commands::CommandList;
 use super::toml_input::{Assignment, FileLine, refuse_repeated_keys};
 use super::values;
+use crate::admission::readiness::Reuse;
 use crate::error::Result;
 use crate::keys::target::checked_name;
 use crate::record::{Slot, text};
@@ -111,13 +112,14 @@ impl ResourceTable {
             "before" => self.recipe.before = Some(parse_script(assignment)?),
             "after" => self.recipe.after = Some(parse_script(assignment)?),
             "inputs" => self.recipe.inputs = Some(parse_inputs(assignment)?),
+            "reuse" => self.recipe.reuse = parse_reuse(assignment)?,
             "use" => {
                 return Err(assignment
                     .flaw("this belongs at the top of the file, before any [resources.NAME]"));
             }
             _ => {
                 return Err(assignment.flaw(
-                    "a resource has no such key; its keys are slots, env, ports, inputs, setup, before, after and commands",
+                    "a resource has no such key; its keys are slots, env, ports, inputs, setup, before, after, reuse and commands",
                 ));
             }
         }
@@ -131,8 +133,13 @@ impl ResourceTable {
             if self.ports.contains(&name) || rules.iter().any(|rule| rule.name == name) {
                 return Err(variable.flaw("this resource sets that variable already"));
             }
-            let value = Template::parse(&variable.text()?, &self.ports)
-                .map_err(|why| variable.flaw(why))?;
+            let text = variable.text()?;
+            if text.replace("${", "$").contains("$RUNLOCK_SLOT") {
+                return Err(
+                    variable.flaw("no shell expands $RUNLOCK_SLOT in `env`; write {slot} instead")
+                );
+            }
+            let value = Template::parse(&text, &self.ports).map_err(|why| variable.flaw(why))?;
             rules.push(EnvRule {
                 resource: self.name.clone(),
                 name,
@@ -147,10 +154,37 @@ impl ResourceTable {
 fn parse_script(script: &Assignment) -> Result<String> {
     match script.string() {
         Some(text) if text.contains('\0') => Err(script.flaw("no command can hold a NUL")),
+        Some(text) if has_slot_placeholder(text) => Err(script.flaw(
+            "{slot} is filled in only in `env`; in a script, write $RUNLOCK_SLOT instead, or $((RUNLOCK_SLOT + N)) for {slot+N}",
+        )),
         // A file that was saved on Windows must give the same stamp, and a shell takes a CR for part of a word.
         Some(text) if !text.trim().is_empty() => Ok(text.replace("\r\n", "\n")),
         _ => Err(script.flaw(r#"write a shell command as one string, such as "make db""#)),
     }
+}
+
+/// Whether a script contains `{slot}` or `{slot+N}`, other than as the shell's own `${slot}` or in a comment line.
+fn has_slot_placeholder(script: &str) -> bool {
+    let mut lines = script
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'));
+    lines.any(|line| {
+        line.match_indices('{').any(|(start, _)| {
+            let Some(length) = line[start..].find('}') else {
+                return false;
+            };
+            let placeholder = Template::parse(&line[start..=start + length], &[]);
+            !line[..start].ends_with('$') && placeholder.is_ok_and(|found| found.contains_slot())
+        })
+    })
+}
+
+fn parse_reuse(reuse: &Assignment) -> Result<Reuse> {
+    let choices = [("worktree", Reuse::Worktree), ("project", Reuse::Project)];
+    let chosen = reuse
+        .string()
+        .and_then(|typed| text::chosen(&choices, typed).ok());
+    chosen.ok_or_else(|| reuse.flaw(r#"write reuse = "worktree" or reuse = "project""#))
 }
 
 fn parse_inputs(inputs: &Assignment) -> Result<Inputs> {

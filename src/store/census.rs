@@ -20,6 +20,7 @@ pub trait RecordStore {
     fn clear(&self, over: &Judged) -> sys::Result<bool>;
 }
 
+#[derive(Default)]
 pub struct Census {
     /// Alive, unknown, or over but with a call still running inside.
     pub living: Vec<Judged>,

@@ -2,16 +2,20 @@
 //!
 //! Only the holder of a slot writes its note, and the calls that borrow it take turns, so no two writers meet.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::folder::Folder;
+use super::folder::{Folder, Part};
 use crate::admission::readiness::SlotState;
 use crate::record::{Id, Resource, Slot, SlotNote, text};
 use crate::sys;
-use crate::sys::files;
+use crate::sys::{Access, Dir, Stat, files, user};
 
 const PREFIX: &str = "slot.";
+const LOG_PREFIX: &str = "setup-log.";
+const PROJECT_PREFIX: &str = "slot-project.";
+const KEY_PREFIX: &str = "key.";
 const GENERATION_PREFIX: &str = "fresh.";
 /// In a clone's git folder, this says which lock folder was the last to have each slot.
 const IN_CLONE: &str = "runlock";
@@ -23,19 +27,35 @@ fn name(resource: &Resource, slot: Slot) -> String {
     format!("{PREFIX}{:032x}.{slot}", text::digest(&resource.key))
 }
 
+/// Each user has a log of their own, because no other user may read it.
+fn log_name(resource: &Resource, slot: Slot) -> String {
+    let digest = text::digest(format!("{}\0{}", resource.key, user::effective()));
+    format!("{LOG_PREFIX}{digest:032x}.{slot}")
+}
+
+fn project_name(resource: &Resource, slot: Slot) -> Option<String> {
+    let digest = text::digest(resource.slot_digest(slot)?);
+    Some(format!("{PROJECT_PREFIX}{digest:032x}"))
+}
+
 fn generation_name(resource: &Resource) -> String {
     format!("{GENERATION_PREFIX}{:032x}", text::digest(&resource.key))
 }
 
-fn path_in_clone(git_folder: &Path, resource: &Resource, slot: Slot) -> PathBuf {
-    git_folder.join(IN_CLONE).join(name(resource, slot))
+fn last_lock_folder(git_folder: &Path, resource: &Resource, slot: Slot) -> Option<Vec<u8>> {
+    let path = git_folder.join(IN_CLONE).join(name(resource, slot));
+    files::read(&path, MAX_BYTES).ok()?
 }
 
+/// Whether `name` is that of a file about a slot, which may be removed once it is older than `KEPT`.
 pub fn is_name(name: &str) -> bool {
-    let parts = name
-        .strip_prefix(PREFIX)
-        .and_then(|rest| rest.split_once('.'));
+    let parts = [PREFIX, LOG_PREFIX]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix)?.split_once('.'));
     parts.is_some_and(|(digest, slot)| text::is_digest(digest) && slot.parse::<Slot>().is_ok())
+        || name
+            .strip_prefix(PROJECT_PREFIX)
+            .is_some_and(text::is_digest)
 }
 
 impl Folder {
@@ -60,10 +80,13 @@ impl Folder {
         slot: Slot,
         git_folder: Option<&Path>,
     ) -> SlotState {
-        let last_folder = git_folder.and_then(|git_folder| {
-            files::read(&path_in_clone(git_folder, resource, slot), MAX_BYTES).ok()?
-        });
+        let last_folder =
+            git_folder.and_then(|git_folder| last_lock_folder(git_folder, resource, slot));
+        let last_project =
+            project_name(resource, slot).and_then(|name| self.read_mark(&name, MAX_BYTES));
         SlotState {
+            was_taken_by_other_project: last_project
+                .is_some_and(|last| last.bytes != resource.project().as_bytes()),
             slot,
             note: self.slot_note(resource, slot),
             was_taken_elsewhere: last_folder.is_some_and(|last| last != self.identity()),
@@ -80,6 +103,74 @@ impl Folder {
             .map(drop)
     }
 
+    /// Tells other projects that name the same database that this project has used it.
+    pub fn note_slots_project(&self, resource: &Resource, slot: Slot) -> sys::Result<()> {
+        let Some(name) = project_name(resource, slot) else {
+            return Ok(());
+        };
+        let project = resource.project().as_bytes();
+        match self.read_mark(&name, MAX_BYTES) {
+            Some(last) if last.bytes == project => sys::touch(&last.file),
+            _ => drop(self.publish_mark(&name, project)?),
+        }
+        Ok(())
+    }
+
+    /// The output of the slot's last `setup`, if this user has one.
+    pub fn setup_log(&self, resource: &Resource, slot: Slot) -> Option<File> {
+        let marks = self.part(Part::Marks).ok()??;
+        let log = marks
+            .open_file(log_name(resource, slot), Access::ReadAppend)
+            .ok()?;
+        let stat = Stat::of(&log, marks.path()).ok()?;
+        // In a shared folder, another user may have put a file or a link there.
+        let is_own = stat.is_regular() && stat.owner == user::effective() && stat.links == 1;
+        (is_own && stat.mode & 0o077 == 0).then_some(log)
+    }
+
+    pub fn setup_log_path(&self, resource: &Resource, slot: Slot) -> Option<PathBuf> {
+        self.setup_log(resource, slot)?;
+        Some(self.marks().ok()?.path().join(log_name(resource, slot)))
+    }
+
+    /// An empty log for a `setup` that is about to run. It is the same file as before, so that the output of a server
+    /// which an earlier `setup` has started can still be trimmed.
+    pub fn new_setup_log(&self, resource: &Resource, slot: Slot) -> sys::Result<File> {
+        if let Some(log) = self.setup_log(resource, slot)
+            && log.set_len(0).is_ok()
+        {
+            return Ok(log);
+        }
+        let marks = self.marks()?;
+        let name = log_name(resource, slot);
+        marks.remove_any(&name)?;
+        marks.create_private(name, b"")
+    }
+
+    /// A random text that only this user can read. If it cannot be stored, each call gets a new one, and then no slot
+    /// whose fingerprint includes it is ready.
+    pub fn private_key(&self) -> String {
+        let name = format!("{KEY_PREFIX}{}", user::effective());
+        let stored = || {
+            let key = self.read_mark(&name, MAX_BYTES)?;
+            let is_own = key.stat.owner == user::effective() && !key.bytes.is_empty();
+            is_own.then(|| text::decode_bytes(&key.bytes))
+        };
+        stored().unwrap_or_else(|| {
+            let key = [Id::random(), Id::random(), Id::random()]
+                .map(|id| id.to_string())
+                .concat();
+            match self
+                .marks()
+                .and_then(|marks| marks.create_private(&name, key.as_bytes()))
+            {
+                Ok(_) => key,
+                // Another call may have created it at the same moment.
+                Err(_) => stored().unwrap_or(key),
+            }
+        })
+    }
+
     /// Tells callers that see another lock folder, as in a sandbox, that what they know of the slot no longer holds.
     /// The git folder may well be read-only.
     pub fn note_slot_in_clone(
@@ -88,7 +179,16 @@ impl Folder {
         slot: Slot,
         git_folder: &Path,
     ) -> sys::Result<()> {
-        files::write_if_changed(&path_in_clone(git_folder, resource, slot), &self.identity())
+        if last_lock_folder(git_folder, resource, slot) == Some(self.identity()) {
+            return Ok(());
+        }
+        let draft = Id::random().draft_name();
+        Dir::open(git_folder)?.publish_for_owner(
+            IN_CLONE,
+            &draft,
+            &name(resource, slot),
+            &self.identity(),
+        )
     }
 
     /// Two private `/tmp` give two lock folders one path.

@@ -29,6 +29,7 @@ pub enum Access {
     Read,
     ReadWrite,
     Append,
+    ReadAppend,
 }
 
 pub struct Dir {
@@ -119,6 +120,7 @@ impl Dir {
             Access::Read => OFlag::O_RDONLY,
             Access::ReadWrite => OFlag::O_RDWR,
             Access::Append => OFlag::O_WRONLY | OFlag::O_APPEND,
+            Access::ReadAppend => OFlag::O_RDWR | OFlag::O_APPEND,
         };
         self.open_with("open", name, flags, 0)
     }
@@ -287,6 +289,33 @@ impl Dir {
         let unlinked = unistd::unlinkat(&self.file, name, flags);
         let removed = unless_missing(self.with_path("remove", name, unlinked))?;
         Ok(removed.is_some())
+    }
+
+    /// Writes the file `name` in the subfolder `folder`, which is created if it is missing.
+    ///
+    /// Root gives what it creates to this folder's owner, who could not replace it otherwise.
+    pub fn publish_for_owner(
+        &self,
+        folder: &str,
+        draft: &str,
+        name: &str,
+        bytes: &[u8],
+    ) -> Result<()> {
+        match self.make_folder(folder) {
+            Err(error) if error.is(Errno::EEXIST) => {}
+            made => made?,
+        }
+        let own = self.stat()?;
+        let give_away = |file: &File| {
+            if user::effective() == 0 {
+                // The owner may not exist in this user namespace. The file can be replaced through its folder anyway.
+                let _ = fchown(file, Some(own.owner), Some(own.group));
+            }
+        };
+        let subfolder = self.folder(folder)?;
+        give_away(&subfolder.file);
+        give_away(&subfolder.publish(draft, name, bytes)?);
+        Ok(())
     }
 
     pub fn touch(&self, name: impl AsRef<Path>) -> Result<()> {

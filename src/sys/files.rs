@@ -156,14 +156,3 @@ pub fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
     file.write_all_at(&text, 0)?;
     file.set_len(length as u64)
 }
-
-/// Makes the file's folder too, but none above that.
-pub fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
-    if read(path, MAX_PADDED_BYTES)?.is_some_and(|found| found == bytes) {
-        return Ok(());
-    }
-    if let Some(folder) = path.parent().filter(|folder| !is_folder(folder)) {
-        fs::create_dir(folder).at("create the folder", folder)?;
-    }
-    overwrite(path, bytes.to_vec()).at("write", path)
-}

@@ -10,7 +10,6 @@ use std::path::Path;
 use nix::unistd::{self, execv};
 use serde::{Deserialize, Serialize};
 
-use super::capture::Capture;
 use super::descriptors;
 use super::fork::{self, Forked};
 use super::os::{Host, Os};
@@ -36,16 +35,15 @@ pub struct Launch<'a> {
 /// The command has a session of its own, and none of the caller's descriptors.
 pub struct Apart<'a> {
     pub folder: &'a Path,
-    pub output: &'a Capture,
+    pub output: &'a File,
 }
 
 impl Apart<'_> {
     fn enter(&self) -> nix::Result<()> {
         unistd::setsid()?;
         descriptors::detach_from_caller();
-        unistd::dup2_stdout(&self.output.file)?;
-        unistd::dup2_stderr(&self.output.file)?;
-        unistd::chdir(self.folder)
+        unistd::dup2_stdout(self.output)?;
+        unistd::dup2_stderr(self.output)
     }
 }
 
@@ -93,6 +91,9 @@ impl Launch<'_> {
         // A parent that died before this child asked for the signal has sent none.
         if retry(|| gate.read(&mut [0])).ok() != Some(1) || Pid::parent() != parent {
             return Err(Errno::ECANCELED);
+        }
+        if let Some(apart) = &self.apart {
+            unistd::chdir(apart.folder)?;
         }
         self.signals.restore();
         Ok(())

@@ -279,13 +279,14 @@ fn root_gets_the_same_answer_in_a_users_clone() {
 }
 
 #[test]
-fn git_starts_once_for_many_entries_and_not_at_all_for_plain_files() {
+fn git_starts_once_for_a_listing_of_many_entries_and_not_at_all_for_plain_files() {
     let project = Project::new("'uv.lock'");
     project.sh("echo __pycache__ >.gitignore
          new uv.lock a/migrations/1.py a/migrations/__pycache__/1.pyc b/migrations/1.py db/1.sql; commit");
     assert_eq!(project.git_starts(), 0);
     project.set_inputs("'*/migrations', 'db/*.sql', '*.lock'");
-    assert_eq!(project.git_starts(), 1);
+    // The inputs are listed before the run and after it.
+    assert_eq!(project.git_starts(), 2);
 }
 
 #[test]

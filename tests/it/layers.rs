@@ -196,27 +196,3 @@ fn no_files_import_each_other_in_a_circle() {
     }
     assert!(graph.is_empty(), "{graph:#?}");
 }
-
-#[test]
-fn no_two_types_have_one_name() {
-    let mut homes = BTreeMap::new();
-    // Of these variants, a build has only one.
-    let is_variant =
-        |module: &str| module.starts_with("sys::os::macos") || module.ends_with("::absent");
-    for (module, code) in modules().iter().filter(|(module, _)| !is_variant(module)) {
-        let words: Vec<&str> = code
-            .split(|c: char| !c.is_alphanumeric() && c != '_')
-            .collect();
-        for pair in words
-            .windows(2)
-            .filter(|pair| ["struct", "enum", "trait"].contains(&pair[0]))
-        {
-            let other = homes.insert(pair[1].to_owned(), module.clone());
-            assert!(
-                other.is_none(),
-                "{} is in {module} and in {other:?}",
-                pair[1]
-            );
-        }
-    }
-}

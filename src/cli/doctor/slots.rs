@@ -1,12 +1,16 @@
 //! The state of each slot of a call's resources, in words.
 
+use crate::admission::contender::Contender;
 use crate::cli::{messages, units};
 use crate::error::Result;
 use crate::lock::request::Request;
 use crate::record::{Id, Slot};
+use crate::resources::inputs::Snapshot;
 use crate::resources::slot_choice::ChosenSlot;
+use crate::resources::variables;
 use crate::settings::Settings;
 use crate::status;
+use crate::store::census::Census;
 
 const SLOTS_SHOWN: Slot = 32;
 
@@ -17,22 +21,34 @@ pub fn describe(settings: &Settings, request: &Request) -> Result<Vec<(String, S
         return Ok(rows);
     }
     let folder = request.location.open()?;
-    let chooser = request.slot_chooser(&request.header, folder.as_ref());
+    let provisions = &settings.call.lock.provisions;
+    let workers = variables::workers(
+        Contender::of(&request.header),
+        provisions,
+        &Census::default(),
+    );
+    let chooser = request.slot_chooser(&request.header, folder.as_ref(), workers);
     let holders = status::holder_ids(&settings.call.lock)?;
     for resource in &request.header.terms.resources {
+        let recipe = &provisions.recipes[&resource.name];
+        if let Some(inputs) = &recipe.inputs {
+            let snapshot = Snapshot::take(&recipe.folder, inputs)?;
+            let matches: Vec<String> = snapshot.counts().iter().map(describe_match).collect();
+            rows.push((format!("{} inputs", resource.name), matches.join("; ")));
+        }
         for slot in 0..resource.count.min(SLOTS_SHOWN) {
             let found = chooser.look_at(resource, slot);
             let mut parts = vec![readiness(&found, &holders)];
             parts.extend(last_use(&found));
             // What came from the caller's variables may be a secret, so it stays a placeholder.
-            let rules = settings
-                .call
-                .lock
-                .provisions
-                .env
-                .iter()
-                .filter(|rule| rule.resource == resource.name);
+            let rules = provisions.env_of(&resource.name);
             parts.extend(rules.map(|rule| format!("{}={}", rule.name, rule.value.with_slot(slot))));
+            let log = folder
+                .as_ref()
+                .and_then(|folder| folder.setup_log_path(resource, slot));
+            parts.extend(
+                log.map(|log| format!("the output of its last setup is in {}", log.display())),
+            );
             rows.push((format!("{} slot {slot}", resource.name), parts.join("; ")));
         }
         if resource.count > SLOTS_SHOWN {
@@ -43,6 +59,11 @@ pub fn describe(settings: &Settings, request: &Request) -> Result<Vec<(String, S
         }
     }
     Ok(rows)
+}
+
+fn describe_match((entry, count): &(String, usize)) -> String {
+    let noun = if *count == 1 { "file" } else { "files" };
+    format!("{entry} matches {count} {noun}")
 }
 
 fn readiness(found: &ChosenSlot, holders: &[Id]) -> String {

@@ -63,7 +63,7 @@ pub fn check(
 }
 
 fn displaces(me: Contender, lease: Contender) -> bool {
-    if me.allotment.shares_a_port_with(lease.allotment) {
+    if me.allotment.shares_a_port_with(lease.allotment) || me.shares_a_slot_with(&lease) {
         return true;
     }
     let share_only_resources = me.terms.keys.iter().all(|key| {

@@ -52,6 +52,7 @@ pub(super) struct Proposal<'a> {
     pub header: &'a Header,
     pub slot: Option<Slot>,
     pub chosen: Chosen,
+    pub workers: u64,
     pub holders: &'a Census,
 }
 
@@ -66,6 +67,7 @@ impl Claim {
             header,
             slot,
             chosen,
+            workers,
             holders,
         } = proposal;
         let me = Contender {
@@ -78,6 +80,7 @@ impl Claim {
             provisions: &request.provisions,
             holders,
             folder: &store.folder,
+            workers,
         };
         let mut header = Header {
             slot,
@@ -97,7 +100,7 @@ impl Claim {
         }
         let record = store.publish_claim(&header)?;
         let mut claim = Box::new(Self {
-            tenure: Some(Tenure::new(store, header, record, request.budget)),
+            tenure: Some(Tenure::new(store, header, Some(record), request.budget)),
             slots: chosen.slots.clone(),
             reclaimed: Vec::new(),
             named_slots: named_slots(me, holders),

@@ -74,7 +74,9 @@ fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result
             let has_my_port = me.allotment.shares_a_port_with(other.allotment);
             other.id != me.id
                 && !other.is_inside(me.id)
-                && (other.terms.keys.overlap(&me.terms.keys) || has_my_port)
+                && (other.terms.keys.overlap(&me.terms.keys)
+                    || has_my_port
+                    || me.shares_a_slot_with(other))
         };
         let others: Vec<_> = contenders.iter().filter(is_rival).copied().collect();
         if let Some(old) = &lease.lease

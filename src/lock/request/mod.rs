@@ -22,6 +22,7 @@ use crate::record::{
 };
 use crate::resources::asked::Provisions;
 use crate::resources::slot_choice::SlotChooser;
+use crate::resources::values_digest;
 use crate::server::Address;
 use crate::store::folder::{Folder, Location};
 use crate::sys::{Process, ProcessInfo, clock, user};
@@ -74,12 +75,16 @@ impl Request {
         refuse_contradictions(options)?;
         let keys = options.target.keys(workplace, options.server.is_some())?;
         let judge = options.judge()?;
+        let mut resources = options.target.resources(workplace)?;
+        for resource in &mut resources {
+            resource.slot_digests = values_digest::of_slots(&options.provisions, resource);
+        }
         let terms = LockSpec {
             keys,
             limit: options.limit,
             outer: Vec::new(),
             holder: intent.lease_for.map(String::from),
-            resources: options.target.resources(workplace)?,
+            resources,
             ports: options.provisions.ports.clone(),
         };
         let mut header = first_header(terms, &judge, workplace, &intent)?;
@@ -130,6 +135,7 @@ impl Request {
         &'a self,
         header: &'a Header,
         folder: Option<&'a Folder>,
+        workers: u64,
     ) -> SlotChooser<'a> {
         SlotChooser {
             header,
@@ -137,6 +143,7 @@ impl Request {
             worktree: &self.worktree,
             has_server: self.server.is_some(),
             folder,
+            workers,
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::sys::clock;
 impl Tenure {
     /// Tells `status` since when the run has been idle, or that it no longer is.
     pub fn show_idle(&self, since: Option<f64>) {
-        self.store.folder.set_idle(self.id(), since);
+        self.store.folder.set_idle(self.run_id(), since);
     }
 
     /// Whether a call inside this run waits in the queue.
@@ -39,6 +39,8 @@ impl Tenure {
             .iter()
             .filter(is_ending)
             .map(|holder| holder.id)
+            // A run that has ended keeps its lock for as long as its `after` takes.
+            .filter(|&id| self.header.chore_of != Some(id))
             .collect();
         let idle = self.past_idle_limit(&holders);
         let needed = idle::must_give_way(
@@ -48,7 +50,8 @@ impl Tenure {
             &queue.contenders(),
             self.budget,
         );
-        Ok(needed.contains(&self.id()) || self.session.as_ref().is_some_and(Session::is_awaited))
+        Ok(needed.contains(&self.run_id())
+            || self.session.as_ref().is_some_and(Session::is_awaited))
     }
 
     /// Every keeper puts these in the same order, so they agree on who gives way: the first to be past its limit.
@@ -57,7 +60,7 @@ impl Tenure {
         let mut idle = Vec::new();
         for holder in &holders.living {
             let due = self.end_of_idle_limit(holder);
-            if holder.id == self.id() || due.is_some_and(|due| due <= now) {
+            if holder.id == self.run_id() || due.is_some_and(|due| due <= now) {
                 idle.push((due.unwrap_or(now), holder.id));
             }
         }

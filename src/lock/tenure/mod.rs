@@ -24,7 +24,8 @@ use crate::sys::{Context, Pid, Process, Stat, clock, retry, unless_missing};
 pub struct Tenure {
     pub(in crate::lock) store: Arc<Store>,
     header: Header,
-    record: File,
+    /// This is `None` for a script whose record has not been published.
+    record: Option<File>,
     pub(in crate::lock) locks: Vec<BackendLock>,
     budget: Room,
     is_closed: bool,
@@ -35,7 +36,7 @@ impl Tenure {
     pub(in crate::lock) fn new(
         store: &Arc<Store>,
         header: Header,
-        record: File,
+        record: Option<File>,
         budget: Room,
     ) -> Self {
         Self {
@@ -57,6 +58,11 @@ impl Tenure {
         self.header.id
     }
 
+    /// The id of the run that others see and wait for. For a script, that is the call that the script is for.
+    fn run_id(&self) -> Id {
+        self.header.chore_of.unwrap_or(self.header.id)
+    }
+
     pub(in crate::lock) fn claimant(&self) -> Claimant<'_> {
         Claimant {
             store: &self.store,
@@ -75,6 +81,9 @@ impl Tenure {
 
     /// Confirms the claim by recording what holds it, and reads that back.
     pub fn grant(&self, grant: Grant) -> Result<()> {
+        if self.record.is_none() {
+            return Ok(());
+        }
         let line = self.append(&[Event::Since(clock::unix_time()), Event::Granted(grant)])?;
         let found = self
             .store
@@ -94,7 +103,7 @@ impl Tenure {
     fn append(&self, events: &[Event]) -> sys::Result<Vec<u8>> {
         let line: Vec<u8> = events.iter().flat_map(Event::to_line).collect();
         let copies = self.locks.iter().filter_map(BackendLock::record_copy);
-        for mut file in [&self.record].into_iter().chain(copies) {
+        for mut file in self.record.iter().chain(copies) {
             file.write_all(&line)
                 .at("write", self.store.record_path(self.id()))?;
         }
@@ -103,13 +112,18 @@ impl Tenure {
 
     /// Shields the record from cleaners of `/tmp`, where no process will refresh it.
     pub fn keep_for(&self, time: Duration) {
-        sys::keep_until(&self.record, time);
+        if let Some(record) = &self.record {
+            sys::keep_until(record, time);
+        }
     }
 
     /// Looks by path, as a waiter would.
     fn is_on_record(&self) -> sys::Result<bool> {
+        let Some(record) = &self.record else {
+            return Ok(true);
+        };
         let path = self.store.record_path(self.id());
-        let own = Stat::of(&self.record, &path)?;
+        let own = Stat::of(record, &path)?;
         Ok(unless_missing(Stat::at(&path))?.is_some_and(|found| found.identity == own.identity))
     }
 
@@ -123,7 +137,7 @@ impl Tenure {
 
     /// Keeps the files fresh against cleaners of `/tmp`. Fails if the record has gone.
     pub fn refresh(&self) -> Result<()> {
-        sys::touch(&self.record);
+        self.record.iter().for_each(sys::touch);
         for lock in &self.locks {
             lock.refresh();
         }

@@ -22,9 +22,13 @@ pub struct NestedCall {
 }
 
 impl Tenure {
-    /// Puts a resource's command on record as a call inside this one. So it keeps the slot from others for as long
-    /// as it lives, whoever is killed. Its key is its own, so there is nobody to wait for.
-    pub fn for_chore(&self, label: String, words: Vec<String>, folder: &Path) -> sys::Result<Self> {
+    /// The lock of a resource's script, as a call inside this one. No other call has its key, so it waits for nobody.
+    pub fn for_script(
+        &self,
+        label: String,
+        words: Vec<String>,
+        folder: &Path,
+    ) -> sys::Result<Self> {
         let run = self.header();
         let id = Id::random();
         let header = Header {
@@ -51,8 +55,13 @@ impl Tenure {
             stamps: Default::default(),
             ..run.clone()
         };
-        let record = self.store.publish_claim(&header)?;
-        Ok(Self::new(&self.store, header, record, self.budget))
+        Ok(Self::new(&self.store, header, None, self.budget))
+    }
+
+    /// Puts a script on record. It then keeps the slot from others for as long as it lives, whoever else is killed.
+    pub fn publish(mut self) -> sys::Result<Self> {
+        self.record = Some(self.store.publish_claim(&self.header)?);
+        Ok(self)
     }
 
     fn nested_calls(&self) -> sys::Result<Vec<Judged>> {

@@ -18,6 +18,7 @@ use crate::record::listing::Lapse;
 use crate::record::{Header, Id, Judged, Limit, Slot};
 use crate::resources::choice;
 use crate::resources::choice::PortSearch;
+use crate::resources::variables;
 use crate::server::{Answer, Question, Server};
 use crate::store::census::{Census, contender};
 use crate::store::queue::Queue;
@@ -227,9 +228,10 @@ impl Attempts<'_> {
         if std::mem::take(&mut self.has_old_stamps) {
             self.header.stamps = self.request.provisions.stamps()?;
         }
+        let workers = variables::workers(me, &self.request.provisions, situation.holders);
         let chooser = self
             .request
-            .slot_chooser(&self.header, Some(&self.store.folder));
+            .slot_chooser(&self.header, Some(&self.store.folder), workers);
         let choose_slot = |resource| {
             let is_taken = |slot| {
                 backend::is_slot_taken_elsewhere(&self.request.foreign_sites, resource, slot)
@@ -238,7 +240,7 @@ impl Attempts<'_> {
         };
         let resources: Result<_> = me.terms.resources.iter().map(choose_slot).collect();
         let worktree = &self.request.worktree;
-        let Some(chosen) = choice::choose(
+        let Some(mut chosen) = choice::choose(
             me,
             &situation.contenders,
             worktree,
@@ -247,6 +249,20 @@ impl Attempts<'_> {
         ) else {
             return self.lack_ports(situation);
         };
+        chosen.slots = std::mem::take(&mut chosen.slots)
+            .into_iter()
+            .map(|slot| chooser.confirm(slot, &chosen.allotment))
+            .collect();
+        let releasing = |slot| chooser.releasing_holder(me, slot, situation.holders);
+        if may_wait && let Some(holder) = chosen.slots.iter().find_map(releasing) {
+            // Other slots are free, so later calls need not queue behind this one.
+            self.header.stands_back = true;
+            let reason = WaitReason {
+                is_transient: true,
+                ..situation.behind_holders(&[holder])
+            };
+            return Ok(blocked(situation, reason));
+        }
         let slot = match self.ask_server(situation, slots, may_wait)? {
             Answer::Granted(slot) => slot,
             Answer::Pending => {
@@ -265,6 +281,7 @@ impl Attempts<'_> {
             header: &self.header,
             slot,
             chosen,
+            workers,
             holders: situation.holders,
         };
         let reason = match Claim::make(self.request, &self.store, proposal)? {

@@ -8,7 +8,7 @@ use crate::backend::site::Site;
 use crate::error::Result;
 use crate::record::listing::WaitStatus;
 use crate::record::{Activity, Header, Id, Judged, LockSpec, Verdict};
-use crate::store::census::Census;
+use crate::store::census::{Census, contender};
 use crate::store::queue::QueueEntry;
 use crate::store::records::Store;
 use crate::sys::Process;
@@ -115,7 +115,10 @@ impl HolderSnapshot {
 fn states(holders: &Census, mine: &LockSpec) -> Vec<HolderState> {
     let matters = |entry: &&Judged| {
         let theirs = entry.terms();
-        mine.outer.contains(&entry.id) || theirs.keys.overlap(&mine.keys)
+        let has_my_slot = |resource| contender(entry).same_slots_of(resource).next().is_some();
+        mine.outer.contains(&entry.id)
+            || theirs.keys.overlap(&mine.keys)
+            || mine.resources.iter().any(has_my_slot)
     };
     let state = |entry: &Judged| HolderState {
         id: entry.id,

@@ -1,9 +1,9 @@
 //! The end of a run: waiting for the calls inside it, and giving the lock back.
 
 use super::{Milestone, Phase, Post, Supervisor, report};
-use crate::lock::tenure::Tenure;
+use crate::run::job::{Epilogue, Host};
 use crate::run::meter::Meter;
-use crate::run::notice::{Notice, Observer};
+use crate::run::notice::Notice;
 use crate::run::outcome::Ending;
 use crate::store::wake::WakeFifo;
 
@@ -69,23 +69,41 @@ impl Supervisor<'_, '_> {
         }
     }
 
-    pub fn finish(self) -> Ending {
-        self.finish_with(|_, _, _| {})
+    /// Runs the epilogue and gives the lock back, once the job is over.
+    pub fn finish(mut self, epilogue: &mut dyn Epilogue) -> Ending {
+        let ending = self.run_epilogue(epilogue);
+        self.release(ending)
     }
 
-    /// Gives the lock back, once the run is over and `last_step` is done.
-    pub fn finish_with(
-        mut self,
-        last_step: impl FnOnce(&mut Ending, &mut Tenure, &mut dyn Observer),
-    ) -> Ending {
+    /// Whether a nested call may still be using the slots. They are then left as if nobody had seen the end.
+    fn is_left_on_record(&self) -> bool {
+        matches!(self.phase, Phase::LeftOnRecord)
+    }
+
+    pub fn run_epilogue(&mut self, epilogue: &mut dyn Epilogue) -> Ending {
         let mut ending = self.ending();
-        if matches!(self.phase, Phase::LeftOnRecord) {
-            // A call may still be using the slots, so they are left as if nobody had seen the end.
+        if !self.is_left_on_record() {
+            // Only a script's epilogue asks, and the question costs a system call.
+            let is_wrapper_gone = self.job.suite.is_script()
+                && self.post == Post::Keeper
+                && self.events.is_wrapper_gone();
+            let mut host = Host {
+                tenure: &mut self.tenure,
+                signals: self.signals,
+                observer: self.observer,
+            };
+            epilogue.before_release(&mut ending, is_wrapper_gone, &mut host);
+        }
+        ending
+    }
+
+    /// Removes the private `TMPDIR`, and gives the lock back.
+    pub fn release(self, mut ending: Ending) -> Ending {
+        if self.is_left_on_record() {
             return ending;
         }
-        last_step(&mut ending, &mut self.tenure, self.observer);
-        let may_have_daemons = self.run.has_chores || !self.is_childless();
-        if let Some(tmp) = self.run.tmp
+        let may_have_daemons = self.job.has_scripts || !self.is_childless();
+        if let Some(tmp) = self.job.tmp
             && let Err(error) = self.tenure.remove_tmp(tmp, may_have_daemons)
         {
             report(&error.into(), &mut ending, self.observer);

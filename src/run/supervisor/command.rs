@@ -18,6 +18,7 @@ impl Supervisor<'_, '_> {
         }
         match order {
             HoldOrder::Release(code) => return self.let_go(Status::Exited(code)),
+            HoldOrder::End(code) => return self.command_ended(Some(Status::Exited(code))),
             HoldOrder::Status(code) => {
                 let expected = Some(Status::Exited(code));
                 self.command = CommandState::Running { expected };
@@ -26,7 +27,7 @@ impl Supervisor<'_, '_> {
             }
             HoldOrder::Interrupted => self.ending.is_interrupted = true,
             // An adapter closes its orders once it has told its status. A plain hold ends with them.
-            HoldOrder::EndOfInput if self.run.suite.is_detached() => {}
+            HoldOrder::EndOfInput if self.job.suite.is_detached() => {}
             HoldOrder::EndOfInput => self.give_up_on_parent(),
         }
         None
@@ -57,7 +58,7 @@ impl Supervisor<'_, '_> {
             return None;
         };
         // What a resource's command leaves running when it succeeds is its own.
-        if self.is_chore()
+        if self.job.suite.is_script()
             && status == Some(Status::Exited(0))
             && matches!(self.phase, Phase::Running)
         {
@@ -68,7 +69,7 @@ impl Supervisor<'_, '_> {
         self.explain_if_failed(self.ending.status);
         if matches!(self.phase, Phase::Running) {
             if self.ending.status.is_none() {
-                self.run.suite.end_without_status(&mut self.ending);
+                self.job.suite.end_without_status(&mut self.ending);
             }
             if self.ending.was_cut_short() {
                 self.settle(Reach::AfterSignal);
@@ -76,7 +77,7 @@ impl Supervisor<'_, '_> {
                 self.settle(Reach::AfterExit);
             }
         }
-        let may_take_a_while = !self.is_childless() || self.run.tmp.is_some();
+        let may_take_a_while = !self.is_childless() || self.job.tmp.is_some();
         may_take_a_while.then_some(Milestone::CleaningUp)
     }
 
@@ -84,10 +85,10 @@ impl Supervisor<'_, '_> {
     fn give_up_on_parent(&mut self) {
         // A parent that dies closes its descriptors a moment before it can be seen to have ended.
         const DYING_MOMENT: Duration = Duration::from_millis(250);
-        if let Some(exit) = self.run.command.watch() {
+        if let Some(exit) = self.started.command.watch() {
             poll::readable(&[exit.as_fd()], DYING_MOMENT);
         }
-        if self.run.command.has_ended() || !matches!(self.phase, Phase::Running) {
+        if self.started.command.has_ended() || !matches!(self.phase, Phase::Running) {
             return;
         }
         self.command = CommandState::Ended;
@@ -97,7 +98,7 @@ impl Supervisor<'_, '_> {
 
     fn settle(&mut self, reach: Reach) {
         self.note_duration();
-        let until = Instant::now() + self.run.options.ending.silent_moment();
+        let until = Instant::now() + self.job.options.ending.silent_moment();
         self.phase = Phase::Settling { until, reach };
     }
 }

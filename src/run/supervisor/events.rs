@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use super::supervised::Supervised;
 use crate::lock::tenure::Tenure;
+use crate::run::backchannel::WrapperMessage;
+use crate::run::job::{Job, Started};
 use crate::run::orders::{HoldOrder, Orders};
 use crate::run::outcome::StopReason;
 use crate::run::signals;
@@ -19,12 +20,14 @@ use crate::sys::{ExitWatch, Process, Signal, fork, poll};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A request to stop that comes from another pid namespace brings no signal with it.
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(400);
+/// A wrapper that is suspended must not keep the lock from others, so the keeper waits only this long for an answer.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a keeper listens to. Each is `None` once it has ended.
 #[derive(Default)]
 pub struct KeeperInputs {
     /// Its end tells that the wrapper has gone.
-    pub wrapper: Option<Receiver<()>>,
+    pub wrapper: Option<Receiver<WrapperMessage>>,
     pub orders: Option<Orders>,
 }
 
@@ -75,9 +78,9 @@ pub struct Events<'a> {
 
 impl<'a> Events<'a> {
     /// The events of a wrapper whose keeper has been killed.
-    pub fn for_wrapper(signals: &'a SignalPipe, run: &Supervised) -> Self {
-        let command = CommandWatch::Other(Watched::new(run.command));
-        let mut events = Self::new(signals, command, run);
+    pub fn for_wrapper(signals: &'a SignalPipe, job: &Job, started: Started) -> Self {
+        let command = CommandWatch::Other(Watched::new(started.command));
+        let mut events = Self::new(signals, command, job, started.at);
         events.stages = Stages::OF_WRAPPER;
         events
             .queue
@@ -87,25 +90,24 @@ impl<'a> Events<'a> {
 
     pub fn for_keeper(
         signals: &'a SignalPipe,
-        run: &Supervised,
+        job: &Job,
+        started: Started,
         is_child: bool,
         inputs: KeeperInputs,
     ) -> Self {
         let command = if is_child {
-            CommandWatch::Child(run.command)
+            CommandWatch::Child(started.command)
         } else {
-            CommandWatch::Other(Watched::new(run.command))
+            CommandWatch::Other(Watched::new(started.command))
         };
         Self {
             inputs,
-            ..Self::new(signals, command, run)
+            ..Self::new(signals, command, job, started.at)
         }
     }
 
-    fn new(signals: &'a SignalPipe, command: CommandWatch, run: &Supervised) -> Self {
-        let Supervised {
-            options, started, ..
-        } = *run;
+    fn new(signals: &'a SignalPipe, command: CommandWatch, job: &Job, started: Instant) -> Self {
+        let options = job.options;
         Self {
             queue: VecDeque::new(),
             signals,
@@ -221,17 +223,51 @@ impl<'a> Events<'a> {
         end
     }
 
-    fn collect_orders(&mut self) {
-        if self
+    fn collect_wrappers_messages(&mut self) {
+        while let Some(wrapper) = self
             .inputs
             .wrapper
-            .take_if(|wrapper| wrapper.has_news())
-            .is_some()
+            .as_mut()
+            .filter(|wrapper| wrapper.has_news())
         {
-            self.queue.push_back(RunEvent::WrapperGone);
+            match wrapper.receive() {
+                Some(WrapperMessage::Stop) => {
+                    self.queue.push_back(RunEvent::Stop(StopReason::Requested))
+                }
+                // This answer came too late to be waited for.
+                Some(WrapperMessage::WasInterrupted(_)) => {}
+                None => {
+                    self.inputs.wrapper = None;
+                    self.queue.push_back(RunEvent::WrapperGone);
+                }
+            }
         }
+    }
+
+    /// Whether the wrapper has closed its pipe, as of this moment.
+    pub fn is_wrapper_gone(&mut self) -> bool {
+        self.collect_wrappers_messages();
+        self.inputs.wrapper.is_none()
+    }
+
+    pub fn await_answer(&mut self) -> Option<bool> {
+        let wrapper = self.inputs.wrapper.as_mut()?;
+        if !poll::readable(&[wrapper.as_fd()], ANSWER_PATIENCE)[0] {
+            return None;
+        }
+        match wrapper.receive()? {
+            WrapperMessage::WasInterrupted(answer) => Some(answer),
+            WrapperMessage::Stop => None,
+        }
+    }
+
+    fn collect_orders(&mut self) {
+        self.collect_wrappers_messages();
         while let Some(order) = self.inputs.orders.as_mut().and_then(Orders::read_on) {
-            if matches!(order, HoldOrder::Release(_) | HoldOrder::EndOfInput) {
+            if matches!(
+                order,
+                HoldOrder::Release(_) | HoldOrder::End(_) | HoldOrder::EndOfInput
+            ) {
                 self.inputs.orders = None;
             }
             self.queue.push_back(RunEvent::Order(order));

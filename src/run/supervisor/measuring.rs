@@ -28,7 +28,7 @@ impl Supervisor<'_, '_> {
         if meter.idle_since() != was_idle {
             self.tenure.show_idle(meter.idle_since());
         }
-        let limits = self.run.options;
+        let limits = self.job.options;
         let is_too_idle = limits
             .idle_limit
             .is_some_and(|limit| meter.idle_for() >= limit);
@@ -63,7 +63,7 @@ impl Supervisor<'_, '_> {
     pub(super) fn stop_clock_while_suspended(&mut self) -> bool {
         let since_last_look =
             std::mem::replace(&mut self.last_clock_look, Instant::now()).elapsed();
-        if self.run.options.time_limit.is_none() {
+        if self.job.options.time_limit.is_none() {
             return false;
         }
         // Ctrl-Z suspends the caller's job, and a command that stops only itself does not.
@@ -113,7 +113,7 @@ impl Supervisor<'_, '_> {
             return;
         };
         let hindrances =
-            Hindrances::judge(&machine.evidence(self.run.started.elapsed(), meter.cpu()));
+            Hindrances::judge(&machine.evidence(self.started.at.elapsed(), meter.cpu()));
         self.ending.hindrances = hindrances;
         if hindrances != Hindrances::default() {
             self.observer.notice(Notice::Hindered(&hindrances));

@@ -6,12 +6,11 @@ mod command;
 pub mod events;
 mod measuring;
 mod stopping;
-pub mod supervised;
 
 use std::time::{Duration, Instant};
 
 use self::events::{Events, KeeperInputs, RunEvent};
-use self::supervised::Supervised;
+use super::job::{Job, Started};
 use super::machine_watch::MachineWatch;
 use super::meter::Meter;
 use super::notice::{Notice, Observer};
@@ -95,7 +94,8 @@ pub enum Milestone {
 
 pub struct Supervisor<'a, 'o> {
     tenure: Tenure,
-    run: Supervised<'a>,
+    job: &'a Job<'a>,
+    started: Started,
     pub observer: &'o mut dyn Observer,
     signals: &'a SignalPipe,
     events: Events<'a>,
@@ -119,13 +119,15 @@ pub struct Supervisor<'a, 'o> {
 impl<'a, 'o> Supervisor<'a, 'o> {
     pub fn new(
         tenure: Tenure,
-        run: Supervised<'a>,
+        job: &'a Job<'a>,
+        started: Started,
         role: SupervisorRole,
         signals: &'a SignalPipe,
         observer: &'o mut dyn Observer,
     ) -> Self {
-        let mut membership = Membership::new(tenure.header(), run.keeper, run.command);
-        let keepers_events = |inputs, is_child| Events::for_keeper(signals, &run, is_child, inputs);
+        let mut membership = Membership::new(tenure.header(), started.keeper, started.command);
+        let keepers_events =
+            |inputs, is_child| Events::for_keeper(signals, job, started, is_child, inputs);
         let mut meter = None;
         let mut tags = None;
         let post = match role {
@@ -148,15 +150,16 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 tags: parents_tags,
             } => {
                 membership.remember_parent();
-                meter = Some(Meter::new(Some(run.command)));
+                meter = Some(Meter::new(Some(started.command)));
                 tags = Some(parents_tags);
                 keepers_events(inputs, false)
             }
-            SupervisorRole::Wrapper => Events::for_wrapper(signals, &run),
+            SupervisorRole::Wrapper => Events::for_wrapper(signals, job, started),
         };
         Self {
             tenure,
-            run,
+            job,
+            started,
             observer,
             signals,
             events,
@@ -209,6 +212,11 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         self
     }
 
+    /// Waits for the wrapper to say whether the run was interrupted.
+    pub fn await_answer(&mut self) -> Option<bool> {
+        self.events.await_answer()
+    }
+
     /// For a signal that the wrapper has seen.
     pub fn note_interruption(&mut self) {
         self.ending.is_interrupted = true;
@@ -222,7 +230,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             RunEvent::WrapperGone => {
                 self.tenure.adopt();
                 // A wrapper is meant to leave a keeper that lingers.
-                if self.run.suite.dies_with_wrapper() && !self.tenure.is_closed() {
+                if self.job.suite.dies_with_wrapper() && !self.tenure.is_closed() {
                     self.stop(StopReason::WrapperKilled);
                 }
             }
@@ -239,10 +247,6 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         matches!(self.command, CommandState::Running { .. })
     }
 
-    fn is_chore(&self) -> bool {
-        self.tenure.header().chore_of.is_some()
-    }
-
     /// Whether it is proved that the run has no process left, without any search.
     fn is_childless(&self) -> bool {
         self.membership.adopts_orphans() && !self.events.has_children()
@@ -250,7 +254,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
 
     /// The run's time ends with its command, and does not count the clean-up.
     fn note_duration(&mut self) {
-        self.ending.ran.get_or_insert(self.run.started.elapsed());
+        self.ending.ran.get_or_insert(self.started.at.elapsed());
     }
 
     /// Looks at how things stand, and moves on to the next phase if it is time.
@@ -271,7 +275,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             return;
         }
         self.next_refresh = Instant::now() + REFRESH_INTERVAL;
-        if let Some(tmp) = self.run.tmp {
+        if let Some(tmp) = self.job.tmp {
             let _ = sys::Dir::open_unless_link(tmp).and_then(|tmp| tmp.touch("."));
         }
         if let Err(lost) = self.tenure.refresh() {

@@ -8,6 +8,7 @@ use crate::lock::escalation::{Prospect, Schedule};
 use crate::record::{Leftovers, Member, Reach};
 use crate::run::notice::Notice;
 use crate::run::outcome::StopReason;
+use crate::sys::port::{self, PortState};
 use crate::sys::{ProcessInfo, Signal, retry};
 
 /// Without the server, another machine may have the lock already.
@@ -15,7 +16,7 @@ const GRACE_WITHOUT_SERVER: Duration = Duration::from_secs(1);
 
 impl Supervisor<'_, '_> {
     pub(super) fn stop(&mut self, reason: StopReason) {
-        let mut grace = self.run.options.ending.grace();
+        let mut grace = self.job.options.ending.grace();
         if reason == StopReason::ServerLost {
             self.ending.is_lock_lost = true;
             grace = grace.min(GRACE_WITHOUT_SERVER);
@@ -26,7 +27,7 @@ impl Supervisor<'_, '_> {
         }
         if self.command == CommandState::Released {
             // The calls that a resource's command has left inside it are part of its work.
-            if self.is_chore() {
+            if self.job.suite.is_script() {
                 self.ending.stopped = Some(reason);
             }
             self.tenure.stop_nested_calls();
@@ -51,7 +52,7 @@ impl Supervisor<'_, '_> {
             // When its keeper dies, the command is sent SIGTERM by the kernel, so it is too late for SIGINT.
             Schedule::for_leftovers(grace)
         } else {
-            let is_interrupt_ignored = self.run.suite.ignores_interrupt(self.signals.inherited());
+            let is_interrupt_ignored = self.job.suite.ignores_interrupt(self.signals.inherited());
             Schedule::for_stop(grace, is_interrupt_ignored)
         };
         let escalation = self.tenure.escalate(schedule, &members);
@@ -65,15 +66,28 @@ impl Supervisor<'_, '_> {
     pub(super) fn await_leftovers(&mut self, until: Instant, reach: Reach) -> Option<Milestone> {
         let left = self.living(reach);
         if left.is_empty() {
-            return self.close();
+            let must_wait = Instant::now() < until && self.has_daemon_on_borrowed_port();
+            return if must_wait { None } else { self.close() };
         }
         if Instant::now() >= until {
             self.observer.notice(Notice::Leftovers(&infos(&left)));
-            let schedule = Schedule::for_leftovers(self.run.options.ending.grace());
+            let schedule = Schedule::for_leftovers(self.job.options.ending.grace());
             let escalation = self.tenure.escalate(schedule, &left);
             self.phase = Phase::Signalling { escalation, reach };
         }
         None
+    }
+
+    /// Whether a nested call may have left a daemon on a port that the next call in the same run will get. A test
+    /// script often sends its server SIGTERM and exits without waiting, so the daemon gets a moment to shut down.
+    fn has_daemon_on_borrowed_port(&mut self) -> bool {
+        let header = self.tenure.header();
+        let ports: Vec<u16> = header.allotment.ports.values().copied().collect();
+        let is_bound = |port| port::state(port).is_ok_and(|state| state == PortState::Unavailable);
+        !header.terms.outer.is_empty()
+            && !ports.is_empty()
+            && !self.living(Reach::Daemons).is_empty()
+            && ports.into_iter().any(is_bound)
     }
 
     pub(super) fn signal(&mut self, reach: Reach) -> Option<Milestone> {
@@ -97,7 +111,7 @@ impl Supervisor<'_, '_> {
     }
 
     pub(super) fn name_daemons(&mut self) {
-        let spares_daemons = self.run.options.ending.leftovers != Leftovers::All;
+        let spares_daemons = self.job.options.ending.leftovers != Leftovers::All;
         if self.ending.was_cut_short() && self.unkillable.is_empty() && spares_daemons {
             let daemons = infos(&self.living(Reach::Daemons));
             if !daemons.is_empty() {
@@ -113,7 +127,7 @@ impl Supervisor<'_, '_> {
         if found.is_empty() {
             found = self.walk(reach);
         }
-        let command = self.run.command;
+        let command = self.started.command;
         if self.is_command_running() && found.iter().all(|member| member.info.process != command) {
             found.push(Member::unseen(command));
         }
@@ -135,7 +149,7 @@ impl Supervisor<'_, '_> {
             }
         };
         if !self.is_command_running() {
-            found.retain(|member| member.info.process != self.run.command);
+            found.retain(|member| member.info.process != self.started.command);
         }
         found
     }

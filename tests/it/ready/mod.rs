@@ -1,5 +1,8 @@
 //! Slots that are ready: `setup`, `inputs`, `before` and `after`.
 
+mod reuse;
+mod scripts;
+
 use std::os::unix::fs::symlink;
 
 use crate::support::*;
@@ -91,10 +94,14 @@ impl Shop {
 }
 
 #[test]
-fn a_slot_is_set_up_once_for_each_schema_whichever_worktree_asks() {
+fn with_reuse_project_a_slot_is_set_up_once_for_each_schema_whichever_worktree_asks() {
     for shop in Sandbox::both().map(Shop::inside) {
         shop.check_out("same", "one");
         shop.check_out("other", "two");
+        for worktree in ["main", "same", "other"] {
+            let settings = format!("{SETTINGS}reuse = ' Project'");
+            shop.s.write(&format!("{worktree}/.runlock.toml"), settings);
+        }
         let runs = ["main", "main", "same", "other", "other", "same"]
             .map(|worktree| shop.run_in(worktree, ""));
         assert_eq!(runs, [COLD, WARM, WARM, COLD, WARM, WARM]);
@@ -213,6 +220,21 @@ fn a_resource_that_cannot_work_is_refused_before_any_wait_with_its_line() {
             "[\"migrations\"]",
             "'migrations'",
             "line 5: inputs: write a list",
+        ),
+        (
+            "slots = 2",
+            "reuse = 'always'",
+            "line 3: reuse: write reuse = \"worktree\" or",
+        ),
+        (
+            "db{slot}",
+            "db${RUNLOCK_SLOT}",
+            "line 4: DB: no shell expands $RUNLOCK_SLOT in `env`; write {slot}",
+        ),
+        (
+            "echo setup",
+            "createdb db{slot+1}",
+            "line 6: setup: {slot} is filled in only in `env`; in a script, write $RUNLOCK_SLOT",
         ),
         (
             "slots = 2",
@@ -511,9 +533,7 @@ fn commands_run_in_their_files_folder_in_order_each_with_its_own_slot() {
     s.repository(".", None);
     let resource = |name: &str| {
         let note = |kind: &str| {
-            format!(
-                "{kind} = 'echo {kind} {name} $RUNLOCK_SLOT $B {{slot}} $(ls $TMPDIR) >>steps'\n"
-            )
+            format!("{kind} = 'echo {kind} {name} $RUNLOCK_SLOT $B $(ls $TMPDIR) >>steps'\n")
         };
         format!(
             "[resources.{name}]\nslots = 2\n{}{}",
@@ -532,7 +552,7 @@ fn commands_run_in_their_files_folder_in_order_each_with_its_own_slot() {
     call.dir("deep").assert().success();
     assert_eq!(
         s.read("steps"),
-        "before z 0 b1 {slot}\nbefore b 1 b1 {slot}\nafter b 1 b1 {slot} made\nafter z 0 b1 {slot} made\n"
+        "before z 0 b1\nbefore b 1 b1\nafter b 1 b1 made\nafter z 0 b1 made\n"
     );
 }
 
@@ -576,7 +596,7 @@ fn a_leases_step_sets_the_slot_up_only_for_another_stamp() {
     assert_eq!(shop.run_in("main", "--holder job"), "setup suite");
     assert_eq!(shop.run_in("main", "--holder job"), "suite");
     shop.s.run("release --holder job").success();
-    assert_eq!(shop.run(), format!("after {COLD}"));
+    assert_eq!([shop.steps(), shop.run()], ["after", COLD]);
 }
 
 #[test]
@@ -652,7 +672,8 @@ fn doctor_shows_each_slot_and_runs_nothing() {
     let shop = Shop::new();
     shop.run();
     let doctor = || shop.s.runlock("doctor").dir("main").assert().success();
-    let first = contains("  ready; last used").and(contains("/main; DB=db0\n"));
+    let first = contains("  ready; last used").and(contains("/main; DB=db0;"));
+    doctor().stdout(contains("migrations matches 1 file\n"));
     doctor().stdout(first.and(contains("not ready: it has not been used yet; DB=db1")));
     shop.check_out("main", "two");
     doctor().stdout(contains("not ready: it was made for other inputs"));
