@@ -1,4 +1,4 @@
-//! Slots that are ready: what they save new worktrees, and what their stamps cost.
+//! Slots that are ready: what they save new worktrees, and what checking their inputs costs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,15 @@ use crate::rig::{Rig, interleaved, report, report_excess, run_true};
 const CALLERS: usize = 4;
 const TASKS: usize = 4;
 const RUNS: u32 = 2;
+
+fn commit_all(repository: &Path) {
+    let commit =
+        "git add -A && git -c user.name=bench -c user.email=bench@example.com commit -qm one";
+    duct::cmd!("sh", "-c", commit)
+        .dir(repository)
+        .run()
+        .unwrap();
+}
 
 struct Load<'a> {
     rig: &'a Rig,
@@ -22,16 +31,11 @@ impl<'a> Load<'a> {
         let seconds = |full_ms: usize| rig.count(full_ms) as f64 / 1000.0;
         let setup = format!("sleep {}", seconds(1500));
         let settings = format!(
-            "use = ['db']\n[resources.db]\nslots = 8\ninputs = ['migrations']\nsetup = '{setup}'\n"
+            "use = ['db']\n[resources.db]\nslots = 8\nreuse = 'project'\ninputs = ['migrations']\nsetup = '{setup}'\n"
         );
         let repository = rig.project("worktrees", &settings);
         fs::write(repository.join("migrations"), "main").unwrap();
-        let commit =
-            "git add -A && git -c user.name=bench -c user.email=bench@example.com commit -qm one";
-        duct::cmd!("sh", "-c", commit)
-            .dir(&repository)
-            .run()
-            .unwrap();
+        commit_all(&repository);
         Self {
             rig,
             repository,
@@ -140,14 +144,15 @@ pub fn inputs(rig: &Rig) {
             )
             .unwrap();
         }
+        commit_all(&repository);
         rig.runlock("flock", "locks", &["-q"])
             .inside(repository)
             .named(format!("{count} files of 2 kB"))
     };
     let lockers = [0, 200, 2000].map(with_files);
     report_excess(
-        "a ready slot's inputs",
-        "5 ms, then 50 ms",
+        "input files, checked before and after a run",
+        "10 ms for 200, and 50 ms for 2,000",
         &interleaved(&lockers, rig.count(300), run_true),
     );
 }

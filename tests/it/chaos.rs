@@ -1,7 +1,7 @@
 //! Backends, slots, shared runs, nesting, leases, priorities, room, holds, resources, set-ups, ports and the released
-//! binaries, all mixed, under random KILL, STOP and TERM. The stand-ins' own kernel locks and sockets are the judge.
-//! `TEST_CHAOS_RUNS` and
-//! `TEST_CHAOS_SEED` choose another run.
+//! binaries, all mixed, under random KILL, STOP and TERM. Suites also leave rows in their databases and change their
+//! inputs. The stand-ins judge the result with their own kernel locks, sockets and files.
+//! `TEST_CHAOS_RUNS` and `TEST_CHAOS_SEED` choose another run.
 
 use std::fs::File;
 use std::time::Duration;
@@ -12,16 +12,60 @@ use nix::sys::signal::kill;
 use crate::support::*;
 
 const CALLERS: u64 = 6;
-/// Each worktree of the project that sets its slots up, with its schema.
-const SHOPS: [(&str, &str); 3] = [("shop", "one"), ("shop-a", "one"), ("shop-b", "two")];
+/// The ends of the names of each project's lasting worktrees, with their schemas.
+const WORKTREES: [(&str, &str); 3] = [("", "one"), ("-a", "one"), ("-b", "two")];
 const RESOURCES: &str = "[resources.db]\nslots = 2\nenv = { SEAT = '-app{slot}' }\n\
                          [resources.web]\nslots = 4\nports = ['PORT']\n[resources.one]\n";
+
+/// A project whose resource is a database with a `setup`.
+#[derive(Clone, Copy, PartialEq)]
+enum Project {
+    /// It has the default `reuse`, and nothing removes a suite's rows. The latest release runs here too.
+    Shop,
+    /// It has `reuse = "project"`, which the releases reject, and a `before` that removes the rows.
+    Blog,
+}
+
+impl Project {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Shop => "shop",
+            Self::Blog => "blog",
+        }
+    }
+
+    /// Creates a worktree, and returns its folder. The one with no `suffix` is the repository.
+    fn check_out(self, s: &Sandbox, suffix: &str, schema: &str) -> String {
+        let project = self.name();
+        let worktree = format!("{project}{suffix}");
+        match suffix {
+            "" => s.repository(project, None),
+            _ => s.worktree(project, &worktree),
+        }
+        let (reuse, before) = match self {
+            Self::Shop => ("", ""),
+            Self::Blog => ("reuse = 'project'", "restore"),
+        };
+        let script = |name, steps| s.stand_in(name, &format!("alone=db% {steps}"));
+        let settings = format!(
+            "use = ['db']\n[resources.db]\n{reuse}\nslots = 2\nenv = {{ SEAT = '-{project}{{slot}}' }}\n\
+             inputs = ['schema']\nsetup = {:?}\nbefore = {:?}\nafter = {:?}\n",
+            script("setup", "make=$(cat schema) work=3"),
+            script("before", before),
+            script("after", "")
+        );
+        s.write(&format!("{worktree}/.runlock.toml"), settings);
+        s.write(&format!("{worktree}/schema"), schema);
+        worktree
+    }
+}
 
 struct Caller<'a> {
     s: &'a Sandbox,
     name: String,
     random: Rng,
     disturbances: u64,
+    new_worktrees: u64,
     releases: &'a [String],
     ports: &'a str,
 }
@@ -179,39 +223,67 @@ impl Caller<'_> {
         self.see_through(call);
     }
 
-    /// Three worktrees on two schemas, and one in which a released binary makes a third.
-    fn run_on_ready_slot(&mut self) {
-        let (worktree, schema) = self.random.choice(SHOPS).unwrap();
+    fn run_on_database(&mut self) {
+        let project = self.random.choice([Project::Shop, Project::Blog]).unwrap();
+        let (suffix, schema) = self.random.choice(WORKTREES).unwrap();
+        let worktree = format!("{}{suffix}", project.name());
+        match (self.random.u8(..8), self.releases.last()) {
+            (0, _) => self.change_inputs_in_a_run(project),
+            (1 | 2, Some(released)) if project == Project::Shop => {
+                // The release passes slots between worktrees, so its suite may see any rows, but no other schema.
+                let steps = format!("alone=db% expect={schema} damage={worktree} work=2");
+                let words = format!("-q --grace 0.2 -- {}", self.s.stand_in(&self.name, &steps));
+                let call = Call::new(self.s, released).args(shlex::split(&words).unwrap());
+                self.see_through(call.dir(worktree));
+            }
+            _ => {
+                self.run_suite(&worktree, &format!("expect={schema}"));
+            }
+        }
+    }
+
+    /// A suite generates a migration and applies it, and then the migration is thrown away. This happens in a new
+    /// worktree, because the schema would be open to doubt for any other call that ran there at the same time.
+    fn change_inputs_in_a_run(&mut self, project: Project) {
+        self.new_worktrees += 1;
+        let suffix = format!("-{}-{}", self.name, self.new_worktrees);
+        let worktree = project.check_out(self.s, &suffix, "one");
+        // After a disturbed call, its suite may still be about to write the file.
+        if self.run_suite(&worktree, "expect=one migrate=draft") {
+            // A hold compares its inputs a moment after its shell has exited, and must still find the migration.
+            let cwd = Value::from(self.s.path(&worktree).to_str()).to_string();
+            wait_until("the run has ended", || {
+                !self.s.answer("status --json").to_string().contains(&cwd)
+            });
+            self.s.write(&format!("{worktree}/schema"), "one");
+            self.run_suite(&worktree, "expect=one");
+        }
+    }
+
+    /// Runs a suite that leaves rows behind, and must see no other worktree's. Returns whether it was left in peace.
+    fn run_suite(&mut self, worktree: &str, steps: &str) -> bool {
         let backend = self.random.choice(["flock", "mkdir"]).unwrap();
         let options = format!("-q --grace 0.2 --backend {backend}");
-        let suite = self
-            .s
-            .stand_in(&self.name, &format!("alone=db% expect={schema} work=2"));
-        let holder = format!("-q --backend {backend} --holder {}", self.name);
-        let line = match (self.random.u8(..10), self.releases.last()) {
-            (0, Some(released)) => {
-                let suite = self.s.stand_in(&self.name, "alone=db% make=old work=2");
-                format!("cd ../old && exec {released} {options} --use db -- {suite}")
-            }
-            (1, _) => format!("exec runlock {options} --fresh -- {suite}"),
-            (2, _) => format!("exec runlock {options} -- runlock {options} -- {suite}"),
-            (3, _) => format!(
+        let steps = format!("alone=db% {steps} only={worktree} damage={worktree} work=2");
+        let suite = self.s.stand_in(&self.name, &steps);
+        let line = match self.random.u8(..9) {
+            0 => format!("exec runlock {options} --fresh -- {suite}"),
+            1 => format!("exec runlock {options} -- runlock {options} -- {suite}"),
+            2 => format!(
                 "eval \"$(runlock hold --for $$ --shell {options})\"; [ -n \"$SEAT\" ] && {suite}"
             ),
-            (4, _) => {
-                if self.see_through(self.s.runlock(&format!("acquire {holder}")).dir(worktree)) {
-                    self.see_through(
-                        self.s
-                            .runlock(&format!("{holder} -- {suite}"))
-                            .dir(worktree),
-                    );
-                }
+            3 => {
+                let holder = format!("-q --backend {backend} --holder {}", self.name);
+                let was_left_in_peace =
+                    [format!("acquire {holder}"), format!("{holder} -- {suite}")]
+                        .iter()
+                        .all(|words| self.see_through(self.s.runlock(words).dir(worktree)));
                 self.s.run(&format!("release {holder}")).success();
-                return;
+                return was_left_in_peace;
             }
             _ => format!("exec runlock {options} -- {suite}"),
         };
-        self.see_through(self.s.shell(&line).dir(worktree));
+        self.see_through(self.s.shell(&line).dir(worktree))
     }
 
     fn run_with_worker(&mut self) {
@@ -255,17 +327,11 @@ fn nothing_overlaps_and_everything_recovers() {
     let s = Sandbox::new();
     s.repository("app", None);
     s.write("app/.runlock.toml", RESOURCES);
-    s.repository("shop", None);
-    for worktree in ["shop-a", "shop-b", "old"] {
-        s.worktree("shop", worktree);
+    for project in [Project::Shop, Project::Blog] {
+        for (suffix, schema) in WORKTREES {
+            project.check_out(&s, suffix, schema);
+        }
     }
-    for (worktree, schema) in SHOPS {
-        s.database(worktree, schema, 2);
-    }
-    s.write(
-        "old/.runlock.toml",
-        "[resources.db]\nslots = 2\nenv = { SEAT = '{slot}' }",
-    );
     let ports = own_ports(2);
     let releases = if cfg!(darwin_shim) {
         Vec::new()
@@ -278,16 +344,17 @@ fn nothing_overlaps_and_everything_recovers() {
             name: format!("caller{number}"),
             random: Rng::with_seed(seed * CALLERS + number),
             disturbances: 0,
+            new_worktrees: 0,
             releases: &releases,
             ports: &ports,
         };
         for _ in 0..runs.div_ceil(CALLERS) {
             let lock = caller.random.choice(["a", "b"]).unwrap();
-            match caller.random.u8(..25) {
+            match caller.random.u8(..29) {
                 0 => caller.run_with_worker(),
                 1 | 2 => caller.lease(lock),
                 3..9 => caller.run_on_project(),
-                9..14 => caller.run_on_ready_slot(),
+                9..18 => caller.run_on_database(),
                 _ => caller.run(lock),
             }
         }

@@ -9,6 +9,9 @@
 //! | `among=N` | A witness that up to N may have at once. |
 //! | `bind=NAME` | Bind the port that the variable NAME gives. If that fails, it is an overlap. |
 //! | `make=SCHEMA`, `expect=SCHEMA` | Give the database `SEAT` that schema, or log an overlap if it has another. |
+//! | `damage=WORKTREE` | Leave that worktree's rows in the database. They stay until a `make` or a `restore`. |
+//! | `only=WORKTREE` | Log an overlap if the database has another worktree's rows. |
+//! | `migrate=SCHEMA` | Write that schema to the input file `schema`, and give it to the database. |
 //! | `catch` | Log signals and carry on. |
 //! | `stray=KIND` | Start a child that stays: `plain`, `deaf`, or in a `group` or `session` of its own. A `daemon` has a session and no witness, and an `orphan` is a daemon that has lost its parent already. |
 //! | `memory=MIB`, `spin` | Keep that much memory in use, or one core. |
@@ -99,6 +102,28 @@ fn act(folder: &Path, name: &str, steps: &[String]) -> std::io::Result<i32> {
                 name,
             )?;
         }
+    }
+    let rows = folder.join(format!("rows.{}", variable("SEAT")));
+    if value("make").or(value("restore")).is_some() {
+        fs::write(&rows, "")?;
+    }
+    if let Some(own) = value("only") {
+        let found = fs::read_to_string(&rows).unwrap_or_default();
+        if let Some(other) = found.lines().find(|worktree| *worktree != own) {
+            log(
+                folder,
+                &format!("OVERLAP of data: {own} saw the rows of {other}"),
+                name,
+            )?;
+        }
+    }
+    if let Some(worktree) = value("damage") {
+        let mut file = File::options().create(true).append(true).open(&rows)?;
+        file.write_all(format!("{worktree}\n").as_bytes())?;
+    }
+    if let Some(schema) = value("migrate") {
+        fs::write("schema", schema)?;
+        fs::write(&database, schema)?;
     }
     let listener = value("bind")
         .map(|name| std::net::TcpListener::bind(format!("0.0.0.0:{}", variable(name))));
