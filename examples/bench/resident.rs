@@ -9,16 +9,20 @@ use crate::rig::{Rig, kib_in};
 
 /// A wrapper, and its keeper and its sentinel if it has them.
 fn own_processes(wrapper: &Child) -> Vec<u32> {
-    let children =
-        std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", wrapper.id())).unwrap();
-    [wrapper.id()]
-        .into_iter()
-        .chain(
-            children
-                .split_whitespace()
-                .map(|pid| pid.parse().unwrap_or(0)),
-        )
-        .collect()
+    let read = |pid: u32, file: &str| {
+        std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/{file}")).unwrap()
+    };
+    let children = |pid: u32| -> Vec<u32> {
+        let pids = read(pid, "children");
+        pids.split_whitespace()
+            .map(|pid| pid.parse().unwrap())
+            .collect()
+    };
+    let own = children(wrapper.id());
+    // The sentinel is the child of a shell.
+    let shells = own.iter().filter(|&&pid| read(pid, "comm") == "sh\n");
+    let sentinels: Vec<u32> = shells.flat_map(|&shell| children(shell)).collect();
+    [vec![wrapper.id()], own, sentinels].concat()
 }
 
 fn cpu_ns(pids: &[u32]) -> u64 {
