@@ -47,7 +47,7 @@ class Hold:
             return False
         self.guarded = grant["guarded"]
         self.set_variables(grant["env"])
-        self._has_after = grant.get("has_after", False)
+        self._has_after = grant["has_after"]
         if self._has_after:
             # Exit handlers run in reverse order, so this one follows all that the project's code registers.
             atexit.register(self._wait_for_after)

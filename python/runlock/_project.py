@@ -5,6 +5,7 @@ Every pytest runs this code, so it only checks whether files exist. The binary r
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable
@@ -83,7 +84,7 @@ def _top(folder: Path) -> Path | None:
 
 def _with_settings_file(places: Iterable[Path], folder: Path) -> list[Path]:
     """Those of `places` that have a file, either here or at the same place in the main worktree of `folder`."""
-    top = _nearest_with(folder, ".git")
+    top = _nearest_with(folder, *_REPOSITORY_FOLDERS)
     main = _main_worktree(top) if top else None
 
     def has_file(place: Path) -> bool:
@@ -97,10 +98,14 @@ def _with_settings_file(places: Iterable[Path], folder: Path) -> list[Path]:
 
 
 def _main_worktree(top: Path) -> Path | None:
-    """Returns None unless `top` is a linked worktree, whose git folder names the common one in `commondir`."""
-    try:
-        git_folder = top / os.fsdecode((top / ".git").read_bytes()).removeprefix("gitdir:").strip()
-        common = git_folder / os.fsdecode((git_folder / "commondir").read_bytes()).strip()
-    except OSError:
-        return None
-    return common.resolve().parent
+    """Returns None unless `top` is a linked worktree of git or a second workspace of Jujutsu."""
+    with contextlib.suppress(OSError):
+        git_folder = top / _path_in(top / ".git").removeprefix("gitdir:").lstrip()
+        return (git_folder / _path_in(git_folder / "commondir")).resolve().parent
+    with contextlib.suppress(OSError):
+        return (top / ".jj" / _path_in(top / ".jj/repo")).resolve().parent.parent
+    return None
+
+
+def _path_in(file: Path) -> str:
+    return os.fsdecode(file.read_bytes()).strip()

@@ -1,5 +1,6 @@
 """Forgetting something must not send a suite to the developer's own database."""
 
+import subprocess
 import sys
 
 import pytest
@@ -128,3 +129,23 @@ def test_the_plugin_restores_variables_that_a_tool_like_tox_has_dropped(project,
     filtered = ["env", "-i", f"RUNLOCK_DIR={project.env['RUNLOCK_DIR']}"]
     finish(project.start(RUNLOCK, "--", *filtered, *PYTEST))
     assert seen(project) == ["top_0"]
+
+
+def test_a_worktree_without_a_file_follows_those_of_the_main_worktree(project, with_package):
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+    for step in ("init", "add shop/test_it.py pytest.ini", "commit -m tests", "worktree add linked"):
+        subprocess.run([*git, *step.split()], cwd=project.path, env=project.env, check=True)
+    linked = project.path / "linked"
+    assert "shop/.runlock.toml" in finish(project.pytest(cwd=linked), 125)
+    finish(project.pytest("shop", cwd=linked))
+    assert (linked / "seen").read_text() == "shop_0 "
+
+
+def test_a_jujutsu_workspace_without_a_file_follows_the_first_workspace(project):
+    (project.path / ".jj/repo/store").mkdir(parents=True)
+    project.write(".jj/repo/store/git_target", "../../../.git")
+    project.write("second/test_it.py", noting("os.environ['DB']"))
+    project.write("second/.jj/repo", str(project.path / ".jj/repo"))
+    second = (project.path / "second").rename(project.path.with_name(f"{project.path.name}-second"))
+    finish(project.pytest(cwd=second))
+    assert (second / "seen").read_text() == "top_0 "

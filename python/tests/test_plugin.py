@@ -132,6 +132,23 @@ def test_pytest_has_no_child_and_keeps_the_lock_past_atexit(project):
     assert "holding" in (project.path / "status").read_text()
 
 
+@pytest.mark.parametrize("status", [0, 1])
+@pytest.mark.parametrize("words", [["-m", "pytest"], ["-c", "import pytest; exit(pytest.main())"]])
+def test_after_has_finished_when_pytest_exits(project, words, status):
+    project.write(".runlock.toml", "[resources.db]\nafter = 'sleep 0.3; echo after >>notes'")
+    project.write_test(f"assert {status} == 0")
+    finish(project.python(*words), status)
+    assert (project.path / "notes").read_text() == "after\n"
+    assert [run["exit_code"] for run in project.ask("history")["runs"]] == [status]
+
+
+def test_after_follows_the_projects_exit_handlers(project):
+    project.write(".runlock.toml", "[resources.db]\nafter = 'echo after >>notes'")
+    project.write("conftest.py", "import atexit, os\natexit.register(os.system, 'echo exit >>notes')")
+    finish(project.pytest())
+    assert (project.path / "notes").read_text() == "exit\nafter\n"
+
+
 def test_a_program_that_calls_pytest_gives_the_lock_back_and_loses_its_variables(project):
     after = f"subprocess.run([{RUNLOCK!r}, 'status', '--json']); assert 'RUNLOCK_RUN' not in os.environ"
     assert '"locks":[]' in finish(

@@ -94,7 +94,10 @@ fn unread_file(
             return Ok(Some(format!(
                 "pytest collected tests below {}, which was not read, so they would run without its {}. No tests \
                  ran. Run them separately, with `runlock -- pytest` in {}",
-                unread.display(),
+                file.paths_in_main_worktree
+                    .last()
+                    .unwrap_or(unread)
+                    .display(),
                 names.join(", "),
                 folder.display()
             )));

@@ -183,6 +183,32 @@ fn a_single_run_is_locked_from_before_its_set_up_until_after_its_teardown() {
 }
 
 #[test]
+fn after_has_finished_when_the_runner_exits() {
+    for (s, runner) in projects() {
+        // The runner is still there for the script to see only if it waits.
+        let after = "after = 'sleep 0.3; kill -0 $(cat runner) && echo after >>notes'";
+        s.write(".runlock.toml", format!("[resources.db]\n{after}"));
+        let at_exit =
+            "process.on('exit', () => require('node:fs').appendFileSync('notes', 'exit\\n'))";
+        s.write(
+            "setup.cjs",
+            format!("module.exports = () => {{ require('node:fs').writeFileSync('runner', `${{process.pid}}`); {at_exit}; }}"),
+        );
+        s.write("setup.mjs", "export { default } from './setup.cjs';");
+        runner.configure(&s, "{ use: ['db'] }", "globalSetup: './setup.mjs'");
+        for code in [0, 1] {
+            s.write("notes", "");
+            s.write(
+                "a.test.js",
+                format!("test('a', () => expect({code}).toBe(0));"),
+            );
+            run_once(&s, runner).assert().code(code);
+            assert_eq!(notes(&s), ["exit", "after"], "{runner:?}");
+        }
+    }
+}
+
+#[test]
 fn a_watcher_has_the_lock_only_for_a_round_and_each_round_has_its_own_variables() {
     for (s, runner) in projects() {
         let mut watcher = watch(&s, runner).start();

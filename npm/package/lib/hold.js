@@ -15,7 +15,7 @@ const { Overlay } = require("./overlay.js");
 
 /**
  * @typedef {import("node:net").Socket} Socket
- * @typedef {{ env: Record<string, string>, guarded: string[], has_after?: boolean }} Grant
+ * @typedef {{ env: Record<string, string>, guarded: string[], has_after: boolean }} Grant
  */
 
 // Node closes a child's input when the child exits, so the orders need a descriptor of their own.
@@ -105,7 +105,7 @@ class Hold {
   #begin(grant) {
     this.variables = grant.env;
     this.guarded = grant.guarded;
-    this.#hasAfter = grant.has_after ?? false;
+    this.#hasAfter = grant.has_after;
     for (const environment of earlyReads.environments()) {
       this.overlay.put(environment, grant.env);
     }
