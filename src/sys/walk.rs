@@ -70,16 +70,3 @@ pub fn read_in_pieces(path: &Path, mut visit: impl FnMut(&[u8])) -> Result<()> {
         }
     }
 }
-
-/// The paths below `folder`, other than folders, that the ignore files let through. This does not need git.
-pub fn paths_not_ignored(folder: &Path) -> Vec<std::path::PathBuf> {
-    ignore::WalkBuilder::new(folder)
-        .hidden(false)
-        .ignore(false)
-        .filter_entry(|entry| entry.file_name() != ".git")
-        .build()
-        .flatten()
-        .filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()))
-        .map(ignore::DirEntry::into_path)
-        .collect()
-}

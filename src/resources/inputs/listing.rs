@@ -42,15 +42,6 @@ pub fn ask_git(searches: &[&Search]) -> Result<Vec<GitAnswer>> {
     let mut answers = vec![GitAnswer::default(); searches.len()];
     for (top, indices) in by_repository {
         let Some(git) = git_at(top) else { continue };
-        if lacks_refs(&git.top) {
-            for index in indices {
-                let search = searches[index];
-                let mut listed = walk::paths_not_ignored(&search.folder);
-                listed.sort();
-                answers[index] = search.answer(&search.folder, &listed);
-            }
-            continue;
-        }
         let mut paths = Vec::new();
         for &index in &indices {
             paths.extend(searches[index].paths_for_git()?);
@@ -78,14 +69,6 @@ pub fn ask_git(searches: &[&Search]) -> Result<Vec<GitAnswer>> {
         }
     }
     Ok(answers)
-}
-
-/// git refuses a repository that has no `refs` folder, so there the ignore files alone decide.
-fn lacks_refs(top: &Path) -> bool {
-    let worktree = Workplace::at(top).worktree().unwrap_or_default();
-    worktree
-        .git_folder
-        .is_some_and(|folder| Stat::at(&folder.join("refs")).is_err())
 }
 
 /// Returns `None` for a bare repository, which has no files of its own to list.

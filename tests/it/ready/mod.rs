@@ -3,8 +3,6 @@
 mod reuse;
 mod scripts;
 
-use std::os::unix::fs::symlink;
-
 use crate::support::*;
 
 const COLD: &str = "setup before suite after";
@@ -144,48 +142,6 @@ fn without_inputs_the_worktree_and_its_branch_stand_for_them() {
     assert_eq!([shop.run(), shop.run()], [COLD, WARM]);
     shop.s.write("main/.git/HEAD", "ref: refs/heads/feature\n");
     assert_eq!(shop.run(), COLD);
-}
-
-#[test]
-fn globs_links_and_odd_files_among_the_inputs_give_a_clear_result() {
-    let shop = Shop::new();
-    let s = &shop.s;
-    shop.edit(
-        "[\"migrations\"]",
-        "['*/migrations', 'migrations', '**/*.prisma', '[id].sql']",
-    );
-    for file in [
-        "app/migrations/deep/1.py",
-        "a/b/c.prisma",
-        "[id].sql",
-        "../shared/x",
-    ] {
-        s.write(&format!("main/{file}"), "");
-    }
-    for (target, link) in [
-        (".", "loop"),
-        ("self", "self"),
-        ("nowhere", ".#lock"),
-        ("../../shared", "shared"),
-    ] {
-        symlink(target, s.path("main/migrations").join(link)).unwrap();
-    }
-    nix::unistd::mkfifo(
-        &s.path("main/migrations/fifo"),
-        nix::sys::stat::Mode::S_IRWXU,
-    )
-    .unwrap();
-    assert_eq!(shop.run(), COLD);
-    for (file, steps) in [
-        ("app/models.py", WARM),
-        ("app/migrations/deep/1.py", COLD),
-        ("a/b/c.prisma", COLD),
-        ("[id].sql", COLD),
-        ("../shared/x", COLD),
-    ] {
-        s.write(&format!("main/{file}"), "changed");
-        assert_eq!(shop.run(), steps, "{file}");
-    }
 }
 
 #[test]

@@ -293,6 +293,7 @@ impl Sandbox {
             .map(|url| format!("[remote \"origin\"]\n\turl = {url}\n"))
             .unwrap_or_default();
         fs::create_dir_all(self.path(format!("{name}/.git/objects"))).unwrap();
+        fs::create_dir_all(self.path(format!("{name}/.git/refs"))).unwrap();
         self.write(&format!("{name}/.git/HEAD"), "ref: refs/heads/main\n");
         self.write(
             &format!("{name}/.git/config"),
