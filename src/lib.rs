@@ -28,10 +28,12 @@ mod run;
 mod shell;
 mod status;
 
+#[cfg(feature = "cli")]
+mod resources;
+
 mod lock;
 
 mod backend;
-mod resources;
 #[cfg_attr(not(feature = "postgres"), path = "server/absent.rs")]
 mod server;
 

@@ -8,7 +8,6 @@ pub mod decide;
 pub mod idle;
 pub mod order;
 pub mod ports;
-pub mod readiness;
 pub mod resources;
 pub mod room;
 #[cfg(test)]

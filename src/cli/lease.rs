@@ -9,11 +9,12 @@ use super::args::{AcquireArgs, HolderName, Ttl};
 use super::narrator::{Narrator, Purpose};
 use super::{hints, messages, output, units};
 use crate::error::{Error, Result};
-use crate::lock::lease::lookup::{DueAfter, Leases};
+use crate::lock::lease::lookup::Leases;
 use crate::lock::lease::renewal;
 use crate::lock::lease::{DEFAULT_TTL, Granted};
 use crate::run;
 use crate::run::exit::Exit;
+use crate::run::lease::DueAfter;
 use crate::run::outcome::NotRun;
 use crate::settings;
 use crate::settings::flags::CallArgs;
@@ -127,7 +128,7 @@ pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
     let lock = &settings.call.lock;
     let holder = holder_name(holder)?;
     let leases = Leases::of(lock, &holder).map_err(|error| lock.location.with_advice(error))?;
-    for due in leases.iter().flat_map(Leases::due_afters) {
+    for due in leases.iter().flat_map(run::lease::due_afters) {
         if let Err(error) = run_after(settings, &holder, &due) {
             output::error(&format_args!(
                 "the `after` of {} is left to the slot's next holder: {error}",

@@ -10,6 +10,7 @@ use crate::environment::{AUTO_BACKEND, DIR_VARIABLE};
 use crate::error::Error;
 use crate::keys::target::Target;
 use crate::keys::workplace::Workplace;
+use crate::lock::allocator::LockOnly;
 use crate::lock::request::options::Options;
 use crate::lock::request::{Intent, Request};
 use crate::lock::wait::{Progress, Wait};
@@ -108,7 +109,7 @@ impl Lock {
         )?;
         let mut wait = Wait::begin(&request)?;
         loop {
-            if let Progress::Claimed(claim) = wait.advance(&[], None)? {
+            if let Progress::Claimed(claim) = wait.advance(&mut LockOnly, &[], None)? {
                 return Guard::new(*claim);
             }
         }

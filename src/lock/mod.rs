@@ -13,6 +13,7 @@
 //!    can free the lock under a running suite.
 
 pub mod admin;
+pub mod allocator;
 pub mod claim;
 pub mod escalation;
 pub mod lease;

@@ -1,10 +1,10 @@
 //! What a call asks to be given, as plain data.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::rc::Rc;
 
 use super::recipe::Recipe;
+use super::stamp::Stamper;
 use super::template::{Piece, Template};
 use crate::error::{Error, Result};
 use crate::record::{RunValues, Stamp, Stamps, WantedPorts};
@@ -51,11 +51,6 @@ impl EnvRule {
     }
 }
 
-/// Files may change during a wait, so a call has the means to take its stamps, and not the stamps.
-pub trait StampSource {
-    fn stamp(&self, resource: &str, recipe: &Recipe) -> Result<Stamp>;
-}
-
 /// Whether a call takes the stamps from all of its resources' slots.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Renewal {
@@ -71,15 +66,13 @@ pub enum Renewal {
 pub struct Provisions {
     /// Each resource's, by its name.
     pub recipes: BTreeMap<String, Recipe>,
-    pub stamp_source: Option<Rc<dyn StampSource>>,
+    pub stamp_source: Option<Rc<Stamper>>,
     pub renewal: Renewal,
     pub ports: Option<WantedPorts>,
     pub env: Vec<EnvRule>,
     /// Whether the call is a watcher's round, which gets the slots and the ports of its first.
     pub is_same_again: bool,
     pub workers: Option<Workers>,
-    /// When each of the runs that have ended lately was going.
-    pub recent_runs: Vec<Range<f64>>,
     /// The cores that the call has said it needs, in thousandths.
     pub own_millicpus: Option<u64>,
     /// The machine's cores, in thousandths, if a variable gives them.

@@ -1,13 +1,13 @@
-//! Choosing among the ports that are free, and all that a call has chosen.
+//! Choosing among the ports that are free.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::slot_choice::ChosenSlot;
 use crate::admission::contender::Contender;
 use crate::admission::ports;
 use crate::keys::workplace::Worktree;
-use crate::record::{Allotment, PortRange, WantedPorts, text};
+use crate::record::{PortRange, WantedPorts, text};
+use crate::store::census::Census;
 use crate::sys::port::PortState;
 
 /// A port that is closing is free after a minute. One that stays so for longer than this is in use.
@@ -15,12 +15,6 @@ const CLOSING_PATIENCE: Duration = Duration::from_secs(130);
 
 /// Many servers also listen on the ports after their own.
 const PORT_SPACING: u16 = 10;
-
-pub struct Chosen {
-    pub allotment: Allotment,
-    /// These are in the order of the file.
-    pub slots: Vec<ChosenSlot>,
-}
 
 /// What a call has learned of ports from trying them. It tries a port only once that is its own on record, so
 /// that its try is never in the way of another run's server.
@@ -59,41 +53,31 @@ impl PortSearch {
         }
         lost.len() + ports::wanted(me, holders) <= wanted.range.size()
     }
-}
 
-/// Gives `None` if too few ports are left.
-pub fn choose(
-    me: Contender,
-    holders: &[Contender],
-    worktree: &Worktree,
-    slots: Vec<ChosenSlot>,
-    search: &PortSearch,
-) -> Option<Chosen> {
-    let mut chosen = Chosen {
-        allotment: Allotment::default(),
-        slots,
-    };
-    for taken in &chosen.slots {
-        chosen
-            .allotment
-            .slots
-            .insert(taken.resource.name.clone(), taken.slot());
-    }
-    if let Some(wanted) = &me.terms.ports {
-        let mut of_runs = ports::taken(wanted.range, holders);
+    /// Chooses a port for each variable that wants one. Returns `None` if too few ports are left.
+    pub fn choose(
+        &self,
+        me: Contender,
+        holders: &Census,
+        worktree: &Worktree,
+    ) -> Option<BTreeMap<String, u16>> {
+        let mut chosen = BTreeMap::new();
+        let Some(wanted) = &me.terms.ports else {
+            return Some(chosen);
+        };
+        let holders = holders.contenders();
+        let mut of_runs = ports::taken(wanted.range, &holders);
         of_runs.extend(wanted.kept.values());
         for name in &wanted.names {
             let seed = format!("{}\0{}\0{name}", me.user, worktree.path);
-            let port = ports::given(me, name, holders)
-                .or_else(|| search.first_free(wanted.range, &seed, &of_runs))?;
+            let port = ports::given(me, name, &holders)
+                .or_else(|| self.first_free(wanted.range, &seed, &of_runs))?;
             of_runs.insert(port);
-            chosen.allotment.ports.insert(name.clone(), port);
+            chosen.insert(name.clone(), port);
         }
+        Some(chosen)
     }
-    Some(chosen)
-}
 
-impl PortSearch {
     /// The search starts at a place that `seed` gives, so that a worktree usually gets the same port again.
     ///
     /// It tries every tenth port first. Two calls that choose at once then get ports far apart, or the same one, which

@@ -2,14 +2,16 @@
 //!
 //! All of it is chosen before the claim, is on record with it, and is checked by the claim's second look.
 
+pub mod allocator;
 pub mod asked;
 pub mod choice;
-#[cfg(feature = "cli")]
 pub mod inputs;
+pub mod readiness;
 pub mod recipe;
 pub mod slot_choice;
-#[cfg(feature = "cli")]
+mod slot_files;
 pub mod stamp;
 pub mod template;
 pub mod values_digest;
 pub mod variables;
+mod watchers;

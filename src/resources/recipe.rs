@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::admission::readiness::Reuse;
+use super::readiness::Reuse;
 
 /// A *chore* is one of a resource's three commands.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]

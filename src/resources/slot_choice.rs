@@ -1,15 +1,16 @@
 //! Which slot of a resource a call gets, and whether that slot is ready for it.
 
 use super::asked::{Provisions, Renewal};
+use super::readiness::{self, Doubt, SlotState, Wanted};
 use super::recipe::Recipe;
 use super::values_digest;
 use crate::admission::contender::Contender;
-use crate::admission::readiness::{self, Doubt, SlotState, Wanted};
 use crate::admission::resources;
 use crate::error::{Error, Result};
 use crate::keys::workplace::Worktree;
 use crate::record::{
-    Allotment, Header, Id, Judged, Resource, RunValues, Slot, SlotNote, Spoiled, Stamp, Verdict,
+    Allotment, Header, Id, Judged, Resource, RunValues, Slot, SlotNote, Spoiled, Stamp, Stamps,
+    Verdict,
 };
 use crate::store::census::{Census, contender};
 use crate::store::folder::Folder;
@@ -47,8 +48,8 @@ impl ChosenSlot {
 }
 
 pub struct SlotChooser<'a> {
-    /// The call's header, with its fingerprints.
     pub header: &'a Header,
+    pub stamps: &'a Stamps,
     pub provisions: &'a Provisions,
     pub worktree: &'a Worktree,
     pub has_server: bool,
@@ -191,7 +192,7 @@ impl SlotChooser<'_> {
                 &values,
                 self.folder,
             )),
-            ..self.header.stamps[&resource.name].clone()
+            ..self.stamps[&resource.name].clone()
         };
         let generation = self.folder.and_then(|folder| folder.generation(resource));
         let wanted = Wanted {

@@ -7,13 +7,11 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::asked::StampSource;
 use super::inputs::Snapshot;
 use super::recipe::{Inputs, Recipe};
-use super::values_digest::masked_script;
 use crate::error::Result;
 use crate::keys::workplace::Workplace;
-use crate::record::{Stamp, text};
+use crate::record::{Stamp, secrets, text};
 
 pub struct Stamper {
     workplace: Workplace,
@@ -42,10 +40,8 @@ impl Stamper {
         snapshots.insert(resource.into(), snapshot);
         Ok(digest)
     }
-}
 
-impl StampSource for Stamper {
-    fn stamp(&self, resource: &str, recipe: &Recipe) -> Result<Stamp> {
+    pub fn stamp(&self, resource: &str, recipe: &Recipe) -> Result<Stamp> {
         let top = self.workplace.top()?.unwrap_or(Path::new("/"));
         let folder = recipe.folder.strip_prefix(top).unwrap_or(&recipe.folder);
         // Without inputs, nothing shows that two worktrees or two branches need the same schema.
@@ -69,4 +65,9 @@ impl StampSource for Stamper {
             variables: None,
         })
     }
+}
+
+/// A script with every recognisable password masked.
+pub fn masked_script(script: &str) -> String {
+    secrets::masked_words(&["-c", script]).skip(1).collect()
 }

@@ -4,6 +4,7 @@
 //! digest either leaves passwords out, or includes a key that only this user can read.
 
 use super::asked::{EnvRule, Provisions};
+use super::stamp::masked_script;
 use super::template::{Piece, Template};
 use crate::record::{Resource, RunValues, secrets, text};
 use crate::store::folder::Folder;
@@ -95,9 +96,4 @@ fn final_text(template: &Template) -> String {
 /// An assignment such as `NAME=value`, with every recognisable password masked.
 fn masked(assignment: &str) -> String {
     secrets::masked_words(&[assignment]).collect()
-}
-
-/// A script with every recognisable password masked.
-pub fn masked_script(script: &str) -> String {
-    secrets::masked_words(&["-c", script]).skip(1).collect()
 }

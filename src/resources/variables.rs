@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::asked::{Provisions, Workers};
-use super::choice::Chosen;
+use super::slot_choice::ChosenSlot;
 use super::template::{CALLERS_PREFIX, Piece, Template};
 use crate::admission::contender::Contender;
 use crate::admission::resources;
@@ -63,20 +63,20 @@ pub struct Giver<'a> {
 
 impl Giver<'_> {
     /// The variables that anybody may see: slots, ports and workers.
-    pub fn on_record(&self, chosen: &Chosen) -> Variables {
+    pub fn on_record(&self, slots: &[ChosenSlot]) -> Variables {
         let me = self.me;
         let mut variables = of_allotment(me.allotment);
         if self.provisions.workers.is_some() {
             variables.insert(WORKERS_VARIABLE.into(), self.workers.to_string());
         }
         if !me.terms.resources.is_empty() {
-            let is_warm = self.is_warm(chosen);
+            let is_warm = self.is_warm(slots);
             variables.insert(WARM_VARIABLE.into(), u8::from(is_warm).to_string());
         }
         variables
     }
 
-    fn is_warm(&self, chosen: &Chosen) -> bool {
+    fn is_warm(&self, slots: &[ChosenSlot]) -> bool {
         let mut outer = self
             .me
             .terms
@@ -87,7 +87,7 @@ impl Giver<'_> {
         let was_told_cold = !self.me.terms.outer.is_empty()
             && variable(WARM_VARIABLE).is_some_and(|warm| warm == "0");
         !was_told_cold
-            && chosen.slots.iter().all(|slot| slot.doubt.is_none())
+            && slots.iter().all(|slot| slot.doubt.is_none())
             && outer.all(|outer| outer.env.get(WARM_VARIABLE).is_none_or(|warm| warm == "1"))
     }
 
@@ -200,7 +200,12 @@ fn most_at_once(runs: &[Range<f64>]) -> usize {
 }
 
 /// The number of workers that the call's suite is told to use, or 0 if no variable contains it.
-pub fn workers(me: Contender, provisions: &Provisions, holders: &Census) -> u64 {
+pub fn workers(
+    me: Contender,
+    provisions: &Provisions,
+    holders: &Census,
+    recent_runs: &[Range<f64>],
+) -> u64 {
     if !provisions.gives_workers() {
         return 0;
     }
@@ -221,7 +226,7 @@ pub fn workers(me: Contender, provisions: &Provisions, holders: &Census) -> u64 
         .collect();
     let now = going.len() + usize::from(is_outermost(&me.terms.outer));
     // Those who were here a moment ago are likely to be back before this run has ended.
-    going.extend(provisions.recent_runs.iter().cloned());
+    going.extend(recent_runs.iter().cloned());
     let runs = now.max(most_at_once(&going));
     let cores = provisions
         .machine_millicpus

@@ -133,10 +133,15 @@ pub fn intent(call: &Call, command: &[OsString]) -> Result<Intent<'static>> {
         intent.budget = Some(budget);
         intent.heeds_real_memory = sharing.machine_memory_bytes.is_none();
     }
-    if call.lock.provisions.shares_cores() {
-        intent.recent_runs = history::recent_runs(&call.lock.location, CROWD_REMEMBERED);
-    }
     Ok(intent)
+}
+
+/// When each of the runs that ended lately was going, if the call needs that to share out the cores.
+pub fn recent_runs(call: &Call) -> Vec<std::ops::Range<f64>> {
+    if !call.provisions.shares_cores() {
+        return Vec::new();
+    }
+    history::recent_runs(&call.lock.location, CROWD_REMEMBERED)
 }
 
 /// A new command is taken to be like the largest of its project, or else to need half the machine.

@@ -1,6 +1,7 @@
 //! Taking and ending a lease, and its rows in the history.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::cancel::CancelWatch;
@@ -18,11 +19,12 @@ use crate::error;
 use crate::lock::claim::Claim;
 use crate::lock::lease;
 use crate::lock::lease::Granted;
-use crate::lock::lease::lookup;
+use crate::lock::lease::lookup::{self, Leases};
+use crate::lock::request::Intent;
 use crate::lock::request::options::Options;
-use crate::lock::request::{Intent, Request};
 use crate::lock::wait::Wait;
 use crate::record::{Header, Judged, Verdict};
+use crate::store::census::contender;
 use crate::store::folder::Location;
 use crate::sys::clock;
 use crate::sys::fork::Status;
@@ -80,19 +82,18 @@ fn take(
         need: learned.need,
         budget: learned.budget,
         delay_s: learned.delay_s,
-        recent_runs: learned.recent_runs,
         ..intent
     };
-    let request = Request::new(&call.lock, &call.workplace, intent)?;
+    let (request, mut allocator) = turn::request(call, intent)?;
     let signals = signals::catch()?;
     let cancel = CancelWatch::new(&signals, call.run.tied_to, None);
 
     observer.notice(Notice::Asking(&request));
     let mut wait = Wait::begin(&request)?;
-    let mut turn = turn::await_turn(&mut wait, &cancel, call, journal, observer)?;
-    let variables = variables::of_claim(&turn.claim, None);
+    let mut turn = turn::await_turn(&mut wait, &mut allocator, &cancel, call, journal, observer)?;
+    let variables = variables::of_claim(&turn.claim, &allocator.variables, None);
     // The slots stay unfinished, so `after` is run by `runlock release`, or else by their next holder.
-    let mut slots = Slots::new(call, &request.worktree, &turn.claim.slots, variables, None);
+    let mut slots = Slots::new(call, &allocator.worktree, &allocator.slots, variables, None);
     turn.make_ready(&mut slots, &mut wait, &cancel, journal, observer)?;
     let claim = turn.claim;
     let granted = lease::grant(&claim, ttl, call.run.tied_to, slots.variables)?;
@@ -119,6 +120,32 @@ impl PendingLease<'_> {
     }
 }
 
+/// A resource of a lease whose `after` has not run yet.
+pub struct DueAfter {
+    pub resource: String,
+    /// The folder of the resource's file.
+    pub folder: PathBuf,
+    pub has_lapsed: bool,
+}
+
+/// The `after` scripts that are due, in the order in which they are to run.
+pub fn due_afters(leases: &Leases) -> Vec<DueAfter> {
+    let mut due = Vec::new();
+    for lease in &leases.found {
+        for resource in lease.terms().resources.iter().rev() {
+            let slot = contender(lease).slot_of(&resource.key);
+            let note = slot.and_then(|slot| leases.store.folder.slot_note(resource, slot));
+            let note = note.filter(|note| note.holder == Some(lease.id) && note.unfinished > 0);
+            due.extend(note.and_then(|note| note.after_in).map(|folder| DueAfter {
+                resource: resource.name.clone(),
+                folder,
+                has_lapsed: matches!(lease.verdict, Verdict::Lapsed(_)),
+            }));
+        }
+    }
+    due
+}
+
 /// Runs the `after` that is due on a lease's slots. `step` must be a call that uses them, as a step of that lease.
 pub fn run_after(step: &Call, observer: &mut dyn Observer) -> Result<(), NotRun> {
     let intent = Intent {
@@ -126,15 +153,22 @@ pub fn run_after(step: &Call, observer: &mut dyn Observer) -> Result<(), NotRun>
         ending: step.run.ending,
         ..Intent::default()
     };
-    let request = Request::new(&step.lock, &step.workplace, intent)?;
+    let (request, mut allocator) = turn::request(step, intent)?;
     let signals = signals::catch()?;
     let cancel = CancelWatch::new(&signals, None, None);
     let mut wait = Wait::begin(&request)?;
-    let mut turn = turn::await_turn(&mut wait, &cancel, step, &mut Journal::new(step), observer)?;
+    let mut turn = turn::await_turn(
+        &mut wait,
+        &mut allocator,
+        &cancel,
+        step,
+        &mut Journal::new(step),
+        observer,
+    )?;
     wait.finish();
     turn.claim.tenure().stand()?;
-    let variables = variables::of_claim(&turn.claim, None);
-    let slots = Slots::new(step, &request.worktree, &turn.claim.slots, variables, None);
+    let variables = variables::of_claim(&turn.claim, &allocator.variables, None);
+    let slots = Slots::new(step, &allocator.worktree, &allocator.slots, variables, None);
     let mut host = Host {
         tenure: turn.claim.tenure_mut(),
         signals: &signals,

@@ -43,6 +43,6 @@ pub mod stop;
 pub mod suite;
 mod supervisor;
 mod tags;
-mod turn;
+pub mod turn;
 pub mod variables;
 pub mod wrapper;

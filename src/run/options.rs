@@ -6,10 +6,12 @@ use std::time::Duration;
 use crate::keys::workplace::Workplace;
 use crate::lock::request::options::Options;
 use crate::record::EndingRules;
+use crate::resources::asked::Provisions;
 use crate::sys::Process;
 
 pub struct Call {
     pub lock: Options,
+    pub provisions: Provisions,
     pub workplace: Workplace,
     pub sharing: Sharing,
     pub run: RunOptions,

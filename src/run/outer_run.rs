@@ -10,7 +10,7 @@ pub fn leave_limits_to(outer: &Record, call: &mut Call, suite: &Suite) {
         return;
     };
     call.sharing = Sharing::default();
-    call.lock.provisions.workers = None;
+    call.provisions.workers = None;
     call.run.time_limit = None;
     call.run.idle_limit = None;
     call.run.memory_limit = None;

@@ -3,15 +3,30 @@
 use std::time::Instant;
 
 use super::cancel::CancelWatch;
-use super::history;
 use super::job::Host;
 use super::journal::Journal;
 use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{CancelReason, NotRun};
 use super::slots::Slots;
+use super::{history, learning};
+use crate::error;
 use crate::lock::claim::Claim;
+use crate::lock::request::{Intent, Request};
 use crate::lock::wait::{Progress, Wait};
+use crate::resources::allocator::ResourceAllocator;
+
+/// Checks what a call asks for, and turns it into a request for the lock.
+pub fn request<'a>(
+    call: &'a Call,
+    intent: Intent,
+) -> error::Result<(Request, ResourceAllocator<'a>)> {
+    let mut request = Request::new(&call.lock, &call.workplace, intent)?;
+    let recent_runs = learning::recent_runs(call);
+    let allocator =
+        ResourceAllocator::new(&call.provisions, &call.workplace, &mut request, recent_runs)?;
+    Ok((request, allocator))
+}
 
 pub struct Turn {
     pub claim: Claim,
@@ -50,6 +65,7 @@ impl Turn {
 
 pub fn await_turn(
     wait: &mut Wait,
+    allocator: &mut ResourceAllocator,
     cancel: &CancelWatch,
     call: &Call,
     journal: &mut Journal,
@@ -59,7 +75,7 @@ pub fn await_turn(
     let mut has_waited = false;
     let mut refresh_at = None;
     loop {
-        let progress = wait.advance(&cancel.alarms(), refresh_at);
+        let progress = wait.advance(allocator, &cancel.alarms(), refresh_at);
         for cleared in wait.take_cleared() {
             history::append_killed(&call.lock.location, &cleared, observer);
         }

@@ -11,9 +11,9 @@ use crate::resources::variables::{SLOT_VARIABLE, Variables, WORKERS_VARIABLE, sl
 /// Other tools' variables of this kind would make a serial suite parallel. This one only says what `-n auto` means.
 const XDIST_VARIABLE: &str = "PYTEST_XDIST_AUTO_NUM_WORKERS";
 
-pub fn of_claim(claim: &Claim, tmp: Option<&Path>) -> Variables {
+pub fn of_claim(claim: &Claim, of_resources: &Variables, tmp: Option<&Path>) -> Variables {
     let header = claim.tenure().header();
-    let mut variables = claim.variables.clone();
+    let mut variables = of_resources.clone();
     // Each step of a lease is a run with an id of its own.
     if header.terms.holder.is_none() {
         variables.insert(RUN_VARIABLE.into(), header.id.to_string());

@@ -18,7 +18,7 @@ use super::slots::{Fate, Slots};
 use super::suite::Suite;
 use super::{learning, private_tmp, signals, turn, variables};
 use crate::keys::workplace::Workplace;
-use crate::lock::request::{Intent, Request};
+use crate::lock::request::Intent;
 use crate::lock::wait::Wait;
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::terminal::Modes;
@@ -74,14 +74,14 @@ fn wrap(
         idle_limit: call.run.idle_limit,
         ..learning::intent(call, &suite.learned_words())?
     };
-    let request = Request::new(&call.lock, &call.workplace, intent)?;
+    let (request, mut allocator) = turn::request(call, intent)?;
     journal.header = Some(request.header.clone());
     let mut program = suite.find_program()?;
 
     // 2. Wait for the lock. Until the keeper exists, dropping the claim gives the lock back.
     observer.notice(Notice::Asking(&request));
     let mut wait = Wait::begin(&request)?;
-    let mut turn = turn::await_turn(&mut wait, &cancel, call, journal, observer)?;
+    let mut turn = turn::await_turn(&mut wait, &mut allocator, &cancel, call, journal, observer)?;
     if turn.has_waited {
         // The run ahead may have removed this worktree, or installed another program of that name.
         Workplace::default().folder()?;
@@ -97,8 +97,8 @@ fn wrap(
     } else {
         None
     };
-    let variables = variables::of_claim(&turn.claim, tmp.as_deref());
-    let mut slots = Slots::new(call, &request.worktree, &turn.claim.slots, variables, tmp);
+    let variables = variables::of_claim(&turn.claim, &allocator.variables, tmp.as_deref());
+    let mut slots = Slots::new(call, &allocator.worktree, &allocator.slots, variables, tmp);
     turn.make_ready(&mut slots, &mut wait, &cancel, journal, observer)?;
 
     // 4. Hand the lock to a keeper, which puts the command on record and starts it.

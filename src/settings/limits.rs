@@ -20,7 +20,7 @@ pub const CPUS_VARIABLE: &str = "RUNLOCK_MACHINE_CPUS";
 impl Settings {
     pub(super) fn read_limits(&mut self, args: &CallArgs, kind: CallKind) -> Result<()> {
         let Self { call, layers, .. } = self;
-        call.lock.provisions.workers = layers.get(&WORKERS)?;
+        call.provisions.workers = layers.get(&WORKERS)?;
         call.lock.ticket = args.wait.ticket.clone();
         call.sharing.priority = layers.get(&PRIORITY)?.unwrap_or_default();
         call.run.tied_to = args.wait.pid.map(find_process).transpose()?;
@@ -67,7 +67,7 @@ impl Settings {
         let fit = layers.get(&FIT)?;
         call.sharing.memory_bytes = layers.get(&MEMORY)?;
         call.sharing.millicpus = layers.get(&CPUS)?;
-        call.lock.provisions.own_millicpus = call.sharing.millicpus;
+        call.provisions.own_millicpus = call.sharing.millicpus;
         // A need implies `fit`, unless a variable switches that off for a need from the file.
         let is_switched_off =
             fit == Some(false) && matches!(layers.source(FIT.key), Source::Variable(_));

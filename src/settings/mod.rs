@@ -31,6 +31,7 @@ use crate::lock::request::nesting::LeaseHolder;
 use crate::lock::request::options::Options;
 use crate::lock::request::outer_run::OuterRuns;
 use crate::record::{Room, secrets, text};
+use crate::resources::asked::Provisions;
 use crate::run::learning;
 use crate::run::options::{Call, RunOptions, Sharing};
 use crate::store::folder::Location;
@@ -89,6 +90,7 @@ impl Settings {
             call: Call {
                 workplace: lock.target.workplace()?,
                 lock,
+                provisions: Provisions::default(),
                 sharing: Sharing::default(),
                 run: RunOptions::default(),
                 report: args.run.report.clone(),

@@ -149,7 +149,9 @@ impl Settings {
     /// Beside resources, `--slots` and `-x` give the count of each.
     pub(super) fn provide_resources(&mut self, args: &CallArgs) -> Result<()> {
         let mut count = self.is_exclusive_on_resources(args).then_some(1);
-        let lock = &mut self.call.lock;
+        let Call {
+            lock, provisions, ..
+        } = &mut self.call;
         if let Limit::Slots(slots) = lock.limit
             && !self.resources.is_empty()
         {
@@ -168,17 +170,17 @@ impl Settings {
             ports: table.ports.clone(),
         };
         lock.target.resources = self.resources.iter().map(wish).collect();
-        lock.provisions.env = self
+        provisions.env = self
             .resources
             .iter()
             .flat_map(|table| table.env.clone())
             .collect();
-        lock.provisions.is_same_again = args.runner.same_again;
-        for rule in &lock.provisions.env {
+        provisions.is_same_again = args.runner.same_again;
+        for rule in &provisions.env {
             rule.check_callers_variables()?;
         }
-        if lock.provisions.shares_cores() {
-            lock.provisions.machine_millicpus = parsed_variable(CPUS_VARIABLE, values::millicpus)?;
+        if provisions.shares_cores() {
+            provisions.machine_millicpus = parsed_variable(CPUS_VARIABLE, values::millicpus)?;
         }
         self.provide_ports(&args.wait.port)
     }
@@ -190,16 +192,18 @@ impl Settings {
         }
         let is_exclusive = self.is_exclusive_on_resources(args);
         let Call {
-            lock, workplace, ..
+            provisions,
+            workplace,
+            ..
         } = &mut self.call;
         let recipe = |table: &ResourceTable| (table.name.clone(), table.recipe.clone());
-        lock.provisions.recipes = self.resources.iter().map(recipe).collect();
-        lock.provisions.renewal = match (is_exclusive, args.wait.fresh) {
+        provisions.recipes = self.resources.iter().map(recipe).collect();
+        provisions.renewal = match (is_exclusive, args.wait.fresh) {
             (true, _) => Renewal::Exclusive,
             (_, true) => Renewal::Fresh,
             _ => Renewal::None,
         };
-        lock.provisions.stamp_source = Some(Rc::new(Stamper::new(
+        provisions.stamp_source = Some(Rc::new(Stamper::new(
             Workplace::at(workplace.project_folder()?),
             workplace.signature(command).command,
         )));
@@ -208,7 +212,7 @@ impl Settings {
 
     /// The variables of `--port` get a port, and so do those that the resources name.
     fn provide_ports(&mut self, flags: &[String]) -> Result<()> {
-        let provisions = &mut self.call.lock.provisions;
+        let provisions = &mut self.call.provisions;
         if let Some(rule) = provisions
             .env
             .iter()

@@ -3,11 +3,11 @@
 use super::commands::CommandList;
 use super::toml_input::{Assignment, FileLine, refuse_repeated_keys};
 use super::values;
-use crate::admission::readiness::Reuse;
 use crate::error::Result;
 use crate::keys::target::checked_name;
 use crate::record::{Slot, text};
 use crate::resources::asked::EnvRule;
+use crate::resources::readiness::Reuse;
 use crate::resources::recipe::{Inputs, Recipe};
 use crate::resources::template::Template;
 

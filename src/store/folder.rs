@@ -159,18 +159,18 @@ impl Folder {
         self.part_or_create(Part::Marks)
     }
 
-    pub(super) fn publish_mark(&self, name: &str, bytes: &[u8]) -> sys::Result<File> {
+    pub fn publish_mark(&self, name: &str, bytes: &[u8]) -> sys::Result<File> {
         self.marks()?
             .publish(&Id::random().draft_name(), name, bytes)
     }
 
     /// No mark that is read in this way is needed for safety, so one that cannot be read counts as missing.
-    pub(super) fn read_mark(&self, name: &str, limit: u64) -> Option<Contents> {
+    pub fn read_mark(&self, name: &str, limit: u64) -> Option<Contents> {
         let marks = self.part(Part::Marks).ok()??;
         marks.read(name, limit).ok()?
     }
 
-    pub(super) fn read_json_mark<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+    pub fn read_json_mark<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         const MAX_BYTES: u64 = 16 << 20;
         serde_json::from_slice(&self.read_mark(name, MAX_BYTES)?.bytes).ok()
     }
@@ -179,6 +179,12 @@ impl Folder {
         if let Ok(Some(marks)) = self.part(Part::Marks) {
             let _ = marks.remove(name);
         }
+    }
+
+    /// What tells this lock folder from any other. Its path does not, because two private `/tmp` folders give the same.
+    pub fn identity(&self) -> Vec<u8> {
+        let (device, inode) = self.stat.identity;
+        format!("{device:x}.{inode:x}\n").into_bytes()
     }
 
     /// Carries a later `chmod` or `chgrp` of the folder over to its parts, if `sample` shows that there was one.

@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
+use super::marks::Mark;
 use crate::record::{Header, Keys, text};
-
-pub const LOSS_PREFIX: &str = "lost.";
 
 const LOSSES_KEPT: usize = 64;
 
@@ -16,8 +15,7 @@ pub struct Loss {
 }
 
 fn loss_name(user: u32, holder: &str) -> String {
-    let digest = text::digest(format!("{user}\0{}", text::fold(holder)));
-    format!("{LOSS_PREFIX}{digest:032x}")
+    Mark::LostLeases.name_by_digest(format!("{user}\0{}", text::fold(holder)))
 }
 
 impl Folder {

@@ -3,13 +3,12 @@
 pub mod census;
 pub mod folder;
 mod lapsed;
+pub mod marks;
 pub mod notes;
 pub mod private_tmp;
 pub mod queue;
 pub mod records;
-mod slot_notes;
 pub mod spent;
 pub mod ticket;
 pub mod tidy;
 pub mod wake;
-mod watchers;

@@ -6,29 +6,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::folder::Folder;
+use super::marks::Mark;
 use crate::record::{Id, MAX_RECORD_BYTES, text};
 use crate::sys;
 use crate::sys::{Contents, user};
 
-pub const PREFIXES: [&str; 7] = [
-    STOP,
-    ENDING,
-    IDLE,
-    WAITER_INSIDE,
-    LACKS_SHARE,
-    VARIABLES,
-    TESTS_ENDED,
-];
-const TESTS_ENDED: &str = "tests-ended.";
-const VARIABLES: &str = "env.";
-const LACKS_SHARE: &str = "lacks-share.";
-const WAITER_INSIDE: &str = "waiter-inside.";
 /// A waiter touches its record and its notes several times within this.
 pub const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
-const ENDING: &str = "ending.";
 const MAX_NOTE_BYTES: u64 = 256;
-const STOP: &str = "stop.";
-const IDLE: &str = "idle.";
 
 impl Folder {
     fn read_note(&self, name: &str) -> Option<Contents> {
@@ -43,16 +28,16 @@ impl Folder {
 
     /// The request holds its own name, so that no other file of this user can be renamed into one.
     pub fn request_stop(&self, id: Id) -> sys::Result<()> {
-        let name = format!("{STOP}{id}");
+        let name = Mark::Stop.name(id);
         self.publish_mark(&name, name.as_bytes()).map(drop)
     }
 
     pub fn withdraw_stop(&self, id: Id) {
-        self.remove_mark(&format!("{STOP}{id}"));
+        self.remove_mark(&Mark::Stop.name(id));
     }
 
     pub fn has_stop_request(&self, id: Id) -> bool {
-        let name = format!("{STOP}{id}");
+        let name = Mark::Stop.name(id);
         self.read_trusted_note(&name)
             .is_some_and(|bytes| bytes == name.as_bytes())
     }
@@ -70,21 +55,21 @@ impl Folder {
     pub fn begin_ending(&self, id: Id, schedule: &[u8]) -> bool {
         let created = self
             .marks()
-            .and_then(|marks| marks.create(format!("{ENDING}{id}"), schedule));
+            .and_then(|marks| marks.create(Mark::StopSchedule.name(id), schedule));
         created.is_ok() || self.ending_schedule(id).is_none()
     }
 
     pub fn ending_schedule(&self, id: Id) -> Option<Vec<u8>> {
-        self.read_trusted_note(&format!("{ENDING}{id}"))
+        self.read_trusted_note(&Mark::StopSchedule.name(id))
     }
 
     pub fn forget_ending(&self, id: Id) {
-        self.remove_mark(&format!("{ENDING}{id}"));
+        self.remove_mark(&Mark::StopSchedule.name(id));
     }
 
     /// A waiter does this again and again for each run around it, so that those need not read the queue.
     pub fn note_waiter_inside(&self, run: Id) {
-        let name = format!("{WAITER_INSIDE}{run}");
+        let name = Mark::WaiterInside.name(run);
         if let Ok(marks) = self.marks()
             && marks.touch(&name).is_err()
         {
@@ -93,7 +78,7 @@ impl Folder {
     }
 
     pub fn has_waiter_inside(&self, run: Id) -> bool {
-        self.read_note(&format!("{WAITER_INSIDE}{run}"))
+        self.read_note(&Mark::WaiterInside.name(run))
             .is_some_and(|note| note.stat.age() < SIGN_OF_LIFE)
     }
 
@@ -101,29 +86,29 @@ impl Folder {
     pub fn note_lacking_share(&self, waiter: Id) {
         let _ = self
             .marks()
-            .and_then(|marks| marks.create(format!("{LACKS_SHARE}{waiter}"), b""));
+            .and_then(|marks| marks.create(Mark::LacksShare.name(waiter), b""));
     }
 
     pub fn is_lacking_share(&self, waiter: Id) -> bool {
-        self.read_note(&format!("{LACKS_SHARE}{waiter}")).is_some()
+        self.read_note(&Mark::LacksShare.name(waiter)).is_some()
     }
 
     pub fn forget_lacking_share(&self, waiter: Id) {
-        self.remove_mark(&format!("{LACKS_SHARE}{waiter}"));
+        self.remove_mark(&Mark::LacksShare.name(waiter));
     }
 
     /// The calls inside a run need its resources' variables, which no other user may read.
     pub fn keep_private_variables(&self, id: Id, variables: &impl Serialize) -> sys::Result<()> {
         let file = self
             .marks()?
-            .create_private(format!("{VARIABLES}{id}"), &text::json_line(variables))?;
+            .create_private(Mark::Variables.name(id), &text::json_line(variables))?;
         // Only its holder's end removes it, and that may be a lease's.
         sys::keep_until(&file, Duration::from_secs(365 * 24 * 3600));
         Ok(())
     }
 
     pub fn private_variables<T: DeserializeOwned>(&self, id: Id) -> Option<T> {
-        let note = self.read_mark(&format!("{VARIABLES}{id}"), MAX_RECORD_BYTES)?;
+        let note = self.read_mark(&Mark::Variables.name(id), MAX_RECORD_BYTES)?;
         let is_trusted = user::is_trusted(note.stat.owner);
         serde_json::from_slice(&note.bytes)
             .ok()
@@ -131,21 +116,20 @@ impl Folder {
     }
 
     pub fn forget_private_variables(&self, id: Id) {
-        self.remove_mark(&format!("{VARIABLES}{id}"));
+        self.remove_mark(&Mark::Variables.name(id));
     }
 
     /// A runner with an open handle lives on after its tests. This is only for people, and is cleared as litter.
     pub fn note_tests_ended(&self, id: Id) -> sys::Result<()> {
-        self.publish_mark(&format!("{TESTS_ENDED}{id}"), b"")
-            .map(drop)
+        self.publish_mark(&Mark::TestsEnded.name(id), b"").map(drop)
     }
 
     pub fn have_tests_ended(&self, id: Id) -> bool {
-        self.read_note(&format!("{TESTS_ENDED}{id}")).is_some()
+        self.read_note(&Mark::TestsEnded.name(id)).is_some()
     }
 
     pub fn set_idle(&self, id: Id, since: Option<f64>) {
-        let name = format!("{IDLE}{id}");
+        let name = Mark::Idle.name(id);
         if let Some(since) = since {
             let _ = self.publish_mark(&name, since.to_string().as_bytes());
         } else {
@@ -154,7 +138,7 @@ impl Folder {
     }
 
     pub fn idle_since(&self, id: Id) -> Option<f64> {
-        let note = self.read_note(&format!("{IDLE}{id}"))?;
+        let note = self.read_note(&Mark::Idle.name(id))?;
         str::from_utf8(&note.bytes).ok()?.parse().ok()
     }
 }

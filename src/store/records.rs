@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::census::{LAPSED_LEASE_KEPT, RecordStore};
 use super::folder::{Folder, Location, Part};
+use super::marks::Mark;
 use super::private_tmp;
 use crate::error::Result;
 use crate::record::listing::Listing;
@@ -16,17 +17,11 @@ use crate::record::{
 use crate::sys;
 use crate::sys::{Dir, clock, flock};
 
-pub const LEASE_STATE_PREFIX: &str = "term.";
-
 /// An open lock folder, and the point of view from which its records are judged.
 pub struct Store {
     pub folder: Folder,
     pub records: Dir,
     pub judge: Judge,
-}
-
-fn state_name(lease: Id) -> String {
-    format!("{LEASE_STATE_PREFIX}{lease}")
 }
 
 /// Publishes a record. On the flock backend it stays locked for as long as the returned file is open.
@@ -97,11 +92,14 @@ impl Store {
 
     pub fn set_lease_state(&self, lease: Id, state: &LeaseState) -> sys::Result<File> {
         self.folder
-            .publish_mark(&state_name(lease), &text::json_line(state))
+            .publish_mark(&Mark::LeaseTerm.name(lease), &text::json_line(state))
     }
 
     pub fn forget_lease_state(&self, lease: Id) -> sys::Result<()> {
-        self.folder.marks()?.remove(state_name(lease)).map(drop)
+        self.folder
+            .marks()?
+            .remove(Mark::LeaseTerm.name(lease))
+            .map(drop)
     }
 
     /// A holder as people see it, with how long it has been idle.
@@ -125,7 +123,7 @@ impl Store {
         let Some(marks) = self.folder.part(Part::Marks)? else {
             return Ok(LaterState::Unchanged);
         };
-        let name = state_name(lease);
+        let name = Mark::LeaseTerm.name(lease);
         let state = match marks.read(&name, MAX_RECORD_BYTES) {
             Ok(None) => return Ok(LaterState::Unchanged),
             Ok(Some(file)) => serde_json::from_slice(&file.bytes).ok(),

@@ -1,15 +1,12 @@
 //! `--ticket`: a place in the queue that outlives the call. It is no queue record, so it holds nobody up.
 
 use std::fs::File;
-use std::time::Duration;
 
 use super::folder::Folder;
+use super::marks::{Mark, TICKET_KEPT};
 use crate::admission::contender::Place;
 use crate::record::{Header, text};
 use crate::sys;
-
-pub const PREFIX: &str = "ticket.";
-pub const KEPT: Duration = Duration::from_secs(60);
 
 pub struct Ticket {
     name: String,
@@ -20,21 +17,18 @@ impl Ticket {
     /// A ticket is good for one user and one set of keys.
     pub fn new(ticket: &str, header: &Header) -> Self {
         let keys = header.terms.keys.paths();
-        let digest = text::digest(format!(
+        let name = Mark::Ticket.name_by_digest(format!(
             "{}\0{}\0{}",
             header.user,
             text::fold(ticket),
             keys.join("\0")
         ));
-        Self {
-            name: format!("{PREFIX}{digest:032x}"),
-            file: None,
-        }
+        Self { name, file: None }
     }
 
     pub fn kept_place(&self, folder: &Folder) -> Option<Place> {
         let kept = folder.read_mark(&self.name, 32)?;
-        if kept.stat.age() > KEPT || kept.stat.owner != sys::user::effective() {
+        if kept.stat.age() > TICKET_KEPT || kept.stat.owner != sys::user::effective() {
             return None;
         }
         str::from_utf8(&kept.bytes).ok()?.trim().parse().ok()

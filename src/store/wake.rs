@@ -9,9 +9,8 @@ use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use super::folder::{Folder, Part};
+use super::marks::Mark;
 use crate::record::Id;
-
-pub const PREFIX: &str = "bell.";
 
 /// The default one never wakes anybody, like one on a file system that has no FIFOs.
 #[derive(Default)]
@@ -27,13 +26,13 @@ impl WakeFifo {
 impl Folder {
     pub fn listen(&self, id: Id) -> WakeFifo {
         match self.marks() {
-            Ok(marks) => WakeFifo(marks.create_fifo(&format!("{PREFIX}{id}"))),
+            Ok(marks) => WakeFifo(marks.create_fifo(&Mark::Bell.name(id))),
             Err(_) => WakeFifo::default(),
         }
     }
 
     pub fn notify(&self, id: Id) {
-        let name = format!("{PREFIX}{id}");
+        let name = Mark::Bell.name(id);
         if let Ok(Some(marks)) = self.part(Part::Marks)
             && let Some(mut fifo) = marks.open_fifo(&name)
         {

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// Each may use only those in later rows.
-const HOUSE: [&[&str]; 12] = [
+const HOUSE: [&[&str]; 13] = [
     &["cli"],
     &["hook"],
     &["settings"],
     &["run", "library", "status", "shell"],
+    &["resources"],
     &["lock"],
-    &["resources", "backend", "server"],
+    &["backend", "server"],
     &["store"],
     &["admission", "keys"],
     &["environment"],

@@ -10,10 +10,9 @@ use self::settings::{
 use super::{hints, messages, output, units};
 use crate::error::Result;
 use crate::lock::admin;
-use crate::lock::request::Request;
 use crate::run::command::Program;
 use crate::run::exit::Exit;
-use crate::run::learning;
+use crate::run::{learning, turn};
 use crate::server;
 use crate::settings::CallKind;
 use crate::settings::Settings;
@@ -80,10 +79,10 @@ impl Findings {
         self.add_setting(&settings, "dir", lock.location.path().display().to_string());
         self.add_setting(&settings, "backend", lock.backend.name().into());
         let intent = learning::intent(&settings.call, &args.command.words)?;
-        let request = Request::new(&lock, &settings.call.workplace, intent)?;
+        let (request, allocator) = turn::request(&settings.call, intent)?;
         self.add_setting(&settings, "lock", request.header.terms.keys.label());
         self.look_at_project(&settings);
-        for (name, state) in slots::describe(&settings, &request)? {
+        for (name, state) in slots::describe(&settings, &request, &allocator)? {
             self.add(&name, state);
         }
         for (key, value) in values_of(&settings.call) {

@@ -123,11 +123,11 @@ pub fn values_of(call: &Call) -> [(&'static str, String); 16] {
         Limit::Shared => "none: shared".into(),
         Limit::Slots(count) => count.to_string(),
     };
-    let ports = match &lock.provisions.ports {
+    let ports = match &call.provisions.ports {
         Some(ports) => format!("{} from {}", ports.names.join(", "), ports.range),
         None => format!("none of {}", PortRange::DEFAULT),
     };
-    let workers = match lock.provisions.workers {
+    let workers = match call.provisions.workers {
         Some(Workers::Auto) => "auto".into(),
         Some(Workers::Count(count)) => count.to_string(),
         None => "not set".into(),

@@ -1,13 +1,12 @@
 //! The state of each slot of a call's resources, in words.
 
-use crate::admission::contender::Contender;
 use crate::cli::{messages, units};
 use crate::error::Result;
 use crate::lock::request::Request;
 use crate::record::{Id, Slot};
+use crate::resources::allocator::ResourceAllocator;
 use crate::resources::inputs::Snapshot;
 use crate::resources::slot_choice::ChosenSlot;
-use crate::resources::variables;
 use crate::settings::Settings;
 use crate::status;
 use crate::store::census::Census;
@@ -15,19 +14,18 @@ use crate::store::census::Census;
 const SLOTS_SHOWN: Slot = 32;
 
 /// A name and a description for each slot.
-pub fn describe(settings: &Settings, request: &Request) -> Result<Vec<(String, String)>> {
+pub fn describe(
+    settings: &Settings,
+    request: &Request,
+    allocator: &ResourceAllocator,
+) -> Result<Vec<(String, String)>> {
     let mut rows = Vec::new();
     if settings.resources.is_empty() {
         return Ok(rows);
     }
     let folder = request.location.open()?;
-    let provisions = &settings.call.lock.provisions;
-    let workers = variables::workers(
-        Contender::of(&request.header),
-        provisions,
-        &Census::default(),
-    );
-    let chooser = request.slot_chooser(&request.header, folder.as_ref(), workers);
+    let provisions = &settings.call.provisions;
+    let chooser = allocator.slot_chooser(&request.header, &Census::default(), folder.as_ref());
     let holders = status::holder_ids(&settings.call.lock)?;
     for resource in &request.header.terms.resources {
         let recipe = &provisions.recipes[&resource.name];

@@ -7,9 +7,8 @@ mod search;
 use std::sync::Arc;
 
 use self::check::Finding;
-use super::request::Request;
+use super::allocator::{Admitted, Proposal};
 use super::tenure::Tenure;
-use crate::admission;
 use crate::admission::conflict::lender;
 use crate::admission::contender::Contender;
 use crate::backend;
@@ -18,14 +17,9 @@ use crate::error::{Cause, Result};
 use crate::keys::kinds::name_of;
 use crate::record::listing::Listing;
 use crate::record::{Header, Limit, Slot};
-use crate::resources::choice::Chosen;
-use crate::resources::slot_choice::ChosenSlot;
-use crate::resources::variables::{self, Giver, Variables};
 use crate::server::Session;
 use crate::store::census::Census;
 use crate::store::records::Store;
-use crate::sys::port;
-use crate::sys::port::PortState;
 
 pub struct Claim {
     /// This is `None` only while the claim is being handed over or dropped.
@@ -34,66 +28,37 @@ pub struct Claim {
     pub reclaimed: Vec<Listing>,
     /// Each named lock of which the call or its holder has a slot.
     pub named_slots: Vec<(String, Slot)>,
-    /// Those of its resources, ports and workers, and of the runs and leases around it.
-    pub variables: Variables,
-    pub slots: Vec<ChosenSlot>,
 }
 
 pub(super) enum Claimed {
     Stands(Box<Claim>),
     Collided,
-    /// No run has these ports, but another program does.
-    PortsInUse(Vec<(u16, PortState)>),
     Occupied(Site, Box<Occupant>),
-}
-
-/// What an attempt has seen and chosen.
-pub(super) struct Proposal<'a> {
-    pub header: &'a Header,
-    pub slot: Option<Slot>,
-    pub chosen: Chosen,
-    pub workers: u64,
-    pub holders: &'a Census,
 }
 
 impl Claim {
     /// Publishes the proposal, looks again, and takes the backend's locks.
     pub(super) fn make(
-        request: &Request,
+        admitted: &Admitted,
         store: &Arc<Store>,
+        slot: Option<Slot>,
         proposal: Proposal,
     ) -> Result<Claimed> {
-        let Proposal {
-            header,
-            slot,
-            chosen,
-            workers,
-            holders,
-        } = proposal;
+        let Admitted {
+            request, holders, ..
+        } = *admitted;
         let me = Contender {
             slot,
-            allotment: &chosen.allotment,
-            ..Contender::of(header)
-        };
-        let giver = Giver {
-            me,
-            provisions: &request.provisions,
-            holders,
-            folder: &store.folder,
-            workers,
+            allotment: &proposal.allotment,
+            ..Contender::of(admitted.header)
         };
         let mut header = Header {
             slot,
-            allotment: chosen.allotment.clone(),
-            env: giver.on_record(&chosen),
-            ..header.clone()
+            allotment: proposal.allotment.clone(),
+            env: proposal.env,
+            stamps: proposal.stamps,
+            ..admitted.header.clone()
         };
-        let private = giver.of_resources();
-        let mut given = giver.of_outer_runs();
-        given.retain(|name, _| !header.env.contains_key(name));
-        given.extend(private.clone());
-        let mut variables = variables::finish(&given)?;
-        variables.extend(header.env.clone());
         if header.terms.holder.is_some() {
             // A lease outlives the run that acquires it, and must not keep that run open.
             header.terms.outer.clear();
@@ -101,10 +66,8 @@ impl Claim {
         let record = store.publish_claim(&header)?;
         let mut claim = Box::new(Self {
             tenure: Some(Tenure::new(store, header, Some(record), request.budget)),
-            slots: chosen.slots.clone(),
             reclaimed: Vec::new(),
             named_slots: named_slots(me, holders),
-            variables,
         });
 
         let written = claim.tenure().header();
@@ -121,29 +84,12 @@ impl Claim {
                 .into());
             }
         }
-        let in_use = ports_in_use(me, holders, store)?;
-        if !in_use.is_empty() {
-            return Ok(Claimed::PortsInUse(in_use));
-        }
         let named_run = request.ancestry.named_run;
         for site in backend::sites(&request.foreign_sites, me, named_run, holders) {
             match backend::take(&site, &claim.tenure().claimant())? {
                 Ok(lock) => claim.tenure_mut().locks.extend(lock),
                 Err(occupant) => return Ok(Claimed::Occupied(site, occupant)),
             }
-        }
-        if chosen
-            .slots
-            .iter()
-            .any(|slot| has_changed(slot, request, store))
-        {
-            return Ok(Claimed::Collided);
-        }
-        if !private.is_empty() {
-            store.folder.keep_private_variables(me.id, &private)?;
-        }
-        if request.provisions.is_same_again {
-            store.folder.note_watcher(claim.tenure().header())?;
         }
         Ok(Claimed::Stands(claim))
     }
@@ -172,42 +118,6 @@ impl Drop for Claim {
             tenure.give_back();
         }
     }
-}
-
-/// Whether another call has had the slot since it was chosen.
-fn has_changed(chosen: &ChosenSlot, request: &Request, store: &Store) -> bool {
-    let git_folder = request.worktree.git_folder.as_deref();
-    store
-        .folder
-        .slot_state(&chosen.resource, chosen.slot(), git_folder)
-        != chosen.state
-}
-
-/// A port that is lent or kept is not tried, because the run around this one or its watcher may be listening on it.
-fn ports_in_use(me: Contender, holders: &Census, store: &Store) -> Result<Vec<(u16, PortState)>> {
-    if me.allotment.ports.is_empty() {
-        return Ok(Vec::new());
-    }
-    let contenders = holders.contenders();
-    let watchers = store.folder.watchers(&store.judge.domain);
-    let mut in_use = Vec::new();
-    for (name, &port) in &me.allotment.ports {
-        if admission::ports::given(me, name, &contenders).is_some() {
-            continue;
-        }
-        let is_kept = watchers
-            .iter()
-            .any(|watcher| watcher.allotment.has_port(port));
-        let state = if is_kept {
-            PortState::Unavailable
-        } else {
-            port::state(port)?
-        };
-        if state != PortState::Free {
-            in_use.push((port, state));
-        }
-    }
-    Ok(in_use)
 }
 
 /// The slots of the leases around a call, and then its own. On a lock that is lent, the lender's slot counts.

@@ -1,12 +1,10 @@
 //! Finding one holder's leases, or what became of them.
 
-use std::path::PathBuf;
-
 use crate::error::{Cause, Error, Result};
 use crate::lock::request::options::Options;
 use crate::record::listing::Lapse;
 use crate::record::{Judged, Keys, Verdict};
-use crate::store::census::{Census, contender};
+use crate::store::census::Census;
 use crate::store::records::Store;
 use crate::sys::{clock, user};
 
@@ -62,33 +60,7 @@ pub struct Leases {
     pub found: Vec<Judged>,
 }
 
-/// A resource of a lease whose `after` has not run yet.
-pub struct DueAfter {
-    pub resource: String,
-    /// The folder of the resource's file.
-    pub folder: PathBuf,
-    pub has_lapsed: bool,
-}
-
 impl Leases {
-    /// The `after` scripts that are due, in the order in which they are to run.
-    pub fn due_afters(&self) -> Vec<DueAfter> {
-        let mut due = Vec::new();
-        for lease in &self.found {
-            for resource in lease.terms().resources.iter().rev() {
-                let slot = contender(lease).slot_of(&resource.key);
-                let note = slot.and_then(|slot| self.store.folder.slot_note(resource, slot));
-                let note = note.filter(|note| note.holder == Some(lease.id) && note.unfinished > 0);
-                due.extend(note.and_then(|note| note.after_in).map(|folder| DueAfter {
-                    resource: resource.name.clone(),
-                    folder,
-                    has_lapsed: matches!(lease.verdict, Verdict::Lapsed(_)),
-                }));
-            }
-        }
-        due
-    }
-
     pub fn of(options: &Options, holder: &str) -> Result<Option<Self>> {
         refuse_unfit(options)?;
         let keys = options.keys_if_named()?;

@@ -6,7 +6,6 @@ pub mod options;
 pub mod outer_run;
 
 use std::ffi::OsString;
-use std::ops::Range;
 use std::time::Duration;
 
 use self::backstop::backstop;
@@ -15,16 +14,13 @@ use self::options::Options;
 use crate::backend::site::ForeignSites;
 use crate::error::{Error, Result};
 use crate::keys::target::checked_name;
-use crate::keys::workplace::{Workplace, Worktree};
+use crate::keys::workplace::Workplace;
 use crate::record::{
     Allotment, BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
     MAX_SLOTS, Room, Signature, secrets, text,
 };
-use crate::resources::asked::Provisions;
-use crate::resources::slot_choice::SlotChooser;
-use crate::resources::values_digest;
 use crate::server::Address;
-use crate::store::folder::{Folder, Location};
+use crate::store::folder::Location;
 use crate::sys::{Process, ProcessInfo, clock, user};
 
 /// What a call wants the lock for, beyond what its options say.
@@ -44,8 +40,6 @@ pub struct Intent<'a> {
     pub budget: Option<Room>,
     /// Whether the call also waits until its memory is really available.
     pub heeds_real_memory: bool,
-    /// When each of the runs that have ended lately was going, for a call that shares out the cores.
-    pub recent_runs: Vec<Range<f64>>,
     /// The call counts as having come this many seconds later.
     pub delay_s: f64,
     /// Nothing but its own limit ends the wait of a program that uses the library.
@@ -61,9 +55,6 @@ pub struct Request {
     pub(in crate::lock) wait: Option<Duration>,
     pub(in crate::lock) ticket: Option<String>,
     pub(in crate::lock) server: Option<Address>,
-    pub(in crate::lock) provisions: Provisions,
-    /// This is looked up only for a call that has resources or ports.
-    pub worktree: Worktree,
     pub(in crate::lock) budget: Room,
     pub(in crate::lock) heeds_real_memory: bool,
     pub(in crate::lock) delay_s: f64,
@@ -75,39 +66,21 @@ impl Request {
         refuse_contradictions(options)?;
         let keys = options.target.keys(workplace, options.server.is_some())?;
         let judge = options.judge()?;
-        let mut resources = options.target.resources(workplace)?;
-        for resource in &mut resources {
-            resource.slot_digests = values_digest::of_slots(&options.provisions, resource);
-        }
         let terms = LockSpec {
             keys,
             limit: options.limit,
             outer: Vec::new(),
             holder: intent.lease_for.map(String::from),
-            resources,
-            ports: options.provisions.ports.clone(),
+            resources: options.target.resources(workplace)?,
+            ports: None,
         };
-        let mut header = first_header(terms, &judge, workplace, &intent)?;
-        header.stamps = options.provisions.stamps()?;
-        if options.provisions.is_same_again {
-            ask_for_the_same_again(&mut header, &options.location)?;
-        }
+        let header = first_header(terms, &judge, workplace, &intent)?;
         // No process stays to hold a flock for a lease.
         let backstop = match intent.lease_for {
             Some(_) => None,
             None => backstop(options, workplace)?,
         };
-        let needs_worktree = !header.terms.resources.is_empty() || header.terms.ports.is_some();
         Ok(Self {
-            worktree: if needs_worktree {
-                workplace.worktree()?
-            } else {
-                Worktree::default()
-            },
-            provisions: Provisions {
-                recent_runs: intent.recent_runs,
-                ..options.provisions.clone()
-            },
             header,
             location: options.location.clone(),
             judge,
@@ -130,44 +103,9 @@ impl Request {
         })
     }
 
-    /// `header` has the stamps as they are now.
-    pub fn slot_chooser<'a>(
-        &'a self,
-        header: &'a Header,
-        folder: Option<&'a Folder>,
-        workers: u64,
-    ) -> SlotChooser<'a> {
-        SlotChooser {
-            header,
-            provisions: &self.provisions,
-            worktree: &self.worktree,
-            has_server: self.server.is_some(),
-            folder,
-            workers,
-        }
+    pub fn has_server(&self) -> bool {
+        self.server.is_some()
     }
-}
-
-/// What a watcher's first round has started stays on that round's slots and ports.
-fn ask_for_the_same_again(round: &mut Header, location: &Location) -> Result<()> {
-    let watchers = location
-        .open()?
-        .map(|folder| folder.watchers(&round.domain))
-        .unwrap_or_default();
-    let Some(first) = watchers
-        .into_iter()
-        .find(|watcher| watcher.is_behind(round))
-    else {
-        return Ok(());
-    };
-    for resource in &mut round.terms.resources {
-        let slot = first.allotment.slots.get(&resource.name).copied();
-        resource.only_slot = slot.filter(|&slot| slot < resource.count);
-    }
-    if let Some(ports) = &mut round.terms.ports {
-        ports.kept = first.allotment.ports;
-    }
-    Ok(())
 }
 
 /// The header as it is before any look at the lock folder.
@@ -230,13 +168,7 @@ fn refuse_contradictions(options: &Options) -> Result<()> {
         (Limit::Shared, _) if !options.target.resources.is_empty() => {
             "this call uses a resource, of which each run has a slot to itself, so it cannot be --shared; give the resource more slots, or give this call a --name".into()
         }
-        _ => match &options.provisions.ports {
-            Some(ports) if ports.names.len() > ports.range.size() => format!(
-                "this call needs {} ports, and RUNLOCK_PORTS={} has only {}",
-                ports.names.len(), ports.range, ports.range.size()
-            ),
-            _ => return Ok(()),
-        },
+        _ => return Ok(()),
     };
     Err(Error::invalid(problem))
 }

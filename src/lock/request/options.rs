@@ -7,7 +7,6 @@ use super::nesting::LeaseHolder;
 use crate::error::Result;
 use crate::keys::target::Target;
 use crate::record::{BackendKind, Judge, Keys, Limit};
-use crate::resources::asked::Provisions;
 use crate::store::folder::Location;
 use crate::store::records::Store;
 use crate::sys::Domain;
@@ -22,7 +21,6 @@ pub struct Options {
     pub wait: Option<Duration>,
     pub ticket: Option<OsString>,
     pub holder: Option<LeaseHolder>,
-    pub provisions: Provisions,
 }
 
 impl Options {
@@ -37,7 +35,6 @@ impl Options {
             wait: None,
             ticket: None,
             holder: None,
-            provisions: Provisions::default(),
         }
     }
 

@@ -11,14 +11,12 @@ use crate::admission::decide::{Decision, Pool, Refusal, decide};
 use crate::admission::{order, room};
 use crate::backend;
 use crate::error::{Cause, Result};
-use crate::lock::claim::{Claim, Claimed, Proposal};
+use crate::lock::allocator::{Admitted, Allocator, Choice, Confirmation};
+use crate::lock::claim::{Claim, Claimed};
 use crate::lock::lease::lookup;
 use crate::lock::request::Request;
 use crate::record::listing::Lapse;
 use crate::record::{Header, Id, Judged, Limit, Slot};
-use crate::resources::choice;
-use crate::resources::choice::PortSearch;
-use crate::resources::variables;
 use crate::server::{Answer, Question, Server};
 use crate::store::census::{Census, contender};
 use crate::store::queue::Queue;
@@ -28,8 +26,8 @@ use crate::sys::{clock, machine};
 pub enum Tried {
     Claimed(Box<Claim>),
     Blocked(Box<Blocked>),
-    /// Other programs have the ports that were chosen. The next attempt chooses others.
-    PortsInUse,
+    /// Something that the allocator chose is not free after all.
+    ChooseAgain,
 }
 
 /// What lasts from one attempt to the next.
@@ -40,13 +38,12 @@ pub struct Attempts<'a> {
     pub header: Header,
     pub place: QueuePlace,
     pub server: Option<Server>,
-    pub port_search: PortSearch,
     /// The lease that this step should have run in.
     pub lapse: Option<Lapse>,
     /// The records of the dead that this call has removed.
     pub cleared: Vec<Judged>,
-    /// Whether the call has waited since the stamps in `header` were taken.
-    pub has_old_stamps: bool,
+    /// Whether the call has waited since the allocator was last asked.
+    pub has_waited: bool,
 }
 
 fn blocked(situation: &Situation, reason: WaitReason) -> Tried {
@@ -54,7 +51,7 @@ fn blocked(situation: &Situation, reason: WaitReason) -> Tried {
 }
 
 impl Attempts<'_> {
-    pub fn try_once(&mut self, may_wait: bool) -> Result<Tried> {
+    pub fn try_once(&mut self, allocator: &mut dyn Allocator, may_wait: bool) -> Result<Tried> {
         if let Some(server) = &mut self.server
             && server.is_connecting()?
         {
@@ -82,7 +79,7 @@ impl Attempts<'_> {
         let mut situation = Situation::new(&store, me, &holders, queue, self.request.budget)?;
 
         // 3. Decide, and act on that.
-        let tried = self.decide_and_act(&mut situation, may_wait)?;
+        let tried = self.decide_and_act(&mut situation, allocator, may_wait)?;
         if let (Tried::Blocked(blocked), Some(server)) = (&tried, &mut self.server)
             && !matches!(blocked.obstacle, Obstacle::Server(_) | Obstacle::Asking)
         {
@@ -127,7 +124,12 @@ impl Attempts<'_> {
 
     /// The queue is read from the nearest waiter on, and only until one is in the way. Whenever more is known of
     /// it, the decision is made again.
-    fn decide_and_act(&mut self, situation: &mut Situation, may_wait: bool) -> Result<Tried> {
+    fn decide_and_act(
+        &mut self,
+        situation: &mut Situation,
+        allocator: &mut dyn Allocator,
+        may_wait: bool,
+    ) -> Result<Tried> {
         loop {
             let waiters = situation.queue.contenders();
             let decision = decide(
@@ -166,7 +168,7 @@ impl Attempts<'_> {
                 }
                 Decision::WaitForShare { of, .. } => Some(situation.for_share(of, None)),
                 Decision::Go(slots) => match self.lack_real_memory(situation) {
-                    None => return self.go(situation, slots, may_wait),
+                    None => return self.go(situation, allocator, slots, may_wait),
                     reason => reason,
                 },
             };
@@ -221,48 +223,36 @@ impl Attempts<'_> {
     fn go(
         &mut self,
         situation: &mut Situation,
+        allocator: &mut dyn Allocator,
         slots: Vec<Option<Slot>>,
         may_wait: bool,
     ) -> Result<Tried> {
-        let me = situation.me;
-        if std::mem::take(&mut self.has_old_stamps) {
-            self.header.stamps = self.request.provisions.stamps()?;
-        }
-        let workers = variables::workers(me, &self.request.provisions, situation.holders);
-        let chooser = self
-            .request
-            .slot_chooser(&self.header, Some(&self.store.folder), workers);
-        let choose_slot = |resource| {
-            let is_taken = |slot| {
-                backend::is_slot_taken_elsewhere(&self.request.foreign_sites, resource, slot)
-            };
-            chooser.choose(me, resource, situation.holders, is_taken)
+        let store = Arc::clone(&self.store);
+        let header = self.header.clone();
+        let admitted = Admitted {
+            request: self.request,
+            header: &header,
+            me: situation.me,
+            holders: situation.holders,
+            store: &store,
+            has_waited: std::mem::take(&mut self.has_waited),
+            may_wait,
         };
-        let resources: Result<_> = me.terms.resources.iter().map(choose_slot).collect();
-        let worktree = &self.request.worktree;
-        let Some(mut chosen) = choice::choose(
-            me,
-            &situation.contenders,
-            worktree,
-            resources?,
-            &self.port_search,
-        ) else {
-            return self.lack_ports(situation);
+        let proposal = match allocator.choose(&admitted)? {
+            Choice::Made(proposal) => proposal,
+            Choice::AwaitRelease(holder) => {
+                // Other slots are free, so later calls need not queue behind this one.
+                self.header.stands_back = true;
+                let reason = WaitReason {
+                    is_transient: true,
+                    ..situation.behind_holders(&[holder])
+                };
+                return Ok(blocked(situation, reason));
+            }
+            Choice::TooFewPorts => {
+                return Ok(blocked(situation, situation.for_share(Pool::Ports, None)));
+            }
         };
-        chosen.slots = std::mem::take(&mut chosen.slots)
-            .into_iter()
-            .map(|slot| chooser.confirm(slot, &chosen.allotment))
-            .collect();
-        let releasing = |slot| chooser.releasing_holder(me, slot, situation.holders);
-        if may_wait && let Some(holder) = chosen.slots.iter().find_map(releasing) {
-            // Other slots are free, so later calls need not queue behind this one.
-            self.header.stands_back = true;
-            let reason = WaitReason {
-                is_transient: true,
-                ..situation.behind_holders(&[holder])
-            };
-            return Ok(blocked(situation, reason));
-        }
         let slot = match self.ask_server(situation, slots, may_wait)? {
             Answer::Granted(slot) => slot,
             Answer::Pending => {
@@ -277,21 +267,16 @@ impl Attempts<'_> {
                 return Ok(blocked(situation, reason));
             }
         };
-        let proposal = Proposal {
-            header: &self.header,
-            slot,
-            chosen,
-            workers,
-            holders: situation.holders,
-        };
-        let reason = match Claim::make(self.request, &self.store, proposal)? {
+        let reason = match Claim::make(&admitted, &store, slot, proposal)? {
             Claimed::Stands(mut claim) => {
-                claim.add_session(self.server.take().and_then(Server::into_session));
-                return Ok(Tried::Claimed(claim));
-            }
-            Claimed::PortsInUse(ports) => {
-                self.port_search.note(ports);
-                return Ok(Tried::PortsInUse);
+                match allocator.confirm(&admitted, claim.tenure().header())? {
+                    Confirmation::Stands => {
+                        claim.add_session(self.server.take().and_then(Server::into_session));
+                        return Ok(Tried::Claimed(claim));
+                    }
+                    Confirmation::ChooseAgain => return Ok(Tried::ChooseAgain),
+                    Confirmation::Collided => WaitReason::new(Obstacle::Collision, true),
+                }
             }
             Claimed::Collided => WaitReason::new(Obstacle::Collision, true),
             Claimed::Occupied(site, occupant) => WaitReason {
@@ -300,18 +285,6 @@ impl Attempts<'_> {
             },
         };
         Ok(blocked(situation, reason))
-    }
-
-    /// The records leave enough ports, but other programs have some of them.
-    fn lack_ports(&mut self, situation: &mut Situation) -> Result<Tried> {
-        if let Some(wanted) = &situation.me.terms.ports
-            && !self
-                .port_search
-                .can_wait_help(situation.me, wanted, &situation.contenders)
-        {
-            return Err(Cause::NoPorts(wanted.range).into());
-        }
-        Ok(blocked(situation, situation.for_share(Pool::Ports, None)))
     }
 
     fn ask_server(

@@ -17,13 +17,13 @@ use self::attempt::{Attempts, Tried};
 use self::obstacle::{Blocked, Obstacle, Outlook};
 use self::place::QueuePlace;
 use self::sleep::Sleep;
+use super::allocator::Allocator;
 use super::claim::Claim;
 use super::request::Request;
 use super::takeover::Takeover;
 use crate::error::{Cause, Result};
 use crate::record::listing::{Lapse, WaitStatus};
 use crate::record::{Header, Id, Judged};
-use crate::resources::choice::PortSearch;
 use crate::server::Server;
 use crate::store::records::Store;
 use crate::sys::{Errno, ProcessInfo};
@@ -94,10 +94,9 @@ impl<'a> Wait<'a> {
                 place: QueuePlace::new(request, &store),
                 store,
                 server,
-                port_search: PortSearch::default(),
                 lapse: None,
                 cleared: Vec::new(),
-                has_old_stamps: false,
+                has_waited: false,
             },
             deadline: request.wait.and_then(|limit| began.checked_add(limit)),
             best_seen: BestSeen {
@@ -116,6 +115,7 @@ impl<'a> Wait<'a> {
     /// At `refresh_at` the status is worked out afresh, which costs a listing of the queue.
     pub fn advance(
         &mut self,
+        allocator: &mut dyn Allocator,
         alarms: &[BorrowedFd],
         refresh_at: Option<Instant>,
     ) -> Result<Progress> {
@@ -123,7 +123,7 @@ impl<'a> Wait<'a> {
         loop {
             let result = match self.sleep.take() {
                 Some(sleep) => self.nap(sleep, alarms, refresh_at),
-                None => self.attempt(),
+                None => self.attempt(allocator),
             };
             match result {
                 // A cleaner may remove an empty folder at any moment.
@@ -170,16 +170,16 @@ impl<'a> Wait<'a> {
         Ok(Progress::Pending)
     }
 
-    fn attempt(&mut self) -> Result<Progress> {
+    fn attempt(&mut self, allocator: &mut dyn Allocator) -> Result<Progress> {
         let is_overdue = self
             .deadline
             .is_some_and(|deadline| Instant::now() >= deadline);
-        let blocked = match self.attempts.try_once(!is_overdue)? {
+        let blocked = match self.attempts.try_once(allocator, !is_overdue)? {
             Tried::Claimed(claim) => return Ok(Progress::Claimed(claim)),
-            Tried::PortsInUse => return Ok(Progress::Pending),
+            Tried::ChooseAgain => return Ok(Progress::Pending),
             Tried::Blocked(blocked) => blocked,
         };
-        self.attempts.has_old_stamps = true;
+        self.attempts.has_waited = true;
         self.remember_holders(&blocked);
         let deadline = self.deadline_for(&blocked);
         let Attempts {

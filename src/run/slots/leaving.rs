@@ -129,9 +129,7 @@ impl Slots<'_> {
             _ if is_touched && fate == Fate::CutShort => Some(Spoiled::Interrupted),
             // The run that lends the slot judges the rest when it ends.
             _ if chosen.footing == Footing::Borrowed => None,
-            _ if self.call.lock.provisions.renewal == Renewal::Exclusive => {
-                Some(Spoiled::Exclusive)
-            }
+            _ if self.call.provisions.renewal == Renewal::Exclusive => Some(Spoiled::Exclusive),
             _ if self.call.lock.server.is_some() => Some(Spoiled::OnServer),
             _ if !is_made && fate != Fate::Passed => Some(Spoiled::NotPassed),
             _ if has_run && have_inputs_changed() => Some(Spoiled::InputsChanged),
@@ -175,7 +173,7 @@ impl Slots<'_> {
         let theirs = note.holders_values(&chosen.values);
         let mut script = self.script(chosen, ChoreKind::After, theirs.id);
         if let Some(script) = &mut script {
-            let provisions = &self.call.lock.provisions;
+            let provisions = &self.call.provisions;
             script
                 .variables
                 .extend(variables::of_allotment(&theirs.allotment));

@@ -2,11 +2,11 @@
 
 use super::leaving::AfterEnd;
 use super::{Fate, SlotStage, Slots, notes};
-use crate::admission::readiness::Doubt;
 use crate::error::{Cause, Error};
 use crate::record::{Spoiled, Stamp};
 use crate::resources::asked::Renewal;
 use crate::resources::inputs::Snapshot;
+use crate::resources::readiness::Doubt;
 use crate::resources::recipe::ChoreKind;
 use crate::resources::slot_choice::Footing;
 use crate::resources::variables::WARM_VARIABLE;
@@ -85,7 +85,7 @@ impl Slots<'_> {
             }
         }
         let slot = &mut self.in_use[index];
-        if self.call.lock.provisions.renewal != Renewal::None {
+        if self.call.provisions.renewal != Renewal::None {
             let id = host.tenure.header().id;
             host.tenure
                 .folder()
@@ -237,7 +237,7 @@ impl Slots<'_> {
         let chosen = &self.in_use[index].chosen;
         Ok(Stamp {
             variables: chosen.stamp.variables.clone(),
-            ..self.call.lock.provisions.stamp(&chosen.resource.name)?
+            ..self.call.provisions.stamp(&chosen.resource.name)?
         })
     }
 

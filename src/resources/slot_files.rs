@@ -4,58 +4,40 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use super::folder::{Folder, Part};
-use crate::admission::readiness::SlotState;
+use super::readiness::SlotState;
 use crate::record::{Id, Resource, Slot, SlotNote, text};
+use crate::store::folder::{Folder, Part};
+use crate::store::marks::{Mark, SLOT_KEPT};
 use crate::sys;
 use crate::sys::{Access, Dir, Stat, files, user};
 
-const PREFIX: &str = "slot.";
-const LOG_PREFIX: &str = "setup-log.";
-const PROJECT_PREFIX: &str = "slot-project.";
-const KEY_PREFIX: &str = "key.";
-const GENERATION_PREFIX: &str = "fresh.";
 /// In a clone's git folder, this says which lock folder was the last to have each slot.
 const IN_CLONE: &str = "runlock";
 const MAX_BYTES: u64 = 64 * 1024;
-/// After this, a slot counts as one that nobody has had.
-pub const KEPT: Duration = Duration::from_secs(90 * 24 * 3600);
 
 fn name(resource: &Resource, slot: Slot) -> String {
-    format!("{PREFIX}{:032x}.{slot}", text::digest(&resource.key))
+    format!("{}.{slot}", Mark::Slot.name_by_digest(&resource.key))
 }
 
 /// Each user has a log of their own, because no other user may read it.
 fn log_name(resource: &Resource, slot: Slot) -> String {
-    let digest = text::digest(format!("{}\0{}", resource.key, user::effective()));
-    format!("{LOG_PREFIX}{digest:032x}.{slot}")
+    let subject = format!("{}\0{}", resource.key, user::effective());
+    format!("{}.{slot}", Mark::SetupLog.name_by_digest(subject))
 }
 
 fn project_name(resource: &Resource, slot: Slot) -> Option<String> {
-    let digest = text::digest(resource.slot_digest(slot)?);
-    Some(format!("{PROJECT_PREFIX}{digest:032x}"))
+    Some(Mark::SlotProject.name_by_digest(resource.slot_digest(slot)?))
 }
 
 fn generation_name(resource: &Resource) -> String {
-    format!("{GENERATION_PREFIX}{:032x}", text::digest(&resource.key))
+    Mark::Generation.name_by_digest(&resource.key)
 }
 
 fn last_lock_folder(git_folder: &Path, resource: &Resource, slot: Slot) -> Option<Vec<u8>> {
     let path = git_folder.join(IN_CLONE).join(name(resource, slot));
     files::read(&path, MAX_BYTES).ok()?
-}
-
-/// Whether `name` is that of a file about a slot, which may be removed once it is older than `KEPT`.
-pub fn is_name(name: &str) -> bool {
-    let parts = [PREFIX, LOG_PREFIX]
-        .iter()
-        .find_map(|prefix| name.strip_prefix(prefix)?.split_once('.'));
-    parts.is_some_and(|(digest, slot)| text::is_digest(digest) && slot.parse::<Slot>().is_ok())
-        || name
-            .strip_prefix(PROJECT_PREFIX)
-            .is_some_and(text::is_digest)
 }
 
 impl Folder {
@@ -150,7 +132,7 @@ impl Folder {
     /// A random text that only this user can read. If it cannot be stored, each call gets a new one, and then no slot
     /// whose fingerprint includes it is ready.
     pub fn private_key(&self) -> String {
-        let name = format!("{KEY_PREFIX}{}", user::effective());
+        let name = Mark::Key.name(user::effective());
         let stored = || {
             let key = self.read_mark(&name, MAX_BYTES)?;
             let is_own = key.stat.owner == user::effective() && !key.bytes.is_empty();
@@ -191,12 +173,6 @@ impl Folder {
         )
     }
 
-    /// Two private `/tmp` give two lock folders one path.
-    fn identity(&self) -> Vec<u8> {
-        let (device, inode) = self.stat.identity;
-        format!("{device:x}.{inode:x}\n").into_bytes()
-    }
-
     pub fn generation(&self, resource: &Resource) -> Option<Id> {
         self.read_json_mark(&generation_name(resource))
     }
@@ -205,7 +181,7 @@ impl Folder {
     pub fn begin_generation(&self, resource: &Resource, id: Id) -> sys::Result<()> {
         let file = self.publish_mark(&generation_name(resource), &text::json_line(&id))?;
         // If a cleaner of `/tmp` removed it, the older stamps would count again.
-        sys::keep_until(&file, KEPT);
+        sys::keep_until(&file, SLOT_KEPT);
         Ok(())
     }
 }

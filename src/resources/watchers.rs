@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, Part};
+use crate::error::Result;
 use crate::record::{Allotment, Header, Id, MAX_RECORD_BYTES, text};
+use crate::store::folder::{Folder, Location, Part};
 use crate::sys::{self, Dir, Domain, Errno, Process};
 
 const WATCHERS: &str = "watchers";
@@ -61,6 +62,28 @@ impl Folder {
             .filter_map(|name| living(&notes, name, here))
             .collect()
     }
+}
+
+/// What a watcher's first round has started stays on that round's slots and ports.
+pub fn ask_for_the_same_again(round: &mut Header, location: &Location) -> Result<()> {
+    let watchers = location
+        .open()?
+        .map(|folder| folder.watchers(&round.domain))
+        .unwrap_or_default();
+    let Some(first) = watchers
+        .into_iter()
+        .find(|watcher| watcher.is_behind(round))
+    else {
+        return Ok(());
+    };
+    for resource in &mut round.terms.resources {
+        let slot = first.allotment.slots.get(&resource.name).copied();
+        resource.only_slot = slot.filter(|&slot| slot < resource.count);
+    }
+    if let Some(ports) = &mut round.terms.ports {
+        ports.kept = first.allotment.ports;
+    }
+    Ok(())
 }
 
 fn living(notes: &Dir, name: &str, here: &Domain) -> Option<Watcher> {

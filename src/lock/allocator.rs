@@ -1,0 +1,70 @@
+//! How a feature takes part in a claim. The lock decides whether a call may go, and an *allocator* decides which
+//! slots and ports it then gets.
+
+use std::collections::BTreeMap;
+
+use super::request::Request;
+use crate::admission::contender::Contender;
+use crate::error::Result;
+use crate::record::{Allotment, Header, Id, Stamps};
+use crate::store::census::Census;
+use crate::store::records::Store;
+
+/// What an attempt has seen, once admission has said that the call may go.
+pub struct Admitted<'a> {
+    pub request: &'a Request,
+    /// The call's header, with the runs that it is inside.
+    pub header: &'a Header,
+    pub me: Contender<'a>,
+    pub holders: &'a Census,
+    pub store: &'a Store,
+    /// Whether the call has waited since the allocator was last asked. Files may have changed meanwhile.
+    pub has_waited: bool,
+    pub may_wait: bool,
+}
+
+/// What an allocator puts into the claim's record.
+#[derive(Default)]
+pub struct Proposal {
+    pub allotment: Allotment,
+    /// Variables that anybody may read.
+    pub env: BTreeMap<String, String>,
+    pub stamps: Stamps,
+}
+
+pub enum Choice {
+    Made(Proposal),
+    /// This holder is about to release a slot that is better than any free one.
+    AwaitRelease(Id),
+    /// Other programs have too many of the ports. They may free some.
+    TooFewPorts,
+}
+
+pub enum Confirmation {
+    Stands,
+    /// Something that was chosen is not free after all. The next attempt chooses again, without waiting.
+    ChooseAgain,
+    /// Another call has used a chosen slot in the meantime.
+    Collided,
+}
+
+pub trait Allocator {
+    /// Is called before the claim is published.
+    fn choose(&mut self, admitted: &Admitted) -> Result<Choice>;
+
+    /// Is called once the claim stands and has the backend's locks. `written` is the claim's header.
+    fn confirm(&mut self, admitted: &Admitted, written: &Header) -> Result<Confirmation>;
+}
+
+/// The allocator of a call that wants nothing but its lock.
+pub struct LockOnly;
+
+impl Allocator for LockOnly {
+    fn choose(&mut self, _: &Admitted) -> Result<Choice> {
+        Ok(Choice::Made(Proposal::default()))
+    }
+
+    fn confirm(&mut self, _: &Admitted, _: &Header) -> Result<Confirmation> {
+        Ok(Confirmation::Stands)
+    }
+}

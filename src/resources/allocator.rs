@@ -1,0 +1,230 @@
+//! Chooses a call's slots and ports for its claim, and works out the variables that go with them.
+
+use std::ops::Range;
+
+use super::asked::Provisions;
+use super::choice::PortSearch;
+use super::slot_choice::{ChosenSlot, SlotChooser};
+use super::variables::{self, Giver, Unfinished, Variables};
+use super::{values_digest, watchers};
+use crate::admission::contender::Contender;
+use crate::admission::ports;
+use crate::backend;
+use crate::error::{Cause, Error, Result};
+use crate::keys::workplace::{Workplace, Worktree};
+use crate::lock::allocator::{Admitted, Allocator, Choice, Confirmation, Proposal};
+use crate::lock::request::Request;
+use crate::record::{Allotment, Header, Stamps};
+use crate::store::census::Census;
+use crate::store::folder::Folder;
+use crate::sys::port::{self, PortState};
+
+pub struct ResourceAllocator<'a> {
+    provisions: &'a Provisions,
+    /// This is looked up only for a call that has resources or ports.
+    pub worktree: Worktree,
+    has_server: bool,
+    /// When each of the runs that ended lately was going, for a call that shares out the cores.
+    recent_runs: Vec<Range<f64>>,
+    stamps: Stamps,
+    port_search: PortSearch,
+    /// The slots of the last choice, in the order of the file.
+    pub slots: Vec<ChosenSlot>,
+    /// The variables of those slots and ports, and of the runs and leases around the call.
+    pub variables: Variables,
+    /// The resources' `env`, which is stored for nested calls where no other user can read it.
+    private: Unfinished,
+}
+
+impl<'a> ResourceAllocator<'a> {
+    /// Takes the fingerprints, and adds what admission must know of the resources and ports to `request`.
+    pub fn new(
+        provisions: &'a Provisions,
+        workplace: &Workplace,
+        request: &mut Request,
+        recent_runs: Vec<Range<f64>>,
+    ) -> Result<Self> {
+        let terms = &mut request.header.terms;
+        if let Some(ports) = &provisions.ports
+            && ports.names.len() > ports.range.size()
+        {
+            return Err(Error::invalid(format!(
+                "this call needs {} ports, and RUNLOCK_PORTS={} has only {}",
+                ports.names.len(),
+                ports.range,
+                ports.range.size()
+            )));
+        }
+        terms.ports.clone_from(&provisions.ports);
+        for resource in &mut terms.resources {
+            resource.slot_digests = values_digest::of_slots(provisions, resource);
+        }
+        let needs_worktree = !terms.resources.is_empty() || terms.ports.is_some();
+        if provisions.is_same_again {
+            watchers::ask_for_the_same_again(&mut request.header, &request.location)?;
+        }
+        Ok(Self {
+            provisions,
+            stamps: provisions.stamps()?,
+            worktree: if needs_worktree {
+                workplace.worktree()?
+            } else {
+                Worktree::default()
+            },
+            has_server: request.has_server(),
+            recent_runs,
+            port_search: PortSearch::default(),
+            slots: Vec::new(),
+            variables: Variables::new(),
+            private: Unfinished::new(),
+        })
+    }
+
+    pub fn slot_chooser<'s>(
+        &'s self,
+        header: &'s Header,
+        holders: &Census,
+        folder: Option<&'s Folder>,
+    ) -> SlotChooser<'s> {
+        let me = Contender::of(header);
+        SlotChooser {
+            header,
+            stamps: &self.stamps,
+            provisions: self.provisions,
+            worktree: &self.worktree,
+            has_server: self.has_server,
+            folder,
+            workers: variables::workers(me, self.provisions, holders, &self.recent_runs),
+        }
+    }
+
+    /// The records leave enough ports, but other programs have some of them.
+    fn lack_ports(&mut self, admitted: &Admitted) -> Result<Choice> {
+        let me = admitted.me;
+        let holders = admitted.holders.contenders();
+        match &me.terms.ports {
+            Some(wanted) if !self.port_search.can_wait_help(me, wanted, &holders) => {
+                Err(Cause::NoPorts(wanted.range).into())
+            }
+            _ => Ok(Choice::TooFewPorts),
+        }
+    }
+
+    /// Works out all the call's variables, and returns those that go on record.
+    fn give_variables(&mut self, giver: &Giver) -> Result<Variables> {
+        let on_record = giver.on_record(&self.slots);
+        self.private = giver.of_resources();
+        let mut given = giver.of_outer_runs();
+        given.retain(|name, _| !on_record.contains_key(name));
+        given.extend(self.private.clone());
+        self.variables = variables::finish(&given)?;
+        self.variables.extend(on_record.clone());
+        Ok(on_record)
+    }
+}
+
+impl Allocator for ResourceAllocator<'_> {
+    fn choose(&mut self, admitted: &Admitted) -> Result<Choice> {
+        let Admitted { me, holders, .. } = *admitted;
+        let folder = &admitted.store.folder;
+        if admitted.has_waited {
+            self.stamps = self.provisions.stamps()?;
+        }
+
+        let chooser = self.slot_chooser(admitted.header, holders, Some(folder));
+        let mut allotment = Allotment::default();
+        let mut slots = Vec::new();
+        for resource in &me.terms.resources {
+            let sites = &admitted.request.foreign_sites;
+            let is_taken = |slot| backend::is_slot_taken_elsewhere(sites, resource, slot);
+            let chosen = chooser.choose(me, resource, holders, is_taken)?;
+            allotment.slots.insert(resource.name.clone(), chosen.slot());
+            slots.push(chosen);
+        }
+        match self.port_search.choose(me, holders, &self.worktree) {
+            Some(ports) => allotment.ports = ports,
+            None => return self.lack_ports(admitted),
+        }
+        let confirm = |slot| chooser.confirm(slot, &allotment);
+        let slots: Vec<ChosenSlot> = slots.into_iter().map(confirm).collect();
+        let releasing = |slot| chooser.releasing_holder(me, slot, holders);
+        if admitted.may_wait
+            && let Some(holder) = slots.iter().find_map(releasing)
+        {
+            return Ok(Choice::AwaitRelease(holder));
+        }
+
+        let giver = Giver {
+            me: Contender {
+                allotment: &allotment,
+                ..me
+            },
+            provisions: self.provisions,
+            holders,
+            folder,
+            workers: chooser.workers,
+        };
+        self.slots = slots;
+        Ok(Choice::Made(Proposal {
+            env: self.give_variables(&giver)?,
+            allotment,
+            stamps: self.stamps.clone(),
+        }))
+    }
+
+    fn confirm(&mut self, admitted: &Admitted, written: &Header) -> Result<Confirmation> {
+        let folder = &admitted.store.folder;
+        let in_use = ports_in_use(admitted, &written.allotment)?;
+        if !in_use.is_empty() {
+            self.port_search.note(in_use);
+            return Ok(Confirmation::ChooseAgain);
+        }
+        let git_folder = self.worktree.git_folder.as_deref();
+        let has_changed = |chosen: &ChosenSlot| {
+            folder.slot_state(&chosen.resource, chosen.slot(), git_folder) != chosen.state
+        };
+        if self.slots.iter().any(has_changed) {
+            return Ok(Confirmation::Collided);
+        }
+        if !self.private.is_empty() {
+            folder.keep_private_variables(written.id, &self.private)?;
+        }
+        if self.provisions.is_same_again {
+            folder.note_watcher(written)?;
+        }
+        Ok(Confirmation::Stands)
+    }
+}
+
+/// Tries to bind each port that was chosen. A port that is lent or kept is not tried, because the run around this
+/// call, or its watcher, may be listening on it.
+fn ports_in_use(admitted: &Admitted, allotment: &Allotment) -> Result<Vec<(u16, PortState)>> {
+    if allotment.ports.is_empty() {
+        return Ok(Vec::new());
+    }
+    let me = Contender {
+        allotment,
+        ..admitted.me
+    };
+    let contenders = admitted.holders.contenders();
+    let store = admitted.store;
+    let watchers = store.folder.watchers(&store.judge.domain);
+    let mut in_use = Vec::new();
+    for (name, &port) in &allotment.ports {
+        if ports::given(me, name, &contenders).is_some() {
+            continue;
+        }
+        let is_kept = watchers
+            .iter()
+            .any(|watcher| watcher.allotment.has_port(port));
+        let state = if is_kept {
+            PortState::Unavailable
+        } else {
+            port::state(port)?
+        };
+        if state != PortState::Free {
+            in_use.push((port, state));
+        }
+    }
+    Ok(in_use)
+}
