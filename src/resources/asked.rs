@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::recipe::Recipe;
-use super::stamp::Stamper;
+use super::stamp::{InputChanges, Stamper};
 use super::template::{Piece, Template};
 use crate::error::{Error, Result};
 use crate::record::{RunValues, Stamp, Stamps, WantedPorts};
@@ -104,10 +104,18 @@ impl Provisions {
     }
 
     pub fn stamp(&self, resource: &str) -> Result<Stamp> {
-        let source = self.stamp_source.as_ref();
-        source
+        self.stamper().stamp(resource, &self.recipes[resource])
+    }
+
+    pub fn input_changes(&self, resource: &str, last: &Stamp) -> Result<InputChanges> {
+        self.stamper()
+            .changes(resource, &self.recipes[resource], last)
+    }
+
+    fn stamper(&self) -> &Stamper {
+        self.stamp_source
+            .as_ref()
             .expect("recipes come with their source")
-            .stamp(resource, &self.recipes[resource])
     }
 
     /// Whether any variable depends on the machine's cores.

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::inputs::Snapshot;
 use super::recipe::{Inputs, Recipe};
@@ -19,6 +19,13 @@ pub struct Stamper {
     command: String,
     /// The last look at each resource's inputs, so that the next look need not read unchanged files again.
     snapshots: RefCell<BTreeMap<String, Snapshot>>,
+}
+
+pub struct InputChanges {
+    /// An input that was added, removed or written, even if its contents are the same again now.
+    pub written: Option<String>,
+    /// An input that was added or removed, or whose contents are different now.
+    pub changed: Option<String>,
 }
 
 impl Stamper {
@@ -39,6 +46,26 @@ impl Stamper {
         let digest = snapshot.digest().to_owned();
         snapshots.insert(resource.into(), snapshot);
         Ok(digest)
+    }
+
+    /// What has happened to a resource's inputs since its fingerprint `last` was taken, or since this was last asked.
+    pub fn changes(&self, resource: &str, recipe: &Recipe, last: &Stamp) -> Result<InputChanges> {
+        let before = self.snapshots.borrow().get(resource).cloned();
+        let now = self.stamp(resource, recipe)?;
+        let Some(before) = before else {
+            let has_moved = (&now.sources, &now.commit) != (&last.sources, &last.commit);
+            let changed = has_moved.then(|| "the commit that is checked out".to_owned());
+            return Ok(InputChanges {
+                written: changed.clone(),
+                changed,
+            });
+        };
+        let after = &self.snapshots.borrow()[resource];
+        let name = |file: PathBuf| file.display().to_string();
+        Ok(InputChanges {
+            written: after.first_written(&before).map(name),
+            changed: after.first_changed(&before).map(name),
+        })
     }
 
     pub fn stamp(&self, resource: &str, recipe: &Recipe) -> Result<Stamp> {

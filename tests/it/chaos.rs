@@ -250,11 +250,6 @@ impl Caller<'_> {
         let worktree = project.check_out(self.s, &suffix, "one");
         // After a disturbed call, its suite may still be about to write the file.
         if self.run_suite(&worktree, "expect=one migrate=draft") {
-            // A hold compares its inputs a moment after its shell has exited, and must still find the migration.
-            let cwd = Value::from(self.s.path(&worktree).to_str()).to_string();
-            wait_until("the run has ended", || {
-                !self.s.answer("status --json").to_string().contains(&cwd)
-            });
             self.s.write(&format!("{worktree}/schema"), "one");
             self.run_suite(&worktree, "expect=one");
         }

@@ -119,10 +119,11 @@ impl Slots<'_> {
         let is_touched = has_run || slot.stage == SlotStage::Prepared;
         // With no `setup`, only a run that passes can make a slot ready.
         let is_made = chosen.recipe.setup.is_some() || chosen.doubt.is_none();
+        // Even a change that was undone counts, because the suite may have applied it in the meantime.
         let have_inputs_changed = || {
             !self
-                .present_stamp(index)
-                .is_ok_and(|stamp| stamp == chosen.stamp)
+                .input_changes(index)
+                .is_ok_and(|changes| changes.written.is_none())
         };
         match slot.stage {
             SlotStage::Preparing(why) => Some(why),

@@ -5,10 +5,10 @@ use super::{Fate, SlotStage, Slots, notes};
 use crate::error::{Cause, Error};
 use crate::record::{Spoiled, Stamp};
 use crate::resources::asked::Renewal;
-use crate::resources::inputs::Snapshot;
 use crate::resources::readiness::Doubt;
 use crate::resources::recipe::ChoreKind;
 use crate::resources::slot_choice::Footing;
+use crate::resources::stamp::InputChanges;
 use crate::resources::variables::WARM_VARIABLE;
 use crate::run::cancel::CancelWatch;
 use crate::run::job::Host;
@@ -192,11 +192,6 @@ impl Slots<'_> {
         host: &mut Host,
         cancel: &CancelWatch,
     ) -> Result<InputChanges, NotRun> {
-        let recipe = self.in_use[index].chosen.recipe.clone();
-        let inputs = recipe.inputs.as_ref();
-        let before = inputs
-            .map(|inputs| Snapshot::take(&recipe.folder, inputs))
-            .transpose()?;
         self.in_use[index].chosen.stamp = self.present_stamp(index)?;
 
         let chosen = &self.in_use[index].chosen;
@@ -207,21 +202,14 @@ impl Slots<'_> {
         });
         notes::begin_setup(chosen, host.tenure, self.worktree)?;
         self.must_run(index, ChoreKind::Setup, host, cancel)?;
+        Ok(self.input_changes(index)?)
+    }
 
-        let Some((inputs, before)) = inputs.zip(before) else {
-            let has_moved = self.present_stamp(index)? != self.in_use[index].chosen.stamp;
-            let changed = has_moved.then(|| "the commit that is checked out".to_owned());
-            return Ok(InputChanges {
-                written: changed.clone(),
-                changed,
-            });
-        };
-        let after = before.take_again(&recipe.folder, inputs)?;
-        let name = |file: std::path::PathBuf| file.display().to_string();
-        Ok(InputChanges {
-            written: after.first_written(&before).map(name),
-            changed: after.first_changed(&before).map(name),
-        })
+    pub(super) fn input_changes(&self, index: usize) -> crate::error::Result<InputChanges> {
+        let chosen = &self.in_use[index].chosen;
+        self.call
+            .provisions
+            .input_changes(&chosen.resource.name, &chosen.stamp)
     }
 
     fn check_inputs_again(&mut self, index: usize) -> Result<(), NotRun> {
@@ -233,7 +221,7 @@ impl Slots<'_> {
     }
 
     /// The slot's fingerprint for the inputs as they are now.
-    pub(super) fn present_stamp(&self, index: usize) -> crate::error::Result<Stamp> {
+    fn present_stamp(&self, index: usize) -> crate::error::Result<Stamp> {
         let chosen = &self.in_use[index].chosen;
         Ok(Stamp {
             variables: chosen.stamp.variables.clone(),
@@ -294,12 +282,4 @@ impl Slots<'_> {
             })),
         }
     }
-}
-
-/// What happened to a resource's inputs during one attempt at `setup`.
-struct InputChanges {
-    /// An input that was added, removed or written, even with the same contents.
-    written: Option<String>,
-    /// An input that was added or removed, or whose contents are different now.
-    changed: Option<String>,
 }

@@ -20,12 +20,14 @@ fn by_default_no_other_worktree_sees_what_a_run_has_left_in_its_slot() {
 fn inputs_that_change_during_a_run_leave_the_slot_not_ready() {
     let shop = Shop::new();
     shop.run();
-    // `after` undoes the change, as `git checkout` would.
-    shop.on("after", "rm -f migrations/2.sql");
-    let migrate = "echo two | tee migrations/2.sql >>$HOME/$DB";
-    shop.call("", migrate).assert().success();
-    let next = shop.call("", "").assert().success();
-    next.stderr(contains("the inputs changed during its last run"));
+    for migrate in [
+        "echo two | tee migrations/2.sql >>$HOME/$DB",
+        "echo draft | tee migrations/1.sql >$HOME/$DB; printf one >migrations/1.sql",
+    ] {
+        shop.call("", migrate).assert().success();
+        let next = shop.call("", "").assert().success();
+        next.stderr(contains("the inputs changed during its last run"));
+    }
 }
 
 #[test]
