@@ -1,11 +1,15 @@
 //! Variables, and the two defaults that the command and the library both take from them.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Cause, Result};
 use crate::record::{BackendKind, text};
 use crate::sys::machine;
+
+/// Environment variables, by name.
+pub type Variables = BTreeMap<String, String>;
 
 pub const DIR_VARIABLE: &str = "RUNLOCK_DIR";
 pub const NAME_VARIABLE: &str = "RUNLOCK_NAME";

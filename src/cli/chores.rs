@@ -4,7 +4,7 @@ use std::io::stderr;
 use std::time::Duration;
 
 use super::{output, units};
-use crate::record::{Header, text};
+use crate::record::text;
 use crate::sys::capture::Tail;
 use crate::sys::terminal;
 
@@ -20,7 +20,7 @@ pub struct ChoreDisplay {
 }
 
 impl ChoreDisplay {
-    pub fn show(&mut self, chore: &Header, elapsed: Duration) {
+    pub fn show(&mut self, label: &str, elapsed: Duration) {
         let is_live = output::can_redraw(&stderr()) && !terminal::is_in_background(stderr());
         let interval = if is_live { LIVE_AFTER } else { LOG_INTERVAL };
         let due = elapsed.as_secs() / interval.as_secs();
@@ -28,8 +28,7 @@ impl ChoreDisplay {
             return;
         }
         let line = output::line(&format_args!(
-            "the {} has been running for {}",
-            chore.terms.keys.label(),
+            "the {label} has been running for {}",
             units::duration(elapsed.as_secs_f64())
         ));
         if is_live {

@@ -7,6 +7,7 @@ use super::hints;
 use super::{messages, output, units};
 use crate::error::Result;
 use crate::lock::request::options::Options;
+use crate::record::text;
 use crate::run::history;
 use crate::run::history::files::RowKind;
 use crate::run::history::row::PastRun;
@@ -65,7 +66,7 @@ pub fn show(settings: &Settings, args: &HistoryArgs) -> Result<()> {
         runs.drain(..runs.len().saturating_sub(last));
     }
     if args.json {
-        return output::answer(&output::json(&HistoryJson { runs }));
+        return output::answer(&text::json_for_terminal(&HistoryJson { runs }));
     }
     if runs.is_empty() && args.since.is_some() {
         return output::answer("no runs in that time\n");

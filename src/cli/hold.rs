@@ -3,27 +3,25 @@
 use std::io::stdout;
 
 use super::args::HoldArgs;
-use super::grant::GrantForm;
 use super::narrator::Purpose;
 use super::output;
 use crate::error::{Error, Result};
 use crate::run::exit::Exit;
 use crate::run::hold_parent::HoldParent;
 use crate::run::outer_run;
+use crate::run::parent::Parent;
+use crate::run::protocol::{self, GrantForm};
 use crate::run::suite::Suite;
 use crate::settings::flags::CallArgs;
 use crate::settings::resource::ResourceTable;
 use crate::settings::{CallKind, Settings};
 use crate::sys::{Pid, descriptors};
 
-/// What a test runner is told that needs no lock.
-const NO_GRANT: &str = "null\n";
-
 pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
-    let suite = Suite::Parent(parent(args)?);
-    let mut settings = Settings::resolve(call, CallKind::Hold, &suite.words())?;
+    let mut parent = parent(args)?;
+    let mut settings = Settings::resolve(call, CallKind::Hold, parent.words())?;
     if settings.needs_nothing {
-        output::answer(NO_GRANT)?;
+        protocol::send_no_lock_needed();
         return Ok(Exit::SUCCESS);
     }
     if settings.resources.iter().any(ResourceTable::has_variables) && descriptors::is_null(stdout())
@@ -34,14 +32,23 @@ pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
         ));
     }
     if let Some(outer) = &settings.outer {
-        outer_run::leave_limits_to(&outer.innermost, &mut settings.call, &suite);
+        outer_run::leave_limits_to(&outer.innermost, &mut settings.call, parent.info().process);
     }
-    let form = match call.runner.tests_in {
-        Some(_) => GrantForm::ForRunner,
+    parent.form = match call.runner.tests_in {
+        Some(_) => GrantForm::ForRunner {
+            guarded: settings.variables_of_resources(),
+        },
         None if args.shell => GrantForm::Shell,
         None => GrantForm::Json,
     };
-    Ok(super::start(&settings, &suite, Purpose::Hold(form)))
+    let purpose = Purpose::Hold {
+        is_for_runner: call.runner.tests_in.is_some(),
+    };
+    Ok(super::start(
+        &settings,
+        &Suite::Parent(Box::new(parent)),
+        purpose,
+    ))
 }
 
 /// The process to hold for.

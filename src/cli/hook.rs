@@ -81,7 +81,7 @@ pub fn answer() -> Exit {
         format!("runlock: test suites on this machine take turns. Run this instead:\n{line}\n");
     if timestamp.is_some() {
         // Ignore a failed write, because the exit code and stderr still carry the refusal.
-        let _ = output::answer(&output::json(&Denial {
+        let _ = output::answer(&text::json_for_terminal(&Denial {
             permission_decision: "deny",
             permission_decision_reason: &reason,
             decision: "deny",

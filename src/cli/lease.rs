@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::lock::lease::lookup::Leases;
 use crate::lock::lease::renewal;
 use crate::lock::lease::{DEFAULT_TTL, Granted};
+use crate::record::text;
 use crate::run;
 use crate::run::exit::Exit;
 use crate::run::lease::DueAfter;
@@ -36,8 +37,8 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
     for warning in hints::warnings(settings) {
         settings.verbosity.say(warning);
     }
-    let mut narrator = Narrator::new(settings, Purpose::Lease);
-    let lease = match run::lease::acquire(&settings.call, &holder, ttl, words, &mut narrator) {
+    let narrator = Narrator::new(settings, Purpose::Lease);
+    let lease = match run::lease::acquire(&settings.call, &holder, ttl, words, &narrator) {
         Ok(lease) => lease,
         Err(exit) => return Ok(exit),
     };
@@ -48,12 +49,12 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
         return Ok(Exit::Signal(signal));
     }
     let answer = if args.json {
-        output::json(&lease.granted)
+        text::json_for_terminal(&lease.granted)
     } else {
         grant(&lease.granted)
     };
     output::answer(&answer)?;
-    lease.keep(&mut narrator);
+    lease.keep(&narrator);
     if settings.call.run.tied_to.is_some()
         && Domain::current().is_ok_and(|here| !here.is_outermost())
     {
@@ -116,7 +117,7 @@ fn run_after(settings: &Settings, holder: &str, due: &DueAfter) -> Result<()> {
     step.verbosity = settings.verbosity;
     step.call.lock.location = lock.location.clone();
     step.call.lock.backend = lock.backend;
-    match run::lease::run_after(&step.call, &mut Narrator::new(&step, Purpose::Lease)) {
+    match run::lease::run_after(&step.call, &Narrator::new(&step, Purpose::Lease)) {
         Ok(()) => Ok(()),
         Err(NotRun::Failed(error)) => Err(error),
         Err(NotRun::GaveUp(_)) => Err(Error::invalid("a step of the lease is still running")),
@@ -136,8 +137,8 @@ pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
             ));
         }
     }
-    let mut narrator = Narrator::new(settings, Purpose::Lease);
-    if run::lease::release(lock, &holder, &mut narrator)? == 0 {
+    let narrator = Narrator::new(settings, Purpose::Lease);
+    if run::lease::release(lock, &holder, &narrator)? == 0 {
         let on_lock = lock
             .keys_if_named()?
             .map(|keys| format!(" on {}", keys.label()))

@@ -4,7 +4,6 @@ pub mod args;
 mod chores;
 mod completions;
 mod doctor;
-mod grant;
 mod help;
 mod hindrances;
 mod hints;
@@ -120,8 +119,8 @@ fn act(action: Action, call: &CallArgs, words: &[OsString]) -> Result<Exit> {
 }
 
 fn stop(settings: &Settings, ids: &[Id]) -> Exit {
-    let mut narrator = Narrator::new(settings, Purpose::Lease);
-    let errors = stop::stop(&settings.call.lock, ids, &mut narrator);
+    let narrator = Narrator::new(settings, Purpose::Lease);
+    let errors = stop::stop(&settings.call.lock, ids, &narrator);
     for error in &errors {
         output::error(error);
     }
@@ -136,5 +135,5 @@ fn start(settings: &Settings, suite: &Suite, purpose: Purpose) -> Exit {
     for warning in hints::warnings(settings) {
         settings.verbosity.say(warning);
     }
-    wrapper::run(&settings.call, suite, &mut Narrator::new(settings, purpose))
+    wrapper::run(&settings.call, suite, &Narrator::new(settings, purpose))
 }

@@ -1,18 +1,20 @@
 //! Turns what a run has to tell into lines on stderr.
 
+use std::cell::{OnceCell, RefCell};
 use std::ffi::OsStr;
 use std::time::Duration;
 
 use super::chores::{self, ChoreDisplay};
-use super::grant::{self, GrantForm};
 use super::progress::WaitDisplay;
 use super::{hindrances, hints, messages, output, units};
 use crate::error::Cause;
 use crate::lock::request::Request;
 use crate::record::{Slot, secrets, text};
 use crate::resources::recipe::ChoreKind;
-use crate::run::notice::{Notice, Observer};
+use crate::run::event::{CallEvent, Observer};
+use crate::run::notice::{JobEvent, JobObserver};
 use crate::run::outcome::{CancelReason, NotRun, Outcome};
+use crate::run::slots::event::{SlotEvent, SlotObserver};
 use crate::settings::Settings;
 use crate::settings::Verbosity;
 use crate::shell::words::quoted;
@@ -21,18 +23,20 @@ use crate::shell::words::quoted;
 pub enum Purpose<'a> {
     /// This holds the program's name as it was typed.
     Run(&'a OsStr),
-    Hold(GrantForm),
+    Hold {
+        is_for_runner: bool,
+    },
     Lease,
 }
 
 pub struct Narrator<'a> {
     settings: &'a Settings,
     purpose: Purpose<'a>,
-    lock: String,
+    lock: OnceCell<String>,
     /// What people call the process that a hold is for.
-    held_program: String,
-    display: WaitDisplay<'a>,
-    chore_display: ChoreDisplay,
+    held_program: OnceCell<String>,
+    display: RefCell<WaitDisplay<'a>>,
+    chore_display: RefCell<ChoreDisplay>,
 }
 
 impl<'a> Narrator<'a> {
@@ -40,32 +44,46 @@ impl<'a> Narrator<'a> {
         Self {
             settings,
             purpose,
-            lock: "the lock".into(),
-            held_program: "the process that holds the lock".into(),
-            display: WaitDisplay::new(settings, purpose != Purpose::Lease),
-            chore_display: ChoreDisplay::default(),
+            lock: OnceCell::new(),
+            held_program: OnceCell::new(),
+            display: WaitDisplay::new(settings, purpose != Purpose::Lease).into(),
+            chore_display: RefCell::default(),
         }
     }
 
     fn program(&self) -> String {
         match self.purpose {
             Purpose::Run(name) => quoted(&secrets::recorded_command(&[name])),
-            Purpose::Hold(_) | Purpose::Lease => self.held_program.clone(),
+            Purpose::Hold { .. } | Purpose::Lease => self
+                .held_program
+                .get()
+                .map_or("the process that holds the lock", String::as_str)
+                .into(),
         }
     }
 
-    fn begin(&mut self, request: &Request) {
+    fn lock(&self) -> &str {
+        self.lock.get().map_or("the lock", String::as_str)
+    }
+
+    fn erase_live_lines(&self) {
+        self.display.borrow_mut().erase();
+        self.chore_display.borrow_mut().erase();
+    }
+
+    fn begin(&self, request: &Request) {
         let header = &request.header;
-        self.lock = header.terms.keys.label();
-        if matches!(self.purpose, Purpose::Hold(_)) && !header.command.is_empty() {
-            self.held_program = output::fit(&messages::running_command(&header.command), 40);
+        self.lock.get_or_init(|| header.terms.keys.label());
+        if matches!(self.purpose, Purpose::Hold { .. }) && !header.command.is_empty() {
+            self.held_program
+                .get_or_init(|| output::fit(&messages::running_command(&header.command), 40));
         }
         self.settings.verbosity.trace(|| {
             let folder = request.location.path();
             let backend = header.backend.name();
             format!(
                 "asking for {} in {} as {}, with {backend}",
-                self.lock,
+                self.lock(),
                 folder.display(),
                 header.id
             )
@@ -75,7 +93,7 @@ impl<'a> Narrator<'a> {
     /// A wait that was announced in a log gets a line that ends it.
     fn say_acquired(&self, waited: Duration, slot: Option<Slot>) {
         let verbosity = self.settings.verbosity;
-        let behind = match self.display.logged_wait() {
+        let behind = match self.display.borrow().logged_wait() {
             Some(behind) => behind,
             None if verbosity == Verbosity::Verbose => String::new(),
             None => return,
@@ -86,16 +104,16 @@ impl<'a> Narrator<'a> {
         let waited = units::exact_duration(waited.as_secs_f64());
         verbosity.say(format_args!(
             "took {}{slot} after {waited}{behind}",
-            self.lock
+            self.lock()
         ));
     }
 
     /// The last word on a call that never got to run.
     fn final_message(&self, outcome: &Outcome, waited_s: f64) -> Option<String> {
-        let lock = &self.lock;
+        let lock = self.lock();
         let unmet = match self.purpose {
             Purpose::Run(_) => format!("{} was not run", self.program()),
-            Purpose::Hold(_) => "the lock was not taken".into(),
+            Purpose::Hold { .. } => "the lock was not taken".into(),
             Purpose::Lease => "no lease was taken".into(),
         };
         match (outcome, self.purpose) {
@@ -122,7 +140,9 @@ impl<'a> Narrator<'a> {
             ) => None,
             (
                 Outcome::NotRun(NotRun::Left(CancelReason::ParentGone)),
-                Purpose::Hold(GrantForm::ForRunner),
+                Purpose::Hold {
+                    is_for_runner: true,
+                },
             ) => None,
             (Outcome::NotRun(NotRun::Left(reason)), _) => {
                 Some(format!("left the queue for {lock}: {reason}; {unmet}"))
@@ -143,47 +163,79 @@ impl<'a> Narrator<'a> {
 
 impl Observer for Narrator<'_> {
     fn refresh_interval(&self) -> Option<Duration> {
-        self.display.refresh_interval()
+        self.display.borrow().refresh_interval()
     }
 
-    fn notice(&mut self, notice: Notice) {
+    fn call_event(&self, event: CallEvent) {
         let verbosity = self.settings.verbosity;
-        match notice {
-            Notice::Waiting { status, is_news } => return self.display.show(status, is_news),
-            Notice::ChoreRunning {
-                kind,
-                header,
-                elapsed,
-            } => {
-                // The parent of a hold has gone by then, and a line would land behind the shell's prompt.
-                let is_unattended =
-                    kind == ChoreKind::After && matches!(self.purpose, Purpose::Hold(_));
-                if verbosity != Verbosity::Quiet && !is_unattended {
-                    self.chore_display.show(header, elapsed);
-                }
-                return;
-            }
-            _ => {}
+        if !matches!(event, CallEvent::Waiting { .. }) {
+            self.erase_live_lines();
         }
-        self.display.erase();
-        self.chore_display.erase();
-        let list = messages::processes;
-        match notice {
-            Notice::AwaitingReader(fifo) => verbosity.say(format_args!(
+        match event {
+            CallEvent::AwaitingReader(fifo) => verbosity.say(format_args!(
                 "the report goes to the FIFO {}; waiting for a reader",
                 fifo.display()
             )),
-            Notice::Asking(request) => self.begin(request),
-            Notice::Lapsed(lapse) => output::error(lapse),
-            Notice::Waiting { .. } | Notice::ChoreRunning { .. } => {}
-            Notice::SettingUp {
+            CallEvent::Asking(request) => self.begin(request),
+            CallEvent::Lapsed(lapse) => output::error(lapse),
+            CallEvent::Waiting { status, is_news } => {
+                self.display.borrow_mut().show(status, is_news)
+            }
+            CallEvent::EarlierLeftovers(left) => verbosity.say(format_args!(
+                "stopping what a killed run left running: {}",
+                messages::processes(left)
+            )),
+            CallEvent::Acquired { waited, slot } => self.say_acquired(waited, slot),
+            CallEvent::Started { command, keeper } => verbosity.trace(|| {
+                format!(
+                    "started {} as pid {command}, kept by pid {keeper}",
+                    self.program()
+                )
+            }),
+            CallEvent::Ended {
+                outcome,
+                exit,
+                waited,
+            } => {
+                if let Outcome::NotRun(NotRun::GaveUp(status)) = outcome {
+                    self.display.borrow_mut().show_refusal(status);
+                }
+                if let Some(message) = self.final_message(outcome, waited.as_secs_f64()) {
+                    output::error(&message);
+                }
+                verbosity.trace(|| format!("done with {}; exit code {}", self.lock(), exit.code()));
+            }
+        }
+    }
+}
+
+impl SlotObserver for Narrator<'_> {
+    fn slot_event(&self, event: SlotEvent) {
+        let verbosity = self.settings.verbosity;
+        if !matches!(event, SlotEvent::ChoreRunning { .. }) {
+            self.erase_live_lines();
+        }
+        match event {
+            SlotEvent::SettingUp {
                 resource,
                 slot,
                 doubt,
             } => verbosity.say(format_args!(
                 "setting up slot {slot} of {resource}: {doubt}"
             )),
-            Notice::ChoreEnded {
+            SlotEvent::ChoreRunning {
+                kind,
+                label,
+                elapsed,
+            } => {
+                // The parent of a hold may have gone by the time of `after`, and a line would land behind the prompt.
+                let is_unattended =
+                    kind == ChoreKind::After && matches!(self.purpose, Purpose::Hold { .. });
+                if verbosity != Verbosity::Quiet && !is_unattended {
+                    self.chore_display.borrow_mut().show(label, elapsed);
+                }
+            }
+            SlotEvent::ChoreEnded {
                 label,
                 elapsed,
                 output,
@@ -194,80 +246,42 @@ impl Observer for Narrator<'_> {
                     units::exact_duration(elapsed.as_secs_f64())
                 ));
             }
-            Notice::ChoreOutput(output) if verbosity != Verbosity::Verbose => {
+            SlotEvent::ChoreOutput(output) if verbosity != Verbosity::Verbose => {
                 chores::show_output(output)
             }
-            Notice::ChoreEnded { .. } | Notice::ChoreOutput(_) => {}
-            Notice::EarlierLeftovers(left) => verbosity.say(format_args!(
-                "stopping what a killed run left running: {}",
+            SlotEvent::ChoreEnded { .. } | SlotEvent::ChoreOutput(_) => {}
+        }
+    }
+}
+
+impl JobObserver for Narrator<'_> {
+    fn job_event(&self, event: JobEvent) {
+        let verbosity = self.settings.verbosity;
+        let program = self.program();
+        let list = messages::processes;
+        self.erase_live_lines();
+        match event {
+            JobEvent::Stopping(reason) => {
+                output::error(&format_args!("stopping {program}: {reason}"))
+            }
+            JobEvent::Hindered(seen) => verbosity.say(hindrances::line(&program, seen)),
+            JobEvent::Leftovers(left) => verbosity.say(format_args!(
+                "stopping what {program} left running: {}; to leave them, use --leftovers keep",
                 list(left)
             )),
-            Notice::Acquired { waited, slot } => self.say_acquired(waited, slot),
-            Notice::Started {
-                header,
-                variables,
-                command,
-                keeper,
-                has_after,
-            } => {
-                verbosity.trace(|| {
-                    format!(
-                        "started {} as pid {command}, kept by pid {keeper}",
-                        self.program()
-                    )
-                });
-                if let Purpose::Hold(form) = self.purpose {
-                    grant::print(form, header, variables, has_after, self.settings);
-                }
-            }
-            Notice::Stopping(reason) => {
-                output::error(&format_args!("stopping {}: {reason}", self.program()))
-            }
-            Notice::Hindered(seen) => verbosity.say(hindrances::line(&self.program(), seen)),
-            // The runner waits for this, so that no line lands behind the shell's prompt. It may have gone already.
-            Notice::HeardStatus => drop(output::answer("\n")),
-            Notice::Leftovers(left) => {
-                let way_out = "; to leave them, use --leftovers keep";
-                verbosity.say(format_args!(
-                    "stopping what {} left running: {}{way_out}",
-                    self.program(),
-                    list(left)
-                ));
-            }
-            Notice::Daemons(left) => {
-                let way_out = "; to stop them too, use --leftovers all";
-                verbosity.say(format_args!(
-                    "daemons of {} are still running: {}{way_out}",
-                    self.program(),
-                    list(left)
-                ));
-            }
-            Notice::Unkillable(left) => output::error(&format_args!(
+            JobEvent::Daemons(left) => verbosity.say(format_args!(
+                "daemons of {program} are still running: {}; to stop them too, use --leftovers all",
+                list(left)
+            )),
+            JobEvent::Unkillable(left) => output::error(&format_args!(
                 "cannot kill {}; the lock stays held until it ends",
                 list(left)
             )),
-            Notice::Lingering => verbosity.trace(|| {
-                format!(
-                    "{} has ended; the lock stays held for what it started",
-                    self.program()
-                )
-            }),
-            Notice::Trouble(error) => output::error(error),
-            Notice::PassedOver(error) => {
+            JobEvent::Lingering => verbosity
+                .trace(|| format!("{program} has ended; the lock stays held for what it started")),
+            JobEvent::Trouble(error) => output::error(error),
+            JobEvent::PassedOver(error) => {
                 verbosity.trace(|| format!("{error}; going on without that"))
-            }
-            Notice::Ended {
-                outcome,
-                exit,
-                waited,
-            } => {
-                if let Outcome::NotRun(NotRun::GaveUp(status)) = outcome {
-                    self.display.show_refusal(status);
-                }
-                if let Some(message) = self.final_message(outcome, waited.as_secs_f64()) {
-                    output::error(&message);
-                }
-                verbosity.trace(|| format!("done with {}; exit code {}", self.lock, exit.code()));
             }
         }
     }

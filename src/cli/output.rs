@@ -9,9 +9,9 @@ use unicode_width::UnicodeWidthChar;
 
 use crate::environment::variable;
 use crate::error::Result;
-use crate::record::secrets;
+use crate::record::{secrets, text};
 use crate::settings::Verbosity;
-use crate::sys::{Context, poll, terminal};
+use crate::sys::{poll, terminal};
 
 /// A keeper that blocked on a message could not stop its run, so the message is dropped instead.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -67,36 +67,14 @@ pub fn erase_live_line() {
 }
 
 pub fn answer(text: &str) -> Result<()> {
-    let mut out = stdout().lock();
-    Ok(out
-        .write_all(text.as_bytes())
-        .and_then(|()| out.flush())
-        .doing("write to standard output")?)
-}
-
-pub fn json(value: &impl serde::Serialize) -> String {
-    let text = serde_json::to_string(value).expect("answers hold only text and numbers");
-    // JSON allows these bare, but a terminal acts on them.
-    let escape = |c: char| {
-        if is_disruptive(c) {
-            format!("\\u{:04x}", c as u32)
-        } else {
-            c.into()
-        }
-    };
-    text.chars().map(escape).collect::<String>() + "\n"
-}
-
-/// Control characters, and those that break a line or reverse its direction.
-fn is_disruptive(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    Ok(terminal::print(text)?)
 }
 
 /// Text that may be someone else's, made safe to show.
 pub fn plain(text: &str) -> String {
     let mut plain = String::new();
     for c in secrets::mask_passwords(text).chars() {
-        if is_disruptive(c) {
+        if text::is_disruptive(c) {
             plain.extend(c.escape_default())
         } else {
             plain.push(c)
@@ -213,6 +191,9 @@ mod tests {
             plain("a\x1b[2J\n\u{9b}\u{202e}é"),
             r"a\u{1b}[2J\n\u{9b}\u{202e}é"
         );
-        assert_eq!(json(&"\u{9b}\x7f\n"), "\"\\u009b\\u007f\\n\"\n");
+        assert_eq!(
+            text::json_for_terminal(&"\u{9b}\x7f\n"),
+            "\"\\u009b\\u007f\\n\"\n"
+        );
     }
 }

@@ -12,6 +12,7 @@ use crate::environment::variable;
 use crate::error::Result;
 use crate::keys::workplace::Workplace;
 use crate::lock::request::outer_run::runs_around;
+use crate::record::text;
 use crate::settings::file::SettingsFile;
 use crate::settings::flags::CallArgs;
 use crate::settings::resource::ResourceTable;
@@ -27,7 +28,9 @@ pub fn answer(query: &QueryArgs, call: &CallArgs) -> Result<()> {
     } else {
         unread_file(&settings.call.workplace, &query.collected_in, &named)?
     };
-    output::answer(&output::json(&message.as_ref().map(output::line)))
+    output::answer(&text::json_for_terminal(
+        &message.as_ref().map(output::line),
+    ))
 }
 
 /// The warning for `pytest --no-runlock`. It leaves out the variables that an enclosing run has set.

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::escalation::{Escalation, Schedule};
-use super::lease;
 use super::request::options::Options;
 use crate::backend;
 use crate::error::{Cause, Error, Result};
@@ -60,10 +59,8 @@ impl RecordWatch {
         self.store.folder.withdraw_stop(self.id);
     }
 
-    /// Returns the calls that still run inside the lease, and so keep it.
-    pub fn end_lease(&self, lease: &Judged) -> Result<Vec<Judged>> {
-        let holders = lease::end(&self.store, std::slice::from_ref(lease))?;
-        Ok(holders.running_inside(lease.id).cloned().collect())
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     /// `None` once it neither holds nor waits.

@@ -16,6 +16,7 @@ pub mod admin;
 pub mod allocator;
 pub mod claim;
 pub mod escalation;
+pub mod lapse;
 pub mod lease;
 pub mod request;
 mod takeover;

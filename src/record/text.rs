@@ -87,6 +87,25 @@ pub fn json_line(value: &impl serde::Serialize) -> Vec<u8> {
     line
 }
 
+/// A line of JSON that is safe to print on a terminal.
+pub fn json_for_terminal(value: &impl serde::Serialize) -> String {
+    let text = serde_json::to_string(value).expect("answers hold only text and numbers");
+    // JSON allows these bare, but a terminal acts on them.
+    let escape = |c: char| {
+        if is_disruptive(c) {
+            format!("\\u{:04x}", c as u32)
+        } else {
+            c.into()
+        }
+    };
+    text.chars().map(escape).collect::<String>() + "\n"
+}
+
+/// Control characters, and those that break a line or reverse its direction.
+pub fn is_disruptive(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

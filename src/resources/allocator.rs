@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::asked::Provisions;
 use super::choice::PortSearch;
 use super::slot_choice::{ChosenSlot, SlotChooser};
-use super::variables::{self, Giver, Unfinished, Variables};
+use super::variables::{self, Giver, Unfinished};
 use super::{values_digest, watchers};
 use crate::admission::contender::Contender;
 use crate::admission::ports;
 use crate::backend;
+use crate::environment::Variables;
 use crate::error::{Cause, Error, Result};
 use crate::keys::workplace::{Workplace, Worktree};
 use crate::lock::allocator::{Admitted, Allocator, Choice, Confirmation, Proposal};
@@ -20,10 +21,10 @@ use crate::store::folder::Folder;
 use crate::sys::port::{self, PortState};
 
 pub struct ResourceAllocator<'a> {
-    provisions: &'a Provisions,
+    pub provisions: &'a Provisions,
     /// This is looked up only for a call that has resources or ports.
     pub worktree: Worktree,
-    has_server: bool,
+    pub has_server: bool,
     /// When each of the runs that ended lately was going, for a call that shares out the cores.
     recent_runs: Vec<Range<f64>>,
     stamps: Stamps,

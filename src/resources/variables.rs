@@ -8,7 +8,7 @@ use super::slot_choice::ChosenSlot;
 use super::template::{CALLERS_PREFIX, Piece, Template};
 use crate::admission::contender::Contender;
 use crate::admission::resources;
-use crate::environment::variable;
+use crate::environment::{Variables, variable};
 use crate::error::{Error, Result};
 use crate::record::{Allotment, Id, Judged, RunValues, text};
 use crate::store::census::Census;
@@ -19,7 +19,6 @@ pub const WORKERS_VARIABLE: &str = "RUNLOCK_WORKERS";
 pub const SLOT_VARIABLE: &str = "RUNLOCK_SLOT";
 pub const WARM_VARIABLE: &str = "RUNLOCK_WARM";
 
-pub type Variables = BTreeMap<String, String>;
 /// Variables in which only the caller's own are still to be filled in.
 pub type Unfinished = BTreeMap<String, Template>;
 

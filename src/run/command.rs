@@ -1,6 +1,6 @@
 //! Finding the program to run.
 
-use crate::resources::variables::Variables;
+use crate::environment::Variables;
 use crate::sys;
 use crate::sys::launch::{Apart, ExecError, Launch};
 use crate::sys::signal_pipe::Inherited;

@@ -1,20 +1,27 @@
 //! The process that a `runlock hold` is for.
 
+use std::any::Any;
 use std::ffi::OsString;
 use std::os::fd::RawFd;
 
+use super::parent::{Orders, Parent};
+use super::protocol::{self, GrantForm, OrderReader};
+use super::tags::Tags;
+use crate::environment::Variables;
 use crate::error::{Error, Result};
-use crate::sys::{Pid, Process, ProcessInfo, descriptors, process};
+use crate::record::{Header, Id};
+use crate::sys::{self, Pid, Process, ProcessInfo, descriptors, process};
 
 const STANDARD_INPUT: RawFd = 0;
 
 pub struct HoldParent {
-    pub info: ProcessInfo,
+    info: ProcessInfo,
     /// Its descendants that are the run's although they are running already.
-    pub companions: Vec<Process>,
-    pub words: Vec<OsString>,
+    companions: Vec<Process>,
+    words: Vec<OsString>,
     /// The keeper reads the parent's orders from this. Without any, the lock lasts until the parent ends.
-    pub orders: Option<RawFd>,
+    orders: Option<RawFd>,
+    pub form: GrantForm,
 }
 
 impl HoldParent {
@@ -73,6 +80,7 @@ impl HoldParent {
             companions: Vec::new(),
             words,
             orders,
+            form: GrantForm::default(),
         }
     }
 
@@ -96,13 +104,8 @@ impl HoldParent {
         self
     }
 
-    /// A plain `hold` stays until its parent lets go, and ends with its input.
-    pub(super) fn is_on_standard_input(&self) -> bool {
-        self.orders == Some(STANDARD_INPUT)
-    }
-
     /// The keeper outlives the wrapper, so it lets go of whatever the parent may be waiting to see closed.
-    pub(super) fn release_descriptors(&self) {
+    fn release_descriptors(&self) {
         match self.orders {
             Some(STANDARD_INPUT) => descriptors::release_input_and_output(),
             // An adapter learns by the end of the output that the lock has been given back.
@@ -116,5 +119,47 @@ impl HoldParent {
                 descriptors::release_others();
             }
         }
+    }
+}
+
+impl Parent for HoldParent {
+    fn info(&self) -> &ProcessInfo {
+        &self.info
+    }
+
+    fn companions(&self) -> &[Process] {
+        &self.companions
+    }
+
+    fn words(&self) -> &[OsString] {
+        &self.words
+    }
+
+    fn gives_orders(&self) -> bool {
+        self.orders.is_some()
+    }
+
+    fn open_orders(&self) -> sys::Result<Option<Box<dyn Orders>>> {
+        let reader = self.orders.map(OrderReader::inherited).transpose()?;
+        Ok(reader.map(|reader| Box::new(reader) as _))
+    }
+
+    /// Only a plain `hold`, which takes its orders on the standard input, stays until its parent lets go.
+    fn is_detached(&self) -> bool {
+        self.orders != Some(STANDARD_INPUT)
+    }
+
+    fn attach(&self, run: Id) -> Box<dyn Any> {
+        self.release_descriptors();
+        let processes = [&self.info.process].into_iter().chain(&self.companions);
+        Box::new(Tags::put_on(run, processes))
+    }
+
+    fn tell_granted(&self, header: &Header, variables: &Variables, has_after: bool) {
+        protocol::send_grant(&self.form, header, variables, has_after);
+    }
+
+    fn tell_status_heard(&self) {
+        protocol::send_status_heard();
     }
 }

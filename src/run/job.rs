@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::command::Program;
-use super::notice::Observer;
-use super::options::RunOptions;
+use super::job_options::RunOptions;
 use super::outcome::Ending;
 use super::suite::Suite;
+use crate::environment::Variables;
 use crate::lock::tenure::Tenure;
-use crate::resources::variables::Variables;
 use crate::sys::Process;
 use crate::sys::signal_pipe::SignalPipe;
 
@@ -49,7 +48,6 @@ pub struct Started {
 pub struct Host<'a> {
     pub tenure: &'a mut Tenure,
     pub signals: &'a SignalPipe,
-    pub observer: &'a mut dyn Observer,
 }
 
 /// The work that follows a job. The keeper does it, or the wrapper if the keeper has been killed.
@@ -61,5 +59,5 @@ pub trait Epilogue {
     fn before_release(&mut self, ending: &mut Ending, is_wrapper_gone: bool, host: &mut Host);
 
     /// Is called in the keeper once the caller may go on. `unheard` is the ending, if no wrapper was there to hear it.
-    fn after_telling(&mut self, _unheard: Option<Ending>, _observer: &mut dyn Observer) {}
+    fn after_telling(&mut self, _unheard: Option<Ending>) {}
 }

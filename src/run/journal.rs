@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use super::exit::Exit;
 use super::history;
 use super::history::row::PastRun;
-use super::notice::{Notice, Observer};
-use super::options::Call;
+use super::notice::{JobEvent, JobObserver};
 use super::outcome::{Ending, NotRun, Outcome, StopReason};
 use super::report::{Report, in_microseconds};
 use super::report_file::ReportFile;
 use crate::error::{Cause, Error};
+use crate::lock::request::options::Options;
 use crate::lock::wait::Wait;
+use crate::record::listing::Lapse;
 use crate::record::{Header, Id};
 use crate::sys;
 use crate::sys::{Errno, Signal, Stat, SysError, poll, signal_pipe};
@@ -23,7 +24,10 @@ const READER_POLL: Duration = Duration::from_millis(10);
 const READER_MOMENT: Duration = Duration::from_secs(1);
 
 pub struct Journal<'a> {
-    pub call: &'a Call,
+    lock: &'a Options,
+    report_path: Option<&'a Path>,
+    conflict_code: Option<u8>,
+    observer: &'a dyn JobObserver,
     report: Option<ReportFile>,
     /// This is known once the call has been found to make sense.
     pub header: Option<Header>,
@@ -46,9 +50,17 @@ pub fn report_failure(path: &Path, error: Error) {
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(call: &'a Call) -> Self {
+    pub fn new(
+        lock: &'a Options,
+        report_path: Option<&'a Path>,
+        conflict_code: Option<u8>,
+        observer: &'a dyn JobObserver,
+    ) -> Self {
         Self {
-            call,
+            lock,
+            report_path,
+            conflict_code,
+            observer,
             report: None,
             header: None,
             waited: Duration::ZERO,
@@ -59,12 +71,12 @@ impl<'a> Journal<'a> {
     }
 
     fn patience(&self) -> Duration {
-        self.call.lock.wait.unwrap_or(Duration::MAX)
+        self.lock.wait.unwrap_or(Duration::MAX)
     }
 
     /// A FIFO's reader is waited for as long as the lock would be.
-    pub fn open_report(&mut self, observer: &mut dyn Observer) -> sys::Result<()> {
-        let Some(path) = &self.call.report else {
+    pub fn open_report(&mut self, on_wait: impl Fn(&Path)) -> sys::Result<()> {
+        let Some(path) = self.report_path else {
             return Ok(());
         };
         let began = Instant::now();
@@ -85,7 +97,7 @@ impl<'a> Journal<'a> {
             }
             if began.elapsed() >= READER_MOMENT && !has_said {
                 has_said = true;
-                observer.notice(Notice::AwaitingReader(path));
+                on_wait(path);
             }
             poll::pause(READER_POLL);
         };
@@ -104,25 +116,22 @@ impl<'a> Journal<'a> {
         self.report = None;
     }
 
-    /// Takes over what a wait has learned so far. A lease that was lost is told of once.
-    pub fn note_wait(&mut self, wait: &Wait, waited: Duration, observer: &mut dyn Observer) {
+    /// Takes over what a wait has learned so far. Returns the lease that this step has lost, the first time only.
+    pub fn note_wait<'w>(&mut self, wait: &'w Wait, waited: Duration) -> Option<&'w Lapse> {
         self.waited = waited;
         self.waited_for.clone_from(&wait.waited_for);
         if let Some(header) = &mut self.header {
             header.inside = wait.inside();
         }
-        if let Some(lapse) = wait.lapse()
-            && !self.has_lost_lease
-        {
-            self.has_lost_lease = true;
-            observer.notice(Notice::Lapsed(lapse));
-        }
+        let lapse = wait.lapse().filter(|_| !self.has_lost_lease)?;
+        self.has_lost_lease = true;
+        Some(lapse)
     }
 
     fn report_of(&self, outcome: &Outcome) -> Report {
         let report = Report::of(
             outcome,
-            Exit::of(outcome, self.call.conflict_code),
+            Exit::of(outcome, self.conflict_code),
             self.waited,
             self.header.as_ref(),
         );
@@ -150,7 +159,7 @@ impl<'a> Journal<'a> {
     }
 
     /// Returns the signal that ended the wait for the report's reader, if one did.
-    pub fn record(&self, outcome: &Outcome, observer: &mut dyn Observer) -> Option<Signal> {
+    pub fn record(&self, outcome: &Outcome) -> Option<Signal> {
         let report = self.report_of(outcome);
         // runlock's own failure leaves nothing behind, and has been told already.
         let has_failed = matches!(outcome, Outcome::NotRun(NotRun::Failed(error)) if !matches!(error.cause(), Cause::Chore(_)));
@@ -159,14 +168,14 @@ impl<'a> Journal<'a> {
                 waited_for: self.waited_for.clone(),
                 ..PastRun::new(header, report.clone())
             };
-            history::append(&self.call.lock.location, header, row, observer);
+            history::append(&self.lock.location, header, row, self.observer);
         }
         let file = self.report.as_ref()?;
         let Err(error) = file.write(&report, self.patience()) else {
             return None;
         };
         if !has_failed {
-            observer.notice(Notice::Trouble(&error.into()));
+            self.observer.job_event(JobEvent::Trouble(&error.into()));
         }
         signal_pipe::pending_fatal()
     }

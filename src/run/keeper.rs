@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use super::backchannel::{KeeperExit, KeeperMessage};
 use super::job::{Epilogue, Job, Started};
-use super::machine_watch::MachineWatch;
-use super::notice::{Notice, Observer};
+use super::notice::{JobEvent, JobObserver};
 use super::outcome::{Ending, StopReason};
 use super::signals::Stage;
 use super::suite::Starting;
@@ -36,7 +35,7 @@ impl Keeper<'_> {
         tenure: Tenure,
         wrappers_signals: &SignalPipe,
         inputs: KeeperInputs,
-        observer: &mut dyn Observer,
+        observer: &dyn JobObserver,
     ) {
         if let Err(error) = self.keep(tenure, wrappers_signals, inputs, observer) {
             self.wrapper.send(&KeeperMessage::Failed(error.to_string()));
@@ -49,7 +48,7 @@ impl Keeper<'_> {
         mut tenure: Tenure,
         wrappers_signals: &SignalPipe,
         inputs: KeeperInputs,
-        observer: &mut dyn Observer,
+        observer: &dyn JobObserver,
     ) -> Result<()> {
         let job = self.job;
 
@@ -60,7 +59,6 @@ impl Keeper<'_> {
             return Err(Error::invalid(problem));
         }
         fork::take_keepers_name();
-        let machine = MachineWatch::new([tenure.header().cwd.clone().into(), job.tmp_folder()]);
         if job.suite.hold_parent().is_some() {
             self.epilogue.keep_descriptors();
         }
@@ -122,7 +120,6 @@ impl Keeper<'_> {
         };
         // The parent of a hold may end as soon as it is told of the grant, so the supervisor watches it first.
         let mut supervisor = Supervisor::new(tenure, job, started, role, &signals, observer);
-        supervisor.watch_machine(machine);
         let has_told_wrapper = is_wrapper_alive
             && self
                 .wrapper
@@ -163,11 +160,11 @@ impl Keeper<'_> {
         if job.suite.is_detached() {
             // Nobody waits for this process, so the run must be in the history by the time that its record is gone.
             ending.is_lock_lost |= supervisor.tenure().refresh().is_err();
-            self.tell(ending, KeeperExit::Now, None, supervisor.observer);
+            self.tell(ending, KeeperExit::Now, None);
             supervisor.release(ending);
         } else {
             let ending = supervisor.release(ending);
-            self.tell(ending, KeeperExit::Now, gated.as_ref(), observer);
+            self.tell(ending, KeeperExit::Now, gated.as_ref());
         }
         Ok(())
     }
@@ -186,25 +183,14 @@ impl Keeper<'_> {
     /// Lets the caller go on, while nested calls or processes that cannot be killed still keep the lock.
     fn linger(&mut self, mut supervisor: Supervisor, gated: Option<&GatedCommand>) {
         supervisor.tenure().adopt();
-        supervisor.observer.notice(Notice::Lingering);
-        self.tell(
-            supervisor.ending(),
-            KeeperExit::Later,
-            gated,
-            supervisor.observer,
-        );
+        supervisor.observer.job_event(JobEvent::Lingering);
+        self.tell(supervisor.ending(), KeeperExit::Later, gated);
         descriptors::detach_from_caller();
         supervisor.run_to_end().finish(self.epilogue);
     }
 
     /// Tells the wrapper how the job has ended. If there is no wrapper to hear it, the epilogue is told instead.
-    fn tell(
-        &mut self,
-        mut ending: Ending,
-        exit: KeeperExit,
-        gated: Option<&GatedCommand>,
-        observer: &mut dyn Observer,
-    ) {
+    fn tell(&mut self, mut ending: Ending, exit: KeeperExit, gated: Option<&GatedCommand>) {
         if ending.status.is_some() {
             ending.exec_error = gated.and_then(GatedCommand::exec_error);
         }
@@ -215,6 +201,6 @@ impl Keeper<'_> {
             ending.stopped.get_or_insert(StopReason::WrapperKilled);
         }
         self.epilogue
-            .after_telling((!has_told_wrapper).then_some(ending), observer);
+            .after_telling((!has_told_wrapper).then_some(ending));
     }
 }

@@ -1,21 +1,13 @@
-//! What the history says of a command, and so the room and the place in the queue that a call asks for.
+//! What the history says of a command: how long it usually takes, and how much of the machine it needs.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 
 use super::history;
 use super::history::row::Measures;
-use super::options::{Call, Priority, Sharing};
-use crate::error::Result;
-use crate::lock::request::Intent;
-use crate::lock::wait::place::MAX_PLACE_OFFSET;
 use crate::record::Room;
 use crate::store::folder::Location;
-use crate::sys::{machine, user};
 
 const RUNS_COUNTED: usize = 5;
-/// With `--priority auto`, a call counts as later by this many times its duration.
-const DELAY_FACTOR: f64 = 10.0;
 const MILLICPUS_STEP: u64 = 250;
 
 #[derive(Clone, Copy)]
@@ -84,83 +76,6 @@ fn summary(mut runs: Vec<PastMeasure>) -> Known {
             memory_bytes: highest(|need| need.memory_bytes),
             millicpus: highest(|need| need.millicpus),
         },
-    }
-}
-
-const CROWD_REMEMBERED: std::time::Duration = std::time::Duration::from_secs(600);
-
-/// All of the machine that runs may have together. A fifth of the memory is left for everything else.
-pub fn budget(sharing: &Sharing) -> Result<Room> {
-    let memory_bytes = match sharing.machine_memory_bytes {
-        Some(given) => given,
-        None => machine::memory_bytes()? / 5 * 4,
-    };
-    let millicpus = sharing
-        .machine_millicpus
-        .unwrap_or_else(|| machine::cores() as u64 * 1000);
-    Ok(Room {
-        memory_bytes,
-        millicpus,
-    })
-}
-
-/// The history is read only if the call's options need it.
-pub fn intent(call: &Call, command: &[OsString]) -> Result<Intent<'static>> {
-    let sharing = &call.sharing;
-    let signature = call.workplace.signature(command);
-    let is_need_given = sharing.memory_bytes.is_some() && sharing.millicpus.is_some();
-    let learns_need = sharing.waits_for_room && !is_need_given;
-    let mut in_project = HashMap::new();
-    if learns_need || sharing.priority == Priority::Auto {
-        in_project = known(&call.lock.location, user::real(), |project, _| {
-            project == signature.project
-        });
-    }
-    let own = in_project.get(&signature.command);
-
-    let mut intent = Intent {
-        delay_s: delay_s(sharing.priority, own),
-        signature: Some(signature),
-        ..Intent::default()
-    };
-    if sharing.waits_for_room {
-        let budget = budget(sharing)?;
-        let learned = own.map_or_else(|| guess_need(&in_project, budget), |known| known.need);
-        intent.need = Some(Room {
-            memory_bytes: sharing.memory_bytes.unwrap_or(learned.memory_bytes),
-            millicpus: sharing.millicpus.unwrap_or(learned.millicpus),
-        });
-        intent.budget = Some(budget);
-        intent.heeds_real_memory = sharing.machine_memory_bytes.is_none();
-    }
-    Ok(intent)
-}
-
-/// When each of the runs that ended lately was going, if the call needs that to share out the cores.
-pub fn recent_runs(call: &Call) -> Vec<std::ops::Range<f64>> {
-    if !call.provisions.shares_cores() {
-        return Vec::new();
-    }
-    history::recent_runs(&call.lock.location, CROWD_REMEMBERED)
-}
-
-/// A new command is taken to be like the largest of its project, or else to need half the machine.
-fn guess_need(in_project: &HashMap<String, Known>, budget: Room) -> Room {
-    let needs = in_project.values().map(|known| known.need);
-    let largest = needs.max_by_key(|need| (need.memory_bytes, need.millicpus));
-    largest.unwrap_or(Room {
-        memory_bytes: budget.memory_bytes / 2,
-        millicpus: budget.millicpus / 2,
-    })
-}
-
-fn delay_s(priority: Priority, own: Option<&Known>) -> f64 {
-    let longest_s = MAX_PLACE_OFFSET.as_secs_f64();
-    match (priority, own) {
-        (Priority::High, _) => -longest_s,
-        (Priority::Low, _) => longest_s,
-        (Priority::Auto, Some(known)) => (known.median_s * DELAY_FACTOR).min(longest_s),
-        (Priority::Auto, None) | (Priority::Normal, _) => 0.0,
     }
 }
 

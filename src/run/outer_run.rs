@@ -1,10 +1,11 @@
 //! A test runner that locks by itself, inside a run on the same project.
 
-use super::options::{Call, Sharing};
-use super::suite::Suite;
+use super::capacity::Sharing;
+use super::options::Call;
 use crate::record::{EndingRules, Grant, Leftovers, Record};
+use crate::sys::Process;
 
-pub fn leave_limits_to(outer: &Record, call: &mut Call, suite: &Suite) {
+pub fn leave_limits_to(outer: &Record, call: &mut Call, parent: Process) {
     // A lease has no limits to leave anything to.
     let Some(Grant::Run { command, .. }) = outer.grant else {
         return;
@@ -16,10 +17,7 @@ pub fn leave_limits_to(outer: &Record, call: &mut Call, suite: &Suite) {
     call.run.memory_limit = None;
     call.run.ending = outer.header.ending;
     // The two runs end in the same instant, and one is enough to see to the leftovers.
-    if suite
-        .hold_parent()
-        .is_some_and(|parent| parent.process == command)
-    {
+    if parent == command {
         call.run.ending = EndingRules::new(call.run.ending.grace(), Leftovers::Keep);
     }
 }

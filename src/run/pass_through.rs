@@ -5,9 +5,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use crate::environment::Variables;
 use crate::environment::variable;
 use crate::record::text;
-use crate::resources::variables::{Variables, WARM_VARIABLE};
+use crate::resources::variables::WARM_VARIABLE;
 use crate::sys::files;
 
 const TOX_OVERRIDE: &str = "TOX_OVERRIDE";

@@ -6,10 +6,13 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::backchannel::{KeeperExit, KeeperMessage, WrapperMessage};
+use super::group_watch::GroupWatch;
 use super::job::{Epilogue, Job, Started};
 use super::keeper::Keeper;
-use super::notice::Observer;
+use super::notice::JobObserver;
 use super::outcome::{Ending, StopReason};
+use super::signals::{self, Stage};
+use super::suite::Suite;
 use super::supervisor::events::KeeperInputs;
 use super::supervisor::{Supervisor, SupervisorRole};
 use crate::error::{Cause, Error, Result};
@@ -17,7 +20,7 @@ use crate::lock::tenure::Tenure;
 use crate::sys::channel::{Receiver, Sender, channel};
 use crate::sys::fork::{self, Forked};
 use crate::sys::signal_pipe::SignalPipe;
-use crate::sys::{self, Pid, Process, Signal, poll};
+use crate::sys::{self, Pid, Process, Signal, poll, signal_pipe};
 
 pub struct RunningJob {
     pub tenure: Tenure,
@@ -68,7 +71,7 @@ impl RunningJob {
         job: &Job,
         epilogue: &mut dyn Epilogue,
         signals: &SignalPipe,
-        observer: &mut dyn Observer,
+        observer: &dyn JobObserver,
     ) -> std::result::Result<Self, Box<NotStarted>> {
         let forked = Pipes::open(job).and_then(|pipes| Ok((pipes, fork::split()?)));
         let (pipes, forked) = match forked {
@@ -107,6 +110,50 @@ impl RunningJob {
         }
     }
 
+    /// Passes signals on to the command until the job has ended. Returns the keeper's last message, if it
+    /// lived to send one, and any signal that came after the command's end.
+    pub fn relay_signals(
+        &mut self,
+        suite: &Suite,
+        signals: &SignalPipe,
+    ) -> (Option<KeeperMessage>, Option<Signal>) {
+        let command = self.started.command;
+        let stages = suite.signal_stages();
+        let mut stage = stages.while_running;
+        let mut late_signal = None;
+        let mut was_interrupted = false;
+        let mut group = (stage == Stage::Running).then(GroupWatch::new);
+        loop {
+            let alarms = [self.from_keeper.as_fd(), signals.as_fd()];
+            let patience = group.as_mut().map_or(Duration::MAX, GroupWatch::keep_up);
+            let has_news = self.from_keeper.has_buffered() || poll::readable(&alarms, patience)[0];
+            // Signals come first, so that one which the command got too is never taken for a late one.
+            let received = match &mut group {
+                Some(group) => group.take(signals),
+                None => signals.take(),
+            };
+            was_interrupted |= received
+                .iter()
+                .any(|received| signal_pipe::is_fatal(received.signal));
+            let fatal = signals::respond(signals, &received, stage, Some(command));
+            late_signal = late_signal.or(fatal);
+            if has_news {
+                match self.from_keeper.receive() {
+                    Some(KeeperMessage::CommandEnded) => {
+                        stage = stages.after_end;
+                        group = None;
+                    }
+                    Some(KeeperMessage::AsksIfInterrupted) => {
+                        stage = stages.after_end;
+                        self.to_keeper
+                            .send(&WrapperMessage::WasInterrupted(was_interrupted));
+                    }
+                    last => return (last, late_signal),
+                }
+            }
+        }
+    }
+
     /// Ends the job, given the keeper's last message. There is none if the keeper was killed.
     pub fn finish(
         self,
@@ -114,7 +161,7 @@ impl RunningJob {
         job: &Job,
         epilogue: &mut dyn Epilogue,
         signals: &SignalPipe,
-        observer: &mut dyn Observer,
+        observer: &dyn JobObserver,
     ) -> std::result::Result<Finished, Box<NotStarted>> {
         let keeper = self.started.keeper.pid;
         let (ending, exiting_keeper) = match last_message {

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::lease;
-use super::notice::Observer;
+use super::lease_rows;
+use super::notice::JobObserver;
 use super::outcome::StopReason;
 use crate::error::{Cause, Error, Result};
 use crate::lock::admin::RecordWatch;
 use crate::lock::escalation::{Escalation, Schedule};
+use crate::lock::lease;
 use crate::lock::request::options::Options;
 use crate::record::{Grant, Id, Judged, Membership, Record};
 use crate::sys::{Process, Signal, poll};
@@ -18,7 +19,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Stops holders, waiters and leases, all at once, and returns when they are gone. Returns what went wrong.
-pub fn stop(options: &Options, ids: &[Id], observer: &mut dyn Observer) -> Vec<Error> {
+pub fn stop(options: &Options, ids: &[Id], observer: &dyn JobObserver) -> Vec<Error> {
     let mut errors = Vec::new();
     let mut stops = Vec::new();
     for id in BTreeSet::from_iter(ids.iter().copied()) {
@@ -43,20 +44,20 @@ pub fn stop(options: &Options, ids: &[Id], observer: &mut dyn Observer) -> Vec<E
 }
 
 /// A lease is ended at once, but it holds for as long as its steps run, so those are stopped.
-fn begin(options: &Options, id: Id, observer: &mut dyn Observer) -> Result<Vec<Stop>> {
+fn begin(options: &Options, id: Id, observer: &dyn JobObserver) -> Result<Vec<Stop>> {
     let (watch, found) = RecordWatch::find(options, id)?;
     if !matches!(stoppable(&found)?.grant, Some(Grant::Lease { .. })) {
         return Ok(vec![Stop::begin(watch, &found)?]);
     }
-    let steps = watch.end_lease(&found)?;
-    lease::record_end(
+    let holders = lease::end(watch.store(), std::slice::from_ref(&found))?;
+    lease_rows::record_end(
         &options.location,
         &found,
         Some(StopReason::Requested),
         observer,
     );
-    steps
-        .iter()
+    holders
+        .running_inside(found.id)
         .map(|step| Stop::begin(watch.of(step.id), step))
         .collect()
 }

@@ -1,6 +1,7 @@
 //! The three kinds of job: a command that runlock starts, a parent that is running already, and a resource's script.
 //! Everything that differs between them is decided here.
 
+use std::any::Any;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -8,13 +9,11 @@ use std::rc::Rc;
 
 use super::command::Program;
 use super::exit::Exit;
-use super::hold_parent::HoldParent;
-use super::orders::Orders;
 use super::outcome::{Ending, NotRun, Outcome, StopReason};
+use super::parent::{Orders, Parent};
 use super::signals::Stages;
-use super::tags::Tags;
+use crate::environment::Variables;
 use crate::record::Id;
-use crate::resources::variables::Variables;
 use crate::sys;
 use crate::sys::fork::Status;
 use crate::sys::launch::{Apart, GatedCommand};
@@ -23,7 +22,7 @@ use crate::sys::{Process, ProcessInfo, Signal, fork};
 
 pub enum Suite {
     Child(Vec<OsString>),
-    Parent(HoldParent),
+    Parent(Box<dyn Parent>),
     Script(ScriptCommand),
 }
 
@@ -44,7 +43,7 @@ pub enum Starting {
     },
     Parent {
         process: Process,
-        tags: Tags,
+        tags: Box<dyn Any>,
     },
 }
 
@@ -52,28 +51,28 @@ impl Suite {
     pub fn hold_parent(&self) -> Option<&ProcessInfo> {
         match self {
             Self::Child(_) | Self::Script(_) => None,
-            Self::Parent(parent) => Some(&parent.info),
+            Self::Parent(parent) => Some(parent.info()),
         }
     }
 
     pub(super) fn companions(&self) -> &[Process] {
         match self {
             Self::Child(_) | Self::Script(_) => &[],
-            Self::Parent(parent) => &parent.companions,
+            Self::Parent(parent) => parent.companions(),
         }
     }
 
     /// The orders of a parent that gives any.
-    pub(super) fn orders(&self) -> sys::Result<Option<Orders>> {
+    pub(super) fn orders(&self) -> sys::Result<Option<Box<dyn Orders>>> {
         match self {
             Self::Child(_) | Self::Script(_) => Ok(None),
-            Self::Parent(parent) => parent.orders.map(Orders::inherited).transpose(),
+            Self::Parent(parent) => parent.open_orders(),
         }
     }
 
     /// Whether the wrapper exits as soon as the lock is had, and leaves all the rest to the keeper.
     pub(super) fn is_detached(&self) -> bool {
-        matches!(self, Self::Parent(parent) if !parent.is_on_standard_input())
+        matches!(self, Self::Parent(parent) if parent.is_detached())
     }
 
     /// Whether the wrapper's death is the suite's too.
@@ -93,7 +92,7 @@ impl Suite {
     pub fn words(&self) -> Vec<OsString> {
         match self {
             Self::Child(words) | Self::Script(ScriptCommand { words, .. }) => words.clone(),
-            Self::Parent(parent) => parent.words.clone(),
+            Self::Parent(parent) => parent.words().to_vec(),
         }
     }
 
@@ -146,10 +145,10 @@ impl Suite {
                 adopts_orphans,
             });
         };
-        let process = parent.info.process;
-        parent.release_descriptors();
-        let tags = Tags::put_on(run, [process].iter().chain(&parent.companions));
-        Ok(Starting::Parent { process, tags })
+        Ok(Starting::Parent {
+            process: parent.info().process,
+            tags: parent.attach(run),
+        })
     }
 
     /// How the wrapper treats signals.
@@ -164,7 +163,7 @@ impl Suite {
     pub(super) fn ignores_interrupt(&self, inherited: Inherited) -> bool {
         match self {
             Self::Child(_) | Self::Script(_) => inherited.ignores(Signal::INT),
-            Self::Parent(parent) => parent.info.process.ignores(Signal::INT),
+            Self::Parent(parent) => parent.info().process.ignores(Signal::INT),
         }
     }
 
@@ -172,9 +171,9 @@ impl Suite {
     pub(super) fn end_without_status(&self, ending: &mut Ending) {
         match self {
             Self::Child(_) | Self::Script(_) => {}
-            Self::Parent(HoldParent {
-                orders: Some(_), ..
-            }) => ending.stopped = Some(StopReason::NoStatus),
+            Self::Parent(parent) if parent.gives_orders() => {
+                ending.stopped = Some(StopReason::NoStatus)
+            }
             Self::Parent(_) => {
                 ending.status = Some(Status::Exited(0));
                 ending.is_status_assumed = true;

@@ -1,20 +1,33 @@
 //! Waiting for one's turn and making one's slots ready, as a run and a lease both do.
 
-use std::time::Instant;
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
 
 use super::cancel::CancelWatch;
+use super::event::{CallEvent, Observer};
 use super::job::Host;
 use super::journal::Journal;
-use super::notice::{Notice, Observer};
 use super::options::Call;
 use super::outcome::{CancelReason, NotRun};
 use super::slots::Slots;
-use super::{history, learning};
+use super::{capacity, history};
 use crate::error;
 use crate::lock::claim::Claim;
 use crate::lock::request::{Intent, Request};
 use crate::lock::wait::{Progress, Wait};
 use crate::resources::allocator::ResourceAllocator;
+
+/// `--workers auto` leaves cores for the runs that have ended within this time, because they are likely to come back.
+const CROWD_REMEMBERED: Duration = Duration::from_secs(600);
+
+/// What a call that runs `command` asks of the machine and of the queue.
+pub fn intent(call: &Call, command: &[OsString]) -> error::Result<Intent<'static>> {
+    capacity::intent(
+        &call.sharing,
+        &call.lock.location,
+        call.workplace.signature(command),
+    )
+}
 
 /// Checks what a call asks for, and turns it into a request for the lock.
 pub fn request<'a>(
@@ -22,10 +35,22 @@ pub fn request<'a>(
     intent: Intent,
 ) -> error::Result<(Request, ResourceAllocator<'a>)> {
     let mut request = Request::new(&call.lock, &call.workplace, intent)?;
-    let recent_runs = learning::recent_runs(call);
+    let mut recent_runs = Vec::new();
+    if call.provisions.shares_cores() {
+        recent_runs = history::recent_runs(&call.lock.location, CROWD_REMEMBERED);
+    }
     let allocator =
         ResourceAllocator::new(&call.provisions, &call.workplace, &mut request, recent_runs)?;
     Ok((request, allocator))
+}
+
+pub fn journal<'a>(call: &'a Call, observer: &'a dyn Observer) -> Journal<'a> {
+    Journal::new(
+        &call.lock,
+        call.report.as_deref(),
+        call.conflict_code,
+        observer,
+    )
 }
 
 pub struct Turn {
@@ -42,7 +67,6 @@ impl Turn {
         wait: &mut Wait,
         cancel: &CancelWatch,
         journal: &mut Journal,
-        observer: &mut dyn Observer,
     ) -> Result<(), NotRun> {
         let has_scripts = slots.has_scripts();
         if has_scripts {
@@ -53,7 +77,6 @@ impl Turn {
         let mut host = Host {
             tenure: self.claim.tenure_mut(),
             signals: cancel.signals,
-            observer,
         };
         let prepared = slots.prepare(&mut host, cancel);
         if has_scripts {
@@ -69,7 +92,7 @@ pub fn await_turn(
     cancel: &CancelWatch,
     call: &Call,
     journal: &mut Journal,
-    observer: &mut dyn Observer,
+    observer: &dyn Observer,
 ) -> Result<Turn, NotRun> {
     let began = Instant::now();
     let mut has_waited = false;
@@ -79,11 +102,13 @@ pub fn await_turn(
         for cleared in wait.take_cleared() {
             history::append_killed(&call.lock.location, &cleared, observer);
         }
-        journal.note_wait(wait, began.elapsed(), observer);
+        if let Some(lapse) = journal.note_wait(wait, began.elapsed()) {
+            observer.call_event(CallEvent::Lapsed(lapse));
+        }
         match progress? {
             Progress::Claimed(claim) => {
                 journal.header = Some(claim.tenure().header().clone());
-                observer.notice(Notice::Acquired {
+                observer.call_event(CallEvent::Acquired {
                     waited: journal.waited,
                     slot: claim.tenure().header().slot,
                 });
@@ -103,14 +128,14 @@ pub fn await_turn(
                 if let Some(reason) = cancel.reason(has_waited) {
                     return Err(NotRun::Left(reason));
                 }
-                observer.notice(Notice::Waiting {
+                observer.call_event(CallEvent::Waiting {
                     status: &status,
                     is_news,
                 });
                 continue;
             }
             Progress::EndingLeftovers(leftovers) => {
-                observer.notice(Notice::EarlierLeftovers(&leftovers))
+                observer.call_event(CallEvent::EarlierLeftovers(&leftovers))
             }
             Progress::Stopped => return Err(NotRun::Left(CancelReason::Requested)),
             Progress::Pending => {}

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::pass_through;
+use crate::environment::Variables;
 use crate::environment::variable;
 use crate::lock::claim::Claim;
 use crate::record::RUN_VARIABLE;
-use crate::resources::variables::{SLOT_VARIABLE, Variables, WORKERS_VARIABLE, slot_variable};
+use crate::resources::variables::{SLOT_VARIABLE, WORKERS_VARIABLE, slot_variable};
 
 /// Other tools' variables of this kind would make a serial suite parallel. This one only says what `-n auto` means.
 const XDIST_VARIABLE: &str = "PYTEST_XDIST_AUTO_NUM_WORKERS";

@@ -1,28 +1,23 @@
 //! The wrapper: the process that the caller started, from its first step to its exit status.
 
-use std::os::fd::AsFd;
-use std::time::Duration;
-
-use super::backchannel::{KeeperMessage, WrapperMessage};
 use super::cancel::CancelWatch;
+use super::event::{CallEvent, Observer};
 use super::exit::Exit;
-use super::group_watch::GroupWatch;
 use super::job::{Epilogue, Host, Job};
 use super::journal::Journal;
-use super::notice::{Notice, Observer};
+use super::notice::JobEvent;
 use super::options::Call;
 use super::outcome::{Ending, NotRun, Outcome};
 use super::running_job::{Finished, NotStarted, RunningJob};
-use super::signals::Stage;
 use super::slots::{Fate, Slots};
 use super::suite::Suite;
-use super::{learning, private_tmp, signals, turn, variables};
+use super::{private_tmp, signals, turn, variables};
 use crate::keys::workplace::Workplace;
 use crate::lock::request::Intent;
 use crate::lock::wait::Wait;
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::terminal::Modes;
-use crate::sys::{Pid, Signal, fork, poll, signal_pipe};
+use crate::sys::{Pid, fork};
 
 /// How a call ends whose suite had the lock.
 enum Conclusion {
@@ -32,20 +27,20 @@ enum Conclusion {
     Detached,
 }
 
-pub fn run(call: &Call, suite: &Suite, observer: &mut dyn Observer) -> Exit {
-    let mut journal = Journal::new(call);
+pub fn run(call: &Call, suite: &Suite, observer: &dyn Observer) -> Exit {
+    let mut journal = turn::journal(call, observer);
     let (outcome, exiting_keeper) = match wrap(call, suite, &mut journal, observer) {
         Ok(Conclusion::Detached) => return Exit::SUCCESS,
         Ok(Conclusion::Ended { ending, keeper }) => (ending.into_outcome(), keeper),
         Err(why) => (Outcome::NotRun(why), None),
     };
     let exit = suite.exit(&outcome, call.conflict_code);
-    observer.notice(Notice::Ended {
+    observer.call_event(CallEvent::Ended {
         outcome: &outcome,
         exit,
         waited: journal.waited,
     });
-    let interruption = journal.record(&outcome, observer);
+    let interruption = journal.record(&outcome);
     // This comes last, so that the keeper exits while the run is being recorded.
     if let Some(keeper) = exiting_keeper {
         fork::wait_for(keeper);
@@ -58,10 +53,10 @@ fn wrap(
     call: &Call,
     suite: &Suite,
     journal: &mut Journal,
-    observer: &mut dyn Observer,
+    observer: &dyn Observer,
 ) -> Result<Conclusion, NotRun> {
     // 1. Work out what is asked for. Whatever is wrong with it fails before any wait.
-    journal.open_report(observer)?;
+    journal.open_report(|fifo| observer.call_event(CallEvent::AwaitingReader(fifo)))?;
     let signals = signals::catch()?;
     journal.expect_kill(false)?;
     let cancel = CancelWatch::new(&signals, call.run.tied_to, suite.hold_parent());
@@ -72,14 +67,14 @@ fn wrap(
         companions: suite.companions(),
         ending: call.run.ending,
         idle_limit: call.run.idle_limit,
-        ..learning::intent(call, &suite.learned_words())?
+        ..turn::intent(call, &suite.learned_words())?
     };
     let (request, mut allocator) = turn::request(call, intent)?;
     journal.header = Some(request.header.clone());
     let mut program = suite.find_program()?;
 
     // 2. Wait for the lock. Until the keeper exists, dropping the claim gives the lock back.
-    observer.notice(Notice::Asking(&request));
+    observer.call_event(CallEvent::Asking(&request));
     let mut wait = Wait::begin(&request)?;
     let mut turn = turn::await_turn(&mut wait, &mut allocator, &cancel, call, journal, observer)?;
     if turn.has_waited {
@@ -98,8 +93,8 @@ fn wrap(
         None
     };
     let variables = variables::of_claim(&turn.claim, &allocator.variables, tmp.as_deref());
-    let mut slots = Slots::new(call, &allocator.worktree, &allocator.slots, variables, tmp);
-    turn.make_ready(&mut slots, &mut wait, &cancel, journal, observer)?;
+    let mut slots = Slots::new(&allocator, &call.run, observer, variables, tmp);
+    turn.make_ready(&mut slots, &mut wait, &cancel, journal)?;
 
     // 4. Hand the lock to a keeper, which puts the command on record and starts it.
     let job = Job {
@@ -119,30 +114,30 @@ fn wrap(
     let modes = Modes::save();
     let tenure = turn.claim.hand_over();
     let mut running = RunningJob::start(tenure, &job, &mut epilogue, &signals, observer)
-        .map_err(|failure| call_off(*failure, &slots, &signals, observer))?;
+        .map_err(|failure| call_off(*failure, &slots, &signals))?;
     if let Err(error) = epilogue.journal.expect_kill(true) {
-        observer.notice(Notice::PassedOver(&error));
+        observer.job_event(JobEvent::PassedOver(&error));
     }
-    observer.notice(Notice::Started {
-        header: running.tenure.header(),
-        variables: &slots.variables,
+    observer.call_event(CallEvent::Started {
         command: running.started.command.pid,
         keeper: running.started.keeper.pid,
-        has_after: slots.has_after(),
     });
+    if let Suite::Parent(parent) = suite {
+        parent.tell_granted(running.tenure.header(), &slots.variables, slots.has_after());
+    }
     wait.finish();
     if suite.is_detached() {
         return Ok(Conclusion::Detached);
     }
 
     // 5. Pass signals on until the keeper has given the lock back.
-    let (last_message, late_signal) = attend(&mut running, suite, &signals);
+    let (last_message, late_signal) = running.relay_signals(suite, &signals);
     let Finished {
         mut ending,
         exiting_keeper,
     } = running
         .finish(last_message, &job, &mut epilogue, &signals, observer)
-        .map_err(|failure| call_off(*failure, &slots, &signals, observer))?;
+        .map_err(|failure| call_off(*failure, &slots, &signals))?;
 
     // 6. End as the command did.
     if ending.was_cut_short()
@@ -173,9 +168,9 @@ impl Epilogue for RunEpilogue<'_, '_> {
         ending.after = self.slots.leave(Fate::of(ending, self.suite), host);
     }
 
-    fn after_telling(&mut self, unheard: Option<Ending>, observer: &mut dyn Observer) {
+    fn after_telling(&mut self, unheard: Option<Ending>) {
         if let Some(ending) = unheard {
-            self.journal.record(&ending.into_outcome(), observer);
+            self.journal.record(&ending.into_outcome());
         }
         self.journal.close_report();
     }
@@ -186,58 +181,12 @@ fn call_off(
     NotStarted { error, mut tenure }: NotStarted,
     slots: &Slots,
     signals: &SignalPipe,
-    observer: &mut dyn Observer,
 ) -> NotRun {
     let mut host = Host {
         tenure: &mut tenure,
         signals,
-        observer,
     };
     slots.call_off(Fate::NeverRan, &mut host);
     tenure.give_back();
     NotRun::Failed(error)
-}
-
-/// Returns the keeper's last message, if it lived to send one, and any signal that came after the command's end.
-fn attend(
-    running: &mut RunningJob,
-    suite: &Suite,
-    signals: &SignalPipe,
-) -> (Option<KeeperMessage>, Option<Signal>) {
-    let command = running.started.command;
-    let stages = suite.signal_stages();
-    let mut stage = stages.while_running;
-    let mut late_signal = None;
-    let mut was_interrupted = false;
-    let mut group = (stage == Stage::Running).then(GroupWatch::new);
-    loop {
-        let alarms = [running.from_keeper.as_fd(), signals.as_fd()];
-        let patience = group.as_mut().map_or(Duration::MAX, GroupWatch::keep_up);
-        let has_news = running.from_keeper.has_buffered() || poll::readable(&alarms, patience)[0];
-        // Signals come first, so that one which the command got too is never taken for a late one.
-        let received = match &mut group {
-            Some(group) => group.take(signals),
-            None => signals.take(),
-        };
-        was_interrupted |= received
-            .iter()
-            .any(|received| signal_pipe::is_fatal(received.signal));
-        let fatal = signals::respond(signals, &received, stage, Some(command));
-        late_signal = late_signal.or(fatal);
-        if has_news {
-            match running.from_keeper.receive() {
-                Some(KeeperMessage::CommandEnded) => {
-                    stage = stages.after_end;
-                    group = None;
-                }
-                Some(KeeperMessage::AsksIfInterrupted) => {
-                    stage = stages.after_end;
-                    running
-                        .to_keeper
-                        .send(&WrapperMessage::WasInterrupted(was_interrupted));
-                }
-                last => return (last, late_signal),
-            }
-        }
-    }
 }

@@ -31,9 +31,11 @@ use crate::record::listing::LockStatus;
 use crate::record::{Header, Id, Keys};
 use crate::sys::poll;
 
-pub use self::address::Address;
 pub use self::link::serve_if_link;
 pub use self::question::{Answer, Question};
+
+/// A build without the `postgres` feature has another type of this name.
+pub type Address = address::Address;
 
 /// A waiter that has lost the server connects again after this.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);

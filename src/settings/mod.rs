@@ -32,8 +32,10 @@ use crate::lock::request::options::Options;
 use crate::lock::request::outer_run::OuterRuns;
 use crate::record::{Room, secrets, text};
 use crate::resources::asked::Provisions;
-use crate::run::learning;
-use crate::run::options::{Call, RunOptions, Sharing};
+use crate::run::capacity;
+use crate::run::capacity::Sharing;
+use crate::run::job_options::RunOptions;
+use crate::run::options::Call;
 use crate::store::folder::Location;
 use crate::sys::startup;
 
@@ -121,7 +123,7 @@ impl Settings {
     /// The machine's size is read only by what needs it, so that a bad variable fails nothing else.
     pub fn machine_budget(&mut self) -> Result<Room> {
         self.read_machine_size()?;
-        learning::budget(&self.call.sharing)
+        capacity::budget(&self.call.sharing)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::environment::{BACKEND_VARIABLE, BACKENDS, DIR_VARIABLE};
 use crate::keys::kinds::Scope;
 use crate::record::{BackendKind, Leftovers, Slot};
 use crate::resources::asked::Workers;
-use crate::run::options::Priority;
+use crate::run::capacity::Priority;
 
 pub const WHICH_LOCK: &str = "Which lock (default: this git project's)";
 pub const SIDE_BY_SIDE: &str = "Side by side";

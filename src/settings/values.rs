@@ -6,7 +6,7 @@ use crate::keys::kinds::Scope;
 use crate::record::text::chosen;
 use crate::record::{Id, Leftovers, MAX_SLOTS, PortRange, Slot};
 use crate::resources::asked::Workers;
-use crate::run::options::Priority;
+use crate::run::capacity::Priority;
 use crate::shell::words::is_variable_name;
 
 /// A century. Longer would overflow a clock somewhere.

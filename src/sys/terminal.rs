@@ -1,8 +1,10 @@
 //! The terminal, if there is one.
 
 use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd};
 
+use super::Context;
 use nix::sys::termios::{self, SetArg, Termios};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
@@ -54,4 +56,11 @@ impl Modes {
             let _ = termios::tcsetattr(terminal, SetArg::TCSANOW, &self.0);
         }
     }
+}
+
+/// Writes `text` to the standard output at once.
+pub fn print(text: &str) -> super::Result<()> {
+    let mut out = std::io::stdout().lock();
+    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    written.doing("write to standard output")
 }

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::lock::admin;
 use crate::run::command::Program;
 use crate::run::exit::Exit;
-use crate::run::{learning, turn};
+use crate::run::turn;
 use crate::server;
 use crate::settings::CallKind;
 use crate::settings::Settings;
@@ -78,7 +78,7 @@ impl Findings {
         let lock = settings.call.lock.clone();
         self.add_setting(&settings, "dir", lock.location.path().display().to_string());
         self.add_setting(&settings, "backend", lock.backend.name().into());
-        let intent = learning::intent(&settings.call, &args.command.words)?;
+        let intent = turn::intent(&settings.call, &args.command.words)?;
         let (request, allocator) = turn::request(&settings.call, intent)?;
         self.add_setting(&settings, "lock", request.header.terms.keys.label());
         self.look_at_project(&settings);

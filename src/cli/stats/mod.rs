@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{history, messages, output, units};
 use crate::error::Result;
+use crate::record::text;
 use crate::run::hindrance::Hindrance;
 use crate::run::history::files::RowKind;
 use crate::run::history::row::PastRun;
@@ -32,7 +33,7 @@ pub fn show(settings: &Settings, is_json: bool, since: Option<Duration>) -> Resu
     let ledger = Ledger::of(&runs);
     let commands = ledger.totals(messages::running_command);
     if is_json {
-        return output::answer(&output::json(&StatsJson { commands }));
+        return output::answer(&text::json_for_terminal(&StatsJson { commands }));
     }
     if runs.is_empty() {
         let period = units::exact_duration(since.as_secs_f64());

@@ -11,6 +11,7 @@ use super::hints;
 use super::{output, units};
 use crate::error::{Error, Result};
 use crate::record::listing::{Listing, LockStatus, State};
+use crate::record::text;
 use crate::record::{Id, Room};
 use crate::run::forecast::Forecast;
 use crate::settings::Settings;
@@ -79,7 +80,7 @@ fn render(settings: &Settings, form: Form, budget: Option<Room>) -> Result<Strin
     }
     add_expected_starts(&mut locks, &mut Forecast::new(&settings.call.lock.location));
     if form == Form::Json {
-        return Ok(output::json(&StatusJson { locks }));
+        return Ok(text::json_for_terminal(&StatusJson { locks }));
     }
     let mut text = table::render(&locks, settings);
     if let (Some(in_use), Some(budget)) = (room_in_use, budget) {

@@ -1,12 +1,10 @@
-//! Finding one holder's leases, or what became of them.
+//! Finding one holder's leases.
 
 use crate::error::{Cause, Error, Result};
 use crate::lock::request::options::Options;
-use crate::record::listing::Lapse;
 use crate::record::{Judged, Keys, Verdict};
 use crate::store::census::Census;
 use crate::store::records::Store;
-use crate::sys::{clock, user};
 
 pub fn refuse_unfit(options: &Options) -> Result<()> {
     if options.server.is_some() {
@@ -20,36 +18,6 @@ pub fn refuse_unfit(options: &Options) -> Result<()> {
     } else {
         Ok(())
     }
-}
-
-/// What became of a holder's lease on `keys`, or on any lock, if it is no longer in force.
-pub(in crate::lock) fn lapse(
-    store: &Store,
-    holders: &Census,
-    holder: &str,
-    keys: Option<&Keys>,
-) -> Option<Lapse> {
-    let is_on_lock = |theirs: &Keys| keys.is_none_or(|keys| keys.overlap(theirs));
-    let is_wanted = |entry: &&Judged| {
-        entry.is_my_lease() && entry.terms().is_lease_of(holder) && is_on_lock(&entry.terms().keys)
-    };
-    let lapse = |keys: &Keys, ago_s, was_taken| Lapse {
-        holder: holder.into(),
-        lock: keys.label(),
-        ago_s,
-        was_taken,
-    };
-    if let Some(lease) = holders.lapsed().find(is_wanted)
-        && let Verdict::Lapsed(ago_s) = lease.verdict
-    {
-        return Some(lapse(&lease.terms().keys, ago_s, false));
-    }
-    let loss = store
-        .folder
-        .losses(user::real(), holder)
-        .into_iter()
-        .find(|loss| is_on_lock(&loss.keys))?;
-    Some(lapse(&loss.keys, clock::unix_time() - loss.lapsed_at, true))
 }
 
 /// One holder's leases on the lock that is named, or on any if none is. Lapsed ones count.

@@ -64,7 +64,7 @@ pub fn grant(
 pub fn keep(claim: Claim) {
     let tenure = claim.hand_over();
     let Header { user, terms, .. } = tenure.header();
-    tenure.store.folder.forget_losses(
+    tenure.folder().forget_losses(
         *user,
         terms.holder.as_deref().unwrap_or_default(),
         Some(&terms.keys),
@@ -88,7 +88,7 @@ pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
 }
 
 /// Returns the holders as they were once the leases had been marked as released.
-pub(in crate::lock) fn end(store: &Store, leases: &[Judged]) -> Result<Census> {
+pub fn end(store: &Store, leases: &[Judged]) -> Result<Census> {
     let mut marks = Vec::new();
     for lease in leases {
         let marked = store.set_lease_state(lease.id, &LeaseState::Released);

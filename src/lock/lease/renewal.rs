@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::lookup::{Leases, lapse};
+use super::lookup::Leases;
 use crate::admission::contender::Contender;
 use crate::admission::decide::is_admitted;
 use crate::error::{Cause, Error, Result};
+use crate::lock::lapse;
 use crate::lock::request::options::Options;
 use crate::record::{Expiry, Judged, Keys, LeaseState, MAX_RECORD_BYTES, Room};
 use crate::store::census::{Census, contender};
@@ -29,7 +30,12 @@ pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
         found,
     } = Leases::of(options, holder)?.ok_or_else(|| no_lease(None))?;
     if found.is_empty() {
-        return Err(no_lease(lapse(&store, &holders, holder, keys.as_ref())));
+        return Err(no_lease(lapse::find(
+            &store,
+            &holders,
+            holder,
+            keys.as_ref(),
+        )));
     }
     let renewed = LeaseState::Until(Expiry::after(ttl, &store.judge.domain)?);
     let mut late = Vec::new();

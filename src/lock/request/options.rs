@@ -57,7 +57,7 @@ impl Options {
     }
 
     /// Creates nothing, and gives `None` if no lock was ever taken there.
-    pub(in crate::lock) fn open_store(&self) -> Result<Option<Store>> {
+    pub fn open_store(&self) -> Result<Option<Store>> {
         Store::open(&self.location, &self.judge()?)
     }
 }

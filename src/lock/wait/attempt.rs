@@ -13,7 +13,7 @@ use crate::backend;
 use crate::error::{Cause, Result};
 use crate::lock::allocator::{Admitted, Allocator, Choice, Confirmation};
 use crate::lock::claim::{Claim, Claimed};
-use crate::lock::lease::lookup;
+use crate::lock::lapse;
 use crate::lock::request::Request;
 use crate::record::listing::Lapse;
 use crate::record::{Header, Id, Judged, Limit, Slot};
@@ -95,7 +95,7 @@ impl Attempts<'_> {
         let is_lease = |outer: &&Judged| outer.terms().holder.is_some();
         let terms = &mut self.header.terms;
         if let Some(holder) = &self.request.ancestry.holder {
-            self.lapse = lookup::lapse(&self.store, holders, &holder.name, Some(&terms.keys));
+            self.lapse = lapse::find(&self.store, holders, &holder.name, Some(&terms.keys));
             if holder.is_required && !outer.iter().any(is_lease) {
                 return Err(Cause::NoLease {
                     holder: holder.name.clone(),

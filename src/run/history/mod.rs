@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::files::{HistoryFolder, ROWS_KEPT, RowKind};
 use self::row::{FORMAT, Measures, PastRun, StoredRow};
 use super::exit::Exit;
-use super::notice::{Notice, Observer};
+use super::notice::{JobEvent, JobObserver};
 use super::outcome::{Ending, Outcome, StopReason};
 use super::report::{Kind, Report};
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub(super) fn append(
     location: &Location,
     header: &Header,
     run: PastRun,
-    observer: &mut dyn Observer,
+    observer: &dyn JobObserver,
 ) {
     let kind = match (&run.holder, run.report.outcome) {
         (Some(_), _) => RowKind::Lease,
@@ -37,12 +37,12 @@ pub(super) fn append(
     let write =
         || -> Result<()> { Ok(HistoryFolder::open_or_create(location)?.append(kind, &line)?) };
     if let Err(error) = write() {
-        observer.notice(Notice::PassedOver(&error));
+        observer.job_event(JobEvent::PassedOver(&error));
     }
 }
 
 /// Adds the row that a run would have had, if its wrapper and its keeper had not both been killed.
-pub(super) fn append_killed(location: &Location, cleared: &Judged, observer: &mut dyn Observer) {
+pub(super) fn append_killed(location: &Location, cleared: &Judged, observer: &dyn JobObserver) {
     let Ok(record) = &cleared.record else { return };
     let is_run =
         matches!(record.grant, Some(Grant::Run { .. })) && record.header.chore_of.is_none();

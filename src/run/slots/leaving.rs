@@ -12,8 +12,9 @@ use crate::resources::slot_choice::{ChosenSlot, Footing};
 use crate::resources::variables::{self, SLOT_VARIABLE};
 use crate::run::cancel::CancelWatch;
 use crate::run::job::Host;
-use crate::run::notice::Notice;
+use crate::run::notice::JobEvent;
 use crate::run::outcome::{Ending, NotRun};
+use crate::run::slots::event::SlotEvent;
 use crate::run::suite::Suite;
 use crate::sys::fork::Status;
 
@@ -62,7 +63,7 @@ impl Slots<'_> {
         if let Some(tmp) = &self.tmp
             && let Err(error) = host.tenure.remove_tmp(tmp, self.has_scripts())
         {
-            host.observer.notice(Notice::PassedOver(&error));
+            self.observer.job_event(JobEvent::PassedOver(&error));
         }
     }
 
@@ -107,7 +108,7 @@ impl Slots<'_> {
             };
             // The note still says "unfinished" then, which only costs an `after` and a `setup`.
             if let Err(error) = noted {
-                host.observer.notice(Notice::PassedOver(&error));
+                self.observer.job_event(JobEvent::PassedOver(&error));
             }
         }
     }
@@ -130,8 +131,8 @@ impl Slots<'_> {
             _ if is_touched && fate == Fate::CutShort => Some(Spoiled::Interrupted),
             // The run that lends the slot judges the rest when it ends.
             _ if chosen.footing == Footing::Borrowed => None,
-            _ if self.call.provisions.renewal == Renewal::Exclusive => Some(Spoiled::Exclusive),
-            _ if self.call.lock.server.is_some() => Some(Spoiled::OnServer),
+            _ if self.provisions.renewal == Renewal::Exclusive => Some(Spoiled::Exclusive),
+            _ if self.has_server => Some(Spoiled::OnServer),
             _ if !is_made && fate != Fate::Passed => Some(Spoiled::NotPassed),
             _ if has_run && have_inputs_changed() => Some(Spoiled::InputsChanged),
             _ => None,
@@ -174,7 +175,7 @@ impl Slots<'_> {
         let theirs = note.holders_values(&chosen.values);
         let mut script = self.script(chosen, ChoreKind::After, theirs.id);
         if let Some(script) = &mut script {
-            let provisions = &self.call.provisions;
+            let provisions = &self.provisions;
             script
                 .variables
                 .extend(variables::of_allotment(&theirs.allotment));
@@ -197,7 +198,7 @@ fn run_after(script: Option<Script>, host: &mut Host, cancel: Option<&CancelWatc
     let end = match script.run(host, cancel, None) {
         Ok(end) => end,
         Err(error) => {
-            host.observer.notice(Notice::Trouble(&error));
+            script.observer.job_event(JobEvent::Trouble(&error));
             return AfterEnd::Unfinished;
         }
     };
@@ -211,8 +212,10 @@ fn run_after(script: Option<Script>, host: &mut Host, cancel: Option<&CancelWatc
     let Some(error) = failure else {
         return AfterEnd::Succeeded;
     };
-    host.observer.notice(Notice::ChoreOutput(&end.output));
-    host.observer.notice(Notice::Trouble(&error));
+    script
+        .observer
+        .slot_event(SlotEvent::ChoreOutput(&end.output));
+    script.observer.job_event(JobEvent::Trouble(&error));
     match (end.ending.exec_error, end.ending.stopped, end.ending.status) {
         (None, None, Some(Status::Exited(_))) => AfterEnd::Failed,
         (None, Some(reason), _) if reason.is_limit() => AfterEnd::Failed,

@@ -7,6 +7,7 @@
 //! A slot's note says "unfinished" from before anything touches the slot until all is done. So whichever process is
 //! killed, and whenever, the next holder runs `after` and sets the slot up again.
 
+pub mod event;
 mod leaving;
 mod notes;
 mod preparing;
@@ -14,14 +15,18 @@ mod script;
 
 use std::path::PathBuf;
 
+use self::event::SlotObserver;
 pub use self::leaving::Fate;
 use self::script::Script;
-use super::options::Call;
+use super::job_options::RunOptions;
+use crate::environment::Variables;
 use crate::keys::workplace::Worktree;
 use crate::record::{Id, RUN_VARIABLE, Spoiled};
+use crate::resources::allocator::ResourceAllocator;
+use crate::resources::asked::Provisions;
 use crate::resources::recipe::ChoreKind;
 use crate::resources::slot_choice::{ChosenSlot, Footing};
-use crate::resources::variables::{SLOT_VARIABLE, Variables};
+use crate::resources::variables::SLOT_VARIABLE;
 
 /// How far a call has come with a slot.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +48,11 @@ struct SlotInUse {
 
 #[derive(Clone)]
 pub struct Slots<'a> {
-    call: &'a Call,
+    provisions: &'a Provisions,
+    /// The options of the run, whose limits apply to its scripts too.
+    limits: &'a RunOptions,
+    observer: &'a dyn SlotObserver,
+    has_server: bool,
     worktree: &'a Worktree,
     in_use: Vec<SlotInUse>,
     /// All the variables that the run gets.
@@ -54,19 +63,22 @@ pub struct Slots<'a> {
 
 impl<'a> Slots<'a> {
     pub fn new(
-        call: &'a Call,
-        worktree: &'a Worktree,
-        chosen: &[ChosenSlot],
+        allocator: &'a ResourceAllocator,
+        limits: &'a RunOptions,
+        observer: &'a dyn SlotObserver,
         variables: Variables,
         tmp: Option<PathBuf>,
     ) -> Self {
-        let in_use = chosen.iter().map(|chosen| SlotInUse {
+        let in_use = allocator.slots.iter().map(|chosen| SlotInUse {
             chosen: chosen.clone(),
             stage: SlotStage::Chosen,
         });
         Self {
-            call,
-            worktree,
+            provisions: allocator.provisions,
+            limits,
+            observer,
+            has_server: allocator.has_server,
+            worktree: &allocator.worktree,
             in_use: in_use.collect(),
             variables,
             tmp,
@@ -109,7 +121,8 @@ impl<'a> Slots<'a> {
             text,
             chosen,
             variables,
-            limits: &self.call.run,
+            limits: self.limits,
+            observer: self.observer,
         })
     }
 }

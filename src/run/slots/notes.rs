@@ -5,7 +5,7 @@ use crate::keys::workplace::Worktree;
 use crate::lock::tenure::Tenure;
 use crate::record::{SlotNote, Spoiled};
 use crate::resources::slot_choice::{ChosenSlot, Footing};
-use crate::run::notice::{Notice, Observer};
+use crate::run::notice::{JobEvent, JobObserver};
 use crate::sys::{self, clock};
 
 /// Tells other projects and other lock folders that this call uses the slot, so that it is no longer ready for them.
@@ -13,7 +13,7 @@ pub fn announce(
     chosen: &ChosenSlot,
     tenure: &Tenure,
     worktree: &Worktree,
-    observer: &mut dyn Observer,
+    observer: &dyn JobObserver,
 ) -> Result<()> {
     let (folder, resource, slot) = (tenure.folder(), &chosen.resource, chosen.slot());
     folder.note_slots_project(resource, slot)?;
@@ -31,7 +31,7 @@ pub fn announce(
             )))
         }
         Err(error) => {
-            observer.notice(Notice::PassedOver(&error));
+            observer.job_event(JobEvent::PassedOver(&error));
             Ok(())
         }
     }

@@ -12,9 +12,9 @@ use crate::resources::stamp::InputChanges;
 use crate::resources::variables::WARM_VARIABLE;
 use crate::run::cancel::CancelWatch;
 use crate::run::job::Host;
-use crate::run::notice::Notice;
 use crate::run::outcome::{NotRun, StopReason};
 use crate::run::private_tmp;
+use crate::run::slots::event::{SlotEvent, SlotObserver};
 use crate::sys::capture::{Capture, Tail};
 
 /// A script that ran and did not succeed.
@@ -24,8 +24,8 @@ struct Failure {
 }
 
 impl Failure {
-    fn end_call(self, host: &mut Host) -> NotRun {
-        host.observer.notice(Notice::ChoreOutput(&self.output));
+    fn end_call(self, observer: &dyn SlotObserver) -> NotRun {
+        observer.slot_event(SlotEvent::ChoreOutput(&self.output));
         NotRun::Failed(self.error)
     }
 }
@@ -72,7 +72,7 @@ impl Slots<'_> {
     fn take(&mut self, index: usize, host: &mut Host, cancel: &CancelWatch) -> Result<(), NotRun> {
         let chosen = &self.in_use[index].chosen;
         if chosen.footing == Footing::Own {
-            notes::announce(chosen, host.tenure, self.worktree, host.observer)?;
+            notes::announce(chosen, host.tenure, self.worktree, self.observer)?;
             self.run_missed_after(index, host, cancel)?;
             // A server that `setup` has started may still be writing to the log.
             if chosen.recipe.setup.is_some()
@@ -85,7 +85,7 @@ impl Slots<'_> {
             }
         }
         let slot = &mut self.in_use[index];
-        if self.call.provisions.renewal != Renewal::None {
+        if self.provisions.renewal != Renewal::None {
             let id = host.tenure.header().id;
             host.tenure
                 .folder()
@@ -144,7 +144,7 @@ impl Slots<'_> {
         }
         if has_before && let Some(failure) = self.run(index, ChoreKind::Before, host, cancel)? {
             if !has_setup || doubt.is_some() {
-                return Err(failure.end_call(host));
+                return Err(failure.end_call(self.observer));
             }
             // The slot only seemed ready. For example, its server may have been created again.
             let reason = *doubt.insert(Doubt::Spoiled(Spoiled::BeforeFailed));
@@ -195,7 +195,7 @@ impl Slots<'_> {
         self.in_use[index].chosen.stamp = self.present_stamp(index)?;
 
         let chosen = &self.in_use[index].chosen;
-        host.observer.notice(Notice::SettingUp {
+        self.observer.slot_event(SlotEvent::SettingUp {
             resource: &chosen.resource.name,
             slot: chosen.slot(),
             doubt,
@@ -207,8 +207,7 @@ impl Slots<'_> {
 
     pub(super) fn input_changes(&self, index: usize) -> crate::error::Result<InputChanges> {
         let chosen = &self.in_use[index].chosen;
-        self.call
-            .provisions
+        self.provisions
             .input_changes(&chosen.resource.name, &chosen.stamp)
     }
 
@@ -225,7 +224,7 @@ impl Slots<'_> {
         let chosen = &self.in_use[index].chosen;
         Ok(Stamp {
             variables: chosen.stamp.variables.clone(),
-            ..self.call.provisions.stamp(&chosen.resource.name)?
+            ..self.provisions.stamp(&chosen.resource.name)?
         })
     }
 
@@ -237,7 +236,7 @@ impl Slots<'_> {
         cancel: &CancelWatch,
     ) -> Result<(), NotRun> {
         match self.run(index, kind, host, cancel)? {
-            Some(failure) => Err(failure.end_call(host)),
+            Some(failure) => Err(failure.end_call(self.observer)),
             None => Ok(()),
         }
     }
@@ -273,7 +272,8 @@ impl Slots<'_> {
         });
         match end.ending.stopped {
             Some(reason) if reason.is_limit() => {
-                host.observer.notice(Notice::ChoreOutput(&end.output));
+                self.observer
+                    .slot_event(SlotEvent::ChoreOutput(&end.output));
                 Err(NotRun::Stopped(reason))
             }
             _ => Ok(Some(Failure {

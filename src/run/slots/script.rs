@@ -4,19 +4,20 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use crate::environment::Variables;
 use crate::error::{Cause, Error, Result};
 use crate::lock::tenure::Tenure;
 use crate::resources::recipe::ChoreKind;
 use crate::resources::slot_choice::ChosenSlot;
-use crate::resources::variables::Variables;
 use crate::run::backchannel::{KeeperMessage, WrapperMessage};
 use crate::run::cancel::CancelWatch;
 use crate::run::command::Program;
 use crate::run::job::{Epilogue, Host, Job};
-use crate::run::notice::{Notice, Observer};
-use crate::run::options::RunOptions;
+use crate::run::job_options::RunOptions;
+use crate::run::notice::{JobEvent, JobObserver};
 use crate::run::outcome::{CancelReason, Ending, NotRun, StopReason};
 use crate::run::running_job::{NotStarted, RunningJob};
+use crate::run::slots::event::{SlotEvent, SlotObserver};
 use crate::run::suite::{ScriptCommand, Suite};
 use crate::sys::capture::{Capture, Tail};
 use crate::sys::fork::{self, Status};
@@ -34,6 +35,7 @@ pub struct Script<'a> {
     pub variables: Variables,
     /// The options of the run, whose limits apply to the script too.
     pub limits: &'a RunOptions,
+    pub observer: &'a dyn SlotObserver,
 }
 
 /// How a script that was started has ended.
@@ -60,19 +62,18 @@ impl Epilogue for ScriptEpilogue<'_> {
             rescue(&mut Host {
                 tenure: self.run,
                 signals: host.signals,
-                observer: host.observer,
             });
         }
     }
 }
 
 /// Passes on only trouble, because the call itself reports how its script has ended.
-struct OnlyTrouble<'a>(&'a mut dyn Observer);
+struct OnlyTrouble<'a>(&'a dyn JobObserver);
 
-impl Observer for OnlyTrouble<'_> {
-    fn notice(&mut self, notice: Notice) {
-        if matches!(notice, Notice::Trouble(_) | Notice::Unkillable(_)) {
-            self.0.notice(notice);
+impl JobObserver for OnlyTrouble<'_> {
+    fn job_event(&self, event: JobEvent) {
+        if matches!(event, JobEvent::Trouble(_) | JobEvent::Unkillable(_)) {
+            self.0.job_event(event);
         }
     }
 }
@@ -162,7 +163,7 @@ impl Script<'_> {
             run: host.tenure,
             rescue,
         };
-        let quiet = &mut OnlyTrouble(host.observer);
+        let quiet = &OnlyTrouble(self.observer);
         let mut running =
             RunningJob::start(tenure, &job, epilogue, host.signals, quiet).map_err(give_back)?;
 
@@ -179,9 +180,9 @@ impl Script<'_> {
                 }
             }
             output.trim();
-            host.observer.notice(Notice::ChoreRunning {
+            self.observer.slot_event(SlotEvent::ChoreRunning {
                 kind: self.kind,
-                header: running.tenure.header(),
+                label: &self.label(),
                 elapsed: began.elapsed(),
             });
             if let Some(why) = reason_to_stop(host.tenure, cancel)
@@ -196,7 +197,6 @@ impl Script<'_> {
             run: host.tenure,
             rescue: None,
         };
-        let quiet = &mut OnlyTrouble(host.observer);
         let finished = running
             .finish(last_message, &job, epilogue, host.signals, quiet)
             .map_err(give_back)?;
@@ -204,7 +204,7 @@ impl Script<'_> {
             fork::wait_for(keeper);
         }
         let output = output.tail();
-        host.observer.notice(Notice::ChoreEnded {
+        self.observer.slot_event(SlotEvent::ChoreEnded {
             label: &self.label(),
             elapsed: began.elapsed(),
             output: &output,

@@ -2,12 +2,12 @@
 
 use super::{Milestone, Phase, Post, Supervisor, report};
 use crate::run::job::{Epilogue, Host};
-use crate::run::meter::Meter;
-use crate::run::notice::Notice;
+use crate::run::monitor::Monitor;
+use crate::run::notice::JobEvent;
 use crate::run::outcome::Ending;
 use crate::store::wake::WakeFifo;
 
-impl Supervisor<'_, '_> {
+impl Supervisor<'_> {
     pub(super) fn close(&mut self) -> Option<Milestone> {
         self.note_duration();
         if !self.tenure.is_closed() {
@@ -15,9 +15,9 @@ impl Supervisor<'_, '_> {
             self.admit_no_more();
         }
         if self
-            .meter
+            .monitor
             .as_ref()
-            .is_some_and(|meter| meter.has_been_idle())
+            .is_some_and(|monitor| monitor.has_been_idle())
         {
             self.tenure.show_idle(None);
         }
@@ -30,7 +30,7 @@ impl Supervisor<'_, '_> {
 
     pub(super) fn admit_no_more(&mut self) {
         if let Err(error) = self.tenure.close() {
-            self.observer.notice(Notice::PassedOver(&error));
+            self.observer.job_event(JobEvent::PassedOver(&error));
         }
     }
 
@@ -64,7 +64,7 @@ impl Supervisor<'_, '_> {
 
     pub fn ending(&self) -> Ending {
         Ending {
-            usage: self.meter.as_ref().map(Meter::usage),
+            usage: self.monitor.as_ref().map(Monitor::usage),
             ..self.ending
         }
     }
@@ -90,7 +90,6 @@ impl Supervisor<'_, '_> {
             let mut host = Host {
                 tenure: &mut self.tenure,
                 signals: self.signals,
-                observer: self.observer,
             };
             epilogue.before_release(&mut ending, is_wrapper_gone, &mut host);
         }

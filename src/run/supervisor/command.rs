@@ -5,30 +5,32 @@ use std::time::{Duration, Instant};
 
 use super::{CommandState, Milestone, Phase, Supervisor};
 use crate::record::Reach;
-use crate::run::notice::Notice;
-use crate::run::orders::HoldOrder;
 use crate::run::outcome::StopReason;
+use crate::run::parent::Order;
+use crate::run::suite::Suite;
 use crate::sys::fork::Status;
 use crate::sys::poll;
 
-impl Supervisor<'_, '_> {
-    pub(super) fn obey(&mut self, order: HoldOrder) -> Option<Milestone> {
+impl Supervisor<'_> {
+    pub(super) fn obey(&mut self, order: Order) -> Option<Milestone> {
         if !self.is_command_running() {
             return None;
         }
         match order {
-            HoldOrder::Release(code) => return self.let_go(Status::Exited(code)),
-            HoldOrder::End(code) => return self.command_ended(Some(Status::Exited(code))),
-            HoldOrder::Status(code) => {
+            Order::Release(code) => return self.let_go(Status::Exited(code)),
+            Order::End(code) => return self.command_ended(Some(Status::Exited(code))),
+            Order::Status(code) => {
                 let expected = Some(Status::Exited(code));
                 self.command = CommandState::Running { expected };
                 self.explain_if_failed(expected);
-                self.observer.notice(Notice::HeardStatus);
+                if let Suite::Parent(parent) = self.job.suite {
+                    parent.tell_status_heard();
+                }
             }
-            HoldOrder::Interrupted => self.ending.is_interrupted = true,
+            Order::Interrupted => self.ending.is_interrupted = true,
             // An adapter closes its orders once it has told its status. A plain hold ends with them.
-            HoldOrder::EndOfInput if self.job.suite.is_detached() => {}
-            HoldOrder::EndOfInput => self.give_up_on_parent(),
+            Order::EndOfInput if self.job.suite.is_detached() => {}
+            Order::EndOfInput => self.give_up_on_parent(),
         }
         None
     }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crate::lock::tenure::Tenure;
 use crate::run::backchannel::WrapperMessage;
 use crate::run::job::{Job, Started};
-use crate::run::orders::{HoldOrder, Orders};
 use crate::run::outcome::StopReason;
+use crate::run::parent::{Order, Orders};
 use crate::run::signals;
 use crate::run::signals::Stages;
 use crate::sys::channel::Receiver;
@@ -28,13 +28,13 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 pub struct KeeperInputs {
     /// Its end tells that the wrapper has gone.
     pub wrapper: Option<Receiver<WrapperMessage>>,
-    pub orders: Option<Orders>,
+    pub orders: Option<Box<dyn Orders>>,
 }
 
 pub enum RunEvent {
     /// Not every system tells the status to others than the command's parent.
     CommandEnded(Option<Status>),
-    Order(HoldOrder),
+    Order(Order),
     WrapperGone,
     Stop(StopReason),
     LateSignal(Signal),
@@ -153,7 +153,7 @@ impl<'a> Events<'a> {
     fn sleep(&self, tenure: &Tenure, mut limit: Duration, alarm: Option<BorrowedFd>) {
         let mut alarms = vec![self.signals.as_fd()];
         alarms.extend(self.inputs.wrapper.as_ref().map(AsFd::as_fd));
-        alarms.extend(self.inputs.orders.as_ref().map(AsFd::as_fd));
+        alarms.extend(self.inputs.orders.as_ref().map(|orders| orders.as_fd()));
         alarms.extend(tenure.session.as_ref().map(|session| session.alarm()));
         alarms.extend(alarm);
         let command = match &self.command {
@@ -263,11 +263,13 @@ impl<'a> Events<'a> {
 
     fn collect_orders(&mut self) {
         self.collect_wrappers_messages();
-        while let Some(order) = self.inputs.orders.as_mut().and_then(Orders::read_on) {
-            if matches!(
-                order,
-                HoldOrder::Release(_) | HoldOrder::End(_) | HoldOrder::EndOfInput
-            ) {
+        while let Some(order) = self
+            .inputs
+            .orders
+            .as_mut()
+            .and_then(|orders| orders.next_order())
+        {
+            if matches!(order, Order::Release(_) | Order::End(_) | Order::EndOfInput) {
                 self.inputs.orders = None;
             }
             self.queue.push_back(RunEvent::Order(order));

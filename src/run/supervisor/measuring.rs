@@ -5,40 +5,35 @@ use std::time::{Duration, Instant};
 use super::{CommandState, Supervisor};
 use crate::record::Member;
 use crate::run::hindrance::Hindrances;
-use crate::run::notice::Notice;
+use crate::run::notice::JobEvent;
 use crate::run::outcome::StopReason;
 use crate::sys::fork::Status;
 use crate::sys::{Life, Signal};
 
-impl Supervisor<'_, '_> {
+impl Supervisor<'_> {
     pub(super) fn measure(&mut self) {
-        let Some(meter) = &self.meter else { return };
-        if !meter.time_to_next_sample().is_zero() {
+        let Some(monitor) = &self.monitor else { return };
+        if !monitor.time_to_next_sample().is_zero() {
             return;
         }
-        let was_idle = meter.idle_since();
+        let was_idle = monitor.idle_since();
         let members = self.sample();
         self.stop_clock_while_suspended();
         self.show_if_tests_have_ended();
-        let Some(meter) = &mut self.meter else { return };
+        let Some(monitor) = &mut self.monitor else {
+            return;
+        };
         // A run is not idle while it waits for a call of its own that is in the queue.
-        if meter.idle_since().is_some() && self.tenure.has_waiting_call() {
-            meter.count_as_busy();
+        if monitor.idle_since().is_some() && self.tenure.has_waiting_call() {
+            monitor.count_as_busy();
         }
-        if meter.idle_since() != was_idle {
-            self.tenure.show_idle(meter.idle_since());
+        if monitor.idle_since() != was_idle {
+            self.tenure.show_idle(monitor.idle_since());
         }
-        let limits = self.job.options;
-        let is_too_idle = limits
-            .idle_limit
-            .is_some_and(|limit| meter.idle_for() >= limit);
-        if let Some(used_bytes) = limits
-            .memory_limit
-            .and_then(|limit| meter.memory_above(limit, &members))
-        {
-            self.stop(StopReason::MemoryLimit { used_bytes });
-        } else if is_too_idle && self.is_awaited() {
-            self.stop(StopReason::Idle);
+        match monitor.passed_limit(self.job.options, &members) {
+            Some(StopReason::Idle) if !self.is_awaited() => {}
+            Some(reason) => self.stop(reason),
+            None => {}
         }
     }
 
@@ -50,11 +45,8 @@ impl Supervisor<'_, '_> {
     pub(super) fn sample(&mut self) -> Vec<Member> {
         let began = Instant::now();
         let members = self.membership.sample().ok();
-        if let Some(meter) = &mut self.meter {
-            meter.sample(members.as_deref(), began.elapsed());
-            if let Some(machine) = &mut self.machine {
-                machine.sample(members.as_deref(), meter.cpu());
-            }
+        if let Some(monitor) = &mut self.monitor {
+            monitor.sample(members.as_deref(), began.elapsed());
         }
         members.unwrap_or_default()
     }
@@ -89,7 +81,7 @@ impl Supervisor<'_, '_> {
                 .folder()
                 .note_tests_ended(self.tenure.header().id)
         {
-            self.observer.notice(Notice::PassedOver(&error));
+            self.observer.job_event(JobEvent::PassedOver(&error));
         }
     }
 
@@ -109,14 +101,17 @@ impl Supervisor<'_, '_> {
 
     /// This is said at most once.
     pub(super) fn explain(&mut self) {
-        let (Some(mut machine), Some(meter)) = (self.machine.take(), &self.meter) else {
+        let ran = self.started.at.elapsed();
+        let Some(hindrances) = self
+            .monitor
+            .as_mut()
+            .and_then(|monitor| monitor.take_pressure(ran))
+        else {
             return;
         };
-        let hindrances =
-            Hindrances::judge(&machine.evidence(self.started.at.elapsed(), meter.cpu()));
         self.ending.hindrances = hindrances;
         if hindrances != Hindrances::default() {
-            self.observer.notice(Notice::Hindered(&hindrances));
+            self.observer.job_event(JobEvent::Hindered(&hindrances));
         }
     }
 }

@@ -7,15 +7,14 @@ pub mod events;
 mod measuring;
 mod stopping;
 
+use std::any::Any;
 use std::time::{Duration, Instant};
 
 use self::events::{Events, KeeperInputs, RunEvent};
 use super::job::{Job, Started};
-use super::machine_watch::MachineWatch;
-use super::meter::Meter;
-use super::notice::{Notice, Observer};
+use super::monitor::Monitor;
+use super::notice::{JobEvent, JobObserver};
 use super::outcome::{Ending, StopReason};
-use super::tags::Tags;
 use crate::error::Cause;
 use crate::error::Error;
 use crate::lock::escalation::Escalation;
@@ -39,7 +38,7 @@ pub enum SupervisorRole {
     },
     KeeperOfParent {
         inputs: KeeperInputs,
-        tags: Tags,
+        tags: Box<dyn Any>,
     },
     /// The keeper has been killed.
     Wrapper,
@@ -92,22 +91,21 @@ pub enum Milestone {
     Over,
 }
 
-pub struct Supervisor<'a, 'o> {
+pub struct Supervisor<'a> {
     tenure: Tenure,
     job: &'a Job<'a>,
     started: Started,
-    pub observer: &'o mut dyn Observer,
+    pub observer: &'a dyn JobObserver,
     signals: &'a SignalPipe,
     events: Events<'a>,
     membership: Membership,
     post: Post,
-    /// Only a keeper measures.
-    meter: Option<Meter>,
-    /// Only a suite's keeper has this, and only until it has been asked.
-    machine: Option<MachineWatch>,
+    /// Only a keeper has a monitor.
+    monitor: Option<Monitor>,
     last_clock_look: Instant,
     samples_since_tests: u32,
-    tags: Option<Tags>,
+    /// While this lasts, the processes that the parent of a hold starts are known as the run's.
+    tags: Option<Box<dyn Any>>,
     phase: Phase,
     command: CommandState,
     ending: Ending,
@@ -116,19 +114,19 @@ pub struct Supervisor<'a, 'o> {
     next_refresh: Instant,
 }
 
-impl<'a, 'o> Supervisor<'a, 'o> {
+impl<'a> Supervisor<'a> {
     pub fn new(
         tenure: Tenure,
         job: &'a Job<'a>,
         started: Started,
         role: SupervisorRole,
         signals: &'a SignalPipe,
-        observer: &'o mut dyn Observer,
+        observer: &'a dyn JobObserver,
     ) -> Self {
         let mut membership = Membership::new(tenure.header(), started.keeper, started.command);
         let keepers_events =
             |inputs, is_child| Events::for_keeper(signals, job, started, is_child, inputs);
-        let mut meter = None;
+        let mut monitor = None;
         let mut tags = None;
         let post = match role {
             SupervisorRole::Wrapper => Post::Wrapper,
@@ -142,7 +140,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 if adopts_orphans {
                     membership.adopt_orphans();
                 }
-                meter = Some(Meter::new(None));
+                monitor = Some(Monitor::new(job, &tenure.header().cwd, None));
                 keepers_events(inputs, true)
             }
             SupervisorRole::KeeperOfParent {
@@ -150,7 +148,11 @@ impl<'a, 'o> Supervisor<'a, 'o> {
                 tags: parents_tags,
             } => {
                 membership.remember_parent();
-                meter = Some(Meter::new(Some(started.command)));
+                monitor = Some(Monitor::new(
+                    job,
+                    &tenure.header().cwd,
+                    Some(started.command),
+                ));
                 tags = Some(parents_tags);
                 keepers_events(inputs, false)
             }
@@ -165,8 +167,7 @@ impl<'a, 'o> Supervisor<'a, 'o> {
             events,
             membership,
             post,
-            meter,
-            machine: None,
+            monitor,
             last_clock_look: Instant::now(),
             samples_since_tests: 0,
             tags,
@@ -179,10 +180,6 @@ impl<'a, 'o> Supervisor<'a, 'o> {
         }
     }
 
-    pub fn watch_machine(&mut self, machine: MachineWatch) {
-        self.machine = Some(machine);
-    }
-
     pub fn tenure(&mut self) -> &mut Tenure {
         &mut self.tenure
     }
@@ -190,9 +187,9 @@ impl<'a, 'o> Supervisor<'a, 'o> {
     /// Goes on to the next milestone.
     pub fn run(&mut self) -> Milestone {
         loop {
-            let patience = match (&self.phase, &self.meter) {
+            let patience = match (&self.phase, &self.monitor) {
                 (Phase::Over | Phase::LeftOnRecord, _) => return Milestone::Over,
-                (Phase::Running, Some(meter)) => meter.time_to_next_sample(),
+                (Phase::Running, Some(monitor)) => monitor.time_to_next_sample(),
                 (Phase::Closed { .. }, _) => SLOW_POLL,
                 _ => QUICK_POLL,
             };
@@ -285,10 +282,10 @@ impl<'a, 'o> Supervisor<'a, 'o> {
 }
 
 /// The loss of the lock is told only once.
-fn report(trouble: &Error, ending: &mut Ending, observer: &mut dyn Observer) {
+fn report(trouble: &Error, ending: &mut Ending, observer: &dyn JobObserver) {
     let is_loss = matches!(trouble.cause(), Cause::Lost(_));
     if !(is_loss && ending.is_lock_lost) {
-        observer.notice(Notice::Trouble(trouble));
+        observer.job_event(JobEvent::Trouble(trouble));
     }
     ending.is_lock_lost |= is_loss;
 }

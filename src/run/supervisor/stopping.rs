@@ -6,7 +6,7 @@ use super::{CommandState, Milestone, Phase, Supervisor};
 use crate::error::Cause;
 use crate::lock::escalation::{Prospect, Schedule};
 use crate::record::{Leftovers, Member, Reach};
-use crate::run::notice::Notice;
+use crate::run::notice::JobEvent;
 use crate::run::outcome::StopReason;
 use crate::sys::port::{self, PortState};
 use crate::sys::{ProcessInfo, Signal, retry};
@@ -14,7 +14,7 @@ use crate::sys::{ProcessInfo, Signal, retry};
 /// Without the server, another machine may have the lock already.
 const GRACE_WITHOUT_SERVER: Duration = Duration::from_secs(1);
 
-impl Supervisor<'_, '_> {
+impl Supervisor<'_> {
     pub(super) fn stop(&mut self, reason: StopReason) {
         let mut grace = self.job.options.ending.grace();
         if reason == StopReason::ServerLost {
@@ -42,7 +42,7 @@ impl Supervisor<'_, '_> {
         } else if matches!(self.phase, Phase::Settling { .. }) && members.is_empty() {
             return;
         }
-        self.observer.notice(Notice::Stopping(reason));
+        self.observer.job_event(JobEvent::Stopping(reason));
         if self.ending.stopped == Some(StopReason::TimeLimit) {
             self.explain();
         }
@@ -70,7 +70,7 @@ impl Supervisor<'_, '_> {
             return if must_wait { None } else { self.close() };
         }
         if Instant::now() >= until {
-            self.observer.notice(Notice::Leftovers(&infos(&left)));
+            self.observer.job_event(JobEvent::Leftovers(&infos(&left)));
             let schedule = Schedule::for_leftovers(self.job.options.ending.grace());
             let escalation = self.tenure.escalate(schedule, &left);
             self.phase = Phase::Signalling { escalation, reach };
@@ -101,11 +101,11 @@ impl Supervisor<'_, '_> {
         if escalation.send_due(&left) == Prospect::MayStillEnd {
             return None;
         }
-        self.observer.notice(Notice::Unkillable(&infos(&left)));
+        self.observer.job_event(JobEvent::Unkillable(&infos(&left)));
         self.unkillable = left.iter().map(|member| member.info.process).collect();
         // Even without this line on record, the keeper that lingers keeps the lock.
         if let Err(error) = self.tenure.record_stuck(self.unkillable.clone()) {
-            self.observer.notice(Notice::PassedOver(&error));
+            self.observer.job_event(JobEvent::PassedOver(&error));
         }
         self.close()
     }
@@ -115,7 +115,7 @@ impl Supervisor<'_, '_> {
         if self.ending.was_cut_short() && self.unkillable.is_empty() && spares_daemons {
             let daemons = infos(&self.living(Reach::Daemons));
             if !daemons.is_empty() {
-                self.observer.notice(Notice::Daemons(&daemons));
+                self.observer.job_event(JobEvent::Daemons(&daemons));
             }
         }
     }
@@ -144,7 +144,7 @@ impl Supervisor<'_, '_> {
             Err(error) => {
                 self.has_said_unlisted = true;
                 self.observer
-                    .notice(Notice::Trouble(&Cause::Unlisted(error).into()));
+                    .job_event(JobEvent::Trouble(&Cause::Unlisted(error).into()));
                 return Vec::new();
             }
         };

@@ -1,0 +1,47 @@
+//! What a call reports on its way to the lock, and at its end.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::exit::Exit;
+use super::outcome::Outcome;
+use super::slots::event::SlotObserver;
+use crate::lock::request::Request;
+use crate::record::Slot;
+use crate::record::listing::{Lapse, WaitStatus};
+use crate::sys::{Pid, ProcessInfo};
+
+pub enum CallEvent<'a> {
+    /// The report goes to a FIFO that has no reader yet.
+    AwaitingReader(&'a Path),
+    Asking(&'a Request),
+    /// The lease that this step should have run in has lapsed.
+    Lapsed(&'a Lapse),
+    Waiting {
+        status: &'a WaitStatus,
+        /// Whether the status has just been worked out.
+        is_news: bool,
+    },
+    /// These processes outlived an earlier run that was killed, and are being ended.
+    EarlierLeftovers(&'a [ProcessInfo]),
+    Acquired {
+        waited: Duration,
+        slot: Option<Slot>,
+    },
+    Started {
+        command: Pid,
+        keeper: Pid,
+    },
+    Ended {
+        outcome: &'a Outcome,
+        exit: Exit,
+        waited: Duration,
+    },
+}
+
+pub trait Observer: SlotObserver {
+    fn call_event(&self, event: CallEvent);
+
+    /// How often the observer wants the status of a wait to be worked out again.
+    fn refresh_interval(&self) -> Option<Duration>;
+}

@@ -1,0 +1,16 @@
+//! The limits of a job, and how it is to be ended.
+
+use std::time::Duration;
+
+use crate::record::EndingRules;
+use crate::sys::Process;
+
+#[derive(Default)]
+pub struct RunOptions {
+    pub time_limit: Option<Duration>,
+    pub idle_limit: Option<Duration>,
+    pub memory_limit: Option<u64>,
+    pub ending: EndingRules,
+    pub has_private_tmp: bool,
+    pub tied_to: Option<Process>,
+}
