@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Cause, Result};
-use crate::record::{BackendKind, text};
+use crate::record::BackendKind;
 use crate::sys::machine;
+use crate::text;
 
 /// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;

@@ -11,7 +11,7 @@
 // Without the command line, much of the lower layers has no caller.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-// Each of these uses only those after it. docs/design.md has a line on each.
+// Each group uses only the groups after it. docs/design.md has a line on each folder.
 #[cfg(feature = "cli")]
 mod cli;
 
@@ -24,29 +24,38 @@ mod settings;
 mod library;
 #[cfg(feature = "cli")]
 mod run;
-#[cfg(feature = "cli")]
-mod shell;
 mod status;
 
 #[cfg(feature = "cli")]
+mod capacity;
+#[cfg(feature = "cli")]
+mod hold;
+#[cfg(feature = "cli")]
+mod lease;
+#[cfg(feature = "cli")]
 mod resources;
+
+#[cfg(feature = "cli")]
+mod history;
+
+#[cfg(feature = "cli")]
+mod supervise;
 
 mod lock;
 
-mod backend;
-#[cfg_attr(not(feature = "postgres"), path = "server/absent.rs")]
-mod server;
-
-mod store;
-
-mod admission;
-mod keys;
+#[cfg(feature = "postgres")]
+mod pg;
+mod project;
+#[cfg(feature = "cli")]
+mod shell;
 
 mod environment;
 
 mod error;
 
 mod record;
+
+mod text;
 
 mod sys;
 

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::admission::room;
-use crate::backend;
 use crate::error::Result;
+use crate::lock::admission::room;
+use crate::lock::backend;
 use crate::lock::request::options::Options;
+use crate::lock::server;
+use crate::lock::server::Address;
+use crate::lock::store::census::{Census, contender};
+use crate::lock::store::queue::Queue;
+use crate::lock::store::records::Store;
 use crate::record::listing::{Listing, LockStatus};
 use crate::record::{Activity, BackendKind, Id, Judge, Judged, Key, Keys, Room};
-use crate::server;
-use crate::server::Address;
-use crate::store::census::{Census, contender};
-use crate::store::queue::Queue;
-use crate::store::records::Store;
 
 pub struct Overview {
     pub locks: Vec<LockStatus>,

@@ -4,9 +4,9 @@ use std::io::stderr;
 use std::time::Duration;
 
 use super::{output, units};
-use crate::record::text;
 use crate::sys::capture::Tail;
 use crate::sys::terminal;
+use crate::text;
 
 const LIVE_AFTER: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_secs(30);

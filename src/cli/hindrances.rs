@@ -2,7 +2,7 @@
 //! that the code is right.
 
 use super::units;
-use crate::run::hindrance::Hindrances;
+use crate::supervise::monitor::hindrance::Hindrances;
 
 pub fn line(program: &str, seen: &Hindrances) -> String {
     let mut parts = Vec::new();

@@ -6,13 +6,14 @@ use std::path::Path;
 use super::messages;
 use super::messages::IDLE_TOLD_S;
 use crate::environment::{DIR_VARIABLE, NAME_VARIABLE, expand_home, variable};
+use crate::record::BackendKind;
 use crate::record::listing::{Listing, State, Whereabouts};
-use crate::record::{BackendKind, text};
-use crate::run::command::CannotRun;
 use crate::settings::Settings;
 use crate::settings::layers::Source;
 use crate::shell::words::{is_assignment, quoted};
+use crate::supervise::command::CannotRun;
 use crate::sys::{Stat, files, user};
+use crate::text;
 
 const OTHER_FOLDER: &str = "the holder uses another lock folder, as a sandbox with a private /tmp does, so \
     `runlock status` does not show it here";

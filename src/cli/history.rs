@@ -6,15 +6,15 @@ use super::args::HistoryArgs;
 use super::hints;
 use super::{messages, output, units};
 use crate::error::Result;
+use crate::history;
+use crate::history::files::RowKind;
+use crate::history::report::Kind;
+use crate::history::row::PastRun;
 use crate::lock::request::options::Options;
-use crate::record::text;
-use crate::run::history;
-use crate::run::history::files::RowKind;
-use crate::run::history::row::PastRun;
-use crate::run::report::Kind;
 use crate::settings::Settings;
 use crate::status;
 use crate::sys::{Signal, clock, poll};
+use crate::text;
 
 #[derive(serde::Serialize)]
 struct HistoryJson {

@@ -6,15 +6,16 @@ use super::args::HoldArgs;
 use super::narrator::Purpose;
 use super::output;
 use crate::error::{Error, Result};
-use crate::run::exit::Exit;
-use crate::run::hold_parent::HoldParent;
+use crate::hold::hold_parent::HoldParent;
+use crate::hold::protocol;
+use crate::hold::protocol::GrantForm;
 use crate::run::outer_run;
-use crate::run::parent::Parent;
-use crate::run::protocol::{self, GrantForm};
-use crate::run::suite::Suite;
 use crate::settings::flags::CallArgs;
 use crate::settings::resource::ResourceTable;
 use crate::settings::{CallKind, Settings};
+use crate::supervise::exit::Exit;
+use crate::supervise::parent::Parent;
+use crate::supervise::suite::Suite;
 use crate::sys::{Pid, descriptors};
 
 pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::output;
 use crate::environment::{DIR_VARIABLE, variable};
-use crate::hook::rewrite::{self, AgentsShell};
-use crate::keys::resolve::resolve;
-use crate::record::text;
-use crate::run::exit::Exit;
-use crate::store::folder::Location;
+use crate::hook::rewrite;
+use crate::hook::rewrite::AgentsShell;
+use crate::lock::store::folder::Location;
+use crate::project::resolve::resolve;
+use crate::supervise::exit::Exit;
 use crate::sys::{files, fork};
+use crate::text;
 
 const MAX_EVENT_BYTES: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_millis(800);

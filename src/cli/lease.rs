@@ -9,18 +9,18 @@ use super::args::{AcquireArgs, HolderName, Ttl};
 use super::narrator::{Narrator, Purpose};
 use super::{hints, messages, output, units};
 use crate::error::{Error, Result};
-use crate::lock::lease::lookup::Leases;
-use crate::lock::lease::renewal;
-use crate::lock::lease::{DEFAULT_TTL, Granted};
-use crate::record::text;
+use crate::lease::lookup::Leases;
+use crate::lease::renewal;
+use crate::lease::{DEFAULT_TTL, Granted};
 use crate::run;
-use crate::run::exit::Exit;
 use crate::run::lease::DueAfter;
-use crate::run::outcome::NotRun;
 use crate::settings;
 use crate::settings::flags::CallArgs;
 use crate::settings::{CallKind, Settings};
+use crate::supervise::exit::Exit;
+use crate::supervise::outcome::NotRun;
 use crate::sys::{Domain, poll, signal_pipe};
+use crate::text;
 
 fn holder_name(flag: &HolderName) -> Result<String> {
     match settings::lease_holder(flag.holder.as_ref())? {

@@ -6,9 +6,10 @@ use super::output::{fit, fit_end};
 use super::units::{cores, duration, size, time_since, time_until};
 use crate::environment::variable;
 use crate::record::listing::{Listing, Shortage, State, Whereabouts};
-use crate::record::{Allotment, Room, text};
+use crate::record::{Allotment, Room};
 use crate::shell::words::quoted;
 use crate::sys::ProcessInfo;
+use crate::text;
 
 /// People are told that a run is idle from this many seconds on.
 pub const IDLE_TOLD_S: f64 = 30.0;

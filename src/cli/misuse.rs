@@ -7,10 +7,10 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Subcommand};
 
 use super::args::{Action, Arguments};
-use crate::record::text;
-use crate::run::command::Program;
 use crate::shell::words::quoted;
+use crate::supervise::command::Program;
 use crate::sys::{Stat, files};
+use crate::text;
 
 pub fn explain(error: &clap::Error, words: &[OsString]) -> String {
     let words: Vec<String> = words.iter().skip(1).map(text::decode).collect();

@@ -29,21 +29,21 @@ use self::args::Action;
 use self::narrator::{Narrator, Purpose};
 use self::status::Form;
 use crate::error::Result;
+use crate::history::journal;
 use crate::lock;
 use crate::record::Id;
-use crate::run::exit::Exit;
-use crate::run::journal;
 use crate::run::stop;
-use crate::run::suite::Suite;
 use crate::run::wrapper;
 use crate::settings::CallKind;
 use crate::settings::Settings;
 use crate::settings::flags::CallArgs;
+use crate::supervise::exit::Exit;
+use crate::supervise::suite::Suite;
 use crate::sys::{descriptors, fork, signal_pipe};
 
 /// Runs the command line and ends the process.
 pub fn command_line(words: Vec<OsString>) -> ! {
-    crate::server::serve_if_link(&words);
+    crate::lock::server::serve_if_link(&words);
     let exit = parse_and_act(&words);
     hold::end_script_if_refused(&words, exit);
     match exit {

@@ -4,20 +4,23 @@ use std::cell::{OnceCell, RefCell};
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use super::chores::{self, ChoreDisplay};
+use super::chores;
+use super::chores::ChoreDisplay;
 use super::progress::WaitDisplay;
 use super::{hindrances, hints, messages, output, units};
 use crate::error::Cause;
 use crate::lock::request::Request;
-use crate::record::{Slot, secrets, text};
+use crate::record::Slot;
 use crate::resources::recipe::ChoreKind;
+use crate::resources::slots::event::{SlotEvent, SlotObserver};
 use crate::run::event::{CallEvent, Observer};
-use crate::run::notice::{JobEvent, JobObserver};
-use crate::run::outcome::{CancelReason, NotRun, Outcome};
-use crate::run::slots::event::{SlotEvent, SlotObserver};
 use crate::settings::Settings;
 use crate::settings::Verbosity;
 use crate::shell::words::quoted;
+use crate::supervise::notice::{JobEvent, JobObserver};
+use crate::supervise::outcome::{CancelReason, NotRun, Outcome};
+use crate::text;
+use crate::text::secrets;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose<'a> {

@@ -9,9 +9,10 @@ use unicode_width::UnicodeWidthChar;
 
 use crate::environment::variable;
 use crate::error::Result;
-use crate::record::{secrets, text};
 use crate::settings::Verbosity;
 use crate::sys::{poll, terminal};
+use crate::text;
+use crate::text::secrets;
 
 /// A keeper that blocked on a message could not stop its run, so the message is dropped instead.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -4,8 +4,8 @@ use std::io::stderr;
 use std::time::{Duration, Instant};
 
 use super::{hints, messages, output, units};
+use crate::capacity::forecast::Forecast;
 use crate::record::listing::{Listing, WaitStatus, Whereabouts};
-use crate::run::forecast::Forecast;
 use crate::settings::Settings;
 use crate::settings::Verbosity;
 use crate::sys::{Pid, process, terminal};

@@ -10,15 +10,15 @@ use super::args::{Arguments, QueryArgs};
 use super::output;
 use crate::environment::variable;
 use crate::error::Result;
-use crate::keys::workplace::Workplace;
 use crate::lock::request::outer_run::runs_around;
-use crate::record::text;
+use crate::project::workplace::Workplace;
 use crate::settings::file::SettingsFile;
 use crate::settings::flags::CallArgs;
 use crate::settings::resource::ResourceTable;
 use crate::settings::runner::{checked_names, giving_variables};
 use crate::settings::{CallKind, Settings};
 use crate::sys::process;
+use crate::text;
 
 pub fn answer(query: &QueryArgs, call: &CallArgs) -> Result<()> {
     let settings = Settings::resolve(call, CallKind::Look, &[])?;

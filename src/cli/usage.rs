@@ -7,9 +7,9 @@ use clap::Parser;
 use super::args::{Action, Arguments};
 use super::{help, misuse, output};
 use crate::error::Error;
-use crate::run::exit::Exit;
-use crate::run::journal;
+use crate::history::journal;
 use crate::settings::flags::CallArgs;
+use crate::supervise::exit::Exit;
 
 const RIGHT_FORM: &str =
     "give a command after `--`, as in `runlock -- pytest -x`, or see `runlock --help`";

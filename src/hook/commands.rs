@@ -7,8 +7,10 @@ use super::project::ProjectRules;
 use crate::shell::body::{Body, BodyReader, named_folder, runs_make};
 use crate::shell::catalogue::name_of;
 use crate::shell::line::ParsedLine;
-use crate::shell::meaning::{self, Interpretation, Meaning};
-use crate::shell::walk::{self, MAX_SHELLS_IN_SHELLS, PlacedCommand, is_literal};
+use crate::shell::meaning;
+use crate::shell::meaning::{Interpretation, Meaning};
+use crate::shell::walk;
+use crate::shell::walk::{MAX_SHELLS_IN_SHELLS, PlacedCommand, is_literal};
 
 /// The folder to pass as `--project`. It is `None` if runlock finds the right project and settings without it.
 pub type OtherHome = Option<PathBuf>;

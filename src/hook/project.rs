@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::keys::workplace::Workplace;
+use crate::project::workplace::Workplace;
 use crate::settings::file::SettingsFile;
 use crate::shell::meaning::Interpretation;
 

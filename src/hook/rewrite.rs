@@ -5,10 +5,10 @@ use std::path::Path;
 
 use super::commands;
 use super::commands::{CommandKind, KnownCommand, OtherHome};
-use crate::record::text;
 use crate::shell::line::{Joint, ParsedLine};
 use crate::shell::tool::lists;
 use crate::shell::words::quoted;
+use crate::text;
 
 /// Builtins that change the shell's state in a way that a child `bash -c` does not inherit.
 const KEPT_TO_ITSELF: &str =

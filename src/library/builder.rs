@@ -8,14 +8,14 @@ use super::guard::Guard;
 use crate::environment;
 use crate::environment::{AUTO_BACKEND, DIR_VARIABLE};
 use crate::error::Error;
-use crate::keys::target::Target;
-use crate::keys::workplace::Workplace;
 use crate::lock::allocator::LockOnly;
+use crate::lock::keys::target::Target;
 use crate::lock::request::options::Options;
 use crate::lock::request::{Intent, Request};
+use crate::lock::store::folder::Location;
 use crate::lock::wait::{Progress, Wait};
+use crate::project::workplace::Workplace;
 use crate::record::Limit;
-use crate::store::folder::Location;
 
 /// Describes a lock, and takes it.
 ///

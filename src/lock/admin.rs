@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use super::backend;
 use super::escalation::{Escalation, Schedule};
+use super::keys::kinds::lock_file_of;
 use super::request::options::Options;
-use crate::backend;
+use super::store::census::{Census, RecordStore};
+use super::store::queue::Queue;
+use super::store::records::Store;
 use crate::error::{Cause, Error, Result};
-use crate::keys::kinds::lock_file_of;
 use crate::record::{Header, Id, Judged, Verdict};
-use crate::store::census::{Census, RecordStore};
-use crate::store::queue::Queue;
-use crate::store::records::Store;
 
 fn no_such(id: Id) -> Error {
     Cause::NoSuchId(id).into()

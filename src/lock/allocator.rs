@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
+use super::admission::contender::Contender;
 use super::request::Request;
-use crate::admission::contender::Contender;
+use super::store::census::Census;
+use super::store::records::Store;
 use crate::error::Result;
 use crate::record::{Allotment, Header, Id, Stamps};
-use crate::store::census::Census;
-use crate::store::records::Store;
 
 /// What an attempt has seen, once admission has said that the call may go.
 pub struct Admitted<'a> {

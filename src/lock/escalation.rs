@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Id, Member, text};
-use crate::store::folder::Folder;
+use super::store::folder::Folder;
+use crate::record::{Id, Member};
 use crate::sys::{Process, Signal, clock};
+use crate::text;
 
 /// After this, a process that was sent SIGKILL counts as one that cannot be killed.
 const KILL_PATIENCE_S: f64 = 2.0;

@@ -1,9 +1,9 @@
 //! Finding out what became of a lease that is no longer in force.
 
+use super::store::census::Census;
+use super::store::records::Store;
 use crate::record::listing::Lapse;
 use crate::record::{Judged, Keys, Verdict};
-use crate::store::census::Census;
-use crate::store::records::Store;
 use crate::sys::{clock, user};
 
 /// What became of a holder's lease on `keys`, or on any lock, if it is no longer in force.

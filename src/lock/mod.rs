@@ -12,13 +12,19 @@
 //!    calls, and `give_back` removes what is still its own. Dropping a tenure does nothing, so that no panic
 //!    can free the lock under a running suite.
 
+pub mod keys;
+
 pub mod admin;
+pub mod admission;
 pub mod allocator;
+pub mod backend;
 pub mod claim;
 pub mod escalation;
 pub mod lapse;
-pub mod lease;
 pub mod request;
+#[cfg_attr(not(feature = "postgres"), path = "server/absent.rs")]
+pub mod server;
+pub mod store;
 mod takeover;
 pub mod tenure;
 pub mod wait;

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use super::escalation::{Escalation, Schedule};
+use super::store::folder::Folder;
 use crate::record::{Id, Judged, Member, Verdict};
-use crate::store::folder::Folder;
 use crate::sys::ProcessInfo;
 
 struct KilledRun {

@@ -9,10 +9,8 @@ mod lease;
 pub mod listing;
 mod membership;
 mod room;
-pub mod secrets;
 mod slot_note;
 mod spec;
-pub mod text;
 mod verdict;
 
 pub use allotment::{Allotment, MAX_SLOTS, PortRange, Resource, Slot, WantedPorts};

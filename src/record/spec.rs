@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Resource, Slot, WantedPorts, text};
+use super::{Id, Resource, Slot, WantedPorts};
+use crate::text;
 
 /// The last part of a resource's key begins with this.
 const RESOURCE_PREFIX: &str = "use.";

@@ -5,20 +5,22 @@ use std::ops::Range;
 use super::asked::Provisions;
 use super::choice::PortSearch;
 use super::slot_choice::{ChosenSlot, SlotChooser};
-use super::variables::{self, Giver, Unfinished};
+use super::variables;
+use super::variables::{Giver, Unfinished};
 use super::{values_digest, watchers};
-use crate::admission::contender::Contender;
-use crate::admission::ports;
-use crate::backend;
 use crate::environment::Variables;
 use crate::error::{Cause, Error, Result};
-use crate::keys::workplace::{Workplace, Worktree};
+use crate::lock::admission::contender::Contender;
+use crate::lock::admission::ports;
 use crate::lock::allocator::{Admitted, Allocator, Choice, Confirmation, Proposal};
+use crate::lock::backend;
 use crate::lock::request::Request;
+use crate::lock::store::census::Census;
+use crate::lock::store::folder::Folder;
+use crate::project::workplace::{Workplace, Worktree};
 use crate::record::{Allotment, Header, Stamps};
-use crate::store::census::Census;
-use crate::store::folder::Folder;
-use crate::sys::port::{self, PortState};
+use crate::sys::port;
+use crate::sys::port::PortState;
 
 pub struct ResourceAllocator<'a> {
     pub provisions: &'a Provisions,

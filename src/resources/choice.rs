@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::admission::contender::Contender;
-use crate::admission::ports;
-use crate::keys::workplace::Worktree;
-use crate::record::{PortRange, WantedPorts, text};
-use crate::store::census::Census;
+use crate::lock::admission::contender::Contender;
+use crate::lock::admission::ports;
+use crate::lock::store::census::Census;
+use crate::project::workplace::Worktree;
+use crate::record::{PortRange, WantedPorts};
 use crate::sys::port::PortState;
+use crate::text;
 
 /// A port that is closing is free after a minute. One that stays so for longer than this is in use.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(130);

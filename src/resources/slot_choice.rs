@@ -1,19 +1,20 @@
 //! Which slot of a resource a call gets, and whether that slot is ready for it.
 
 use super::asked::{Provisions, Renewal};
-use super::readiness::{self, Doubt, SlotState, Wanted};
+use super::readiness;
+use super::readiness::{Doubt, SlotState, Wanted};
 use super::recipe::Recipe;
 use super::values_digest;
-use crate::admission::contender::Contender;
-use crate::admission::resources;
 use crate::error::{Error, Result};
-use crate::keys::workplace::Worktree;
+use crate::lock::admission::contender::Contender;
+use crate::lock::admission::resources;
+use crate::lock::store::census::{Census, contender};
+use crate::lock::store::folder::Folder;
+use crate::project::workplace::Worktree;
 use crate::record::{
     Allotment, Header, Id, Judged, Resource, RunValues, Slot, SlotNote, Spoiled, Stamp, Stamps,
     Verdict,
 };
-use crate::store::census::{Census, contender};
-use crate::store::folder::Folder;
 
 /// How a call comes to have its slot.
 #[derive(Clone, Copy, Debug, PartialEq)]

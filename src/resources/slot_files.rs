@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use super::readiness::SlotState;
-use crate::record::{Id, Resource, Slot, SlotNote, text};
-use crate::store::folder::{Folder, Part};
-use crate::store::marks::{Mark, SLOT_KEPT};
+use crate::lock::store::folder::{Folder, Part};
+use crate::lock::store::marks::{Mark, SLOT_KEPT};
+use crate::record::{Id, Resource, Slot, SlotNote};
 use crate::sys;
 use crate::sys::{Access, Dir, Stat, files, user};
+use crate::text;
 
 /// In a clone's git folder, this says which lock folder was the last to have each slot.
 const IN_CLONE: &str = "runlock";

@@ -10,8 +10,10 @@ use std::path::{Path, PathBuf};
 use super::inputs::Snapshot;
 use super::recipe::{Inputs, Recipe};
 use crate::error::Result;
-use crate::keys::workplace::Workplace;
-use crate::record::{Stamp, secrets, text};
+use crate::project::workplace::Workplace;
+use crate::record::Stamp;
+use crate::text;
+use crate::text::secrets;
 
 pub struct Stamper {
     workplace: Workplace,

@@ -6,8 +6,10 @@
 use super::asked::{EnvRule, Provisions};
 use super::stamp::masked_script;
 use super::template::{Piece, Template};
-use crate::record::{Resource, RunValues, secrets, text};
-use crate::store::folder::Folder;
+use crate::lock::store::folder::Folder;
+use crate::record::{Resource, RunValues};
+use crate::text;
+use crate::text::secrets;
 
 /// Clients choose their server by these variables, so the same URL can name different data.
 const SERVER_VARIABLES: [&str; 6] = [

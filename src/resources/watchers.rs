@@ -6,9 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::record::{Allotment, Header, Id, MAX_RECORD_BYTES, text};
-use crate::store::folder::{Folder, Location, Part};
-use crate::sys::{self, Dir, Domain, Errno, Process};
+use crate::lock::store::folder::{Folder, Location, Part};
+use crate::record::{Allotment, Header, Id, MAX_RECORD_BYTES};
+use crate::sys;
+use crate::sys::{Dir, Domain, Errno, Process};
+use crate::text;
 
 const WATCHERS: &str = "watchers";
 /// A watcher in another pid namespace cannot be seen to end, so it counts for this long after its last round.

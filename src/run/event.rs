@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::exit::Exit;
-use super::outcome::Outcome;
-use super::slots::event::SlotObserver;
 use crate::lock::request::Request;
 use crate::record::Slot;
 use crate::record::listing::{Lapse, WaitStatus};
+use crate::resources::slots::event::SlotObserver;
+use crate::supervise::exit::Exit;
+use crate::supervise::outcome::Outcome;
 use crate::sys::{Pid, ProcessInfo};
 
 pub enum CallEvent<'a> {

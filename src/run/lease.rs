@@ -4,26 +4,29 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::cancel::CancelWatch;
 use super::event::{CallEvent, Observer};
-use super::exit::Exit;
-use super::job::Host;
-use super::journal::Journal;
 use super::options::Call;
-use super::outcome::{NotRun, Outcome};
-use super::slots::Slots;
-use super::{lease_rows, signals, turn, variables};
+use super::{turn, variables};
 use crate::error;
+use crate::history::journal::Journal;
+use crate::lease;
+use crate::lease::Granted;
+use crate::lease::lease_rows;
+use crate::lease::lookup;
+use crate::lease::lookup::Leases;
 use crate::lock::claim::Claim;
-use crate::lock::lease;
-use crate::lock::lease::Granted;
-use crate::lock::lease::lookup::{self, Leases};
 use crate::lock::request::Intent;
 use crate::lock::request::options::Options;
+use crate::lock::store::census::contender;
+use crate::lock::store::folder::Location;
 use crate::lock::wait::Wait;
 use crate::record::Verdict;
-use crate::store::census::contender;
-use crate::store::folder::Location;
+use crate::resources::slots::Slots;
+use crate::supervise::cancel::CancelWatch;
+use crate::supervise::exit::Exit;
+use crate::supervise::job::Host;
+use crate::supervise::outcome::{NotRun, Outcome};
+use crate::supervise::signals;
 
 /// A lease that is given back when it is dropped. One that its holder never heard of would block everyone.
 pub struct PendingLease<'a> {

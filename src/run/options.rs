@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::capacity::Sharing;
-use super::job_options::RunOptions;
-use crate::keys::workplace::Workplace;
+use crate::capacity::Sharing;
 use crate::lock::request::options::Options;
+use crate::project::workplace::Workplace;
 use crate::resources::asked::Provisions;
+use crate::supervise::job_options::RunOptions;
 
 pub struct Call {
     pub lock: Options,

@@ -1,7 +1,7 @@
 //! A test runner that locks by itself, inside a run on the same project.
 
-use super::capacity::Sharing;
 use super::options::Call;
+use crate::capacity::Sharing;
 use crate::record::{EndingRules, Grant, Leftovers, Record};
 use crate::sys::Process;
 

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::lease_rows;
-use super::notice::JobObserver;
-use super::outcome::StopReason;
 use crate::error::{Cause, Error, Result};
+use crate::lease;
+use crate::lease::lease_rows;
 use crate::lock::admin::RecordWatch;
 use crate::lock::escalation::{Escalation, Schedule};
-use crate::lock::lease;
 use crate::lock::request::options::Options;
 use crate::record::{Grant, Id, Judged, Membership, Record};
+use crate::supervise::notice::JobObserver;
+use crate::supervise::outcome::StopReason;
 use crate::sys::{Process, Signal, poll};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);

@@ -3,19 +3,20 @@
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use super::cancel::CancelWatch;
 use super::event::{CallEvent, Observer};
-use super::job::Host;
-use super::journal::Journal;
 use super::options::Call;
-use super::outcome::{CancelReason, NotRun};
-use super::slots::Slots;
-use super::{capacity, history};
+use crate::capacity;
 use crate::error;
+use crate::history;
+use crate::history::journal::Journal;
 use crate::lock::claim::Claim;
 use crate::lock::request::{Intent, Request};
 use crate::lock::wait::{Progress, Wait};
 use crate::resources::allocator::ResourceAllocator;
+use crate::resources::slots::Slots;
+use crate::supervise::cancel::CancelWatch;
+use crate::supervise::job::Host;
+use crate::supervise::outcome::{CancelReason, NotRun};
 
 /// `--workers auto` leaves cores for the runs that have ended within this time, because they are likely to come back.
 const CROWD_REMEMBERED: Duration = Duration::from_secs(600);

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::pass_through;
 use crate::environment::Variables;
 use crate::environment::variable;
 use crate::lock::claim::Claim;
 use crate::record::RUN_VARIABLE;
+use crate::resources::pass_through;
 use crate::resources::variables::{SLOT_VARIABLE, WORKERS_VARIABLE, slot_variable};
 
 /// Other tools' variables of this kind would make a serial suite parallel. This one only says what `-n auto` means.

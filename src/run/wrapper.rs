@@ -1,20 +1,21 @@
 //! The wrapper: the process that the caller started, from its first step to its exit status.
 
-use super::cancel::CancelWatch;
 use super::event::{CallEvent, Observer};
-use super::exit::Exit;
-use super::job::{Epilogue, Host, Job};
-use super::journal::Journal;
-use super::notice::JobEvent;
 use super::options::Call;
-use super::outcome::{Ending, NotRun, Outcome};
-use super::running_job::{Finished, NotStarted, RunningJob};
-use super::slots::{Fate, Slots};
-use super::suite::Suite;
-use super::{private_tmp, signals, turn, variables};
-use crate::keys::workplace::Workplace;
+use super::{turn, variables};
+use crate::history::journal::Journal;
 use crate::lock::request::Intent;
 use crate::lock::wait::Wait;
+use crate::project::workplace::Workplace;
+use crate::resources::slots::{Fate, Slots};
+use crate::supervise::cancel::CancelWatch;
+use crate::supervise::exit::Exit;
+use crate::supervise::job::{Epilogue, Host, Job};
+use crate::supervise::notice::JobEvent;
+use crate::supervise::outcome::{Ending, NotRun, Outcome};
+use crate::supervise::running_job::{Finished, NotStarted, RunningJob};
+use crate::supervise::suite::Suite;
+use crate::supervise::{private_tmp, signals};
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::terminal::Modes;
 use crate::sys::{Pid, fork};

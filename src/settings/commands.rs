@@ -7,7 +7,8 @@ use crate::error::Result;
 use crate::shell::catalogue::name_of;
 use crate::shell::line::ParsedLine;
 use crate::shell::meaning::{Interpretation, Meaning};
-use crate::shell::walk::{self, MAX_SHELLS_IN_SHELLS, resolved};
+use crate::shell::walk;
+use crate::shell::walk::{MAX_SHELLS_IN_SHELLS, resolved};
 
 #[derive(Clone, Debug, Default)]
 pub struct CommandList {

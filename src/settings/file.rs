@@ -11,8 +11,8 @@ use super::resource::ResourceTable;
 use super::table;
 use super::toml_input::{Assignment, Document, FileLine, refuse_repeated_keys};
 use crate::error::{Error, Result};
-use crate::keys::target::checked_name;
-use crate::keys::workplace::Workplace;
+use crate::lock::keys::target::checked_name;
+use crate::project::workplace::Workplace;
 use crate::sys::{Stat, files, user};
 
 pub const FILE_NAME: &str = ".runlock.toml";

@@ -8,7 +8,7 @@ use super::setting::Setting;
 use super::toml_input::FileLine;
 use crate::environment::{parsed_variable, variable};
 use crate::error::{Error, Result};
-use crate::record::text;
+use crate::text;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {

@@ -8,7 +8,8 @@ use super::table::{
     CPUS, FIT, GRACE, IDLE_LIMIT, LEFTOVERS, MEMORY, MEMORY_LIMIT, PRIORITY, PRIVATE_TMP,
     TIME_LIMIT, WAIT, WORKERS,
 };
-use super::values::{self, Span};
+use super::values;
+use super::values::Span;
 use super::{CallKind, Settings};
 use crate::environment::parsed_variable;
 use crate::error::{Error, Result};

@@ -24,20 +24,22 @@ use self::flags::{CallArgs, CommonArgs};
 use self::layers::{Layers, Source};
 use self::resource::ResourceTable;
 use self::table::{BACKEND, DIR, SERVER};
+use crate::capacity;
+use crate::capacity::Sharing;
 use crate::environment::{AUTO_BACKEND, NAME_VARIABLE, variable};
 use crate::error::Result;
-use crate::keys::target::{ResourceWish, Target, checked_name};
+use crate::lock::keys::target::{ResourceWish, Target, checked_name};
 use crate::lock::request::nesting::LeaseHolder;
 use crate::lock::request::options::Options;
 use crate::lock::request::outer_run::OuterRuns;
-use crate::record::{Room, secrets, text};
+use crate::lock::store::folder::Location;
+use crate::record::Room;
 use crate::resources::asked::Provisions;
-use crate::run::capacity;
-use crate::run::capacity::Sharing;
-use crate::run::job_options::RunOptions;
 use crate::run::options::Call;
-use crate::store::folder::Location;
+use crate::supervise::job_options::RunOptions;
 use crate::sys::startup;
+use crate::text;
+use crate::text::secrets;
 
 const HOLDER_VARIABLE: &str = "RUNLOCK_HOLDER";
 

@@ -10,7 +10,7 @@ use super::file::{FILE_NAME, SettingsFile};
 use super::resource::ResourceTable;
 use super::table::{SCOPE, SLOTS};
 use crate::error::{Error, Result};
-use crate::keys::kinds::Scope;
+use crate::lock::keys::kinds::Scope;
 use crate::record::Limit;
 use crate::resources::variables::slot_variable;
 

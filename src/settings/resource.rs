@@ -4,12 +4,13 @@ use super::commands::CommandList;
 use super::toml_input::{Assignment, FileLine, refuse_repeated_keys};
 use super::values;
 use crate::error::Result;
-use crate::keys::target::checked_name;
-use crate::record::{Slot, text};
+use crate::lock::keys::target::checked_name;
+use crate::record::Slot;
 use crate::resources::asked::EnvRule;
 use crate::resources::readiness::Reuse;
 use crate::resources::recipe::{Inputs, Recipe};
 use crate::resources::template::Template;
+use crate::text;
 
 const MAX_PORTS: usize = 100;
 

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use super::file::{FILE_NAME, SettingsFile};
 use super::flags::RunnerArgs;
-use super::needs::{self, Needs, Wish, defined};
+use super::needs;
+use super::needs::{Needs, Wish, defined};
 use super::resource::ResourceTable;
 use crate::error::{Error, Result};
-use crate::keys::kinds::Scope;
-use crate::keys::target::checked_name;
+use crate::lock::keys::kinds::Scope;
+use crate::lock::keys::target::checked_name;
 use crate::lock::request::outer_run::OuterRuns;
 
 pub enum RunnerNeeds {

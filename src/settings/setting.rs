@@ -7,7 +7,7 @@ use clap::builder::{OsStringValueParser, PossibleValue, TypedValueParser};
 use clap::{Arg, ArgMatches, Command};
 
 use super::values::{Choices, Parse};
-use crate::record::text;
+use crate::text;
 
 pub struct Setting<T: 'static> {
     /// The name of its flag, and its key in the file.

@@ -5,8 +5,10 @@ use std::path::Path;
 use super::file::SettingsFile;
 use crate::shell::body::{Body, BodyReader};
 use crate::shell::line::ParsedLine;
-use crate::shell::meaning::{self, Interpretation, Meaning};
-use crate::shell::walk::{self, MAX_SHELLS_IN_SHELLS};
+use crate::shell::meaning;
+use crate::shell::meaning::{Interpretation, Meaning};
+use crate::shell::walk;
+use crate::shell::walk::MAX_SHELLS_IN_SHELLS;
 
 /// Returns whether the command, typed in `folder`, starts a suite that the hook knows or that `file` lists.
 ///

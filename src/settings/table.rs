@@ -6,12 +6,13 @@ use clap::{Arg, ValueHint};
 
 use super::setting::Values::{OneOf, Parsed};
 use super::setting::{AnySetting, Group, Setting};
-use super::values::{self, Span};
+use super::values;
+use super::values::Span;
+use crate::capacity::Priority;
 use crate::environment::{BACKEND_VARIABLE, BACKENDS, DIR_VARIABLE};
-use crate::keys::kinds::Scope;
+use crate::lock::keys::kinds::Scope;
 use crate::record::{BackendKind, Leftovers, Slot};
 use crate::resources::asked::Workers;
-use crate::run::capacity::Priority;
 
 pub const WHICH_LOCK: &str = "Which lock (default: this git project's)";
 pub const SIDE_BY_SIDE: &str = "Side by side";

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::keys::kinds::Scope;
-use crate::record::text::chosen;
+use crate::capacity::Priority;
+use crate::lock::keys::kinds::Scope;
 use crate::record::{Id, Leftovers, MAX_SLOTS, PortRange, Slot};
 use crate::resources::asked::Workers;
-use crate::run::capacity::Priority;
 use crate::shell::words::is_variable_name;
+use crate::text::chosen;
 
 /// A century. Longer would overflow a clock somewhere.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);

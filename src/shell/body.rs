@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::catalogue::{self, name_of};
+use super::catalogue;
+use super::catalogue::name_of;
 use super::line::ParsedLine;
 use super::makefile::Makefile;
 use super::meaning::{Interpretation, Meaning};

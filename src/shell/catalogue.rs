@@ -2,7 +2,7 @@
 
 use super::tool::Operands::{Script, Selected, Sessions, Shell, Targets, Watched};
 use super::tool::{Tool, builder, launcher, lists, runner, tool};
-use crate::record::text;
+use crate::text;
 
 /// Options that make any test runner print information or build, instead of running tests.
 pub const ONLY_LOOKING: &str = "--help -h --version --collect-only --co --list --listTests --list-tests \

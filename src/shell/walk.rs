@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::line::ParsedLine;
 use super::tool::{launcher, lists};
 use crate::environment::expand_home;
-use crate::keys::resolve::resolve;
+use crate::project::resolve::resolve;
 
 /// Keywords and builtins that runlock cannot start, so `runlock --` has to go after them.
 const SHELL_WORDS: &str = "time exec command";

@@ -11,7 +11,8 @@ use nix::unistd::{self, execv};
 use serde::{Deserialize, Serialize};
 
 use super::descriptors;
-use super::fork::{self, Forked};
+use super::fork;
+use super::fork::Forked;
 use super::os::{Host, Os};
 use super::signal_pipe::Inherited;
 use super::{Context, Errno, Pid, Result, retry};

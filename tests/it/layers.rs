@@ -3,22 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-/// Each may use only those in later rows.
-const HOUSE: [&[&str]; 13] = [
+/// Each folder of `src` may use only those in later rows.
+const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["hook"],
     &["settings"],
-    &["run", "library", "status", "shell"],
-    &["resources"],
+    &["run", "library", "status"],
+    &["resources", "hold", "lease", "capacity"],
+    &["history"],
+    &["supervise"],
     &["lock"],
-    &["backend", "server"],
-    &["store"],
-    &["admission", "keys"],
+    &["project", "pg", "shell"],
     &["environment"],
     &["error"],
     &["record"],
+    &["text"],
     &["sys"],
 ];
+
+/// The same for the parts of `lock`. The rest of that folder is above them all.
+const LAYERS_OF_LOCK: &[&[&str]] = &[&["backend", "server"], &["store"], &["admission", "keys"]];
 
 /// Tests, and the binary's `main`, which is in `sys` only because it is `unsafe`.
 const NOT_THE_LIBRARYS: [&str; 5] = ["/tests", "/search", "sys/entry", "lib", "main"];
@@ -122,10 +126,10 @@ fn home(modules: &BTreeMap<String, String>, path: &str) -> String {
 
 #[test]
 fn each_folder_uses_only_those_below_it() {
-    let row_of = |folder: &str| HOUSE.iter().position(|row| row.contains(&folder));
+    let row_of = |folder: &str| LAYERS.iter().position(|row| row.contains(&folder));
     for (module, code) in modules() {
         let own = module.split("::").next().unwrap();
-        let own_row = row_of(own).unwrap_or_else(|| panic!("{own} has no place in the house"));
+        let own_row = row_of(own).unwrap_or_else(|| panic!("{own} has no place in the layers"));
         for path in code.split("crate::").skip(1) {
             let used = path.split(|c: char| !c.is_alphanumeric()).next().unwrap();
             assert!(
@@ -138,6 +142,26 @@ fn each_folder_uses_only_those_below_it() {
                 !is_passed_on || path.starts_with(own),
                 "{module} passes {path} on"
             );
+        }
+    }
+}
+
+#[test]
+fn each_part_of_the_lock_uses_only_those_below_it() {
+    let part_of = |path: &str| {
+        let part = path.strip_prefix("lock::")?.split("::").next()?;
+        let row = LAYERS_OF_LOCK.iter().position(|row| row.contains(&part));
+        Some((part.to_owned(), row))
+    };
+    for (module, code) in modules() {
+        let Some((own, own_row @ Some(_))) = part_of(&module) else {
+            continue;
+        };
+        for (used, row) in imports(&module, &code)
+            .iter()
+            .filter_map(|(path, _)| part_of(path))
+        {
+            assert!(used == own || row > own_row, "{module} uses lock::{used}");
         }
     }
 }
@@ -184,7 +208,7 @@ fn no_files_import_each_other_in_a_circle() {
     };
     let mut graph: BTreeMap<String, BTreeSet<String>> = modules.iter().map(uses).collect();
     assert!(
-        graph["run::wrapper"].contains("lock::request"),
+        graph["run::wrapper"].contains("supervise::running_job"),
         "the imports are understood"
     );
     // What uses nothing, or is used by nothing, is in no circle.

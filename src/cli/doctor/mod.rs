@@ -10,14 +10,14 @@ use self::settings::{
 use super::{hints, messages, output, units};
 use crate::error::Result;
 use crate::lock::admin;
-use crate::run::command::Program;
-use crate::run::exit::Exit;
+use crate::lock::server;
 use crate::run::turn;
-use crate::server;
 use crate::settings::CallKind;
 use crate::settings::Settings;
 use crate::settings::flags::CallArgs;
 use crate::settings::layers::Source;
+use crate::supervise::command::Program;
+use crate::supervise::exit::Exit;
 use crate::sys::{files, machine};
 
 #[derive(Default)]

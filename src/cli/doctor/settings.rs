@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cli::units;
-use crate::keys::kinds::Scope;
+use crate::lock::keys::kinds::Scope;
 use crate::record::{Limit, PortRange};
 use crate::resources::asked::Workers;
 use crate::resources::recipe::ChoreKind;

@@ -3,13 +3,13 @@
 use crate::cli::{messages, units};
 use crate::error::Result;
 use crate::lock::request::Request;
+use crate::lock::store::census::Census;
 use crate::record::{Id, Slot};
 use crate::resources::allocator::ResourceAllocator;
 use crate::resources::inputs::Snapshot;
 use crate::resources::slot_choice::ChosenSlot;
 use crate::settings::Settings;
 use crate::status;
-use crate::store::census::Census;
 
 const SLOTS_SHOWN: Slot = 32;
 

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use super::{history, messages, output, units};
 use crate::error::Result;
-use crate::record::text;
-use crate::run::hindrance::Hindrance;
-use crate::run::history::files::RowKind;
-use crate::run::history::row::PastRun;
-use crate::run::history::stats::{ADVISED_IDLE_LIMIT_S, CommandTotals, Ledger, Remedy, Saving};
+use crate::history::files::RowKind;
+use crate::history::row::PastRun;
+use crate::history::stats::{ADVISED_IDLE_LIMIT_S, CommandTotals, Ledger, Remedy, Saving};
 use crate::settings::Settings;
 use crate::settings::file::FILE_NAME;
+use crate::supervise::monitor::hindrance::Hindrance;
 use crate::sys::terminal;
+use crate::text;
 
 const ONE_DAY: Duration = Duration::from_secs(24 * 3600);
 const COMMANDS_SHOWN: usize = 15;

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::cli::{messages, output, units};
-use crate::keys::workplace::Workplace;
-use crate::record::text;
-use crate::run::history::row::PastRun;
+use crate::history::row::PastRun;
+use crate::project::workplace::Workplace;
+use crate::text;
 
 const RUNNING: char = '#';
 const WAITING: char = '.';

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use super::hints;
 use super::{output, units};
+use crate::capacity::forecast::Forecast;
 use crate::error::{Error, Result};
 use crate::record::listing::{Listing, LockStatus, State};
-use crate::record::text;
 use crate::record::{Id, Room};
-use crate::run::forecast::Forecast;
 use crate::settings::Settings;
 use crate::status::{Overview, status};
 use crate::sys::{fork, terminal, user};
+use crate::text;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const ENTER_ALTERNATE_SCREEN: &str = "\x1b[?1049h";

@@ -3,12 +3,12 @@
 //! Every claimant publishes first and lists second, so of two whose claims conflict, the later listing shows
 //! the other. Both may withdraw; both cannot stand.
 
-use crate::admission::contender::Contender;
-use crate::admission::decide::is_admitted;
 use crate::error::Result;
+use crate::lock::admission::contender::Contender;
+use crate::lock::admission::decide::is_admitted;
 use crate::lock::request::nesting::Ancestry;
+use crate::lock::store::census::{Census, RecordStore, contender};
 use crate::record::{Header, Judged, Limit, Resource, Room};
-use crate::store::census::{Census, RecordStore, contender};
 
 pub enum Finding {
     Stands {

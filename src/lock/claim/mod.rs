@@ -7,19 +7,19 @@ mod search;
 use std::sync::Arc;
 
 use self::check::Finding;
+use super::admission::conflict::lender;
+use super::admission::contender::Contender;
 use super::allocator::{Admitted, Proposal};
+use super::backend;
+use super::backend::site::{Occupant, Site};
+use super::keys::kinds::name_of;
+use super::server::Session;
+use super::store::census::Census;
+use super::store::records::Store;
 use super::tenure::Tenure;
-use crate::admission::conflict::lender;
-use crate::admission::contender::Contender;
-use crate::backend;
-use crate::backend::site::{Occupant, Site};
 use crate::error::{Cause, Result};
-use crate::keys::kinds::name_of;
 use crate::record::listing::Listing;
 use crate::record::{Header, Limit, Slot};
-use crate::server::Session;
-use crate::store::census::Census;
-use crate::store::records::Store;
 
 pub struct Claim {
     /// This is `None` only while the claim is being handed over or dropped.

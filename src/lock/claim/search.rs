@@ -3,14 +3,14 @@
 //! killed, a command may end, and a lease may lapse.
 
 use super::check::{Finding, check};
-use crate::admission::contender::Contender;
-use crate::admission::decide::{Decision, decide};
+use crate::lock::admission::contender::Contender;
+use crate::lock::admission::decide::{Decision, decide};
 use crate::lock::request::nesting::{Ancestry, LeaseHolder};
+use crate::lock::store::census::{Census, RecordStore};
 use crate::record::{
     Damage, Expiry, Grant, Header, Id, Judged, Limit, LockSpec, PortRange, Record, Resource, Room,
     Slot, Verdict, WantedPorts,
 };
-use crate::store::census::{Census, RecordStore};
 use crate::sys;
 use crate::testing::interleave::{ACTORS, Model, Steps, search};
 use crate::testing::{header, is_thorough, keys, process};

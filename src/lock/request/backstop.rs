@@ -1,11 +1,11 @@
 //! Which lock a call takes on the repository, for callers that see another lock folder.
 
 use super::options::Options;
-use crate::backend::site::Backstop;
 use crate::error::Result;
-use crate::keys::workplace::Workplace;
+use crate::lock::backend::site::Backstop;
+use crate::lock::store::folder::Location;
+use crate::project::workplace::Workplace;
 use crate::record::BackendKind;
-use crate::store::folder::Location;
 use crate::sys::flock::LockMode;
 
 pub fn backstop(options: &Options, workplace: &Workplace) -> Result<Option<Backstop>> {

@@ -11,17 +11,19 @@ use std::time::Duration;
 use self::backstop::backstop;
 use self::nesting::Ancestry;
 use self::options::Options;
-use crate::backend::site::ForeignSites;
+use super::backend::site::ForeignSites;
+use super::keys::target::checked_name;
+use super::server::Address;
+use super::store::folder::Location;
 use crate::error::{Error, Result};
-use crate::keys::target::checked_name;
-use crate::keys::workplace::Workplace;
+use crate::project::workplace::Workplace;
 use crate::record::{
     Allotment, BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
-    MAX_SLOTS, Room, Signature, secrets, text,
+    MAX_SLOTS, Room, Signature,
 };
-use crate::server::Address;
-use crate::store::folder::Location;
 use crate::sys::{Process, ProcessInfo, clock, user};
+use crate::text;
+use crate::text::secrets;
 
 /// What a call wants the lock for, beyond what its options say.
 #[derive(Default)]

@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 
 use crate::environment::variable;
+use crate::lock::store::census::Census;
 use crate::record::{Grant, Id, Judged, RUN_VARIABLE, RunIdentity, Verdict};
-use crate::store::census::Census;
 use crate::sys;
 use crate::sys::{Process, process};
 

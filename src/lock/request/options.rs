@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::nesting::LeaseHolder;
 use crate::error::Result;
-use crate::keys::target::Target;
+use crate::lock::keys::target::Target;
+use crate::lock::store::folder::Location;
+use crate::lock::store::records::Store;
 use crate::record::{BackendKind, Judge, Keys, Limit};
-use crate::store::folder::Location;
-use crate::store::records::Store;
 use crate::sys::Domain;
 
 #[derive(Clone)]

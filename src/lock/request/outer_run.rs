@@ -3,9 +3,9 @@
 use super::nesting::Ancestry;
 use super::options::Options;
 use crate::error::Result;
-use crate::keys::workplace::Workplace;
+use crate::lock::store::census::Census;
+use crate::project::workplace::Workplace;
 use crate::record::{Keys, Limit, Record, Resource};
-use crate::store::census::Census;
 
 pub struct OuterRuns {
     pub innermost: Record,

@@ -1,11 +1,11 @@
 //! Whether a run that is idle must give way to a waiter.
 
 use super::Tenure;
-use crate::admission::idle;
+use crate::lock::admission::idle;
+use crate::lock::server::Session;
+use crate::lock::store::census::Census;
+use crate::lock::store::queue::Queue;
 use crate::record::{Id, Judged};
-use crate::server::Session;
-use crate::store::census::Census;
-use crate::store::queue::Queue;
 use crate::sys;
 use crate::sys::clock;
 

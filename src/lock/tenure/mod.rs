@@ -9,15 +9,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend;
-use crate::backend::BackendLock;
-use crate::backend::site::Claimant;
+use super::backend;
+use super::backend::BackendLock;
+use super::backend::site::Claimant;
+use super::server::Session;
+use super::store::folder::Folder;
+use super::store::records::Store;
+use super::store::{private_tmp, spent, tidy};
 use crate::error::{Cause, Error, Result};
 use crate::record::{Event, Grant, Header, Id, MAX_RECORD_BYTES, Room};
-use crate::server::Session;
-use crate::store::folder::Folder;
-use crate::store::records::Store;
-use crate::store::{private_tmp, spent, tidy};
 use crate::sys;
 use crate::sys::{Context, Pid, Process, Stat, clock, retry, unless_missing};
 

@@ -4,14 +4,15 @@ use std::path::Path;
 
 use super::Tenure;
 use crate::lock::escalation::{Escalation, Schedule};
+use crate::lock::store::census::Census;
+use crate::lock::store::wake::WakeFifo;
 use crate::record::{
     EndingRules, Grant, Header, Id, Judged, Keys, Leftovers, LockSpec, Member, Membership, Reach,
-    secrets, text,
 };
-use crate::store::census::Census;
-use crate::store::wake::WakeFifo;
 use crate::sys;
 use crate::sys::{ProcessInfo, clock, retry};
+use crate::text;
+use crate::text::secrets;
 
 /// A call that still runs inside a run which has ended.
 pub struct NestedCall {

@@ -20,12 +20,12 @@ use self::sleep::Sleep;
 use super::allocator::Allocator;
 use super::claim::Claim;
 use super::request::Request;
+use super::server::Server;
+use super::store::records::Store;
 use super::takeover::Takeover;
 use crate::error::{Cause, Result};
 use crate::record::listing::{Lapse, WaitStatus};
 use crate::record::{Header, Id, Judged};
-use crate::server::Server;
-use crate::store::records::Store;
 use crate::sys::{Errno, ProcessInfo};
 
 /// How long past its limit a call waits out something that is about to pass, so that a free lock is won.

@@ -3,14 +3,14 @@
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
-use crate::backend;
-use crate::backend::site::Site;
 use crate::error::Result;
+use crate::lock::backend;
+use crate::lock::backend::site::Site;
+use crate::lock::store::census::{Census, contender};
+use crate::lock::store::queue::QueueEntry;
+use crate::lock::store::records::Store;
 use crate::record::listing::WaitStatus;
 use crate::record::{Activity, Header, Id, Judged, LockSpec, Verdict};
-use crate::store::census::{Census, contender};
-use crate::store::queue::QueueEntry;
-use crate::store::records::Store;
 use crate::sys::Process;
 
 /// Each costs two descriptors. The ends of any more holders are noticed at the next check.

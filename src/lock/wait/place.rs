@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::admission::contender::Place;
+use crate::lock::admission::contender::Place;
 use crate::lock::request::Request;
+use crate::lock::store::notes::SIGN_OF_LIFE;
+use crate::lock::store::queue::{Queue, QueueRecord};
+use crate::lock::store::records::Store;
+use crate::lock::store::ticket::Ticket;
 use crate::record::{Header, Id};
-use crate::store::notes::SIGN_OF_LIFE;
-use crate::store::queue::{Queue, QueueRecord};
-use crate::store::records::Store;
-use crate::store::ticket::Ticket;
 use crate::sys;
 use crate::sys::clock;
 

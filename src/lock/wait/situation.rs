@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use super::obstacle::{Blocked, HolderSnapshot, Obstacle, Outlook};
-use crate::admission;
-use crate::admission::contender::Contender;
-use crate::admission::decide::{Decision, Pool, Refusal, decide};
-use crate::admission::order;
-use crate::admission::room;
-use crate::admission::vacancy;
 use crate::error::{Cause, Error, Result};
+use crate::lock::admission;
+use crate::lock::admission::contender::Contender;
+use crate::lock::admission::decide::{Decision, Pool, Refusal, decide};
+use crate::lock::admission::order;
+use crate::lock::admission::room;
+use crate::lock::admission::vacancy;
+use crate::lock::store::census::{Census, contender};
+use crate::lock::store::queue::{Queue, QueueEntry, READ_AT_ONCE};
+use crate::lock::store::records::Store;
 use crate::record::listing::{Listing, Shortage, WaitStatus};
 use crate::record::{Id, Judged, PortRange, Room};
-use crate::store::census::{Census, contender};
-use crate::store::queue::{Queue, QueueEntry, READ_AT_ONCE};
-use crate::store::records::Store;
 
 pub struct Situation<'a> {
     store: &'a Store,

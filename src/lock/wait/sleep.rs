@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use super::obstacle::{Blocked, Obstacle, WatchedCall};
 use crate::error::Result;
-use crate::record::{Id, text};
-use crate::server::Server;
-use crate::store::records::Store;
-use crate::store::wake::WakeFifo;
+use crate::lock::server::Server;
+use crate::lock::store::records::Store;
+use crate::lock::store::wake::WakeFifo;
+use crate::record::Id;
 use crate::sys::{ExitWatch, Process, poll};
+use crate::text;
 
 /// How often a waiter shows life, and checks on what no FIFO tells, such as a TTL or a killed container.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(750);

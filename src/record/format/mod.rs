@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allotment, EndingRules, Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, Stamps, text,
+    Allotment, EndingRules, Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, Stamps,
 };
 use crate::sys::{Domain, Process};
+use crate::text;
 
 #[cfg(test)]
 mod tests;

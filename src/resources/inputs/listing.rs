@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::entry::Filter;
 use super::failure::Result;
-use crate::keys::workplace::Workplace;
+use crate::project::workplace::Workplace;
 use crate::sys::git::Git;
 use crate::sys::{Stat, walk};
 

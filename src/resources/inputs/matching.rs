@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use super::entry::{NamedPath, named_paths};
 use super::failure::{InputsError, MAX_BYTES, MAX_FILES, Result};
 use super::listing::{GitAnswer, Search, ask_git, below};
-use crate::keys::resolve::resolve;
-use crate::keys::workplace::Workplace;
+use crate::project::resolve::resolve;
+use crate::project::workplace::Workplace;
 use crate::sys::Stat;
-use crate::sys::walk::{self, Metadata};
+use crate::sys::walk;
+use crate::sys::walk::Metadata;
 
 /// Paths are relative to the resource's folder, and go through links as the entries do.
 #[derive(Default)]

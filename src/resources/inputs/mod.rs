@@ -17,8 +17,10 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::recipe::Inputs;
 use crate::error::{Error, Result};
-use crate::sys::walk::{self, Metadata};
-use crate::sys::{self, clock};
+use crate::sys;
+use crate::sys::clock;
+use crate::sys::walk;
+use crate::sys::walk::Metadata;
 
 /// The coarsest file system clock, FAT's, ticks this often. Two writes within one tick can leave the same times.
 const CLOCK_TICK: Duration = Duration::from_secs(2);

@@ -8,11 +8,9 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
-use crate::sys::fork::Status;
-use crate::sys::os::{Host, Os};
-use crate::sys::{
-    Context, Domain, ExitWatch, Life, Process, ProcessInfo, Result, Signal, Stat, user,
-};
+use super::fork::Status;
+use super::os::{Host, Os};
+use super::{Context, Domain, ExitWatch, Life, Process, ProcessInfo, Result, Signal, Stat, user};
 
 pub use self::tree::{ancestors, lineage, started_since, with_descendants};
 

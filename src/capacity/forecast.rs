@@ -1,0 +1,152 @@
+//! When a waiter's turn should come, by how long the commands ahead of it usually take.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::learning;
+use crate::lock::store::folder::Location;
+use crate::record::listing::{HistoryKey, Listing, State};
+use crate::sys::clock;
+
+/// A run that has taken this much longer than usual, and a second more, is no longer like its past runs.
+const OVERDUE_FACTOR: f64 = 1.25;
+
+pub struct Forecast {
+    location: Location,
+    /// The commands that have been looked up, with their usual duration if they are known.
+    durations: HashMap<HistoryKey, Option<f64>>,
+}
+
+/// A run that has the lock, or will have.
+struct Expected {
+    end: f64,
+    capacity: usize,
+}
+
+fn has_room(running: &[Expected], capacity: usize) -> bool {
+    running
+        .iter()
+        .all(|run| running.len() < run.capacity.min(capacity))
+}
+
+/// Lets runs end, the earliest first, until one more with `capacity` fits. Returns what time it is then.
+fn make_way(running: &mut Vec<Expected>, capacity: usize, mut time: f64) -> f64 {
+    running.sort_by(|a, b| b.end.total_cmp(&a.end));
+    while !has_room(running, capacity)
+        && let Some(ended) = running.pop()
+    {
+        time = time.max(ended.end);
+    }
+    time
+}
+
+fn in_milliseconds(seconds: f64) -> f64 {
+    (seconds * 1000.0).round() / 1000.0
+}
+
+impl Forecast {
+    pub fn new(location: &Location) -> Self {
+        Self {
+            location: location.clone(),
+            durations: HashMap::new(),
+        }
+    }
+
+    /// Reads each user's history once, for the commands that have not been looked up yet.
+    fn learn(&mut self, listings: &[&Listing]) {
+        let mut missing: BTreeMap<u32, BTreeSet<&str>> = BTreeMap::new();
+        for key in listings
+            .iter()
+            .filter_map(|call| call.details.history_key.as_ref())
+        {
+            if !self.durations.contains_key(key) {
+                missing.entry(key.user).or_default().insert(&key.command);
+            }
+        }
+        for (user, commands) in missing {
+            let known = learning::known(&self.location, user, |_, command| {
+                commands.contains(command)
+            });
+            for command in commands {
+                let key = HistoryKey {
+                    user,
+                    command: command.into(),
+                };
+                self.durations
+                    .insert(key, known.get(command).map(|known| known.median_s));
+            }
+        }
+    }
+
+    pub fn usual_duration(&mut self, listing: &Listing) -> Option<f64> {
+        self.learn(&[listing]);
+        *self.durations.get(listing.details.history_key.as_ref()?)?
+    }
+
+    /// The start of each waiter in turn, and then of one more with `capacity`. It ends at the first that depends
+    /// on a command which is not known.
+    pub fn starts(
+        &mut self,
+        holders: &[&Listing],
+        waiters: &[&Listing],
+        capacity: usize,
+    ) -> Vec<f64> {
+        if holders.is_empty() {
+            return Vec::new();
+        }
+        self.learn(&[holders, waiters].concat());
+        let mut time = clock::unix_time();
+        let Some(mut running) = self.expected_ends(holders, time) else {
+            return Vec::new();
+        };
+        // If the first in line waits although the counts leave room for it, no more can run than are running now.
+        // For example, calls inside one run take turns on that run's slot, however many slots the resource has.
+        let first = waiters
+            .first()
+            .map_or(capacity, |waiter| waiter.details.capacity);
+        let most = if has_room(&running, first) {
+            running.len()
+        } else {
+            usize::MAX
+        };
+        let mut starts = Vec::new();
+        for waiter in waiters {
+            let capacity = waiter.details.capacity.min(most);
+            time = make_way(&mut running, capacity, time);
+            starts.push(in_milliseconds(time));
+            let Some(usual) = self.usual_duration(waiter) else {
+                return starts;
+            };
+            running.push(Expected {
+                end: time + usual,
+                capacity,
+            });
+        }
+        starts.push(in_milliseconds(make_way(
+            &mut running,
+            capacity.min(most),
+            time,
+        )));
+        starts
+    }
+
+    /// Gives `None` if the end of any holder cannot be told.
+    fn expected_ends(&mut self, holders: &[&Listing], now: f64) -> Option<Vec<Expected>> {
+        let mut running = Vec::new();
+        for holder in holders {
+            // A nested call ends before the run around it.
+            if holder.inside.is_some() && holders.iter().any(|outer| outer.id == holder.inside) {
+                continue;
+            }
+            let since = holder.since?;
+            let usual = self.usual_duration(holder)?;
+            if holder.state != State::Alive || now - since > usual * OVERDUE_FACTOR + 1.0 {
+                return None;
+            }
+            running.push(Expected {
+                end: now.max(since + usual),
+                capacity: holder.details.capacity,
+            });
+        }
+        Some(running)
+    }
+}

@@ -1,0 +1,147 @@
+//! Both directions of the protocol between a hold and its parent, which is a script or a test runner's adapter.
+//!
+//! | Direction | Line | Meaning |
+//! | --- | --- | --- |
+//! | To the parent | The grant, as JSON or as shell commands | The parent has the lock. |
+//! | To an adapter | `null` | The call needs no lock. |
+//! | To an adapter | An empty line | The keeper has heard a `status` order, and has nothing more to print. |
+//! | To an adapter | The end of the output | The lock has been given back. |
+//! | From an adapter | `{"status": N}`, `{"end": N}`, `{"release": N}` or `"interrupted"` | See [`Order`]. |
+//! | From a script | Any other line | The parent lets go. A number on the line is its status. |
+//!
+//! The adapters ship with their binary, so only the lines that scripts see are promised.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+
+use serde::{Deserialize, Serialize};
+
+use crate::environment::Variables;
+use crate::record::{Header, Id, Slot};
+use crate::shell::words::quoted;
+use crate::supervise::parent::{Order, Orders};
+use crate::sys;
+use crate::sys::{Context, descriptors, poll, terminal};
+use crate::text;
+
+/// No order is longer than this.
+const MAX_LINE_BYTES: usize = 64;
+
+#[derive(Clone, Default, PartialEq)]
+pub enum GrantForm {
+    #[default]
+    Json,
+    /// The same, with what only the adapters need.
+    ForRunner {
+        /// The variables that the project's code must not replace.
+        guarded: Vec<String>,
+    },
+    Shell,
+}
+
+/// The JSON form of a grant is promised: fields may be added, but never changed.
+#[derive(Serialize)]
+struct HoldGrant<'a> {
+    id: Id,
+    slot: Option<Slot>,
+    env: &'a Variables,
+    #[serde(flatten)]
+    for_runner: Option<RunnerGrant<'a>>,
+}
+
+#[derive(Serialize)]
+struct RunnerGrant<'a> {
+    guarded: &'a [String],
+    /// Whether the runner must wait for an `after` before it exits.
+    has_after: bool,
+}
+
+pub fn send_grant(form: &GrantForm, header: &Header, variables: &Variables, has_after: bool) {
+    let json = |for_runner| {
+        text::json_for_terminal(&HoldGrant {
+            id: header.id,
+            slot: header.slot,
+            env: variables,
+            for_runner,
+        })
+    };
+    let export = |(name, value)| format!("export {}\n", quoted(&[format!("{name}={value}")]));
+    send(&match form {
+        GrantForm::Json => json(None),
+        GrantForm::ForRunner { guarded } => json(Some(RunnerGrant { guarded, has_after })),
+        GrantForm::Shell => variables.iter().map(export).collect(),
+    });
+}
+
+pub fn send_no_lock_needed() {
+    send("null\n");
+}
+
+/// The adapter waits for this line, so that none of the keeper's messages lands behind the shell's prompt.
+pub fn send_status_heard() {
+    send("\n");
+}
+
+fn send(text: &str) {
+    // A parent that cannot be told has gone or has closed its pipes, and that ends the hold.
+    let _ = terminal::print(text);
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum OrderLine {
+    Release(i32),
+    End(i32),
+    Status(i32),
+    Interrupted,
+}
+
+fn parse(line: &[u8]) -> Order {
+    match serde_json::from_slice(line) {
+        Ok(OrderLine::Release(status)) => Order::Release(status),
+        Ok(OrderLine::End(status)) => Order::End(status),
+        Ok(OrderLine::Status(status)) => Order::Status(status),
+        Ok(OrderLine::Interrupted) => Order::Interrupted,
+        Err(_) => Order::Release(String::from_utf8_lossy(line).trim().parse().unwrap_or(0)),
+    }
+}
+
+pub struct OrderReader {
+    input: File,
+    line: Vec<u8>,
+}
+
+impl OrderReader {
+    pub fn inherited(fd: RawFd) -> sys::Result<Self> {
+        let input = descriptors::copy_inherited(fd).doing("read the caller's orders")?;
+        Ok(Self {
+            input,
+            line: Vec::new(),
+        })
+    }
+}
+
+impl Orders for OrderReader {
+    /// Reads a byte at a time, because whatever follows the end of a line may be meant for another reader.
+    fn next_order(&mut self) -> Option<Order> {
+        while poll::would_not_block(self.input.as_fd()) {
+            let mut byte = [0];
+            let has_ended = !matches!(sys::retry(|| self.input.read(&mut byte)), Ok(1));
+            if has_ended && self.line.is_empty() {
+                return Some(Order::EndOfInput);
+            }
+            if has_ended || byte == *b"\n" || self.line.len() == MAX_LINE_BYTES {
+                return Some(parse(&std::mem::take(&mut self.line)));
+            }
+            self.line.extend(byte);
+        }
+        None
+    }
+}
+
+impl AsFd for OrderReader {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.input.as_fd()
+    }
+}

@@ -1,0 +1,199 @@
+//! The mkdir backend. It makes no flock call, so it also serves file systems that have none.
+
+mod disk;
+mod place;
+mod protocol;
+#[cfg(test)]
+mod search;
+mod survey;
+
+use std::fs::File;
+use std::path::Path;
+
+use self::disk::{OwnerMarks, RealDisk};
+use self::place::{LockPlace, PRIVATE_INFIX};
+use self::protocol::{Name, Released};
+use self::survey::{Blocker, PID, PidFile};
+use super::site::{Claimant, Occupant, Taken};
+use crate::error::{Cause, Result};
+use crate::lock::store::folder::Part;
+use crate::lock::store::records::Store;
+use crate::record::listing::{Listing, State};
+use crate::record::{Id, Judge, Verdict};
+use crate::sys;
+use crate::sys::{Dir, Pid, unless_missing};
+use crate::text;
+
+const SUFFIX: &str = ".d";
+
+pub struct MkdirLock {
+    place: LockPlace,
+    marks: OwnerMarks,
+}
+
+/// The digest in a name among runlock's own locks, if it is a mkdir lock or a private copy of one.
+pub fn own_name(name: &str) -> Option<&str> {
+    name.split(PRIVATE_INFIX)
+        .next()?
+        .strip_suffix(SUFFIX)
+        .filter(|digest| text::is_digest(digest))
+}
+
+fn own_place(name: &str, store: &Store) -> sys::Result<LockPlace> {
+    Ok(LockPlace {
+        parent: store.folder.part_or_create(Part::Locks)?,
+        name: format!("{name}{SUFFIX}").into(),
+        is_public: false,
+    })
+}
+
+/// `FILE.d`, spelled as a script would spell it.
+fn public_place(file: &Path) -> sys::Result<LockPlace> {
+    let mut path = file.as_os_str().to_owned();
+    path.push(SUFFIX);
+    let path = Path::new(&path);
+    let parent = Dir::open(path.parent().unwrap_or(path))?;
+    Ok(LockPlace {
+        parent,
+        name: path.file_name().unwrap_or_default().to_owned(),
+        is_public: true,
+    })
+}
+
+pub fn take_own(name: &str, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
+    take(own_place(name, claimant.store)?, claimant)
+}
+
+pub fn take_lock_file(file: &Path, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
+    take(public_place(file)?, claimant)
+}
+
+fn take(place: LockPlace, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
+    let mut marks = OwnerMarks {
+        id: claimant.header.id,
+        pids: Vec::new(),
+        record_copy: None,
+    };
+    let taken = protocol::take(&mut RealDisk {
+        place: &place,
+        claimant,
+        marks: &mut marks,
+    })?;
+    Ok(taken
+        .map(|_| MkdirLock { place, marks })
+        .map_err(|obstacle| Box::new(obstacle.into())))
+}
+
+pub fn occupant(file: &Path, judge: &Judge) -> Result<Option<Occupant>> {
+    let Some(place) = unless_missing(public_place(file))? else {
+        return Ok(None);
+    };
+    let Some(folder) = place.open(Name::Lock)? else {
+        return Ok(None);
+    };
+    Ok(place
+        .survey(&folder, judge, None)?
+        .obstacle_to_entering()
+        .map(Occupant::from))
+}
+
+pub fn break_in_own(name: &str, store: &Store, id: Id) -> Result<bool> {
+    break_entry(&own_place(name, store)?, id, &store.judge)
+}
+
+pub fn break_in_lock_file(file: &Path, id: Id, judge: &Judge) -> Result<bool> {
+    unless_missing(public_place(file))?.map_or(Ok(false), |place| break_entry(&place, id, judge))
+}
+
+/// Renames the entry of `id` to `broken.<id>`, which counts as gone. Returns whether there was one.
+fn break_entry(place: &LockPlace, id: Id, judge: &Judge) -> Result<bool> {
+    let Some(folder) = place.open(Name::Lock)? else {
+        return Ok(false);
+    };
+    let survey = place.survey(&folder, judge, None)?;
+    for (name, obstacle) in survey.obstacles() {
+        match obstacle {
+            Blocker::Run(run) if run.id == id && matches!(run.verdict, Verdict::Alive { .. }) => {
+                return Err(Cause::NotBreakable(id).into());
+            }
+            Blocker::Run(run) if run.id == id => {}
+            Blocker::Strange { id: strange, .. } if *strange == id => {}
+            _ => continue,
+        }
+        folder.rename(name, format!("broken.{id}"))?;
+        return Ok(true);
+    }
+    Ok(false)
+}
+
+impl From<Blocker> for Occupant {
+    fn from(obstacle: Blocker) -> Self {
+        let is_transient = matches!(&obstacle, Blocker::Run(run) if run.is_transient());
+        let listing = match obstacle {
+            Blocker::Run(run) => Listing::of(&run),
+            Blocker::Script(pid) => Listing::of_other_tool(pid),
+            Blocker::Strange { id, why } => Listing {
+                id: Some(id),
+                state: State::Unknown,
+                reason: Some(why),
+                ..Listing::default()
+            },
+        };
+        Self {
+            listing,
+            is_transient,
+        }
+    }
+}
+
+impl MkdirLock {
+    pub fn record_copy(&self) -> Option<&File> {
+        self.marks.record_copy.as_ref()
+    }
+
+    fn open_if_still_mine(&self) -> Option<Dir> {
+        let folder = self.place.open(Name::Lock).ok()??;
+        let (PidFile::Names(pid), _) = place::read_pid(&folder, PID).ok()?? else {
+            return None;
+        };
+        folder.stat_of(disk::owner_name(self.marks.id)).ok()??;
+        self.marks.pids.contains(&pid).then_some(folder)
+    }
+
+    pub fn refresh(&self) {
+        if let Some(folder) = self.open_if_still_mine() {
+            let _ = folder.touch(".");
+            let _ = folder.touch(PID);
+        }
+    }
+
+    pub fn adopt(&mut self, pid: Pid) {
+        if let Some(folder) = self.open_if_still_mine() {
+            self.marks.pids.push(pid);
+            let _ = disk::replace_pid(&folder, self.marks.id, pid);
+        }
+    }
+
+    pub fn release(mut self, claimant: &Claimant) -> Result<()> {
+        let mut disk = RealDisk {
+            place: &self.place,
+            claimant,
+            marks: &mut self.marks,
+        };
+        let released = match self.place.open(Name::Lock)? {
+            Some(folder) => protocol::release(&mut disk, &folder)?,
+            None => Released::TakenOver,
+        };
+        let how = match released {
+            Released::Cleanly => return Ok(()),
+            Released::TakenOver => "was taken over or removed, and is left as it is".into(),
+            Released::PutBack => "changed hands during the release, and was put back".into(),
+            Released::Stranded(copy) => format!(
+                "changed hands during the release and could not be put back; it is now {}",
+                self.place.path_of(copy).display()
+            ),
+        };
+        let path = self.place.path_of(Name::Lock);
+        Err(Cause::Lost(format!("{} {how}", path.display())).into())
+    }
+}

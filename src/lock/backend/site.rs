@@ -1,0 +1,58 @@
+//! What both backends work with: where a lock is, who wants it, and who has it.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use crate::lock::store::records::Store;
+use crate::record::Header;
+use crate::record::listing::Listing;
+use crate::sys;
+use crate::sys::Dir;
+use crate::sys::flock::LockMode;
+
+/// A claim that is on record.
+pub struct Claimant<'a> {
+    pub store: &'a Store,
+    pub header: &'a Header,
+}
+
+impl Claimant<'_> {
+    pub(super) fn link_record(&self, into: &Dir, name: &str) -> sys::Result<()> {
+        self.store
+            .records
+            .link(&self.header.id.to_string(), into, name)
+    }
+}
+
+/// A flock on a clone's `objects` folder, which callers with different lock folders can all open.
+#[derive(Clone)]
+pub struct Backstop {
+    pub objects: PathBuf,
+    pub mode: LockMode,
+}
+
+/// The locks of a call that are not in the lock folder.
+pub struct ForeignSites {
+    pub lock_file: Option<PathBuf>,
+    pub backstop: Option<Backstop>,
+}
+
+#[derive(Clone)]
+pub enum Site {
+    /// A name among runlock's own locks.
+    Own(String),
+    LockFile(PathBuf),
+    Backstop(Backstop),
+    /// The bytes of a clone's `objects` folder that stand for a resource's slot.
+    SlotBackstop(PathBuf, Range<i64>),
+}
+
+/// Who has a backend's lock that the records say is free.
+#[derive(Clone)]
+pub struct Occupant {
+    pub listing: Listing,
+    /// Whether it is likely to be gone in a moment.
+    pub is_transient: bool,
+}
+
+pub type Taken<T> = Result<T, Box<Occupant>>;

@@ -1,0 +1,244 @@
+//! `--server`: the same lock as session-level advisory locks in PostgreSQL.
+//!
+//! A call asks the server once this machine would admit it, and claims here once the server has. All talk with
+//! the server is left to a child process, the *link*, which owns the connection until the run is over.
+
+mod advice;
+mod link;
+mod numbers;
+mod peer;
+mod proof;
+mod question;
+mod session_locks;
+mod snapshot;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use self::link::{Identity, Link, LinkNews, LinkOrder};
+use self::snapshot::ServerSnapshot;
+use super::admission::contender::Place;
+use crate::error::{Cause, Result};
+use crate::pg::connection::Connection;
+use crate::record::listing::LockStatus;
+use crate::record::{Header, Id, Keys};
+use crate::sys::poll;
+
+pub use self::link::serve_if_link;
+pub use self::question::{Answer, Question};
+
+/// A build without the `postgres` feature has another type of this name.
+pub type Address = crate::pg::address::Address;
+
+/// A waiter that has lost the server connects again after this.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
+
+pub fn status(
+    address: &Address,
+    wanted: Option<&Keys>,
+    known: &[&Keys],
+) -> Result<Vec<LockStatus>> {
+    let snapshot = Connection::open(address, "runlock")
+        .and_then(|connection| ServerSnapshot::take(&connection));
+    Ok(snapshot
+        .map_err(|why| Cause::Server(format!("cannot ask the server at {address}: {why}")))?
+        .status(wanted, known))
+}
+
+/// Connects as a run would, and says what it has reached. Fails if that cannot exclude.
+pub fn examine(address: &Address) -> Result<String> {
+    let id = Id::random();
+    let connection =
+        proof::connect(address, id, &format!("runlock {id}")).map_err(Cause::Server)?;
+    let reached = connection
+        .row("SELECT current_setting('server_version'), current_database(), session_user");
+    let [version, database, user] = reached.map_err(Cause::Server)?;
+    Ok(format!(
+        "{address}, database {database}, user {user}; PostgreSQL {version}; it can exclude"
+    ))
+}
+
+/// A wait's dealings with the server.
+pub struct Server {
+    address: Address,
+    identity: Identity,
+    link: Option<Link>,
+    is_first_connection_pending: bool,
+    asked: Option<Question>,
+    answer: Answer,
+    /// The place in the server's queue, which is kept from one connection to the next.
+    place: Option<Place>,
+    has_waited: bool,
+    retry_at: Instant,
+}
+
+impl Server {
+    /// The connection is made at once, so that a server that cannot be reached fails the call before any wait.
+    pub fn connect(address: &Address, header: &Header) -> Result<Self> {
+        let identity = Identity::of(header);
+        Ok(Self {
+            link: Some(Link::start(address, &identity)?),
+            address: address.clone(),
+            identity,
+            is_first_connection_pending: true,
+            asked: None,
+            answer: Answer::Pending,
+            place: None,
+            has_waited: false,
+            retry_at: Instant::now(),
+        })
+    }
+
+    pub fn is_connecting(&mut self) -> Result<bool> {
+        if self.is_first_connection_pending {
+            self.hear("")?;
+        }
+        Ok(self.is_first_connection_pending)
+    }
+
+    /// This never blocks. `alarm` turns readable when it is worth asking again.
+    pub fn ask(&mut self, question: Question) -> Result<Answer> {
+        self.hear(&question.terms.keys.label())?;
+        if matches!(self.answer, Answer::Granted(slot) if !question.slots.contains(&slot)) {
+            // That slot has been taken on this machine meanwhile.
+            self.stand_down();
+        }
+        if self.link.is_none() && Instant::now() >= self.retry_at {
+            self.link = Some(Link::start(&self.address, &self.identity)?);
+        }
+        if let Some(link) = &self.link
+            && self.asked.as_ref() != Some(&question)
+        {
+            link.orders
+                .send(&LinkOrder::Ask(Box::new(question.clone()), self.place));
+            self.asked = Some(question);
+        }
+        Ok(self.answer.clone())
+    }
+
+    fn hear(&mut self, lock: &str) -> Result<()> {
+        while let Some(link) = self.link.as_mut().filter(|link| link.news.has_news()) {
+            let killed = || {
+                LinkNews::Failed(format!(
+                    "lost the server at {}: runlock's link to it was killed",
+                    self.address
+                ))
+            };
+            match link.news.receive().unwrap_or_else(killed) {
+                LinkNews::Connected => self.is_first_connection_pending = false,
+                LinkNews::Granted { slot, holds_locks } => {
+                    self.answer = Answer::Granted(slot);
+                    // A nested call whose outer runs hold all its keys needs no session.
+                    if !holds_locks && let Some(link) = self.link.take() {
+                        link.kill();
+                        self.retry_at = Instant::now() + RETRY_INTERVAL;
+                    }
+                }
+                LinkNews::Waiting {
+                    holders,
+                    ahead,
+                    place,
+                } => {
+                    self.answer = Answer::Wait {
+                        holders,
+                        ahead,
+                        trouble: None,
+                    };
+                    self.has_waited = true;
+                    self.place = place.or(self.place);
+                }
+                LinkNews::Deadlock(blockers) => {
+                    return Err(Cause::deadlock(lock.into(), blockers.into_iter()).into());
+                }
+                LinkNews::SteppedBack => self.stand_down(),
+                LinkNews::Failed(why) if self.has_waited => {
+                    self.stand_down();
+                    self.answer = Answer::Wait {
+                        holders: Vec::new(),
+                        ahead: 0,
+                        trouble: Some(why),
+                    };
+                    self.retry_at = Instant::now() + RETRY_INTERVAL;
+                }
+                LinkNews::Failed(why) => return Err(Cause::Server(why).into()),
+                LinkNews::Awaited(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives up whatever is held or waited for there, by ending the session.
+    pub fn stand_down(&mut self) {
+        if let Some(link) = self.link.take() {
+            link.kill();
+        }
+        self.asked = None;
+        self.answer = Answer::Pending;
+        self.has_waited = true;
+        self.retry_at = Instant::now();
+    }
+
+    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        self.link.as_ref().map(|link| link.news.as_fd())
+    }
+
+    pub fn into_session(mut self) -> Option<Session> {
+        self.link.take().map(|link| Session {
+            link,
+            is_awaited: false,
+        })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stand_down();
+    }
+}
+
+/// The link of a call that holds the server's lock. It lasts until it is closed, or its last user has died.
+pub struct Session {
+    link: Link,
+    is_awaited: bool,
+}
+
+impl Session {
+    /// Turns readable when the session may have been lost.
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.link.news.as_fd()
+    }
+
+    pub fn is_lost(&mut self) -> bool {
+        while self.link.news.has_news() {
+            let Some(LinkNews::Awaited(is_awaited)) = self.link.news.receive() else {
+                return true;
+            };
+            self.is_awaited = is_awaited;
+        }
+        false
+    }
+
+    /// Whether a call on any machine waits for this lock, as of a few seconds ago.
+    pub fn is_awaited(&self) -> bool {
+        self.is_awaited
+    }
+
+    /// Waits until the server has freed the locks, so that the next caller finds them free.
+    pub fn close(mut self) {
+        self.link.orders.send(&LinkOrder::Release);
+        let deadline = Instant::now() + FAREWELL_PATIENCE;
+        while !self.is_lost() && Instant::now() < deadline {
+            poll::readable(
+                &[self.alarm()],
+                deadline.saturating_duration_since(Instant::now()),
+            );
+        }
+        self.reap();
+    }
+
+    /// Collects the link, once the session has been closed.
+    pub fn reap(self) {
+        self.link.kill();
+    }
+}

@@ -1,0 +1,9 @@
+//! Which project and which worktree a call is made in. This reads git's files, and writes nothing.
+
+mod forges;
+mod git_config;
+mod head;
+pub mod project;
+pub mod repository;
+pub mod resolve;
+pub mod workplace;

@@ -1,0 +1,225 @@
+//! Leaving a call's slots: running `after`, and noting whether each slot is ready for the next run.
+
+use std::time::{Duration, Instant};
+
+use super::event::SlotEvent;
+use super::script::Script;
+use super::{SlotStage, Slots, notes};
+use crate::error::Result;
+use crate::record::{SlotNote, Spoiled};
+use crate::resources::asked::Renewal;
+use crate::resources::recipe::ChoreKind;
+use crate::resources::slot_choice::{ChosenSlot, Footing};
+use crate::resources::variables;
+use crate::resources::variables::SLOT_VARIABLE;
+use crate::supervise::cancel::CancelWatch;
+use crate::supervise::job::Host;
+use crate::supervise::notice::JobEvent;
+use crate::supervise::outcome::{Ending, NotRun};
+use crate::supervise::suite::Suite;
+use crate::sys::fork::Status;
+
+/// How the call's use of its slots has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    NeverRan,
+    Passed,
+    /// The command ended by itself, with an exit code other than 0.
+    Failed,
+    CutShort,
+}
+
+impl Fate {
+    pub fn of(ending: &Ending, suite: &Suite) -> Self {
+        let is_in_doubt = ending.is_interrupted || ending.is_status_assumed || ending.is_lock_lost;
+        match ending.status {
+            _ if ending.was_cut_short() || is_in_doubt => Self::CutShort,
+            // This is how a shell or npm reports a child that was killed.
+            Some(Status::Exited(137)) => Self::CutShort,
+            // runlock does not see the signals for a hold's parent. A script that catches one exits with these codes.
+            Some(Status::Exited(129 | 130 | 143)) if suite.hold_parent().is_some() => {
+                Self::CutShort
+            }
+            Some(Status::Exited(0)) => Self::Passed,
+            Some(_) => Self::Failed,
+            None => Self::CutShort,
+        }
+    }
+}
+
+pub(super) enum AfterEnd {
+    Succeeded,
+    /// It exited with an error, or reached a limit. Running it again would not help.
+    Failed,
+    /// It could not start, or was killed. It stays due for the slot's next holder.
+    Unfinished,
+    /// The call was cancelled while the script ran, so it stays due too.
+    Cancelled(NotRun),
+}
+
+impl Slots<'_> {
+    /// Leaves the slots of a call whose command will not start after all.
+    pub fn call_off(&self, fate: Fate, host: &mut Host) {
+        self.leave_each(fate, false, host);
+        if let Some(tmp) = &self.tmp
+            && let Err(error) = host.tenure.remove_tmp(tmp, self.has_scripts())
+        {
+            self.observer.job_event(JobEvent::PassedOver(&error));
+        }
+    }
+
+    /// Leaves the slots once the command has ended. Returns how long the scripts took.
+    pub fn leave(&self, fate: Fate, host: &mut Host) -> Duration {
+        let began = Instant::now();
+        self.leave_each(fate, true, host);
+        if self.has_scripts() {
+            began.elapsed()
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    fn leave_each(&self, fate: Fate, has_run: bool, host: &mut Host) {
+        // All the slots are judged first, because an `after` could hide a change to the inputs by undoing it.
+        let verdicts: Vec<Option<Spoiled>> = (0..self.in_use.len())
+            .map(|index| self.why_not_ready(index, fate, has_run))
+            .collect();
+        for (slot, spoiled) in self.in_use.iter().zip(verdicts).rev() {
+            let chosen = &slot.chosen;
+            let noted = match (slot.stage, chosen.footing) {
+                (SlotStage::Chosen, _) => Ok(()),
+                (_, Footing::Borrowed | Footing::OfLease) => {
+                    notes::give_back(chosen, host.tenure, spoiled)
+                }
+                (SlotStage::Taken, Footing::Own) if !has_run => {
+                    notes::leave(chosen, host.tenure, spoiled)
+                }
+                (_, Footing::Own) => {
+                    let script = self.script(chosen, ChoreKind::After, host.tenure.header().id);
+                    match run_after(script, host, None) {
+                        AfterEnd::Succeeded => notes::leave(chosen, host.tenure, spoiled),
+                        AfterEnd::Failed => notes::leave(
+                            chosen,
+                            host.tenure,
+                            spoiled.or(Some(Spoiled::AfterFailed)),
+                        ),
+                        AfterEnd::Unfinished | AfterEnd::Cancelled(_) => Ok(()),
+                    }
+                }
+            };
+            // The note still says "unfinished" then, which only costs an `after` and a `setup`.
+            if let Err(error) = noted {
+                self.observer.job_event(JobEvent::PassedOver(&error));
+            }
+        }
+    }
+
+    /// Why a slot will not be ready for the next run, or `None` if this call has done nothing to spoil it.
+    fn why_not_ready(&self, index: usize, fate: Fate, has_run: bool) -> Option<Spoiled> {
+        let slot = &self.in_use[index];
+        let chosen = &slot.chosen;
+        let is_touched = has_run || slot.stage == SlotStage::Prepared;
+        // With no `setup`, only a run that passes can make a slot ready.
+        let is_made = chosen.recipe.setup.is_some() || chosen.doubt.is_none();
+        // Even a change that was undone counts, because the suite may have applied it in the meantime.
+        let have_inputs_changed = || {
+            !self
+                .input_changes(index)
+                .is_ok_and(|changes| changes.written.is_none())
+        };
+        match slot.stage {
+            SlotStage::Preparing(why) => Some(why),
+            _ if is_touched && fate == Fate::CutShort => Some(Spoiled::Interrupted),
+            // The run that lends the slot judges the rest when it ends.
+            _ if chosen.footing == Footing::Borrowed => None,
+            _ if self.provisions.renewal == Renewal::Exclusive => Some(Spoiled::Exclusive),
+            _ if self.has_server => Some(Spoiled::OnServer),
+            _ if !is_made && fate != Fate::Passed => Some(Spoiled::NotPassed),
+            _ if has_run && have_inputs_changed() => Some(Spoiled::InputsChanged),
+            _ => None,
+        }
+    }
+
+    /// Runs the `after` of a lease that is being released. The call must be a step of that lease.
+    pub fn end_lease(
+        &self,
+        host: &mut Host,
+        cancel: &CancelWatch,
+    ) -> std::result::Result<(), NotRun> {
+        for slot in self.in_use.iter().rev() {
+            let chosen = &slot.chosen;
+            let Some(note) = &chosen.state.note else {
+                continue;
+            };
+            if chosen.footing != Footing::OfLease || note.unfinished == 0 {
+                continue;
+            }
+            match self.run_after_for(chosen, note, host, Some(cancel))? {
+                AfterEnd::Succeeded | AfterEnd::Failed => {
+                    notes::leave(chosen, host.tenure, Some(Spoiled::LeaseEnded))?;
+                }
+                AfterEnd::Unfinished => {}
+                AfterEnd::Cancelled(why) => return Err(why),
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `after` on behalf of the call that `note` names, with that call's id, slots and ports.
+    pub(super) fn run_after_for(
+        &self,
+        chosen: &ChosenSlot,
+        note: &SlotNote,
+        host: &mut Host,
+        cancel: Option<&CancelWatch>,
+    ) -> Result<AfterEnd> {
+        let theirs = note.holders_values(&chosen.values);
+        let mut script = self.script(chosen, ChoreKind::After, theirs.id);
+        if let Some(script) = &mut script {
+            let provisions = &self.provisions;
+            script
+                .variables
+                .extend(variables::of_allotment(&theirs.allotment));
+            script
+                .variables
+                .extend(variables::finish(&provisions.variables(&theirs))?);
+            script
+                .variables
+                .insert(SLOT_VARIABLE.into(), chosen.slot().to_string());
+        }
+        Ok(run_after(script, host, cancel))
+    }
+}
+
+/// Runs `after`, if there is one. A failure is reported, and does not change the call's exit code.
+fn run_after(script: Option<Script>, host: &mut Host, cancel: Option<&CancelWatch>) -> AfterEnd {
+    let Some(script) = script else {
+        return AfterEnd::Succeeded;
+    };
+    let end = match script.run(host, cancel, None) {
+        Ok(end) => end,
+        Err(error) => {
+            script.observer.job_event(JobEvent::Trouble(&error));
+            return AfterEnd::Unfinished;
+        }
+    };
+    let failure = script.failure(&end.ending);
+    if let Some(why) = end
+        .cancelled
+        .filter(|_| failure.is_some() || cancel.is_some())
+    {
+        return AfterEnd::Cancelled(why);
+    }
+    let Some(error) = failure else {
+        return AfterEnd::Succeeded;
+    };
+    script
+        .observer
+        .slot_event(SlotEvent::ChoreOutput(&end.output));
+    script.observer.job_event(JobEvent::Trouble(&error));
+    match (end.ending.exec_error, end.ending.stopped, end.ending.status) {
+        (None, None, Some(Status::Exited(_))) => AfterEnd::Failed,
+        (None, Some(reason), _) if reason.is_limit() => AfterEnd::Failed,
+        _ => AfterEnd::Unfinished,
+    }
+}

@@ -1,0 +1,128 @@
+//! A call's slots, from when it takes them to when it leaves them.
+//!
+//! ```text
+//! [a missed after] ── take ── [setup] ── before ── the suite ── after ── leave
+//! ```
+//!
+//! A slot's note says "unfinished" from before anything touches the slot until all is done. So whichever process is
+//! killed, and whenever, the next holder runs `after` and sets the slot up again.
+
+pub mod event;
+mod leaving;
+mod notes;
+mod preparing;
+mod script;
+
+use std::path::PathBuf;
+
+use self::event::SlotObserver;
+pub use self::leaving::Fate;
+use self::script::Script;
+use super::allocator::ResourceAllocator;
+use super::asked::Provisions;
+use super::recipe::ChoreKind;
+use super::slot_choice::{ChosenSlot, Footing};
+use super::variables::SLOT_VARIABLE;
+use crate::environment::Variables;
+use crate::project::workplace::Worktree;
+use crate::record::{Id, RUN_VARIABLE, Spoiled};
+use crate::supervise::job_options::RunOptions;
+
+/// How far a call has come with a slot.
+#[derive(Clone, Copy, PartialEq)]
+enum SlotStage {
+    /// The slot's note is still the last holder's.
+    Chosen,
+    /// The note is this call's, and no script has touched the slot yet.
+    Taken,
+    /// `setup` or `before` has begun. If the call ends now, the slot is not ready, for this reason.
+    Preparing(Spoiled),
+    Prepared,
+}
+
+#[derive(Clone)]
+struct SlotInUse {
+    chosen: ChosenSlot,
+    stage: SlotStage,
+}
+
+#[derive(Clone)]
+pub struct Slots<'a> {
+    provisions: &'a Provisions,
+    /// The options of the run, whose limits apply to its scripts too.
+    limits: &'a RunOptions,
+    observer: &'a dyn SlotObserver,
+    has_server: bool,
+    worktree: &'a Worktree,
+    in_use: Vec<SlotInUse>,
+    /// All the variables that the run gets.
+    pub variables: Variables,
+    /// The run's private `TMPDIR`.
+    pub tmp: Option<PathBuf>,
+}
+
+impl<'a> Slots<'a> {
+    pub fn new(
+        allocator: &'a ResourceAllocator,
+        limits: &'a RunOptions,
+        observer: &'a dyn SlotObserver,
+        variables: Variables,
+        tmp: Option<PathBuf>,
+    ) -> Self {
+        let in_use = allocator.slots.iter().map(|chosen| SlotInUse {
+            chosen: chosen.clone(),
+            stage: SlotStage::Chosen,
+        });
+        Self {
+            provisions: allocator.provisions,
+            limits,
+            observer,
+            has_server: allocator.has_server,
+            worktree: &allocator.worktree,
+            in_use: in_use.collect(),
+            variables,
+            tmp,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.in_use.is_empty()
+    }
+
+    pub fn has_scripts(&self) -> bool {
+        let has_scripts = |SlotInUse { chosen, .. }: &SlotInUse| match chosen.footing {
+            Footing::Own => chosen.recipe.has_chores(),
+            Footing::OfLease => chosen.recipe.setup.is_some() && chosen.doubt.is_some(),
+            Footing::Borrowed => false,
+        };
+        self.in_use.iter().any(has_scripts)
+    }
+
+    /// Whether an `after` will run when this call leaves its slots.
+    pub fn has_after(&self) -> bool {
+        self.in_use
+            .iter()
+            .any(|slot| slot.chosen.footing == Footing::Own && slot.chosen.recipe.after.is_some())
+    }
+
+    /// One of a slot's scripts, if the resource has it, with the variables of the call whose id is `run`.
+    fn script<'s>(
+        &'s self,
+        chosen: &'s ChosenSlot,
+        kind: ChoreKind,
+        run: Id,
+    ) -> Option<Script<'s>> {
+        let text = chosen.recipe.script(kind)?;
+        let mut variables = self.variables.clone();
+        variables.insert(SLOT_VARIABLE.into(), chosen.slot().to_string());
+        variables.insert(RUN_VARIABLE.into(), run.to_string());
+        Some(Script {
+            kind,
+            text,
+            chosen,
+            variables,
+            limits: self.limits,
+            observer: self.observer,
+        })
+    }
+}

@@ -1,0 +1,285 @@
+//! Making a call's slots ready for its command.
+
+use super::event::{SlotEvent, SlotObserver};
+use super::leaving::AfterEnd;
+use super::{Fate, SlotStage, Slots, notes};
+use crate::error::{Cause, Error};
+use crate::record::{Spoiled, Stamp};
+use crate::resources::asked::Renewal;
+use crate::resources::readiness::Doubt;
+use crate::resources::recipe::ChoreKind;
+use crate::resources::slot_choice::Footing;
+use crate::resources::stamp::InputChanges;
+use crate::resources::variables::WARM_VARIABLE;
+use crate::supervise::cancel::CancelWatch;
+use crate::supervise::job::Host;
+use crate::supervise::outcome::{NotRun, StopReason};
+use crate::supervise::private_tmp;
+use crate::sys::capture::{Capture, Tail};
+
+/// A script that ran and did not succeed.
+struct Failure {
+    error: Error,
+    output: Tail,
+}
+
+impl Failure {
+    fn end_call(self, observer: &dyn SlotObserver) -> NotRun {
+        observer.slot_event(SlotEvent::ChoreOutput(&self.output));
+        NotRun::Failed(self.error)
+    }
+}
+
+impl Slots<'_> {
+    /// Takes every slot and makes it ready. If that fails, the slots have been left again, and the caller only has to
+    /// give the lock back.
+    pub fn prepare(&mut self, host: &mut Host, cancel: &CancelWatch) -> Result<(), NotRun> {
+        let prepared = self.prepare_each(host, cancel);
+        if let Err(why) = &prepared {
+            let fate = match why {
+                NotRun::Failed(_) => Fate::NeverRan,
+                _ => Fate::CutShort,
+            };
+            self.call_off(fate, host);
+        }
+        prepared
+    }
+
+    fn prepare_each(&mut self, host: &mut Host, cancel: &CancelWatch) -> Result<(), NotRun> {
+        if self.has_scripts() {
+            host.tenure.stand()?;
+            if let Some(tmp) = &self.tmp {
+                private_tmp::make(tmp)?;
+            }
+        }
+        for index in (0..self.in_use.len()).rev() {
+            self.take(index, host, cancel)?;
+        }
+        let mut has_set_up = false;
+        for index in 0..self.in_use.len() {
+            if self.in_use[index].chosen.footing == Footing::Borrowed {
+                continue;
+            }
+            // The inputs may have changed while an earlier resource was being set up.
+            if has_set_up && self.in_use[index].chosen.recipe.setup.is_some() {
+                self.check_inputs_again(index)?;
+            }
+            has_set_up |= self.prepare_one(index, host, cancel)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, index: usize, host: &mut Host, cancel: &CancelWatch) -> Result<(), NotRun> {
+        let chosen = &self.in_use[index].chosen;
+        if chosen.footing == Footing::Own {
+            notes::announce(chosen, host.tenure, self.worktree, self.observer)?;
+            self.run_missed_after(index, host, cancel)?;
+            // A server that `setup` has started may still be writing to the log.
+            if chosen.recipe.setup.is_some()
+                && let Some(log) = host
+                    .tenure
+                    .folder()
+                    .setup_log(&chosen.resource, chosen.slot())
+            {
+                Capture::of(log).trim();
+            }
+        }
+        let slot = &mut self.in_use[index];
+        if self.provisions.renewal != Renewal::None {
+            let id = host.tenure.header().id;
+            host.tenure
+                .folder()
+                .begin_generation(&slot.chosen.resource, id)?;
+            slot.chosen.generation = Some(id);
+        }
+        notes::take(&slot.chosen, host.tenure, self.worktree)?;
+        slot.stage = SlotStage::Taken;
+        Ok(())
+    }
+
+    /// Runs the `after` that the slot's last holder has missed. The note stays that holder's until the script has
+    /// finished, so it is still due if this call is killed too.
+    fn run_missed_after(
+        &self,
+        index: usize,
+        host: &mut Host,
+        cancel: &CancelWatch,
+    ) -> Result<(), NotRun> {
+        let chosen = &self.in_use[index].chosen;
+        let Some(note) = chosen
+            .state
+            .note
+            .as_ref()
+            .filter(|note| note.unfinished > 0)
+        else {
+            return Ok(());
+        };
+        match self.run_after_for(chosen, note, host, Some(cancel))? {
+            AfterEnd::Succeeded | AfterEnd::Failed => Ok(()),
+            AfterEnd::Cancelled(why) => Err(why),
+            AfterEnd::Unfinished => Err(NotRun::Failed(
+                Cause::Chore(format!(
+                    "slot {} of {} cannot be used until the `after` of its last run has finished",
+                    chosen.slot(),
+                    chosen.resource.name
+                ))
+                .into(),
+            )),
+        }
+    }
+
+    /// Returns whether `setup` has run.
+    fn prepare_one(
+        &mut self,
+        index: usize,
+        host: &mut Host,
+        cancel: &CancelWatch,
+    ) -> Result<bool, NotRun> {
+        let chosen = &self.in_use[index].chosen;
+        let has_setup = chosen.recipe.setup.is_some();
+        let has_before = chosen.footing == Footing::Own && chosen.recipe.before.is_some();
+        let mut doubt = chosen.doubt.filter(|_| has_setup);
+        if let Some(doubt) = doubt {
+            self.set_up(index, doubt, host, cancel)?;
+        }
+        if has_before && let Some(failure) = self.run(index, ChoreKind::Before, host, cancel)? {
+            if !has_setup || doubt.is_some() {
+                return Err(failure.end_call(self.observer));
+            }
+            // The slot only seemed ready. For example, its server may have been created again.
+            let reason = *doubt.insert(Doubt::Spoiled(Spoiled::BeforeFailed));
+            self.set_up(index, reason, host, cancel)?;
+            self.must_run(index, ChoreKind::Before, host, cancel)?;
+        }
+        if self.in_use[index].stage != SlotStage::Taken {
+            self.in_use[index].stage = SlotStage::Prepared;
+        }
+        Ok(doubt.is_some())
+    }
+
+    /// Runs `setup`, and runs it once more if any input was written meanwhile. The first attempt may then have read
+    /// a mixture of old and new files.
+    fn set_up(
+        &mut self,
+        index: usize,
+        doubt: Doubt,
+        host: &mut Host,
+        cancel: &CancelWatch,
+    ) -> Result<(), NotRun> {
+        self.variables.insert(WARM_VARIABLE.into(), "0".into());
+        let first = self.attempt_setup(index, doubt, host, cancel)?;
+        if first.written.is_some() {
+            let second = self.attempt_setup(index, Doubt::WrittenDuringSetup, host, cancel)?;
+            if let Some(changed) = second.changed {
+                self.in_use[index].stage = SlotStage::Preparing(Spoiled::InputsChanged);
+                return Err(NotRun::Failed(
+                    Cause::Chore(format!(
+                        "{changed} changed while the setup of {} was running, and again during a second attempt; \
+                         if `setup` itself writes different contents there each time, take it out of `inputs`",
+                        self.in_use[index].chosen.resource.name
+                    ))
+                    .into(),
+                ));
+            }
+        }
+        Ok(notes::end_setup(&self.in_use[index].chosen, host.tenure)?)
+    }
+
+    fn attempt_setup(
+        &mut self,
+        index: usize,
+        doubt: Doubt,
+        host: &mut Host,
+        cancel: &CancelWatch,
+    ) -> Result<InputChanges, NotRun> {
+        self.in_use[index].chosen.stamp = self.present_stamp(index)?;
+
+        let chosen = &self.in_use[index].chosen;
+        self.observer.slot_event(SlotEvent::SettingUp {
+            resource: &chosen.resource.name,
+            slot: chosen.slot(),
+            doubt,
+        });
+        notes::begin_setup(chosen, host.tenure, self.worktree)?;
+        self.must_run(index, ChoreKind::Setup, host, cancel)?;
+        Ok(self.input_changes(index)?)
+    }
+
+    pub(super) fn input_changes(&self, index: usize) -> crate::error::Result<InputChanges> {
+        let chosen = &self.in_use[index].chosen;
+        self.provisions
+            .input_changes(&chosen.resource.name, &chosen.stamp)
+    }
+
+    fn check_inputs_again(&mut self, index: usize) -> Result<(), NotRun> {
+        if self.present_stamp(index)? != self.in_use[index].chosen.stamp {
+            let doubt = &mut self.in_use[index].chosen.doubt;
+            doubt.get_or_insert(Doubt::OtherSources);
+        }
+        Ok(())
+    }
+
+    /// The slot's fingerprint for the inputs as they are now.
+    fn present_stamp(&self, index: usize) -> crate::error::Result<Stamp> {
+        let chosen = &self.in_use[index].chosen;
+        Ok(Stamp {
+            variables: chosen.stamp.variables.clone(),
+            ..self.provisions.stamp(&chosen.resource.name)?
+        })
+    }
+
+    fn must_run(
+        &mut self,
+        index: usize,
+        kind: ChoreKind,
+        host: &mut Host,
+        cancel: &CancelWatch,
+    ) -> Result<(), NotRun> {
+        match self.run(index, kind, host, cancel)? {
+            Some(failure) => Err(failure.end_call(self.observer)),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs `setup` or `before`, and returns its failure if it has one. An error means that the call must end.
+    fn run(
+        &mut self,
+        index: usize,
+        kind: ChoreKind,
+        host: &mut Host,
+        cancel: &CancelWatch,
+    ) -> Result<Option<Failure>, NotRun> {
+        self.in_use[index].stage = SlotStage::Preparing(Spoiled::Interrupted);
+        let run = host.tenure.header().id;
+        let Some(script) = self.script(&self.in_use[index].chosen, kind, run) else {
+            return Ok(None);
+        };
+        let rescue = |host: &mut Host| self.call_off(Fate::CutShort, host);
+        let end = script.run(host, Some(cancel), Some(&rescue))?;
+        if let Some(why) = end.cancelled {
+            return Err(why);
+        }
+        // `runlock stop` was given the id of the script itself.
+        if end.ending.stopped == Some(StopReason::Requested) {
+            return Err(NotRun::Stopped(StopReason::Requested));
+        }
+        let Some(error) = script.failure(&end.ending) else {
+            return Ok(None);
+        };
+        self.in_use[index].stage = SlotStage::Preparing(match kind {
+            ChoreKind::Setup => Spoiled::SetupFailed,
+            _ => Spoiled::BeforeFailed,
+        });
+        match end.ending.stopped {
+            Some(reason) if reason.is_limit() => {
+                self.observer
+                    .slot_event(SlotEvent::ChoreOutput(&end.output));
+                Err(NotRun::Stopped(reason))
+            }
+            _ => Ok(Some(Failure {
+                error,
+                output: end.output,
+            })),
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Running one of a resource's scripts as a job, with a keeper and a record inside the call that it is for.
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use super::event::{SlotEvent, SlotObserver};
+use crate::environment::Variables;
+use crate::error::{Cause, Error, Result};
+use crate::lock::tenure::Tenure;
+use crate::resources::recipe::ChoreKind;
+use crate::resources::slot_choice::ChosenSlot;
+use crate::supervise::backchannel::{KeeperMessage, WrapperMessage};
+use crate::supervise::cancel::CancelWatch;
+use crate::supervise::command::Program;
+use crate::supervise::job::{Epilogue, Host, Job};
+use crate::supervise::job_options::RunOptions;
+use crate::supervise::notice::{JobEvent, JobObserver};
+use crate::supervise::outcome::{CancelReason, Ending, NotRun, StopReason};
+use crate::supervise::running_job::{NotStarted, RunningJob};
+use crate::supervise::suite::{ScriptCommand, Suite};
+use crate::sys;
+use crate::sys::capture::{Capture, Tail};
+use crate::sys::fork;
+use crate::sys::fork::Status;
+use crate::sys::{Errno, poll};
+
+const TICK: Duration = Duration::from_millis(100);
+/// `after` has this time limit in place of the run's. It must also clean up after a run that has reached that limit,
+/// and nobody can stop it with Ctrl-C.
+const AFTER_TIME_LIMIT: Duration = Duration::from_secs(120);
+
+pub struct Script<'a> {
+    pub kind: ChoreKind,
+    pub text: &'a str,
+    pub chosen: &'a ChosenSlot,
+    pub variables: Variables,
+    /// The options of the run, whose limits apply to the script too.
+    pub limits: &'a RunOptions,
+    pub observer: &'a dyn SlotObserver,
+}
+
+/// How a script that was started has ended.
+pub struct ScriptEnd {
+    pub ending: Ending,
+    pub output: Tail,
+    /// Why the whole call must end, if it was cancelled while the script ran.
+    pub cancelled: Option<NotRun>,
+}
+
+/// Cleans up for a call whose wrapper was killed during a script. The script's record still keeps the slot meanwhile.
+pub type Rescue<'a> = &'a dyn Fn(&mut Host);
+
+struct ScriptEpilogue<'a> {
+    /// The lock of the call that the script is for.
+    run: &'a mut Tenure,
+    rescue: Option<Rescue<'a>>,
+}
+
+impl Epilogue for ScriptEpilogue<'_> {
+    fn before_release(&mut self, _: &mut Ending, is_wrapper_gone: bool, host: &mut Host) {
+        if let Some(rescue) = self.rescue.filter(|_| is_wrapper_gone) {
+            self.run.adopt();
+            rescue(&mut Host {
+                tenure: self.run,
+                signals: host.signals,
+            });
+        }
+    }
+}
+
+/// Passes on only trouble, because the call itself reports how its script has ended.
+struct OnlyTrouble<'a>(&'a dyn JobObserver);
+
+impl JobObserver for OnlyTrouble<'_> {
+    fn job_event(&self, event: JobEvent) {
+        if matches!(event, JobEvent::Trouble(_) | JobEvent::Unkillable(_)) {
+            self.0.job_event(event);
+        }
+    }
+}
+
+impl Script<'_> {
+    /// Runs the script to its end, and fails only if it could not be started.
+    pub fn run(
+        &self,
+        host: &mut Host,
+        cancel: Option<&CancelWatch>,
+        rescue: Option<Rescue>,
+    ) -> Result<ScriptEnd> {
+        let tenure = self.inside(host.tenure)?;
+        let on_record = self.open_output(host).and_then(|output| {
+            let tenure = tenure.publish()?;
+            self.run_with(tenure, output, host, cancel, rescue)
+        });
+        if on_record.is_ok() || self.kind != ChoreKind::After {
+            return on_record;
+        }
+        // The disk may be full, and `after` may be what frees it. So try again without writing anything.
+        let unrecorded = self.inside(host.tenure)?;
+        self.run_with(unrecorded, Capture::discarding()?, host, cancel, rescue)
+    }
+
+    fn label(&self) -> String {
+        format!("{} of {}", self.kind, self.chosen.resource.name)
+    }
+
+    fn inside(&self, run: &Tenure) -> sys::Result<Tenure> {
+        let lines = self.text.lines().map(str::trim);
+        let lines: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
+        let shown = vec!["sh".into(), "-ec".into(), lines.join("; ")];
+        run.for_script(self.label(), shown, &self.chosen.recipe.folder)
+    }
+
+    fn open_output(&self, host: &Host) -> Result<Capture> {
+        if self.kind != ChoreKind::Setup {
+            return Ok(Capture::temporary()?);
+        }
+        let folder = host.tenure.folder();
+        let log = folder.new_setup_log(&self.chosen.resource, self.chosen.slot())?;
+        Ok(Capture::of(log))
+    }
+
+    fn run_with(
+        &self,
+        tenure: Tenure,
+        output: Capture,
+        host: &mut Host,
+        cancel: Option<&CancelWatch>,
+        rescue: Option<Rescue>,
+    ) -> Result<ScriptEnd> {
+        let began = Instant::now();
+        let is_after = self.kind == ChoreKind::After;
+        let options = RunOptions {
+            time_limit: if is_after {
+                Some(AFTER_TIME_LIMIT)
+            } else {
+                self.limits.time_limit
+            },
+            idle_limit: self.limits.idle_limit,
+            memory_limit: self.limits.memory_limit,
+            ending: tenure.header().ending,
+            ..RunOptions::default()
+        };
+        let words: Vec<OsString> = ["/bin/sh", "-ec", self.text].map(OsString::from).into();
+        let suite = Suite::Script(ScriptCommand {
+            words: words.clone(),
+            folder: self.chosen.recipe.folder.clone(),
+            output: output.file(),
+            outlives_wrapper: is_after,
+        });
+        let job = Job {
+            suite: &suite,
+            program: Some(
+                Program::find(&words).expect("a script has no NUL, and its shell is a path"),
+            ),
+            variables: &self.variables,
+            options: &options,
+            tmp: None,
+            has_slots: false,
+            has_scripts: false,
+        };
+
+        let epilogue = &mut ScriptEpilogue {
+            run: host.tenure,
+            rescue,
+        };
+        let quiet = &OnlyTrouble(self.observer);
+        let mut running =
+            RunningJob::start(tenure, &job, epilogue, host.signals, quiet).map_err(give_back)?;
+
+        let mut cancelled = None;
+        let last_message = loop {
+            let mut alarms = vec![running.from_keeper.as_fd()];
+            if let Some(cancel) = cancel.filter(|_| cancelled.is_none()) {
+                alarms.extend(cancel.alarms());
+            }
+            if running.from_keeper.has_buffered() || poll::readable(&alarms, TICK)[0] {
+                match running.from_keeper.receive() {
+                    Some(KeeperMessage::CommandEnded) => continue,
+                    last => break last,
+                }
+            }
+            output.trim();
+            self.observer.slot_event(SlotEvent::ChoreRunning {
+                kind: self.kind,
+                label: &self.label(),
+                elapsed: began.elapsed(),
+            });
+            if let Some(why) = reason_to_stop(host.tenure, cancel)
+                && cancelled.is_none()
+            {
+                cancelled = Some(why);
+                running.to_keeper.send(&WrapperMessage::Stop);
+            }
+        };
+
+        let epilogue = &mut ScriptEpilogue {
+            run: host.tenure,
+            rescue: None,
+        };
+        let finished = running
+            .finish(last_message, &job, epilogue, host.signals, quiet)
+            .map_err(give_back)?;
+        if let Some(keeper) = finished.exiting_keeper {
+            fork::wait_for(keeper);
+        }
+        let output = output.tail();
+        self.observer.slot_event(SlotEvent::ChoreEnded {
+            label: &self.label(),
+            elapsed: began.elapsed(),
+            output: &output,
+        });
+        Ok(ScriptEnd {
+            ending: finished.ending,
+            output,
+            cancelled: cancelled.or_else(|| reason_to_stop(host.tenure, cancel)),
+        })
+    }
+
+    /// The error for a script that has not succeeded.
+    pub fn failure(&self, ending: &Ending) -> Option<Error> {
+        let folder = self.chosen.recipe.folder.display();
+        let how = match (ending.exec_error, ending.stopped, ending.status) {
+            (Some(error), ..) => {
+                let why = sys::reason(&std::io::Error::from(Errno::from_raw(error.0)));
+                format!("could not start in {folder}: {why}")
+            }
+            (_, Some(reason), _) => format!("was stopped: {reason}"),
+            (.., Some(Status::Exited(0))) => return None,
+            (.., Some(Status::Exited(code))) => format!("failed with exit code {code} in {folder}"),
+            (.., Some(Status::Signaled(signal))) => format!("was killed by {signal}"),
+            (.., None) => "could not be ended".into(),
+        };
+        let slot = self.chosen.slot();
+        Some(Cause::Chore(format!("the {} on slot {slot} {how}", self.label())).into())
+    }
+}
+
+fn give_back(not_started: Box<NotStarted>) -> Error {
+    not_started.tenure.give_back();
+    not_started.error
+}
+
+/// Why the call that a script is for must end, if it must.
+fn reason_to_stop(run: &mut Tenure, cancel: Option<&CancelWatch>) -> Option<NotRun> {
+    let Some(cancel) = cancel else {
+        // The run is over, so only `runlock stop` can still cut its clean-up short.
+        return run
+            .take_stop_request()
+            .then_some(NotRun::Stopped(StopReason::Requested));
+    };
+    let reason = match cancel.reason(false) {
+        Some(CancelReason::TiedProcessEnded) => StopReason::TiedProcessEnded,
+        Some(reason) => return Some(NotRun::Left(reason)),
+        None if run.take_stop_request() => StopReason::Requested,
+        None if run
+            .session
+            .as_mut()
+            .is_some_and(|session| session.is_lost()) =>
+        {
+            StopReason::ServerLost
+        }
+        None => return None,
+    };
+    Some(NotRun::Stopped(reason))
+}

@@ -1,0 +1,28 @@
+//! What a supervisor reports. It prints nothing itself.
+
+use super::monitor::hindrance::Hindrances;
+use super::outcome::StopReason;
+use crate::error::Error;
+use crate::sys::ProcessInfo;
+
+pub enum JobEvent<'a> {
+    Stopping(StopReason),
+    /// The job has failed, and there is evidence that the machine was short of something.
+    Hindered(&'a Hindrances),
+    /// These processes outlived the command, and are being ended.
+    Leftovers(&'a [ProcessInfo]),
+    /// These daemons outlived a job that was killed or stopped, and are left alone.
+    Daemons(&'a [ProcessInfo]),
+    Unkillable(&'a [ProcessInfo]),
+    /// The command has ended, but nested calls keep the lock.
+    Lingering,
+    /// Something has failed that the user must know of.
+    Trouble(&'a Error),
+    /// Something has failed, and the run is safe without it.
+    PassedOver(&'a dyn std::error::Error),
+}
+
+/// The wrapper and the keeper each have a copy, and whichever of them learns of an event reports it.
+pub trait JobObserver {
+    fn job_event(&self, event: JobEvent);
+}

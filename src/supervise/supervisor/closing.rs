@@ -1,0 +1,115 @@
+//! The end of a run: waiting for the calls inside it, and giving the lock back.
+
+use super::{Milestone, Phase, Post, Supervisor, report};
+use crate::lock::store::wake::WakeFifo;
+use crate::supervise::job::{Epilogue, Host};
+use crate::supervise::monitor::Monitor;
+use crate::supervise::notice::JobEvent;
+use crate::supervise::outcome::Ending;
+
+impl Supervisor<'_> {
+    pub(super) fn close(&mut self) -> Option<Milestone> {
+        self.note_duration();
+        if !self.tenure.is_closed() {
+            self.name_daemons();
+            self.admit_no_more();
+        }
+        if self
+            .monitor
+            .as_ref()
+            .is_some_and(|monitor| monitor.has_been_idle())
+        {
+            self.tenure.show_idle(None);
+        }
+        // A run around this one may have put a schedule on record for it.
+        if matches!(self.phase, Phase::Signalling { .. }) || self.tenure.header().inside.is_some() {
+            self.tenure.forget_ending();
+        }
+        self.look_for_nested_calls()
+    }
+
+    pub(super) fn admit_no_more(&mut self) {
+        if let Err(error) = self.tenure.close() {
+            self.observer.job_event(JobEvent::PassedOver(&error));
+        }
+    }
+
+    pub(super) fn look_for_nested_calls(&mut self) -> Option<Milestone> {
+        // `break` removes the record, and with it the wait for what cannot be killed.
+        let is_stuck = self.post == Post::Keeper
+            && self.unkillable.iter().any(|process| !process.has_ended())
+            && self.tenure.refresh().is_ok();
+        match self.tenure.nested_call() {
+            Ok(Some(call)) => {
+                self.phase = Phase::Closed {
+                    nested_call: call.fifo,
+                };
+                // The hold of a pytest that has just ended is worth the moment that it takes.
+                return (!call.is_ending).then_some(Milestone::Lingering);
+            }
+            Ok(None) if is_stuck => {
+                self.phase = Phase::Closed {
+                    nested_call: WakeFifo::default(),
+                };
+                return Some(Milestone::Lingering);
+            }
+            Ok(None) => self.phase = Phase::Over,
+            Err(error) => {
+                report(&error.into(), &mut self.ending, self.observer);
+                self.phase = Phase::LeftOnRecord;
+            }
+        }
+        None
+    }
+
+    pub fn ending(&self) -> Ending {
+        Ending {
+            usage: self.monitor.as_ref().map(Monitor::usage),
+            ..self.ending
+        }
+    }
+
+    /// Runs the epilogue and gives the lock back, once the job is over.
+    pub fn finish(mut self, epilogue: &mut dyn Epilogue) -> Ending {
+        let ending = self.run_epilogue(epilogue);
+        self.release(ending)
+    }
+
+    /// Whether a nested call may still be using the slots. They are then left as if nobody had seen the end.
+    fn is_left_on_record(&self) -> bool {
+        matches!(self.phase, Phase::LeftOnRecord)
+    }
+
+    pub fn run_epilogue(&mut self, epilogue: &mut dyn Epilogue) -> Ending {
+        let mut ending = self.ending();
+        if !self.is_left_on_record() {
+            // Only a script's epilogue asks, and the question costs a system call.
+            let is_wrapper_gone = self.job.suite.is_script()
+                && self.post == Post::Keeper
+                && self.events.is_wrapper_gone();
+            let mut host = Host {
+                tenure: &mut self.tenure,
+                signals: self.signals,
+            };
+            epilogue.before_release(&mut ending, is_wrapper_gone, &mut host);
+        }
+        ending
+    }
+
+    /// Removes the private `TMPDIR`, and gives the lock back.
+    pub fn release(self, mut ending: Ending) -> Ending {
+        if self.is_left_on_record() {
+            return ending;
+        }
+        let may_have_daemons = self.job.has_scripts || !self.is_childless();
+        if let Some(tmp) = self.job.tmp
+            && let Err(error) = self.tenure.remove_tmp(tmp, may_have_daemons)
+        {
+            report(&error.into(), &mut ending, self.observer);
+        }
+        for trouble in self.tenure.give_back() {
+            report(&trouble, &mut ending, self.observer);
+        }
+        ending
+    }
+}

@@ -1,0 +1,117 @@
+//! Taking samples of a run, holding it to its limits, and saying if the machine has failed it.
+
+use std::time::{Duration, Instant};
+
+use super::{CommandState, Supervisor};
+use crate::record::Member;
+use crate::supervise::monitor::hindrance::Hindrances;
+use crate::supervise::notice::JobEvent;
+use crate::supervise::outcome::StopReason;
+use crate::sys::fork::Status;
+use crate::sys::{Life, Signal};
+
+impl Supervisor<'_> {
+    pub(super) fn measure(&mut self) {
+        let Some(monitor) = &self.monitor else { return };
+        if !monitor.time_to_next_sample().is_zero() {
+            return;
+        }
+        let was_idle = monitor.idle_since();
+        let members = self.sample();
+        self.stop_clock_while_suspended();
+        self.show_if_tests_have_ended();
+        let Some(monitor) = &mut self.monitor else {
+            return;
+        };
+        // A run is not idle while it waits for a call of its own that is in the queue.
+        if monitor.idle_since().is_some() && self.tenure.has_waiting_call() {
+            monitor.count_as_busy();
+        }
+        if monitor.idle_since() != was_idle {
+            self.tenure.show_idle(monitor.idle_since());
+        }
+        match monitor.passed_limit(self.job.options, &members) {
+            Some(StopReason::Idle) if !self.is_awaited() => {}
+            Some(reason) => self.stop(reason),
+            None => {}
+        }
+    }
+
+    /// If the queue cannot be read, nobody is known to wait, and the next sample asks again.
+    fn is_awaited(&self) -> bool {
+        self.tenure.must_give_way().unwrap_or(false)
+    }
+
+    pub(super) fn sample(&mut self) -> Vec<Member> {
+        let began = Instant::now();
+        let members = self.membership.sample().ok();
+        if let Some(monitor) = &mut self.monitor {
+            monitor.sample(members.as_deref(), began.elapsed());
+        }
+        members.unwrap_or_default()
+    }
+
+    /// Time under Ctrl-Z does not count towards the time limit, unless it keeps another call waiting.
+    pub(super) fn stop_clock_while_suspended(&mut self) -> bool {
+        let since_last_look =
+            std::mem::replace(&mut self.last_clock_look, Instant::now()).elapsed();
+        if self.job.options.time_limit.is_none() {
+            return false;
+        }
+        // Ctrl-Z suspends the caller's job, and a command that stops only itself does not.
+        let header = self.tenure.header();
+        let job = header.parent.unwrap_or(header.process);
+        let is_paused = job.life().is_ok_and(|life| life == Life::Suspended) && !self.is_awaited();
+        if is_paused {
+            self.events
+                .put_off_time_limit(since_last_look.max(Duration::from_millis(100)));
+        }
+        is_paused
+    }
+
+    /// A runner is given one sample's time to end by itself.
+    fn show_if_tests_have_ended(&mut self) {
+        if !matches!(self.command, CommandState::Running { expected: Some(_) }) {
+            return;
+        }
+        self.samples_since_tests += 1;
+        if self.samples_since_tests == 2
+            && let Err(error) = self
+                .tenure
+                .folder()
+                .note_tests_ended(self.tenure.header().id)
+        {
+            self.observer.job_event(JobEvent::PassedOver(&error));
+        }
+    }
+
+    /// Whoever has interrupted a run knows why it has ended.
+    pub(super) fn explain_if_failed(&mut self, status: Option<Status>) {
+        let has_failed = match status {
+            None | Some(Status::Exited(0 | 130 | 143)) => false,
+            Some(Status::Signaled(signal)) => {
+                ![Signal::INT, Signal::TERM, Signal::HUP, Signal::PIPE].contains(&signal)
+            }
+            Some(Status::Exited(_)) => true,
+        };
+        if has_failed && self.ending.stopped.is_none() && !self.ending.is_interrupted {
+            self.explain();
+        }
+    }
+
+    /// This is said at most once.
+    pub(super) fn explain(&mut self) {
+        let ran = self.started.at.elapsed();
+        let Some(hindrances) = self
+            .monitor
+            .as_mut()
+            .and_then(|monitor| monitor.take_pressure(ran))
+        else {
+            return;
+        };
+        self.ending.hindrances = hindrances;
+        if hindrances != Hindrances::default() {
+            self.observer.job_event(JobEvent::Hindered(&hindrances));
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Sees a run through to its end, in one loop over one kind of event. That is the keeper's job, or the wrapper's
+//! if the keeper has been killed.
+
+mod closing;
+mod command;
+pub mod events;
+mod measuring;
+mod stopping;
+
+use std::any::Any;
+use std::time::{Duration, Instant};
+
+use self::events::{Events, KeeperInputs, RunEvent};
+use super::job::{Job, Started};
+use super::monitor::Monitor;
+use super::notice::{JobEvent, JobObserver};
+use super::outcome::{Ending, StopReason};
+use crate::error::Cause;
+use crate::error::Error;
+use crate::lock::escalation::Escalation;
+use crate::lock::store::wake::WakeFifo;
+use crate::lock::tenure::Tenure;
+use crate::record::{Membership, Reach};
+use crate::sys;
+use crate::sys::Process;
+use crate::sys::fork::Status;
+use crate::sys::signal_pipe::SignalPipe;
+
+const QUICK_POLL: Duration = Duration::from_millis(20);
+const SLOW_POLL: Duration = Duration::from_millis(500);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Which process supervises.
+pub enum SupervisorRole {
+    KeeperOfChild {
+        inputs: KeeperInputs,
+        adopts_orphans: bool,
+    },
+    KeeperOfParent {
+        inputs: KeeperInputs,
+        tags: Box<dyn Any>,
+    },
+    /// The keeper has been killed.
+    Wrapper,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Post {
+    Keeper,
+    /// A wrapper must return to its caller, so it waits for nothing that cannot be killed.
+    Wrapper,
+}
+
+enum Phase {
+    Running,
+    /// The command has ended, and its leftovers may still end by themselves.
+    Settling {
+        until: Instant,
+        reach: Reach,
+    },
+    Signalling {
+        escalation: Escalation,
+        reach: Reach,
+    },
+    /// No call may nest any more. Those that have, and processes that cannot be killed, keep the lock.
+    Closed {
+        nested_call: WakeFifo,
+    },
+    Over,
+    /// The holders cannot be listed. The record stays, and counts for as long as any call runs inside it.
+    LeftOnRecord,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum CommandState {
+    /// The parent of a hold may have told the status that it expects.
+    Running {
+        expected: Option<Status>,
+    },
+    Ended,
+    /// The parent of a hold has let go, and may live on.
+    Released,
+}
+
+/// The moments at which the supervisor's caller has something to do.
+#[derive(PartialEq)]
+pub enum Milestone {
+    CleaningUp,
+    /// The caller need not wait for the rest.
+    Lingering,
+    Over,
+}
+
+pub struct Supervisor<'a> {
+    tenure: Tenure,
+    job: &'a Job<'a>,
+    started: Started,
+    pub observer: &'a dyn JobObserver,
+    signals: &'a SignalPipe,
+    events: Events<'a>,
+    membership: Membership,
+    post: Post,
+    /// Only a keeper has a monitor.
+    monitor: Option<Monitor>,
+    last_clock_look: Instant,
+    samples_since_tests: u32,
+    /// While this lasts, the processes that the parent of a hold starts are known as the run's.
+    tags: Option<Box<dyn Any>>,
+    phase: Phase,
+    command: CommandState,
+    ending: Ending,
+    unkillable: Vec<Process>,
+    has_said_unlisted: bool,
+    next_refresh: Instant,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        tenure: Tenure,
+        job: &'a Job<'a>,
+        started: Started,
+        role: SupervisorRole,
+        signals: &'a SignalPipe,
+        observer: &'a dyn JobObserver,
+    ) -> Self {
+        let mut membership = Membership::new(tenure.header(), started.keeper, started.command);
+        let keepers_events =
+            |inputs, is_child| Events::for_keeper(signals, job, started, is_child, inputs);
+        let mut monitor = None;
+        let mut tags = None;
+        let post = match role {
+            SupervisorRole::Wrapper => Post::Wrapper,
+            _ => Post::Keeper,
+        };
+        let events = match role {
+            SupervisorRole::KeeperOfChild {
+                inputs,
+                adopts_orphans,
+            } => {
+                if adopts_orphans {
+                    membership.adopt_orphans();
+                }
+                monitor = Some(Monitor::new(job, &tenure.header().cwd, None));
+                keepers_events(inputs, true)
+            }
+            SupervisorRole::KeeperOfParent {
+                inputs,
+                tags: parents_tags,
+            } => {
+                membership.remember_parent();
+                monitor = Some(Monitor::new(
+                    job,
+                    &tenure.header().cwd,
+                    Some(started.command),
+                ));
+                tags = Some(parents_tags);
+                keepers_events(inputs, false)
+            }
+            SupervisorRole::Wrapper => Events::for_wrapper(signals, job, started),
+        };
+        Self {
+            tenure,
+            job,
+            started,
+            observer,
+            signals,
+            events,
+            membership,
+            post,
+            monitor,
+            last_clock_look: Instant::now(),
+            samples_since_tests: 0,
+            tags,
+            phase: Phase::Running,
+            command: CommandState::Running { expected: None },
+            ending: Ending::default(),
+            unkillable: Vec::new(),
+            has_said_unlisted: false,
+            next_refresh: Instant::now() + REFRESH_INTERVAL,
+        }
+    }
+
+    pub fn tenure(&mut self) -> &mut Tenure {
+        &mut self.tenure
+    }
+
+    /// Goes on to the next milestone.
+    pub fn run(&mut self) -> Milestone {
+        loop {
+            let patience = match (&self.phase, &self.monitor) {
+                (Phase::Over | Phase::LeftOnRecord, _) => return Milestone::Over,
+                (Phase::Running, Some(monitor)) => monitor.time_to_next_sample(),
+                (Phase::Closed { .. }, _) => SLOW_POLL,
+                _ => QUICK_POLL,
+            };
+            let alarm = match &self.phase {
+                Phase::Closed { nested_call } => nested_call.alarm(),
+                _ => None,
+            };
+            let event = self.events.next(&mut self.tenure, patience, alarm);
+            if let Some(milestone) = self.handle(event) {
+                return milestone;
+            }
+        }
+    }
+
+    pub fn run_to_end(mut self) -> Self {
+        while self.run() != Milestone::Over {}
+        self
+    }
+
+    /// Waits for the wrapper to say whether the run was interrupted.
+    pub fn await_answer(&mut self) -> Option<bool> {
+        self.events.await_answer()
+    }
+
+    /// For a signal that the wrapper has seen.
+    pub fn note_interruption(&mut self) {
+        self.ending.is_interrupted = true;
+    }
+
+    fn handle(&mut self, event: RunEvent) -> Option<Milestone> {
+        match event {
+            RunEvent::Tick => return self.tick(),
+            RunEvent::CommandEnded(status) => return self.command_ended(status),
+            RunEvent::Order(order) => return self.obey(order),
+            RunEvent::WrapperGone => {
+                self.tenure.adopt();
+                // A wrapper is meant to leave a keeper that lingers.
+                if self.job.suite.dies_with_wrapper() && !self.tenure.is_closed() {
+                    self.stop(StopReason::WrapperKilled);
+                }
+            }
+            RunEvent::Stop(StopReason::TimeLimit) if self.stop_clock_while_suspended() => {}
+            RunEvent::Stop(reason) => self.stop(reason),
+            RunEvent::LateSignal(signal) => {
+                self.ending.late_signal.get_or_insert(signal);
+            }
+        }
+        None
+    }
+
+    fn is_command_running(&self) -> bool {
+        matches!(self.command, CommandState::Running { .. })
+    }
+
+    /// Whether it is proved that the run has no process left, without any search.
+    fn is_childless(&self) -> bool {
+        self.membership.adopts_orphans() && !self.events.has_children()
+    }
+
+    /// The run's time ends with its command, and does not count the clean-up.
+    fn note_duration(&mut self) {
+        self.ending.ran.get_or_insert(self.started.at.elapsed());
+    }
+
+    /// Looks at how things stand, and moves on to the next phase if it is time.
+    fn tick(&mut self) -> Option<Milestone> {
+        self.refresh();
+        match self.phase {
+            Phase::Running => self.measure(),
+            Phase::Settling { until, reach } => return self.await_leftovers(until, reach),
+            Phase::Signalling { reach, .. } => return self.signal(reach),
+            Phase::Closed { .. } => return self.look_for_nested_calls(),
+            Phase::Over | Phase::LeftOnRecord => {}
+        }
+        None
+    }
+
+    fn refresh(&mut self) {
+        if Instant::now() < self.next_refresh {
+            return;
+        }
+        self.next_refresh = Instant::now() + REFRESH_INTERVAL;
+        if let Some(tmp) = self.job.tmp {
+            let _ = sys::Dir::open_unless_link(tmp).and_then(|tmp| tmp.touch("."));
+        }
+        if let Err(lost) = self.tenure.refresh() {
+            report(&lost, &mut self.ending, self.observer);
+        }
+    }
+}
+
+/// The loss of the lock is told only once.
+fn report(trouble: &Error, ending: &mut Ending, observer: &dyn JobObserver) {
+    let is_loss = matches!(trouble.cause(), Cause::Lost(_));
+    if !(is_loss && ending.is_lock_lost) {
+        observer.job_event(JobEvent::Trouble(trouble));
+    }
+    ending.is_lock_lost |= is_loss;
+}
