@@ -154,7 +154,7 @@ pub enum Cause {
     Keeper(String),
     /// How a resource's `setup`, `before` or `after` has failed.
     #[error("{0}")]
-    Chore(String),
+    Script(String),
     #[error("{0}")]
     Server(String),
 }

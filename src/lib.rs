@@ -45,9 +45,10 @@ mod lock;
 
 #[cfg(feature = "postgres")]
 mod pg;
-mod project;
 #[cfg(feature = "cli")]
 mod shell;
+
+mod project;
 
 mod environment;
 

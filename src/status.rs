@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::error::Result;
-use crate::lock::admission::room;
+use crate::lock::admission::capacity;
 use crate::lock::backend;
 use crate::lock::request::options::Options;
 use crate::lock::server;
 use crate::lock::server::Address;
-use crate::lock::store::census::{Census, contender};
+use crate::lock::store::holders::{Holders, contender};
 use crate::lock::store::queue::Queue;
 use crate::lock::store::records::Store;
 use crate::record::listing::{Listing, LockStatus};
-use crate::record::{Activity, BackendKind, Id, Judge, Judged, Key, Keys, Room};
+use crate::record::{Activity, BackendKind, Capacity, Id, Judge, Judged, Key, Keys};
 
 pub struct Overview {
     pub locks: Vec<LockStatus>,
     /// The room that the runs of every lock have, if any has asked for room.
-    pub room_in_use: Option<Room>,
+    pub capacity_in_use: Option<Capacity>,
 }
 
 /// The holders, oldest first, and the waiters in their order.
@@ -33,7 +33,7 @@ fn records(store: &Store) -> Result<(Vec<Judged>, Vec<Judged>)> {
                 .filter(|waiter| waiter.record.is_ok() && !waiter.verdict.is_over()),
         );
     }
-    let holders = Census::look(store, None)?;
+    let holders = Holders::look(store, None)?;
     waiters.retain(|waiter| holders.get(waiter.id).is_none());
     let mut holders = holders.living;
     let since = |entry: &Judged| entry.header().map_or(0.0, |header| header.since);
@@ -75,10 +75,10 @@ pub fn status(options: &Options) -> Result<Overview> {
     }
 
     let mut locks: Vec<LockStatus> = table.locks.into_values().collect();
-    locks.sort_by_cached_key(|lock| (Key::is_path_of_chore(&lock.key), lock.name.clone()));
+    locks.sort_by_cached_key(|lock| (Key::is_path_of_script(&lock.key), lock.name.clone()));
     Ok(Overview {
         locks,
-        room_in_use: room_in_use(&holders),
+        capacity_in_use: capacity_in_use(&holders),
     })
 }
 
@@ -86,7 +86,7 @@ fn ids_of_holders(options: &Options, is_wanted: impl Fn(&&Judged) -> bool) -> Re
     let Some(store) = Store::open(&options.location, &options.judge()?)? else {
         return Ok(Vec::new());
     };
-    Ok(Census::look(&store, None)?
+    Ok(Holders::look(&store, None)?
         .living
         .iter()
         .filter(is_wanted)
@@ -105,10 +105,10 @@ pub fn ending_holds(options: &Options) -> Result<Vec<Id>> {
     })
 }
 
-fn room_in_use(holders: &[Judged]) -> Option<Room> {
+fn capacity_in_use(holders: &[Judged]) -> Option<Capacity> {
     let contenders: Vec<_> = holders.iter().map(contender).collect();
-    let (with_room, in_use) = room::in_use(&contenders);
-    (!with_room.is_empty()).then_some(in_use)
+    let (with_capacity, in_use) = capacity::in_use(&contenders);
+    (!with_capacity.is_empty()).then_some(in_use)
 }
 
 /// The locks that are shown, by the paths of their keys.
@@ -136,7 +136,7 @@ impl LockTable<'_> {
                 .map_or(store.judge.backend, |header| header.backend);
             let listing = store.listing(entry);
             // A resource's command is shown wherever its run is.
-            let run = entry.header().and_then(|header| header.chore_of);
+            let run = entry.header().and_then(|header| header.script_of);
             let run = records.iter().find(|other| Some(other.id) == run);
             for key in entry.terms().keys.iter() {
                 let is_wanted = |wanted: &Keys| {

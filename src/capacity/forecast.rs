@@ -19,19 +19,19 @@ pub struct Forecast {
 /// A run that has the lock, or will have.
 struct Expected {
     end: f64,
-    capacity: usize,
+    max_holders: usize,
 }
 
-fn has_room(running: &[Expected], capacity: usize) -> bool {
+fn has_free_slot(running: &[Expected], max_holders: usize) -> bool {
     running
         .iter()
-        .all(|run| running.len() < run.capacity.min(capacity))
+        .all(|run| running.len() < run.max_holders.min(max_holders))
 }
 
-/// Lets runs end, the earliest first, until one more with `capacity` fits. Returns what time it is then.
-fn make_way(running: &mut Vec<Expected>, capacity: usize, mut time: f64) -> f64 {
+/// Lets runs end, the earliest first, until one more with `max_holders` fits. Returns what time it is then.
+fn make_way(running: &mut Vec<Expected>, max_holders: usize, mut time: f64) -> f64 {
     running.sort_by(|a, b| b.end.total_cmp(&a.end));
-    while !has_room(running, capacity)
+    while !has_free_slot(running, max_holders)
         && let Some(ended) = running.pop()
     {
         time = time.max(ended.end);
@@ -82,13 +82,13 @@ impl Forecast {
         *self.durations.get(listing.details.history_key.as_ref()?)?
     }
 
-    /// The start of each waiter in turn, and then of one more with `capacity`. It ends at the first that depends
+    /// The start of each waiter in turn, and then of one more with `max_holders`. It ends at the first that depends
     /// on a command which is not known.
     pub fn starts(
         &mut self,
         holders: &[&Listing],
         waiters: &[&Listing],
-        capacity: usize,
+        max_holders: usize,
     ) -> Vec<f64> {
         if holders.is_empty() {
             return Vec::new();
@@ -102,28 +102,28 @@ impl Forecast {
         // For example, calls inside one run take turns on that run's slot, however many slots the resource has.
         let first = waiters
             .first()
-            .map_or(capacity, |waiter| waiter.details.capacity);
-        let most = if has_room(&running, first) {
+            .map_or(max_holders, |waiter| waiter.details.max_holders);
+        let most = if has_free_slot(&running, first) {
             running.len()
         } else {
             usize::MAX
         };
         let mut starts = Vec::new();
         for waiter in waiters {
-            let capacity = waiter.details.capacity.min(most);
-            time = make_way(&mut running, capacity, time);
+            let max_holders = waiter.details.max_holders.min(most);
+            time = make_way(&mut running, max_holders, time);
             starts.push(in_milliseconds(time));
             let Some(usual) = self.usual_duration(waiter) else {
                 return starts;
             };
             running.push(Expected {
                 end: time + usual,
-                capacity,
+                max_holders,
             });
         }
         starts.push(in_milliseconds(make_way(
             &mut running,
-            capacity.min(most),
+            max_holders.min(most),
             time,
         )));
         starts
@@ -144,7 +144,7 @@ impl Forecast {
             }
             running.push(Expected {
                 end: now.max(since + usual),
-                capacity: holder.details.capacity,
+                max_holders: holder.details.max_holders,
             });
         }
         Some(running)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::history;
 use crate::history::row::Measures;
 use crate::lock::store::folder::Location;
-use crate::record::Room;
+use crate::record::Capacity;
 
 const RUNS_COUNTED: usize = 5;
 const MILLICPUS_STEP: u64 = 250;
@@ -13,13 +13,13 @@ const MILLICPUS_STEP: u64 = 250;
 #[derive(Clone, Copy)]
 pub struct Known {
     pub median_s: f64,
-    pub need: Room,
+    pub need: Capacity,
 }
 
 struct PastMeasure {
     has_passed: bool,
     ran_s: f64,
-    need: Room,
+    need: Capacity,
 }
 
 /// The known commands that `is_wanted` picks, by the digests of their project and of themselves.
@@ -47,9 +47,9 @@ pub fn known(
 }
 
 /// The memory gets a fifth more, to be safe. The cores are rounded down, so that a run that mostly waits needs none.
-fn need_of(run: &Measures) -> Room {
+fn need_of(run: &Measures) -> Capacity {
     let millicpus = (run.cpu_s / run.ran_s.max(1e-3) * 1000.0) as u64;
-    Room {
+    Capacity {
         memory_bytes: run
             .peak_memory_bytes
             .saturating_add(run.peak_memory_bytes / 5),
@@ -64,7 +64,7 @@ fn summary(mut runs: Vec<PastMeasure>) -> Known {
         runs.retain(|run| run.has_passed);
     }
     runs.sort_by(|a, b| a.ran_s.total_cmp(&b.ran_s));
-    let highest = |of: fn(&Room) -> u64| {
+    let highest = |of: fn(&Capacity) -> u64| {
         runs.iter()
             .map(|run| of(&run.need))
             .max()
@@ -72,7 +72,7 @@ fn summary(mut runs: Vec<PastMeasure>) -> Known {
     };
     Known {
         median_s: (runs[(runs.len() - 1) / 2].ran_s + runs[runs.len() / 2].ran_s) / 2.0,
-        need: Room {
+        need: Capacity {
             memory_bytes: highest(|need| need.memory_bytes),
             millicpus: highest(|need| need.millicpus),
         },
@@ -87,7 +87,7 @@ mod tests {
         let measure = |&(has_passed, size): &(bool, u64)| PastMeasure {
             has_passed,
             ran_s: size as f64,
-            need: Room {
+            need: Capacity {
                 memory_bytes: size,
                 millicpus: 0,
             },

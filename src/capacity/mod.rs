@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::lock::request::Intent;
 use crate::lock::store::folder::Location;
 use crate::lock::wait::place::MAX_PLACE_OFFSET;
-use crate::record::{Room, Signature};
+use crate::record::{Capacity, Signature};
 use crate::sys::{machine, user};
 
 /// With `--priority auto`, a call counts as later by this many times its duration.
@@ -21,7 +21,7 @@ const DELAY_FACTOR: f64 = 10.0;
 #[derive(Default)]
 pub struct Sharing {
     pub priority: Priority,
-    pub waits_for_room: bool,
+    pub waits_for_capacity: bool,
     /// A need that is not given is learned.
     pub memory_bytes: Option<u64>,
     pub millicpus: Option<u64>,
@@ -40,7 +40,7 @@ pub enum Priority {
 }
 
 /// All of the machine that runs may have together. A fifth of the memory is left for everything else.
-pub fn budget(sharing: &Sharing) -> Result<Room> {
+pub fn budget(sharing: &Sharing) -> Result<Capacity> {
     let memory_bytes = match sharing.machine_memory_bytes {
         Some(given) => given,
         None => machine::memory_bytes()? / 5 * 4,
@@ -48,7 +48,7 @@ pub fn budget(sharing: &Sharing) -> Result<Room> {
     let millicpus = sharing
         .machine_millicpus
         .unwrap_or_else(|| machine::cores() as u64 * 1000);
-    Ok(Room {
+    Ok(Capacity {
         memory_bytes,
         millicpus,
     })
@@ -61,7 +61,7 @@ pub fn intent(
     signature: Signature,
 ) -> Result<Intent<'static>> {
     let is_need_given = sharing.memory_bytes.is_some() && sharing.millicpus.is_some();
-    let learns_need = sharing.waits_for_room && !is_need_given;
+    let learns_need = sharing.waits_for_capacity && !is_need_given;
     let mut in_project = HashMap::new();
     if learns_need || sharing.priority == Priority::Auto {
         in_project = learning::known(location, user::real(), |project, _| {
@@ -75,10 +75,10 @@ pub fn intent(
         signature: Some(signature),
         ..Intent::default()
     };
-    if sharing.waits_for_room {
+    if sharing.waits_for_capacity {
         let budget = budget(sharing)?;
         let learned = own.map_or_else(|| guess_need(&in_project, budget), |known| known.need);
-        intent.need = Some(Room {
+        intent.need = Some(Capacity {
             memory_bytes: sharing.memory_bytes.unwrap_or(learned.memory_bytes),
             millicpus: sharing.millicpus.unwrap_or(learned.millicpus),
         });
@@ -89,10 +89,10 @@ pub fn intent(
 }
 
 /// A new command is taken to be like the largest of its project, or else to need half the machine.
-fn guess_need(in_project: &HashMap<String, Known>, budget: Room) -> Room {
+fn guess_need(in_project: &HashMap<String, Known>, budget: Capacity) -> Capacity {
     let needs = in_project.values().map(|known| known.need);
     let largest = needs.max_by_key(|need| (need.memory_bytes, need.millicpus));
-    largest.unwrap_or(Room {
+    largest.unwrap_or(Capacity {
         memory_bytes: budget.memory_bytes / 2,
         millicpus: budget.millicpus / 2,
     })

@@ -3,10 +3,10 @@
 use std::io::stdout;
 
 use super::args::HoldArgs;
-use super::narrator::Purpose;
 use super::output;
+use super::reporter::Purpose;
 use crate::error::{Error, Result};
-use crate::hold::hold_parent::HoldParent;
+use crate::hold::parent::HoldParent;
 use crate::hold::protocol;
 use crate::hold::protocol::GrantForm;
 use crate::run::outer_run;
@@ -14,8 +14,8 @@ use crate::settings::flags::CallArgs;
 use crate::settings::resource::ResourceTable;
 use crate::settings::{CallKind, Settings};
 use crate::supervise::exit::Exit;
+use crate::supervise::kind::JobKind;
 use crate::supervise::parent::Parent;
-use crate::supervise::suite::Suite;
 use crate::sys::{Pid, descriptors};
 
 pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
@@ -47,7 +47,7 @@ pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
     };
     Ok(super::start(
         &settings,
-        &Suite::Parent(Box::new(parent)),
+        &JobKind::Parent(Box::new(parent)),
         purpose,
     ))
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime};
 
 use super::args::{AcquireArgs, HolderName, Ttl};
-use super::narrator::{Narrator, Purpose};
+use super::reporter::{Purpose, Reporter};
 use super::{hints, messages, output, units};
 use crate::error::{Error, Result};
 use crate::lease::lookup::Leases;
@@ -37,8 +37,8 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
     for warning in hints::warnings(settings) {
         settings.verbosity.say(warning);
     }
-    let narrator = Narrator::new(settings, Purpose::Lease);
-    let lease = match run::lease::acquire(&settings.call, &holder, ttl, words, &narrator) {
+    let reporter = Reporter::new(settings, Purpose::Lease);
+    let lease = match run::lease::acquire(&settings.call, &holder, ttl, words, &reporter) {
         Ok(lease) => lease,
         Err(exit) => return Ok(exit),
     };
@@ -54,7 +54,7 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
         grant(&lease.granted)
     };
     output::answer(&answer)?;
-    lease.keep(&narrator);
+    lease.keep(&reporter);
     if settings.call.run.tied_to.is_some()
         && Domain::current().is_ok_and(|here| !here.is_outermost())
     {
@@ -75,7 +75,7 @@ fn grant(granted: &Granted) -> String {
         format!("holder: {}", granted.holder),
     ];
     lines.extend(granted.slot.map(|slot| format!("slot: {slot}")));
-    lines.extend(messages::allotment(&granted.allotment).map(|given| format!("has: {given}")));
+    lines.extend(messages::allocation(&granted.allocation).map(|given| format!("has: {given}")));
     lines.push(format!(
         "expires: {expires} (in {})",
         units::time_until(granted.expires)
@@ -117,7 +117,7 @@ fn run_after(settings: &Settings, holder: &str, due: &DueAfter) -> Result<()> {
     step.verbosity = settings.verbosity;
     step.call.lock.location = lock.location.clone();
     step.call.lock.backend = lock.backend;
-    match run::lease::run_after(&step.call, &Narrator::new(&step, Purpose::Lease)) {
+    match run::lease::run_after(&step.call, &Reporter::new(&step, Purpose::Lease)) {
         Ok(()) => Ok(()),
         Err(NotRun::Failed(error)) => Err(error),
         Err(NotRun::GaveUp(_)) => Err(Error::invalid("a step of the lease is still running")),
@@ -137,8 +137,8 @@ pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
             ));
         }
     }
-    let narrator = Narrator::new(settings, Purpose::Lease);
-    if run::lease::release(lock, &holder, &narrator)? == 0 {
+    let reporter = Reporter::new(settings, Purpose::Lease);
+    if run::lease::release(lock, &holder, &reporter)? == 0 {
         let on_lock = lock
             .keys_if_named()?
             .map(|keys| format!(" on {}", keys.label()))

@@ -6,7 +6,7 @@ use super::output::{fit, fit_end};
 use super::units::{cores, duration, size, time_since, time_until};
 use crate::environment::variable;
 use crate::record::listing::{Listing, Shortage, State, Whereabouts};
-use crate::record::{Allotment, Room};
+use crate::record::{Allocation, Capacity};
 use crate::shell::words::quoted;
 use crate::sys::ProcessInfo;
 use crate::text;
@@ -51,25 +51,25 @@ pub fn folder(path: &str) -> String {
     }
 }
 
-pub fn room(room: Room) -> String {
+pub fn capacity(capacity: Capacity) -> String {
     format!(
         "{} of memory and {}",
-        size(room.memory_bytes),
-        cores(room.cpus())
+        size(capacity.memory_bytes),
+        cores(capacity.cpus())
     )
 }
 
 /// The slots of its resources and its ports, as in `db 1, PORT=20412`.
-pub fn allotment(allotment: &Allotment) -> Option<String> {
-    let slots = allotment
+pub fn allocation(allocation: &Allocation) -> Option<String> {
+    let slots = allocation
         .slots
         .iter()
         .map(|(name, slot)| format!("{name} {slot}"));
-    let ports = allotment
+    let ports = allocation
         .ports
         .iter()
         .map(|(name, port)| format!("{name}={port}"));
-    (!allotment.is_empty()).then(|| slots.chain(ports).collect::<Vec<_>>().join(", "))
+    (!allocation.is_empty()).then(|| slots.chain(ports).collect::<Vec<_>>().join(", "))
 }
 
 pub fn need(holder: &Listing) -> Option<String> {

@@ -1,11 +1,9 @@
 //! Flags, subcommands, and every word that is printed.
 
 pub mod args;
-mod chores;
 mod completions;
 mod doctor;
 mod help;
-mod hindrances;
 mod hints;
 mod history;
 mod hold;
@@ -14,10 +12,12 @@ mod lease;
 mod manual;
 pub mod messages;
 mod misuse;
-mod narrator;
 pub mod output;
+mod pressure;
 mod progress;
+mod reporter;
 mod runner_query;
+mod scripts;
 mod stats;
 mod status;
 mod units;
@@ -26,10 +26,10 @@ mod usage;
 use std::ffi::OsString;
 
 use self::args::Action;
-use self::narrator::{Narrator, Purpose};
+use self::reporter::{Purpose, Reporter};
 use self::status::Form;
 use crate::error::Result;
-use crate::history::journal;
+use crate::history::recorder;
 use crate::lock;
 use crate::record::Id;
 use crate::run::stop;
@@ -38,7 +38,7 @@ use crate::settings::CallKind;
 use crate::settings::Settings;
 use crate::settings::flags::CallArgs;
 use crate::supervise::exit::Exit;
-use crate::supervise::suite::Suite;
+use crate::supervise::kind::JobKind;
 use crate::sys::{descriptors, fork, signal_pipe};
 
 /// Runs the command line and ends the process.
@@ -69,7 +69,7 @@ fn parse_and_act(words: &[OsString]) -> Exit {
     done.unwrap_or_else(|error| {
         output::error(&error);
         if let Some(path) = &call.run.report {
-            journal::report_failure(path, error);
+            recorder::report_failure(path, error);
         }
         Exit::FAILURE
     })
@@ -80,7 +80,7 @@ fn run_command(call: &CallArgs) -> Result<Exit> {
     let settings = Settings::resolve(call, CallKind::Run, words)?;
     Ok(start(
         &settings,
-        &Suite::Child(words.clone()),
+        &JobKind::Command(words.clone()),
         Purpose::Run(&words[0]),
     ))
 }
@@ -119,8 +119,8 @@ fn act(action: Action, call: &CallArgs, words: &[OsString]) -> Result<Exit> {
 }
 
 fn stop(settings: &Settings, ids: &[Id]) -> Exit {
-    let narrator = Narrator::new(settings, Purpose::Lease);
-    let errors = stop::stop(&settings.call.lock, ids, &narrator);
+    let reporter = Reporter::new(settings, Purpose::Lease);
+    let errors = stop::stop(&settings.call.lock, ids, &reporter);
     for error in &errors {
         output::error(error);
     }
@@ -131,9 +131,9 @@ fn stop(settings: &Settings, ids: &[Id]) -> Exit {
     }
 }
 
-fn start(settings: &Settings, suite: &Suite, purpose: Purpose) -> Exit {
+fn start(settings: &Settings, kind: &JobKind, purpose: Purpose) -> Exit {
     for warning in hints::warnings(settings) {
         settings.verbosity.say(warning);
     }
-    wrapper::run(&settings.call, suite, &Narrator::new(settings, purpose))
+    wrapper::run(&settings.call, kind, &Reporter::new(settings, purpose))
 }

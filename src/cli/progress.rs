@@ -109,7 +109,7 @@ impl<'a> WaitDisplay<'a> {
         }
         let holders: Vec<&Listing> = status.holders.iter().map(|(_, holder)| holder).collect();
         let waiters: Vec<&Listing> = status.waiters.as_ref()?.iter().collect();
-        let starts = self.forecast.starts(&holders, &waiters, status.capacity);
+        let starts = self.forecast.starts(&holders, &waiters, status.max_holders);
         starts
             .get(waiters.len())
             .map(|&start| units::time_until(start))
@@ -261,7 +261,7 @@ fn holder_lines(status: &WaitStatus) -> Vec<String> {
         let held = messages::held(holder);
         match (
             messages::need(holder),
-            messages::allotment(&holder.allotment),
+            messages::allocation(&holder.allocation),
         ) {
             (Some(need), _) if status.shortage.is_some() => format!("{need} are {held}"),
             (_, Some(given)) if status.full_range.is_some() => format!("{given}: {held}"),

@@ -7,7 +7,7 @@ use clap::Parser;
 use super::args::{Action, Arguments};
 use super::{help, misuse, output};
 use crate::error::Error;
-use crate::history::journal;
+use crate::history::recorder;
 use crate::settings::flags::CallArgs;
 use crate::supervise::exit::Exit;
 
@@ -40,7 +40,7 @@ pub fn parse(words: &[OsString]) -> Result<(Option<Action>, CallArgs), Exit> {
     parsed.map_err(|problem| {
         output::error(&problem);
         if let Some(path) = misuse::report_path(words) {
-            journal::report_failure(path, Error::invalid(problem));
+            recorder::report_failure(path, Error::invalid(problem));
         }
         Exit::FAILURE
     })

@@ -1,7 +1,7 @@
 //! Past runs and leases.
 
 pub mod files;
-pub mod journal;
+pub mod recorder;
 pub mod report;
 mod report_file;
 pub mod row;
@@ -17,8 +17,8 @@ use self::row::{FORMAT, Measures, PastRun, StoredRow};
 use crate::error::Result;
 use crate::lock::store::folder::Location;
 use crate::record::{Grant, Header, Judged, Keys};
+use crate::supervise::event::{JobEvent, JobObserver};
 use crate::supervise::exit::Exit;
-use crate::supervise::notice::{JobEvent, JobObserver};
 use crate::supervise::outcome::{Ending, Outcome, StopReason};
 use crate::sys::clock;
 use crate::text;
@@ -44,7 +44,7 @@ pub fn append(location: &Location, header: &Header, run: PastRun, observer: &dyn
 pub fn append_killed(location: &Location, cleared: &Judged, observer: &dyn JobObserver) {
     let Ok(record) = &cleared.record else { return };
     let is_run =
-        matches!(record.grant, Some(Grant::Run { .. })) && record.header.chore_of.is_none();
+        matches!(record.grant, Some(Grant::Run { .. })) && record.header.script_of.is_none();
     if !cleared.is_mine() || record.is_closing || !is_run {
         return;
     }

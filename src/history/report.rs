@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Allotment, Header, Id};
+use crate::record::{Allocation, Header, Id};
 use crate::supervise::exit::Exit;
-use crate::supervise::monitor::hindrance::Hindrance;
+use crate::supervise::monitor::pressure::Pressure;
 use crate::supervise::outcome::{Ending, NotRun, Outcome};
 use crate::text::secrets;
 
@@ -37,9 +37,9 @@ pub struct Report {
     pub cpu_s: Option<f64>,
     pub peak_memory_bytes: Option<u64>,
     #[serde(default)]
-    pub hindered_by: Vec<Hindrance>,
+    pub hindered_by: Vec<Pressure>,
     #[serde(flatten)]
-    pub allotment: Allotment,
+    pub allocation: Allocation,
 }
 
 pub fn in_microseconds(seconds: f64) -> f64 {
@@ -96,10 +96,10 @@ impl Report {
             setup_s: in_microseconds(ending.after.as_secs_f64()),
             lock_lost: ending.is_lock_lost,
             id: header.map(|header| header.id),
-            allotment: header
-                .map(|header| header.allotment.clone())
+            allocation: header
+                .map(|header| header.allocation.clone())
                 .unwrap_or_default(),
-            hindered_by: ending.hindrances.causes(),
+            hindered_by: ending.pressure.causes(),
             cpu_s: ending.usage.map(|usage| in_microseconds(usage.cpu_s)),
             peak_memory_bytes: ending.usage.map(|usage| usage.peak_memory_bytes),
         }

@@ -1,5 +1,5 @@
 //! `runlock hold`: a lock for a process that is running already, such as a script or a test runner.
 
-pub mod hold_parent;
+pub mod parent;
 pub mod protocol;
 mod tags;

@@ -2,7 +2,7 @@
 
 use crate::error::{Cause, Error, Result};
 use crate::lock::request::options::Options;
-use crate::lock::store::census::Census;
+use crate::lock::store::holders::Holders;
 use crate::lock::store::records::Store;
 use crate::record::{Judged, Keys, Verdict};
 
@@ -23,7 +23,7 @@ pub fn refuse_unfit(options: &Options) -> Result<()> {
 /// One holder's leases on the lock that is named, or on any if none is. Lapsed ones count.
 pub struct Leases {
     pub store: Store,
-    pub holders: Census,
+    pub holders: Holders,
     pub keys: Option<Keys>,
     pub found: Vec<Judged>,
 }
@@ -35,7 +35,7 @@ impl Leases {
         let Some(store) = options.open_store()? else {
             return Ok(None);
         };
-        let holders = Census::look(&store, None)?;
+        let holders = Holders::look(&store, None)?;
         let is_on_lock = |entry: &&Judged| {
             keys.as_ref()
                 .is_none_or(|keys| keys.overlap(&entry.terms().keys))

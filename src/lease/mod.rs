@@ -1,8 +1,8 @@
 //! Leases: locks that rest on a record alone, and so last across commands.
 
-pub mod lease_rows;
 pub mod lookup;
 pub mod renewal;
+pub mod rows;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,10 +13,10 @@ use self::lookup::Leases;
 use crate::error::Result;
 use crate::lock::claim::Claim;
 use crate::lock::request::options::Options;
-use crate::lock::store::census::{Census, RecordStore};
+use crate::lock::store::holders::{Holders, RecordStore};
 use crate::lock::store::records::Store;
 use crate::record::listing::Listing;
-use crate::record::{Allotment, Expiry, Grant, Header, Id, Judged, LeaseState, Slot, Verdict};
+use crate::record::{Allocation, Expiry, Grant, Header, Id, Judged, LeaseState, Slot, Verdict};
 use crate::sys::{Process, user};
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(30 * 60);
@@ -32,7 +32,7 @@ pub struct Granted {
     /// The lapsed leases that this one displaced.
     pub reclaimed: Vec<Listing>,
     #[serde(flatten)]
-    pub allotment: Allotment,
+    pub allocation: Allocation,
     /// The variables that its steps get.
     pub env: BTreeMap<String, String>,
 }
@@ -44,8 +44,8 @@ pub fn grant(
     tied_to: Option<Process>,
     env: BTreeMap<String, String>,
 ) -> Result<Granted> {
-    let tenure = claim.tenure();
-    let header = tenure.header();
+    let held_lock = claim.held_lock();
+    let header = held_lock.header();
     let expiry = Expiry::after(ttl, &header.domain)?;
     let granted = Granted {
         id: header.id,
@@ -54,23 +54,23 @@ pub fn grant(
         slot: header.slot,
         expires: expiry.unix_time(),
         reclaimed: claim.reclaimed.clone(),
-        allotment: header.allotment.clone(),
+        allocation: header.allocation.clone(),
         env,
     };
-    tenure.grant(Grant::Lease { expiry, tied_to })?;
-    tenure.keep_for(ttl);
+    held_lock.grant(Grant::Lease { expiry, tied_to })?;
+    held_lock.keep_for(ttl);
     Ok(granted)
 }
 
 pub fn keep(claim: Claim) {
-    let tenure = claim.hand_over();
-    let Header { user, terms, .. } = tenure.header();
-    tenure.folder().forget_losses(
+    let held_lock = claim.hand_over();
+    let Header { user, terms, .. } = held_lock.header();
+    held_lock.folder().forget_losses(
         *user,
         terms.holder.as_deref().unwrap_or_default(),
         Some(&terms.keys),
     );
-    tenure.tidy();
+    held_lock.tidy();
 }
 
 /// Ends the holder's leases, and returns them. One with a run inside lasts until that run ends.
@@ -89,13 +89,13 @@ pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
 }
 
 /// Returns the holders as they were once the leases had been marked as released.
-pub fn end(store: &Store, leases: &[Judged]) -> Result<Census> {
+pub fn end(store: &Store, leases: &[Judged]) -> Result<Holders> {
     let mut marks = Vec::new();
     for lease in leases {
         let marked = store.set_lease_state(lease.id, &LeaseState::Released);
         marks.push(marked.map(drop));
     }
-    let holders = Census::look(store, None)?;
+    let holders = Holders::look(store, None)?;
     let in_use = holders.in_use();
     for (lease, mark) in leases.iter().zip(marks) {
         // One that is not in use goes even without the mark, so that a full disk does not keep a lease alive.

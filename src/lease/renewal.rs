@@ -8,9 +8,9 @@ use crate::lock::admission::contender::Contender;
 use crate::lock::admission::decide::is_admitted;
 use crate::lock::lapse;
 use crate::lock::request::options::Options;
-use crate::lock::store::census::{Census, contender};
+use crate::lock::store::holders::{Holders, contender};
 use crate::lock::store::records::Store;
-use crate::record::{Expiry, Judged, Keys, LeaseState, MAX_RECORD_BYTES, Room};
+use crate::record::{Capacity, Expiry, Judged, Keys, LeaseState, MAX_RECORD_BYTES};
 use crate::sys;
 
 /// Moves the expiry of the holder's leases. Fails if it has none, or if one has been taken.
@@ -71,13 +71,13 @@ fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result
     if late.is_empty() {
         return Ok(());
     }
-    let holders = Census::look(store, None)?;
+    let holders = Holders::look(store, None)?;
     let contenders = holders.contenders();
     let mut outcome = Ok(());
     for lease in late {
         let me = contender(lease);
         let is_rival = |other: &&Contender| {
-            let has_my_port = me.allotment.shares_a_port_with(other.allotment);
+            let has_my_port = me.allocation.shares_a_port_with(other.allocation);
             other.id != me.id
                 && !other.is_inside(me.id)
                 && (other.terms.keys.overlap(&me.terms.keys)
@@ -86,7 +86,7 @@ fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result
         };
         let others: Vec<_> = contenders.iter().filter(is_rival).copied().collect();
         if let Some(old) = &lease.lease
-            && !is_admitted(me, &others, Room::UNLIMITED)
+            && !is_admitted(me, &others, Capacity::UNLIMITED)
         {
             store.set_lease_state(lease.id, old)?;
             outcome = Err(Cause::LapsedAndInUse {

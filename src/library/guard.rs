@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::error::Error;
 use crate::lock::claim::Claim;
-use crate::lock::tenure::Tenure;
+use crate::lock::held_lock::HeldLock;
 use crate::lock::wait::sleep::CHECK_INTERVAL;
 use crate::record::Grant;
 use crate::sys::{Pid, poll};
@@ -16,12 +16,12 @@ const KEPT: Duration = Duration::from_secs(365 * 24 * 3600);
 ///
 /// A `runlock` command that this process starts meanwhile is a nested call: it does not wait for the guard.
 #[must_use = "the lock is released when the guard is dropped"]
-pub struct Guard(Option<Tenure>);
+pub struct Guard(Option<HeldLock>);
 
 impl Guard {
     pub(super) fn new(claim: Claim) -> Result<Self, Error> {
-        claim.tenure().grant(Grant::Guard)?;
-        claim.tenure().keep_for(KEPT);
+        claim.held_lock().grant(Grant::Guard)?;
+        claim.held_lock().keep_for(KEPT);
         Ok(Self(Some(claim.hand_over())))
     }
 
@@ -37,31 +37,31 @@ impl Guard {
     }
 }
 
-fn close_and_give_back(mut tenure: Tenure) -> Result<(), Error> {
+fn close_and_give_back(mut held_lock: HeldLock) -> Result<(), Error> {
     // A forked child has a copy of the guard, but does not hold the lock.
-    if tenure.header().process.pid != Pid::this() {
+    if held_lock.header().process.pid != Pid::this() {
         return Ok(());
     }
-    let closed = tenure.close();
+    let closed = held_lock.close();
     // If the holders cannot be listed, a call may still run inside, so the lock stays until this process ends.
-    while let Some(call) = tenure.nested_call()? {
+    while let Some(call) = held_lock.nested_call()? {
         poll::readable(call.fifo.alarm().as_slice(), CHECK_INTERVAL);
     }
-    let trouble = tenure.give_back().into_iter().next();
+    let trouble = held_lock.give_back().into_iter().next();
     trouble.map_or_else(|| Ok(closed?), Err)
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        if let Some(tenure) = self.0.take() {
-            let _ = close_and_give_back(tenure);
+        if let Some(held_lock) = self.0.take() {
+            let _ = close_and_give_back(held_lock);
         }
     }
 }
 
 impl std::fmt::Debug for Guard {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let id = self.0.as_ref().map(|tenure| tenure.header().id);
+        let id = self.0.as_ref().map(|held_lock| held_lock.header().id);
         out.debug_struct("Guard")
             .field("id", &id)
             .field("slot", &self.slot())

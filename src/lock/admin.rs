@@ -7,7 +7,7 @@ use super::backend;
 use super::escalation::{Escalation, Schedule};
 use super::keys::kinds::lock_file_of;
 use super::request::options::Options;
-use super::store::census::{Census, RecordStore};
+use super::store::holders::{Holders, RecordStore};
 use super::store::queue::Queue;
 use super::store::records::Store;
 use crate::error::{Cause, Error, Result};
@@ -72,7 +72,7 @@ impl RecordWatch {
             Some(&entry) => queue.examine(&self.store, entry)?,
             None => None,
         };
-        let holder = Census::look(&*self.store, None)?.get(self.id).cloned();
+        let holder = Holders::look(&*self.store, None)?.get(self.id).cloned();
         Ok(holder.or(waiter.filter(|waiter| !waiter.verdict.is_over())))
     }
 }
@@ -106,7 +106,7 @@ pub fn break_unknown(options: &Options, id: Id) -> Result<()> {
 }
 
 fn breakable_holder(store: &Store, id: Id) -> Result<Option<Judged>> {
-    let holders = Census::look(store, None)?;
+    let holders = Holders::look(store, None)?;
     if let Some(call) = holders.keeps_counting(id) {
         return Err(Cause::StillInUse { id, call: call.id }.into());
     }
@@ -141,7 +141,7 @@ fn refuse_if_alive(found: &Judged) -> Result<()> {
 pub fn try_folder(options: &Options, header: &Header) -> Result<bool> {
     let try_it = || {
         let store = Store::open_or_create(&options.location, &options.judge()?)?;
-        Census::look(&store, None)?;
+        Holders::look(&store, None)?;
         store.try_publishing(header)?;
         Ok(store.records.is_local())
     };

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use super::admission::contender::Contender;
 use super::request::Request;
-use super::store::census::Census;
+use super::store::holders::Holders;
 use super::store::records::Store;
 use crate::error::Result;
-use crate::record::{Allotment, Header, Id, Stamps};
+use crate::record::{Allocation, Fingerprints, Header, Id};
 
 /// What an attempt has seen, once admission has said that the call may go.
 pub struct Admitted<'a> {
@@ -16,7 +16,7 @@ pub struct Admitted<'a> {
     /// The call's header, with the runs that it is inside.
     pub header: &'a Header,
     pub me: Contender<'a>,
-    pub holders: &'a Census,
+    pub holders: &'a Holders,
     pub store: &'a Store,
     /// Whether the call has waited since the allocator was last asked. Files may have changed meanwhile.
     pub has_waited: bool,
@@ -26,10 +26,10 @@ pub struct Admitted<'a> {
 /// What an allocator puts into the claim's record.
 #[derive(Default)]
 pub struct Proposal {
-    pub allotment: Allotment,
+    pub allocation: Allocation,
     /// Variables that anybody may read.
     pub env: BTreeMap<String, String>,
-    pub stamps: Stamps,
+    pub fingerprints: Fingerprints,
 }
 
 pub enum Choice {

@@ -51,11 +51,11 @@ impl Schedule {
 
     /// Puts this on record for `run`. Returns whether it is the first.
     pub(in crate::lock) fn claim(self, folder: &Folder, run: Id) -> bool {
-        folder.begin_ending(run, &text::json_line(&self))
+        folder.begin_stop(run, &text::json_line(&self))
     }
 
     fn on_record(folder: &Folder, run: Id) -> Option<Self> {
-        serde_json::from_slice(&folder.ending_schedule(run)?).ok()
+        serde_json::from_slice(&folder.stop_schedule(run)?).ok()
     }
 
     fn gentle_steps(self) -> Vec<(f64, Signal)> {

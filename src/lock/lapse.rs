@@ -1,13 +1,13 @@
 //! Finding out what became of a lease that is no longer in force.
 
-use super::store::census::Census;
+use super::store::holders::Holders;
 use super::store::records::Store;
 use crate::record::listing::Lapse;
 use crate::record::{Judged, Keys, Verdict};
 use crate::sys::{clock, user};
 
 /// What became of a holder's lease on `keys`, or on any lock, if it is no longer in force.
-pub fn find(store: &Store, holders: &Census, holder: &str, keys: Option<&Keys>) -> Option<Lapse> {
+pub fn find(store: &Store, holders: &Holders, holder: &str, keys: Option<&Keys>) -> Option<Lapse> {
     let is_on_lock = |theirs: &Keys| keys.is_none_or(|keys| keys.overlap(theirs));
     let is_wanted = |entry: &&Judged| {
         entry.is_my_lease() && entry.terms().is_lease_of(holder) && is_on_lock(&entry.terms().keys)

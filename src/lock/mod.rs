@@ -8,8 +8,8 @@
 //! 2. **`Claim`.** It publishes a record among the holders, and looks again. Of two that collide, at least one
 //!    sees the other and withdraws. Safety rests on this step, and the queue only gives order. It then takes the
 //!    flock or mkdir lock (`backend`). Dropping a claim withdraws it.
-//! 3. **`Tenure`.** `grant` records who holds the lock, and reads that back. `close` admits no more nested
-//!    calls, and `give_back` removes what is still its own. Dropping a tenure does nothing, so that no panic
+//! 3. **`HeldLock`.** `grant` records who holds the lock, and reads that back. `close` admits no more nested
+//!    calls, and `give_back` removes what is still its own. Dropping a held lock does nothing, so that no panic
 //!    can free the lock under a running suite.
 
 pub mod keys;
@@ -20,11 +20,11 @@ pub mod allocator;
 pub mod backend;
 pub mod claim;
 pub mod escalation;
+pub mod held_lock;
 pub mod lapse;
 pub mod request;
 #[cfg_attr(not(feature = "postgres"), path = "server/absent.rs")]
 pub mod server;
 pub mod store;
 mod takeover;
-pub mod tenure;
 pub mod wait;

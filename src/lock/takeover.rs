@@ -37,7 +37,7 @@ impl Takeover {
             };
             let mut mine: Vec<Member> = leftovers.clone();
             mine.retain(|member| member.info.process.is_mine() && seen.insert(member.info.process));
-            let rules = record.header.ending;
+            let rules = record.header.stop_rules;
             let run = self.runs.entry(holder.id).or_insert(KilledRun {
                 found_at: Instant::now(),
                 escalation: None,

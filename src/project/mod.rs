@@ -3,7 +3,7 @@
 mod forges;
 mod git_config;
 mod head;
-pub mod project;
+pub mod identity;
 pub mod repository;
 pub mod resolve;
 pub mod workplace;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use super::head;
-use super::project::Project;
+use super::identity::Project;
 use super::repository::{Repository, cached};
 use super::resolve::resolve;
 use crate::error::{Cause, Error, Result};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allotment, Grant, Header, Id, Judged, Key, LeaseState, PortRange, Room, Slot, Verdict,
+    Allocation, Capacity, Grant, Header, Id, Judged, Key, LeaseState, PortRange, Slot, Verdict,
 };
 use crate::sys::{Life, Pid, ProcessInfo};
 
@@ -55,7 +55,7 @@ pub struct Listing {
     pub idle_s: Option<f64>,
     pub expected_start: Option<f64>,
     #[serde(flatten)]
-    pub allotment: Allotment,
+    pub allocation: Allocation,
     #[serde(skip)]
     pub details: Details,
 }
@@ -67,7 +67,7 @@ pub struct Details {
     /// A lease has none.
     pub history_key: Option<HistoryKey>,
     /// How many may hold the lock at once, this one included.
-    pub capacity: usize,
+    pub max_holders: usize,
     /// The processes that outlive a killed run.
     pub leftovers: Vec<ProcessInfo>,
     /// Whether a test runner has told its status, and yet lives on.
@@ -106,7 +106,7 @@ impl Details {
         Self {
             whereabouts,
             history_key,
-            capacity: header.terms.capacity(),
+            max_holders: header.terms.max_holders(),
             leftovers,
             has_outlived_its_tests: false,
         }
@@ -141,7 +141,7 @@ impl Listing {
             cwd: Some(header.cwd.clone()),
             since: Some(header.since),
             slot: header.slot,
-            allotment: header.allotment.clone(),
+            allocation: header.allocation.clone(),
             holder: header.terms.holder.clone(),
             expires: match &entry.lease {
                 Some(LeaseState::Until(expiry)) => Some(expiry.unix_time()),
@@ -150,7 +150,7 @@ impl Listing {
             sandboxed: entry.is_in_other_namespace,
             inside: header.terms.outer.last().copied(),
             memory_bytes: header.need.map(|need| need.memory_bytes),
-            cpus: header.need.map(Room::cpus),
+            cpus: header.need.map(Capacity::cpus),
             details: Details::of(entry, header),
             ..listing
         }
@@ -204,7 +204,7 @@ impl LockStatus {
 pub struct WaitStatus {
     pub lock: String,
     /// How many may hold the lock at once, as far as the request goes.
-    pub capacity: usize,
+    pub max_holders: usize,
     /// Each comes with the name of what it holds.
     pub holders: Vec<(String, Listing)>,
     pub ahead: usize,
@@ -229,9 +229,9 @@ impl WaitStatus {
 /// The room that a request lacks.
 #[derive(Clone, Copy, Debug)]
 pub struct Shortage {
-    pub need: Room,
-    pub in_use: Room,
-    pub budget: Room,
+    pub need: Capacity,
+    pub in_use: Capacity,
+    pub budget: Capacity,
     /// The memory that is really available, if only that is lacking.
     pub available_bytes: Option<u64>,
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allotment, Id};
+use super::{Allocation, Id};
 
 /// A fingerprint of everything that a slot must have been made from, to be ready for a call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct Fingerprint {
     /// A digest of the resource's `setup` and its inputs. This is all that a nested call compares.
     pub sources: String,
     /// For a resource with no `setup`: a digest of the command, which has to make the slot itself.
@@ -24,7 +24,7 @@ pub struct Stamp {
 }
 
 /// A call's fingerprint for each of its resources, by the resource's name.
-pub type Stamps = BTreeMap<String, Stamp>;
+pub type Fingerprints = BTreeMap<String, Fingerprint>;
 
 /// Why a slot was left without a fingerprint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -61,7 +61,7 @@ pub enum Spoiled {
 pub struct RunValues {
     pub id: Id,
     pub workers: u64,
-    pub allotment: Allotment,
+    pub allocation: Allocation,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,7 +74,8 @@ pub struct SlotNote {
     /// When that call took the slot, or left it.
     pub at: f64,
     /// The fingerprint that the slot is ready for, once no call is unfinished.
-    pub stamp: Option<Stamp>,
+    #[serde(rename = "stamp")]
+    pub fingerprint: Option<Fingerprint>,
     /// How many calls have taken or borrowed the slot, and were not seen to leave it in order.
     pub unfinished: u32,
     /// The last `--fresh` of the resource, as of when the slot was taken.
@@ -82,15 +83,15 @@ pub struct SlotNote {
     /// The boot in which the note was written. The note is not flushed to disk, so after a power cut it may be older
     /// than the slot's data.
     pub boot: String,
-    /// Why `stamp` is missing.
+    /// Why `fingerprint` is missing.
     #[serde(default)]
     pub spoiled: Spoiled,
     /// The fingerprint that the holder uses the slot for. Nested calls compare theirs with it, also during `setup`.
     #[serde(default)]
-    pub in_use_for: Option<Stamp>,
+    pub in_use_for: Option<Fingerprint>,
     /// The holder's slots and ports. A later holder needs them to run an `after` that was missed.
-    #[serde(default)]
-    pub allotment: Allotment,
+    #[serde(default, rename = "allotment")]
+    pub allocation: Allocation,
     #[serde(default)]
     pub workers: u64,
     #[serde(default)]
@@ -102,15 +103,15 @@ pub struct SlotNote {
 
 impl SlotNote {
     pub fn spoil(&mut self, why: Spoiled) {
-        self.stamp = None;
+        self.fingerprint = None;
         self.spoiled = why;
     }
 
     /// The values of the call that has the slot, or had it last. Those that the note lacks are taken from `fallback`.
     pub fn holders_values(&self, fallback: &RunValues) -> RunValues {
-        let mut allotment = fallback.allotment.clone();
-        allotment.slots.extend(self.allotment.slots.clone());
-        allotment.ports.extend(self.allotment.ports.clone());
+        let mut allocation = fallback.allocation.clone();
+        allocation.slots.extend(self.allocation.slots.clone());
+        allocation.ports.extend(self.allocation.ports.clone());
         RunValues {
             id: self.holder.unwrap_or(fallback.id),
             workers: if self.workers > 0 {
@@ -118,7 +119,7 @@ impl SlotNote {
             } else {
                 fallback.workers
             },
-            allotment,
+            allocation,
         }
     }
 }

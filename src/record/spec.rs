@@ -30,7 +30,7 @@ impl Key {
         }
     }
 
-    pub fn is_path_of_chore(path: &str) -> bool {
+    pub fn is_path_of_script(path: &str) -> bool {
         path.starts_with("chore/")
     }
 
@@ -69,7 +69,7 @@ impl Keys {
     }
 
     /// No other call has this key.
-    pub fn of_chore(id: Id, label: String) -> Self {
+    pub fn of_script(id: Id, label: String) -> Self {
         Self(vec![Key::new(format!("chore/{id}/"), label)])
     }
 
@@ -167,7 +167,7 @@ pub enum Limit {
 
 impl Limit {
     /// How many may hold the lock at once, this one included.
-    pub fn capacity(self) -> usize {
+    pub fn max_holders(self) -> usize {
         match self {
             Self::Exclusive => 1,
             Self::Slots(count) => count.into(),
@@ -214,7 +214,7 @@ impl LockSpec {
     }
 
     /// How many may hold the lock at once, as far as these terms go.
-    pub fn capacity(&self) -> usize {
+    pub fn max_holders(&self) -> usize {
         let fewest_slots = self
             .resources
             .iter()
@@ -222,7 +222,7 @@ impl LockSpec {
             .min();
         match fewest_slots {
             Some(count) if self.keys.iter().all(Key::is_resource) => count,
-            _ => self.limit.capacity(),
+            _ => self.limit.max_holders(),
         }
     }
 

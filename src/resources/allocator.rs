@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::asked::Provisions;
-use super::choice::PortSearch;
+use super::ports::PortSearch;
+use super::request::ResourceRequest;
 use super::slot_choice::{ChosenSlot, SlotChooser};
 use super::variables;
-use super::variables::{Giver, Unfinished};
+use super::variables::{Templates, VariableSource};
 use super::{values_digest, watchers};
 use crate::environment::Variables;
 use crate::error::{Cause, Error, Result};
@@ -15,40 +15,40 @@ use crate::lock::admission::ports;
 use crate::lock::allocator::{Admitted, Allocator, Choice, Confirmation, Proposal};
 use crate::lock::backend;
 use crate::lock::request::Request;
-use crate::lock::store::census::Census;
 use crate::lock::store::folder::Folder;
+use crate::lock::store::holders::Holders;
 use crate::project::workplace::{Workplace, Worktree};
-use crate::record::{Allotment, Header, Stamps};
+use crate::record::{Allocation, Fingerprints, Header};
 use crate::sys::port;
 use crate::sys::port::PortState;
 
 pub struct ResourceAllocator<'a> {
-    pub provisions: &'a Provisions,
+    pub resource_request: &'a ResourceRequest,
     /// This is looked up only for a call that has resources or ports.
     pub worktree: Worktree,
     pub has_server: bool,
     /// When each of the runs that ended lately was going, for a call that shares out the cores.
     recent_runs: Vec<Range<f64>>,
-    stamps: Stamps,
+    fingerprints: Fingerprints,
     port_search: PortSearch,
     /// The slots of the last choice, in the order of the file.
     pub slots: Vec<ChosenSlot>,
     /// The variables of those slots and ports, and of the runs and leases around the call.
     pub variables: Variables,
     /// The resources' `env`, which is stored for nested calls where no other user can read it.
-    private: Unfinished,
+    private: Templates,
 }
 
 impl<'a> ResourceAllocator<'a> {
     /// Takes the fingerprints, and adds what admission must know of the resources and ports to `request`.
     pub fn new(
-        provisions: &'a Provisions,
+        resource_request: &'a ResourceRequest,
         workplace: &Workplace,
         request: &mut Request,
         recent_runs: Vec<Range<f64>>,
     ) -> Result<Self> {
         let terms = &mut request.header.terms;
-        if let Some(ports) = &provisions.ports
+        if let Some(ports) = &resource_request.ports
             && ports.names.len() > ports.range.size()
         {
             return Err(Error::invalid(format!(
@@ -58,17 +58,17 @@ impl<'a> ResourceAllocator<'a> {
                 ports.range.size()
             )));
         }
-        terms.ports.clone_from(&provisions.ports);
+        terms.ports.clone_from(&resource_request.ports);
         for resource in &mut terms.resources {
-            resource.slot_digests = values_digest::of_slots(provisions, resource);
+            resource.slot_digests = values_digest::of_slots(resource_request, resource);
         }
         let needs_worktree = !terms.resources.is_empty() || terms.ports.is_some();
-        if provisions.is_same_again {
+        if resource_request.is_same_again {
             watchers::ask_for_the_same_again(&mut request.header, &request.location)?;
         }
         Ok(Self {
-            provisions,
-            stamps: provisions.stamps()?,
+            resource_request,
+            fingerprints: resource_request.fingerprints()?,
             worktree: if needs_worktree {
                 workplace.worktree()?
             } else {
@@ -79,25 +79,25 @@ impl<'a> ResourceAllocator<'a> {
             port_search: PortSearch::default(),
             slots: Vec::new(),
             variables: Variables::new(),
-            private: Unfinished::new(),
+            private: Templates::new(),
         })
     }
 
     pub fn slot_chooser<'s>(
         &'s self,
         header: &'s Header,
-        holders: &Census,
+        holders: &Holders,
         folder: Option<&'s Folder>,
     ) -> SlotChooser<'s> {
         let me = Contender::of(header);
         SlotChooser {
             header,
-            stamps: &self.stamps,
-            provisions: self.provisions,
+            fingerprints: &self.fingerprints,
+            resource_request: self.resource_request,
             worktree: &self.worktree,
             has_server: self.has_server,
             folder,
-            workers: variables::workers(me, self.provisions, holders, &self.recent_runs),
+            workers: variables::workers(me, self.resource_request, holders, &self.recent_runs),
         }
     }
 
@@ -114,10 +114,10 @@ impl<'a> ResourceAllocator<'a> {
     }
 
     /// Works out all the call's variables, and returns those that go on record.
-    fn give_variables(&mut self, giver: &Giver) -> Result<Variables> {
-        let on_record = giver.on_record(&self.slots);
-        self.private = giver.of_resources();
-        let mut given = giver.of_outer_runs();
+    fn give_variables(&mut self, source: &VariableSource) -> Result<Variables> {
+        let on_record = source.on_record(&self.slots);
+        self.private = source.of_resources();
+        let mut given = source.of_outer_runs();
         given.retain(|name, _| !on_record.contains_key(name));
         given.extend(self.private.clone());
         self.variables = variables::finish(&given)?;
@@ -131,24 +131,26 @@ impl Allocator for ResourceAllocator<'_> {
         let Admitted { me, holders, .. } = *admitted;
         let folder = &admitted.store.folder;
         if admitted.has_waited {
-            self.stamps = self.provisions.stamps()?;
+            self.fingerprints = self.resource_request.fingerprints()?;
         }
 
         let chooser = self.slot_chooser(admitted.header, holders, Some(folder));
-        let mut allotment = Allotment::default();
+        let mut allocation = Allocation::default();
         let mut slots = Vec::new();
         for resource in &me.terms.resources {
             let sites = &admitted.request.foreign_sites;
             let is_taken = |slot| backend::is_slot_taken_elsewhere(sites, resource, slot);
             let chosen = chooser.choose(me, resource, holders, is_taken)?;
-            allotment.slots.insert(resource.name.clone(), chosen.slot());
+            allocation
+                .slots
+                .insert(resource.name.clone(), chosen.slot());
             slots.push(chosen);
         }
         match self.port_search.choose(me, holders, &self.worktree) {
-            Some(ports) => allotment.ports = ports,
+            Some(ports) => allocation.ports = ports,
             None => return self.lack_ports(admitted),
         }
-        let confirm = |slot| chooser.confirm(slot, &allotment);
+        let confirm = |slot| chooser.confirm(slot, &allocation);
         let slots: Vec<ChosenSlot> = slots.into_iter().map(confirm).collect();
         let releasing = |slot| chooser.releasing_holder(me, slot, holders);
         if admitted.may_wait
@@ -157,27 +159,27 @@ impl Allocator for ResourceAllocator<'_> {
             return Ok(Choice::AwaitRelease(holder));
         }
 
-        let giver = Giver {
+        let source = VariableSource {
             me: Contender {
-                allotment: &allotment,
+                allocation: &allocation,
                 ..me
             },
-            provisions: self.provisions,
+            resource_request: self.resource_request,
             holders,
             folder,
             workers: chooser.workers,
         };
         self.slots = slots;
         Ok(Choice::Made(Proposal {
-            env: self.give_variables(&giver)?,
-            allotment,
-            stamps: self.stamps.clone(),
+            env: self.give_variables(&source)?,
+            allocation,
+            fingerprints: self.fingerprints.clone(),
         }))
     }
 
     fn confirm(&mut self, admitted: &Admitted, written: &Header) -> Result<Confirmation> {
         let folder = &admitted.store.folder;
-        let in_use = ports_in_use(admitted, &written.allotment)?;
+        let in_use = ports_in_use(admitted, &written.allocation)?;
         if !in_use.is_empty() {
             self.port_search.note(in_use);
             return Ok(Confirmation::ChooseAgain);
@@ -192,7 +194,7 @@ impl Allocator for ResourceAllocator<'_> {
         if !self.private.is_empty() {
             folder.keep_private_variables(written.id, &self.private)?;
         }
-        if self.provisions.is_same_again {
+        if self.resource_request.is_same_again {
             folder.note_watcher(written)?;
         }
         Ok(Confirmation::Stands)
@@ -201,25 +203,25 @@ impl Allocator for ResourceAllocator<'_> {
 
 /// Tries to bind each port that was chosen. A port that is lent or kept is not tried, because the run around this
 /// call, or its watcher, may be listening on it.
-fn ports_in_use(admitted: &Admitted, allotment: &Allotment) -> Result<Vec<(u16, PortState)>> {
-    if allotment.ports.is_empty() {
+fn ports_in_use(admitted: &Admitted, allocation: &Allocation) -> Result<Vec<(u16, PortState)>> {
+    if allocation.ports.is_empty() {
         return Ok(Vec::new());
     }
     let me = Contender {
-        allotment,
+        allocation,
         ..admitted.me
     };
     let contenders = admitted.holders.contenders();
     let store = admitted.store;
     let watchers = store.folder.watchers(&store.judge.domain);
     let mut in_use = Vec::new();
-    for (name, &port) in &allotment.ports {
+    for (name, &port) in &allocation.ports {
         if ports::given(me, name, &contenders).is_some() {
             continue;
         }
         let is_kept = watchers
             .iter()
-            .any(|watcher| watcher.allotment.has_port(port));
+            .any(|watcher| watcher.allocation.has_port(port));
         let state = if is_kept {
             PortState::Unavailable
         } else {

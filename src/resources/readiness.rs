@@ -1,6 +1,6 @@
 //! Whether a slot is ready for a call, and which free slot the call gets. In any doubt, a slot is not ready.
 
-use crate::record::{Id, Slot, SlotNote, Spoiled, Stamp};
+use crate::record::{Fingerprint, Id, Slot, SlotNote, Spoiled};
 
 /// Who a slot stays ready for after a run: the resource's `reuse` key.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -14,7 +14,7 @@ pub enum Reuse {
 
 /// Why a slot is not ready for a call.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Doubt {
+pub enum NotReady {
     #[error("it has not been used yet")]
     Unused,
     #[error("its last holder was not seen to finish")]
@@ -52,14 +52,14 @@ pub enum Doubt {
 
 /// What a call wants of a resource's slot.
 pub struct Wanted<'a> {
-    pub stamp: &'a Stamp,
+    pub fingerprint: &'a Fingerprint,
     pub worktree: &'a str,
     pub reuse: Reuse,
     pub generation: Option<Id>,
     /// The id of this boot, which is empty where a sandbox hides it.
     pub boot: &'a str,
     /// Why no slot at all can be ready for this call.
-    pub doubt: Option<Doubt>,
+    pub not_ready: Option<NotReady>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,43 +84,57 @@ impl SlotState {
 }
 
 /// Why a free slot is not ready for a call, or `None` if it is.
-pub fn doubt(state: &SlotState, wanted: &Wanted) -> Option<Doubt> {
+pub fn why_not_ready(state: &SlotState, wanted: &Wanted) -> Option<NotReady> {
     let Some(note) = &state.note else {
-        return Some(Doubt::Unused);
+        return Some(NotReady::Unused);
     };
     let are_boots_known = !note.boot.is_empty() && !wanted.boot.is_empty();
     let unfinished = if note.is_lease {
-        Doubt::Spoiled(Spoiled::LeaseEnded)
+        NotReady::Spoiled(Spoiled::LeaseEnded)
     } else {
-        Doubt::Unfinished
+        NotReady::Unfinished
     };
-    let unless = |is_fine: bool, doubt| (!is_fine).then_some(doubt);
+    let unless = |is_fine: bool, not_ready| (!is_fine).then_some(not_ready);
     wanted
-        .doubt
+        .not_ready
         .or(unless(note.unfinished == 0, unfinished))
         .or_else(|| mismatch(note, wanted))
-        .or(unless(note.generation == wanted.generation, Doubt::Fresh))
+        .or(unless(
+            note.generation == wanted.generation,
+            NotReady::Fresh,
+        ))
         .or(unless(
             !are_boots_known || note.boot == wanted.boot,
-            Doubt::Restarted,
+            NotReady::Restarted,
         ))
-        .or(unless(!state.was_taken_elsewhere, Doubt::OtherLockFolder))
+        .or(unless(
+            !state.was_taken_elsewhere,
+            NotReady::OtherLockFolder,
+        ))
         .or(unless(
             !state.was_taken_by_other_project,
-            Doubt::OtherProject,
+            NotReady::OtherProject,
         ))
 }
 
 /// How what a slot was made for differs from what the call wants.
-pub fn mismatch(note: &SlotNote, wanted: &Wanted) -> Option<Doubt> {
+pub fn mismatch(note: &SlotNote, wanted: &Wanted) -> Option<NotReady> {
     let is_for_others = wanted.reuse == Reuse::Worktree && note.worktree != wanted.worktree;
-    match &note.stamp {
-        None => Some(Doubt::Spoiled(note.spoiled)),
-        _ if is_for_others => Some(Doubt::OtherWorktree),
-        Some(stamp) if stamp.sources != wanted.stamp.sources => Some(Doubt::OtherSources),
-        Some(stamp) if stamp.commit != wanted.stamp.commit => Some(Doubt::OtherCommit),
-        Some(stamp) if stamp.variables != wanted.stamp.variables => Some(Doubt::OtherVariables),
-        Some(stamp) if stamp.command != wanted.stamp.command => Some(Doubt::OtherCommand),
+    match &note.fingerprint {
+        None => Some(NotReady::Spoiled(note.spoiled)),
+        _ if is_for_others => Some(NotReady::OtherWorktree),
+        Some(fingerprint) if fingerprint.sources != wanted.fingerprint.sources => {
+            Some(NotReady::OtherSources)
+        }
+        Some(fingerprint) if fingerprint.commit != wanted.fingerprint.commit => {
+            Some(NotReady::OtherCommit)
+        }
+        Some(fingerprint) if fingerprint.variables != wanted.fingerprint.variables => {
+            Some(NotReady::OtherVariables)
+        }
+        Some(fingerprint) if fingerprint.command != wanted.fingerprint.command => {
+            Some(NotReady::OtherCommand)
+        }
         Some(_) => None,
     }
 }
@@ -139,13 +153,17 @@ enum Suitability {
 }
 
 /// A call gets the free slot with the lowest rank.
-pub fn rank(state: &SlotState, doubt: Option<Doubt>, worktree: &str) -> impl PartialOrd + use<> {
+pub fn rank(
+    state: &SlotState,
+    not_ready: Option<NotReady>,
+    worktree: &str,
+) -> impl PartialOrd + use<> {
     let Some(note) = &state.note else {
         return (Suitability::Unused, 0.0, state.slot);
     };
-    let has_failed = note.stamp.is_none() && note.spoiled == Spoiled::SetupFailed;
+    let has_failed = note.fingerprint.is_none() && note.spoiled == Spoiled::SetupFailed;
     // Among slots that suit, the latest is taken, so that the others grow old and are the first to be replaced.
-    let (kind, order) = match (doubt, note.worktree == worktree) {
+    let (kind, order) = match (not_ready, note.worktree == worktree) {
         (None, true) => (Suitability::ReadyAndOwn, -note.at),
         (None, false) => (Suitability::Ready, -note.at),
         _ if has_failed => (Suitability::SetupFailed, note.at),
@@ -163,11 +181,11 @@ mod tests {
     use super::*;
     use crate::testing::cases;
 
-    fn stamp(sources: &str, command: &str) -> Stamp {
-        Stamp {
+    fn fingerprint(sources: &str, command: &str) -> Fingerprint {
+        Fingerprint {
             sources: sources.into(),
             command: Some(command.into()),
-            ..Stamp::default()
+            ..Fingerprint::default()
         }
     }
 
@@ -177,10 +195,10 @@ mod tests {
     }
 
     fn any_state(random: &mut Rng, slot: Slot) -> SlotState {
-        let stamp = Stamp {
+        let fingerprint = Fingerprint {
             commit: mostly(random, None, Some("other".into())),
             variables: mostly(random, None, Some("other".into())),
-            ..stamp(
+            ..fingerprint(
                 mostly(random, "schema", "other"),
                 mostly(random, "pytest", "ruff"),
             )
@@ -193,7 +211,7 @@ mod tests {
                 Spoiled::Interrupted
             },
             at: random.u8(..).into(),
-            stamp: mostly(random, Some(stamp), None),
+            fingerprint: mostly(random, Some(fingerprint), None),
             unfinished: mostly(random, 0, 1),
             generation: mostly(random, None, Some(Id::random())),
             boot: mostly(random, "this", "earlier").into(),
@@ -213,7 +231,7 @@ mod tests {
                 .map(|slot| any_state(&mut random, slot))
                 .collect();
             let wanted = Wanted {
-                stamp: &stamp("schema", "pytest"),
+                fingerprint: &fingerprint("schema", "pytest"),
                 worktree: "mine",
                 reuse: if random.bool() {
                     Reuse::Worktree
@@ -222,7 +240,7 @@ mod tests {
                 },
                 generation: None,
                 boot: "this",
-                doubt: mostly(&mut random, None, Some(Doubt::Fresh)),
+                not_ready: mostly(&mut random, None, Some(NotReady::Fresh)),
             };
             check(&free, &wanted);
         }
@@ -234,18 +252,22 @@ mod tests {
             for state in free {
                 let is_spotless = state.note.as_ref().is_some_and(|note| {
                     (
-                        note.stamp.as_ref(),
+                        note.fingerprint.as_ref(),
                         note.unfinished,
                         note.generation,
                         note.boot.as_str(),
-                    ) == (Some(wanted.stamp), 0, None, "this")
+                    ) == (Some(wanted.fingerprint), 0, None, "this")
                         && (wanted.reuse == Reuse::Project || note.worktree == "mine")
                 });
                 let is_ready = is_spotless
                     && !state.was_taken_elsewhere
                     && !state.was_taken_by_other_project
-                    && wanted.doubt.is_none();
-                assert_eq!(doubt(state, wanted).is_none(), is_ready, "{state:?}");
+                    && wanted.not_ready.is_none();
+                assert_eq!(
+                    why_not_ready(state, wanted).is_none(),
+                    is_ready,
+                    "{state:?}"
+                );
             }
         });
     }
@@ -254,7 +276,7 @@ mod tests {
     fn a_call_gets_a_ready_slot_then_its_own_then_an_unused_one_then_the_oldest_then_a_failed_one()
     {
         for_each_case(|free, wanted| {
-            let rank = |state: &SlotState| rank(state, doubt(state, wanted), "mine");
+            let rank = |state: &SlotState| rank(state, why_not_ready(state, wanted), "mine");
             let chosen = free
                 .iter()
                 .min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap())
@@ -262,10 +284,10 @@ mod tests {
             let has_failed = |state: &SlotState| {
                 let note = state.note.as_ref();
                 note.is_some_and(|note| {
-                    note.stamp.is_none() && note.spoiled == Spoiled::SetupFailed
+                    note.fingerprint.is_none() && note.spoiled == Spoiled::SetupFailed
                 })
             };
-            let is_ready = |state: &SlotState| doubt(state, wanted).is_none();
+            let is_ready = |state: &SlotState| why_not_ready(state, wanted).is_none();
             let is_own = |state: &SlotState| {
                 state
                     .note

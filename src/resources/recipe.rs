@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::readiness::Reuse;
 
-/// A *chore* is one of a resource's three commands.
+/// A *script* is one of a resource's three commands.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum ChoreKind {
+pub enum ScriptKind {
     #[error("setup")]
     Setup,
     #[error("before")]
@@ -35,15 +35,15 @@ pub struct Inputs {
 }
 
 impl Recipe {
-    pub fn script(&self, kind: ChoreKind) -> Option<&str> {
+    pub fn script(&self, kind: ScriptKind) -> Option<&str> {
         match kind {
-            ChoreKind::Setup => self.setup.as_deref(),
-            ChoreKind::Before => self.before.as_deref(),
-            ChoreKind::After => self.after.as_deref(),
+            ScriptKind::Setup => self.setup.as_deref(),
+            ScriptKind::Before => self.before.as_deref(),
+            ScriptKind::After => self.after.as_deref(),
         }
     }
 
-    pub fn has_chores(&self) -> bool {
+    pub fn has_scripts(&self) -> bool {
         self.setup.is_some() || self.before.is_some() || self.after.is_some()
     }
 }

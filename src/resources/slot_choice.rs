@@ -1,24 +1,24 @@
 //! Which slot of a resource a call gets, and whether that slot is ready for it.
 
-use super::asked::{Provisions, Renewal};
 use super::readiness;
-use super::readiness::{Doubt, SlotState, Wanted};
+use super::readiness::{NotReady, SlotState, Wanted};
 use super::recipe::Recipe;
+use super::request::{Renewal, ResourceRequest};
 use super::values_digest;
 use crate::error::{Error, Result};
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::resources;
-use crate::lock::store::census::{Census, contender};
 use crate::lock::store::folder::Folder;
+use crate::lock::store::holders::{Holders, contender};
 use crate::project::workplace::Worktree;
 use crate::record::{
-    Allotment, Header, Id, Judged, Resource, RunValues, Slot, SlotNote, Spoiled, Stamp, Stamps,
-    Verdict,
+    Allocation, Fingerprint, Fingerprints, Header, Id, Judged, Resource, RunValues, Slot, SlotNote,
+    Spoiled, Verdict,
 };
 
 /// How a call comes to have its slot.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Footing {
+pub enum Ownership {
     /// The call has the slot to itself, and runs the resource's scripts.
     Own,
     /// A run around the call has the slot, and may be using it.
@@ -31,15 +31,15 @@ pub enum Footing {
 pub struct ChosenSlot {
     pub resource: Resource,
     pub recipe: Recipe,
-    pub footing: Footing,
+    pub ownership: Ownership,
     /// The slot as it was when it was chosen.
     pub state: SlotState,
-    pub stamp: Stamp,
+    pub fingerprint: Fingerprint,
     /// What the placeholders in the resource's `env` stand for.
     pub values: RunValues,
     pub generation: Option<Id>,
     /// Why the slot is not ready, or `None` if it is.
-    pub doubt: Option<Doubt>,
+    pub not_ready: Option<NotReady>,
 }
 
 impl ChosenSlot {
@@ -50,8 +50,8 @@ impl ChosenSlot {
 
 pub struct SlotChooser<'a> {
     pub header: &'a Header,
-    pub stamps: &'a Stamps,
-    pub provisions: &'a Provisions,
+    pub fingerprints: &'a Fingerprints,
+    pub resource_request: &'a ResourceRequest,
     pub worktree: &'a Worktree,
     pub has_server: bool,
     pub folder: Option<&'a Folder>,
@@ -65,7 +65,7 @@ impl SlotChooser<'_> {
         &self,
         me: Contender,
         resource: &Resource,
-        holders: &Census,
+        holders: &Holders,
         is_taken_elsewhere: impl Fn(Slot) -> bool,
     ) -> Result<ChosenSlot> {
         let contenders = holders.contenders();
@@ -73,9 +73,9 @@ impl SlotChooser<'_> {
         if let Some(lender) = resources::lender(me, resource, &contenders) {
             let lent = self.borrow(resource, free.remove(0), holders.get(lender.id));
             // `setup` would destroy the data that the lender is using.
-            let would_need_setup = lent.footing == Footing::Borrowed
+            let would_need_setup = lent.ownership == Ownership::Borrowed
                 && lent.recipe.setup.is_some()
-                && lent.doubt.is_some();
+                && lent.not_ready.is_some();
             if !would_need_setup {
                 return Ok(lent);
             }
@@ -93,8 +93,9 @@ impl SlotChooser<'_> {
         let (taken, left): (Vec<Slot>, Vec<Slot>) =
             free.into_iter().partition(|&slot| is_taken_elsewhere(slot));
         let free = if left.is_empty() { taken } else { left };
-        let rank =
-            |slot: &ChosenSlot| readiness::rank(&slot.state, slot.doubt, &self.worktree.identity);
+        let rank = |slot: &ChosenSlot| {
+            readiness::rank(&slot.state, slot.not_ready, &self.worktree.identity)
+        };
         let best = free
             .into_iter()
             .map(|slot| self.look_at(resource, slot))
@@ -109,10 +110,15 @@ impl SlotChooser<'_> {
     }
 
     /// Judges a slot again once all the call's slots and ports are known, because variables may contain any of them.
-    pub fn confirm(&self, chosen: ChosenSlot, allotment: &Allotment) -> ChosenSlot {
-        match chosen.footing {
-            Footing::Borrowed => chosen,
-            footing => self.judge(&chosen.resource, chosen.state, footing, allotment.clone()),
+    pub fn confirm(&self, chosen: ChosenSlot, allocation: &Allocation) -> ChosenSlot {
+        match chosen.ownership {
+            Ownership::Borrowed => chosen,
+            ownership => self.judge(
+                &chosen.resource,
+                chosen.state,
+                ownership,
+                allocation.clone(),
+            ),
         }
     }
 
@@ -121,10 +127,10 @@ impl SlotChooser<'_> {
         &self,
         me: Contender,
         chosen: &ChosenSlot,
-        holders: &Census,
+        holders: &Holders,
     ) -> Option<Id> {
         let is_worth_waiting = chosen.recipe.setup.is_some() || chosen.recipe.inputs.is_some();
-        if chosen.doubt.is_none() || chosen.footing != Footing::Own || !is_worth_waiting {
+        if chosen.not_ready.is_none() || chosen.ownership != Ownership::Own || !is_worth_waiting {
             return None;
         }
         let resource = &chosen.resource;
@@ -140,7 +146,9 @@ impl SlotChooser<'_> {
             if let Some(note) = &mut state.note {
                 note.unfinished = note.unfinished.saturating_sub(1);
             }
-            self.alone(resource, state, Footing::Own).doubt.is_none()
+            self.alone(resource, state, Ownership::Own)
+                .not_ready
+                .is_none()
         };
         holders
             .living
@@ -151,7 +159,7 @@ impl SlotChooser<'_> {
 
     /// How a slot would be for this call, if it were free.
     pub fn look_at(&self, resource: &Resource, slot: Slot) -> ChosenSlot {
-        self.alone(resource, self.state(resource, slot), Footing::Own)
+        self.alone(resource, self.state(resource, slot), Ownership::Own)
     }
 
     fn state(&self, resource: &Resource, slot: Slot) -> SlotState {
@@ -162,83 +170,86 @@ impl SlotChooser<'_> {
     }
 
     /// Judges a slot before the call's other slots and its ports are known. It assumes those of the last holder.
-    fn alone(&self, resource: &Resource, state: SlotState, footing: Footing) -> ChosenSlot {
-        let last = state.note.as_ref().map(|note| note.allotment.clone());
-        let mut allotment = last.unwrap_or_default();
-        allotment.slots.insert(resource.name.clone(), state.slot);
-        self.judge(resource, state, footing, allotment)
+    fn alone(&self, resource: &Resource, state: SlotState, ownership: Ownership) -> ChosenSlot {
+        let last = state.note.as_ref().map(|note| note.allocation.clone());
+        let mut allocation = last.unwrap_or_default();
+        allocation.slots.insert(resource.name.clone(), state.slot);
+        self.judge(resource, state, ownership, allocation)
     }
 
     fn judge(
         &self,
         resource: &Resource,
         state: SlotState,
-        footing: Footing,
-        allotment: Allotment,
+        ownership: Ownership,
+        allocation: Allocation,
     ) -> ChosenSlot {
-        let recipe = &self.provisions.recipes[&resource.name];
+        let recipe = &self.resource_request.recipes[&resource.name];
         let mut values = RunValues {
             id: self.header.id,
             workers: self.workers,
-            allotment,
+            allocation,
         };
-        let leases_note = state.note.as_ref().filter(|_| footing == Footing::OfLease);
+        let leases_note = state
+            .note
+            .as_ref()
+            .filter(|_| ownership == Ownership::OfLease);
         if let Some(note) = leases_note {
             values = note.holders_values(&values);
         }
-        let stamp = Stamp {
+        let fingerprint = Fingerprint {
             variables: Some(values_digest::of_variables(
-                self.provisions,
+                self.resource_request,
                 &resource.name,
                 &values,
                 self.folder,
             )),
-            ..self.stamps[&resource.name].clone()
+            ..self.fingerprints[&resource.name].clone()
         };
         let generation = self.folder.and_then(|folder| folder.generation(resource));
         let wanted = Wanted {
-            stamp: &stamp,
+            fingerprint: &fingerprint,
             worktree: &self.worktree.identity,
             reuse: recipe.reuse,
             generation,
             boot: &self.header.domain.boot,
-            doubt: self.doubt_of_every_slot(recipe),
+            not_ready: self.why_no_slot_is_ready(recipe),
         };
-        let doubt = match footing {
-            Footing::OfLease => self.doubt_of_step(leases_note, &wanted),
-            _ => readiness::doubt(&state, &wanted),
+        let not_ready = match ownership {
+            Ownership::OfLease => self.why_not_ready_for_step(leases_note, &wanted),
+            _ => readiness::why_not_ready(&state, &wanted),
         };
         ChosenSlot {
             resource: resource.clone(),
             recipe: recipe.clone(),
-            footing,
+            ownership,
             state,
-            stamp,
+            fingerprint,
             values,
             generation,
-            doubt,
+            not_ready,
         }
     }
 
-    fn doubt_of_every_slot(&self, recipe: &Recipe) -> Option<Doubt> {
+    fn why_no_slot_is_ready(&self, recipe: &Recipe) -> Option<NotReady> {
         let needs_identity = recipe.inputs.is_none() || recipe.reuse == readiness::Reuse::Worktree;
-        if self.provisions.renewal != Renewal::None {
-            Some(Doubt::Fresh)
+        if self.resource_request.renewal != Renewal::None {
+            Some(NotReady::Fresh)
         } else if self.has_server {
-            Some(Doubt::OtherMachines)
+            Some(NotReady::OtherMachines)
         } else if needs_identity && !self.worktree.is_certain {
-            Some(Doubt::UncertainWorktree)
+            Some(NotReady::UncertainWorktree)
         } else {
             None
         }
     }
 
     /// A lease has had its slot all along, so only its earlier steps can have spoiled it.
-    fn doubt_of_step(&self, note: Option<&SlotNote>, wanted: &Wanted) -> Option<Doubt> {
+    fn why_not_ready_for_step(&self, note: Option<&SlotNote>, wanted: &Wanted) -> Option<NotReady> {
         match note {
-            _ if self.provisions.renewal == Renewal::Fresh => Some(Doubt::Fresh),
-            None => Some(Doubt::Spoiled(Spoiled::Unstated)),
-            Some(note) if note.unfinished > 1 => Some(Doubt::Spoiled(Spoiled::Interrupted)),
+            _ if self.resource_request.renewal == Renewal::Fresh => Some(NotReady::Fresh),
+            None => Some(NotReady::Spoiled(Spoiled::Unstated)),
+            Some(note) if note.unfinished > 1 => Some(NotReady::Spoiled(Spoiled::Interrupted)),
             Some(note) => readiness::mismatch(note, wanted),
         }
     }
@@ -246,36 +257,41 @@ impl SlotChooser<'_> {
     fn borrow(&self, resource: &Resource, slot: Slot, lender: Option<&Judged>) -> ChosenSlot {
         let state = self.state(resource, slot);
         if lender.is_some_and(|lender| lender.terms().holder.is_some()) {
-            return self.alone(resource, state, Footing::OfLease);
+            return self.alone(resource, state, Ownership::OfLease);
         }
-        let chosen = self.alone(resource, state, Footing::Borrowed);
+        let chosen = self.alone(resource, state, Ownership::Borrowed);
         // The note is newer than the lender's record if the inputs changed during `setup`.
         let in_note = chosen.state.note.as_ref().and_then(|note| {
             let holder = note.holder?;
             let is_lenders = self.header.terms.outer.contains(&holder);
             note.in_use_for.as_ref().filter(|_| is_lenders)
         });
-        let made_for = in_note.or_else(|| lender?.header()?.stamps.get(&resource.name));
+        let made_for = in_note.or_else(|| lender?.header()?.fingerprints.get(&resource.name));
         // A hold is for the command of the run around it, although it may know that command by other words.
         let is_hold = self.header.parent.is_some();
         // The variables are not compared, because a tool between the two calls may have filtered them.
-        let doubt = match made_for {
-            None => Some(Doubt::Spoiled(Spoiled::Unstated)),
-            Some(stamp) if stamp.sources != chosen.stamp.sources => Some(Doubt::OtherSources),
-            Some(stamp) if stamp.command != chosen.stamp.command && !is_hold => {
-                Some(Doubt::OtherCommand)
+        let not_ready = match made_for {
+            None => Some(NotReady::Spoiled(Spoiled::Unstated)),
+            Some(fingerprint) if fingerprint.sources != chosen.fingerprint.sources => {
+                Some(NotReady::OtherSources)
+            }
+            Some(fingerprint) if fingerprint.command != chosen.fingerprint.command && !is_hold => {
+                Some(NotReady::OtherCommand)
             }
             Some(_) => None,
         };
-        ChosenSlot { doubt, ..chosen }
+        ChosenSlot {
+            not_ready,
+            ..chosen
+        }
     }
 }
 
 /// Whether a run's command has ended, and only its clean-up and its `after` still keep the lock.
-fn is_releasing(holder: &Judged, holders: &Census) -> bool {
+fn is_releasing(holder: &Judged, holders: &Holders) -> bool {
     let is_script = |call: &Judged| {
         call.header()
-            .is_some_and(|header| header.chore_of.is_some())
+            .is_some_and(|header| header.script_of.is_some())
     };
     matches!(holder.verdict, Verdict::Alive { .. })
         && !holder.verdict.is_suspended()

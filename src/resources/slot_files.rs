@@ -178,10 +178,10 @@ impl Folder {
         self.read_json_mark(&generation_name(resource))
     }
 
-    /// Takes the stamp from all of a resource's slots at once, those that are in use too.
+    /// Takes the fingerprint from all of a resource's slots at once, those that are in use too.
     pub fn begin_generation(&self, resource: &Resource, id: Id) -> sys::Result<()> {
         let file = self.publish_mark(&generation_name(resource), &text::json_line(&id))?;
-        // If a cleaner of `/tmp` removed it, the older stamps would count again.
+        // If a cleaner of `/tmp` removed it, the older fingerprints would count again.
         sys::keep_until(&file, SLOT_KEPT);
         Ok(())
     }

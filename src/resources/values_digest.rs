@@ -3,8 +3,8 @@
 //! Other users of a shared lock folder can read these digests, and could use one to test guesses at a password. So a
 //! digest either leaves passwords out, or includes a key that only this user can read.
 
-use super::asked::{EnvRule, Provisions};
-use super::stamp::masked_script;
+use super::fingerprint::masked_script;
+use super::request::{EnvRule, ResourceRequest};
 use super::template::{Piece, Template};
 use crate::lock::store::folder::Folder;
 use crate::record::{Resource, RunValues};
@@ -23,21 +23,23 @@ const SERVER_VARIABLES: [&str; 6] = [
 
 /// The part of a slot's fingerprint that covers the resource's `env` and the server, as `setup` would see them.
 pub fn of_variables(
-    provisions: &Provisions,
+    resource_request: &ResourceRequest,
     resource: &str,
     values: &RunValues,
     folder: Option<&Folder>,
 ) -> String {
-    let mut given = provisions.variables(values);
+    let mut given = resource_request.variables(values);
     given.extend(
         values
-            .allotment
+            .allocation
             .ports
             .iter()
             .map(|(name, port)| (name.clone(), Piece::Text(port.to_string()).into())),
     );
-    let own_names = provisions.env_of(resource).map(|rule| rule.name.as_str());
-    let setup = provisions.recipes[resource].setup.as_deref();
+    let own_names = resource_request
+        .env_of(resource)
+        .map(|rule| rule.name.as_str());
+    let setup = resource_request.recipes[resource].setup.as_deref();
     let mut may_hold_secret = setup.is_some_and(|setup| masked_script(setup) != setup);
     let mut parts = Vec::new();
     for name in own_names.chain(SERVER_VARIABLES) {
@@ -60,8 +62,8 @@ pub fn of_variables(
 
 /// A digest for each slot of a resource whose `env` contains the slot. Two projects with equal digests name the same
 /// database, so the digests must be the same for every user.
-pub fn of_slots(provisions: &Provisions, resource: &Resource) -> Vec<String> {
-    let rules: Vec<&EnvRule> = provisions.env_of(&resource.name).collect();
+pub fn of_slots(resource_request: &ResourceRequest, resource: &Resource) -> Vec<String> {
+    let rules: Vec<&EnvRule> = resource_request.env_of(&resource.name).collect();
     if !rules.iter().any(|rule| rule.value.contains_slot()) {
         return Vec::new();
     }

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::asked::{Provisions, Workers};
+use super::request::{ResourceRequest, Workers};
 use super::slot_choice::ChosenSlot;
 use super::template::{CALLERS_PREFIX, Piece, Template};
 use crate::environment::{Variables, variable};
 use crate::error::{Error, Result};
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::resources;
-use crate::lock::store::census::Census;
 use crate::lock::store::folder::Folder;
-use crate::record::{Allotment, Id, Judged, RunValues};
+use crate::lock::store::holders::Holders;
+use crate::record::{Allocation, Id, Judged, RunValues};
 use crate::sys::{machine, user};
 use crate::text;
 
@@ -21,7 +21,7 @@ pub const SLOT_VARIABLE: &str = "RUNLOCK_SLOT";
 pub const WARM_VARIABLE: &str = "RUNLOCK_WARM";
 
 /// Variables in which only the caller's own are still to be filled in.
-pub type Unfinished = BTreeMap<String, Template>;
+pub type Templates = BTreeMap<String, Template>;
 
 /// A shell can read a variable only if its name has nothing but ASCII letters, digits and `_`.
 pub fn slot_variable(name: &str) -> String {
@@ -37,14 +37,14 @@ pub fn slot_variable(name: &str) -> String {
 }
 
 /// The variables that give a call's ports and slots.
-pub fn of_allotment(allotment: &Allotment) -> Variables {
+pub fn of_allocation(allocation: &Allocation) -> Variables {
     let mut variables = Variables::new();
-    for (name, port) in &allotment.ports {
+    for (name, port) in &allocation.ports {
         variables.insert(name.clone(), port.to_string());
     }
-    for (name, slot) in &allotment.slots {
+    for (name, slot) in &allocation.slots {
         variables.insert(slot_variable(name), slot.to_string());
-        if allotment.slots.len() == 1 {
+        if allocation.slots.len() == 1 {
             variables.insert(SLOT_VARIABLE.into(), slot.to_string());
         }
     }
@@ -52,21 +52,21 @@ pub fn of_allotment(allotment: &Allotment) -> Variables {
 }
 
 /// What a claim's variables are made from.
-pub struct Giver<'a> {
+pub struct VariableSource<'a> {
     /// The call, with the slots and the ports that it has chosen.
     pub me: Contender<'a>,
-    pub provisions: &'a Provisions,
-    pub holders: &'a Census,
+    pub resource_request: &'a ResourceRequest,
+    pub holders: &'a Holders,
     pub folder: &'a Folder,
     pub workers: u64,
 }
 
-impl Giver<'_> {
+impl VariableSource<'_> {
     /// The variables that anybody may see: slots, ports and workers.
     pub fn on_record(&self, slots: &[ChosenSlot]) -> Variables {
         let me = self.me;
-        let mut variables = of_allotment(me.allotment);
-        if self.provisions.workers.is_some() {
+        let mut variables = of_allocation(me.allocation);
+        if self.resource_request.workers.is_some() {
             variables.insert(WORKERS_VARIABLE.into(), self.workers.to_string());
         }
         if !me.terms.resources.is_empty() {
@@ -87,26 +87,26 @@ impl Giver<'_> {
         let was_told_cold = !self.me.terms.outer.is_empty()
             && variable(WARM_VARIABLE).is_some_and(|warm| warm == "0");
         !was_told_cold
-            && slots.iter().all(|slot| slot.doubt.is_none())
+            && slots.iter().all(|slot| slot.not_ready.is_none())
             && outer.all(|outer| outer.env.get(WARM_VARIABLE).is_none_or(|warm| warm == "1"))
     }
 
     /// The resources' `env`. On a slot that is borrowed, the lender's values count.
-    pub fn of_resources(&self) -> Unfinished {
+    pub fn of_resources(&self) -> Templates {
         let me = self.me;
         let contenders = self.holders.contenders();
         let values = RunValues {
             id: me.id,
             workers: self.workers,
-            allotment: me.allotment.clone(),
+            allocation: me.allocation.clone(),
         };
-        let mut variables = Unfinished::new();
+        let mut variables = Templates::new();
         for resource in &me.terms.resources {
             let lender = resources::lender(me, resource, &contenders);
             let mut lent = lender
                 .map(|lender| self.of_holder(lender.id))
                 .unwrap_or_default();
-            for rule in self.provisions.env_of(&resource.name) {
+            for rule in self.resource_request.env_of(&resource.name) {
                 let own = || rule.filled(&values);
                 variables.insert(
                     rule.name.clone(),
@@ -115,13 +115,13 @@ impl Giver<'_> {
             }
         }
         for piece in self
-            .provisions
+            .resource_request
             .env
             .iter()
             .flat_map(|rule| rule.value.pieces())
         {
             if let Piece::Env(name) = piece
-                && (variables.contains_key(name) || me.allotment.ports.contains_key(name))
+                && (variables.contains_key(name) || me.allocation.ports.contains_key(name))
             {
                 variables.insert(format!("{CALLERS_PREFIX}{name}"), piece.clone().into());
             }
@@ -131,7 +131,7 @@ impl Giver<'_> {
 
     /// A step gets the variables of its leases. Those of the runs around a call are in its environment already, and
     /// are put back only where a program such as tox has dropped them.
-    pub fn of_outer_runs(&self) -> Unfinished {
+    pub fn of_outer_runs(&self) -> Templates {
         let outer = || {
             self.me
                 .terms
@@ -140,7 +140,7 @@ impl Giver<'_> {
                 .filter_map(|&id| self.holders.get(id))
         };
         let is_inside_run = outer().any(|outer| outer.terms().holder.is_none());
-        let mut variables = Unfinished::new();
+        let mut variables = Templates::new();
         for outer in outer() {
             let is_first_step = outer.terms().holder.is_some() && !is_inside_run;
             let mut theirs = self.of_holder(outer.id);
@@ -151,22 +151,22 @@ impl Giver<'_> {
     }
 
     /// In a shared folder, another user's record must not be able to set a variable such as `LD_PRELOAD`.
-    fn of_holder(&self, id: Id) -> Unfinished {
+    fn of_holder(&self, id: Id) -> Templates {
         let holder = self
             .holders
             .get(id)
             .filter(|holder| holder.file_owner.is_some_and(user::is_trusted));
         let Some(header) = holder.and_then(Judged::header) else {
-            return Unfinished::new();
+            return Templates::new();
         };
         let on_record = header
             .env
             .iter()
             .map(|(name, value)| (name.clone(), Piece::Text(value.clone()).into()));
-        let mut variables: Unfinished = on_record.collect();
+        let mut variables: Templates = on_record.collect();
         variables.extend(
             self.folder
-                .private_variables::<Unfinished>(id)
+                .private_variables::<Templates>(id)
                 .unwrap_or_default(),
         );
         variables.retain(|name, value| {
@@ -176,7 +176,7 @@ impl Giver<'_> {
     }
 }
 
-pub fn finish(variables: &Unfinished) -> Result<Variables> {
+pub fn finish(variables: &Templates) -> Result<Variables> {
     let finished = variables
         .iter()
         .map(|(name, value)| match value.with_callers_variables() {
@@ -202,17 +202,17 @@ fn most_at_once(runs: &[Range<f64>]) -> usize {
 /// The number of workers that the call's suite is told to use, or 0 if no variable contains it.
 pub fn workers(
     me: Contender,
-    provisions: &Provisions,
-    holders: &Census,
+    resource_request: &ResourceRequest,
+    holders: &Holders,
     recent_runs: &[Range<f64>],
 ) -> u64 {
-    if !provisions.gives_workers() {
+    if !resource_request.gives_workers() {
         return 0;
     }
-    if let Some(Workers::Count(count)) = provisions.workers {
+    if let Some(Workers::Count(count)) = resource_request.workers {
         return count.into();
     }
-    if let Some(millicpus) = provisions.own_millicpus {
+    if let Some(millicpus) = resource_request.own_millicpus {
         return millicpus.div_ceil(1000).max(1);
     }
     let is_run = |holder: &Judged| holder.terms().holder.is_none();
@@ -228,7 +228,7 @@ pub fn workers(
     // Those who were here a moment ago are likely to be back before this run has ended.
     going.extend(recent_runs.iter().cloned());
     let runs = now.max(most_at_once(&going));
-    let cores = provisions
+    let cores = resource_request
         .machine_millicpus
         .map_or_else(|| machine::cores() as u64, |millicpus| millicpus / 1000);
     (cores / runs.max(1) as u64).max(1)

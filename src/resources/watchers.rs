@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::lock::store::folder::{Folder, Location, Part};
-use crate::record::{Allotment, Header, Id, MAX_RECORD_BYTES};
+use crate::record::{Allocation, Header, Id, MAX_RECORD_BYTES};
 use crate::sys;
 use crate::sys::{Dir, Domain, Errno, Process};
 use crate::text;
@@ -20,7 +20,8 @@ const UNSEEN_KEPT: Duration = Duration::from_secs(24 * 3600);
 pub struct Watcher {
     process: Process,
     domain: Domain,
-    pub allotment: Allotment,
+    #[serde(rename = "allotment")]
+    pub allocation: Allocation,
 }
 
 impl Watcher {
@@ -31,13 +32,13 @@ impl Watcher {
 
 impl Folder {
     pub fn note_watcher(&self, round: &Header) -> sys::Result<()> {
-        let Some(process) = round.parent.filter(|_| !round.allotment.is_empty()) else {
+        let Some(process) = round.parent.filter(|_| !round.allocation.is_empty()) else {
             return Ok(());
         };
         let watcher = Watcher {
             process,
             domain: round.domain.clone(),
-            allotment: round.allotment.clone(),
+            allocation: round.allocation.clone(),
         };
         let name = Id::derived_from(&text::json_line(&(process, &watcher.domain))).to_string();
         let marks = self.marks()?;
@@ -79,11 +80,11 @@ pub fn ask_for_the_same_again(round: &mut Header, location: &Location) -> Result
         return Ok(());
     };
     for resource in &mut round.terms.resources {
-        let slot = first.allotment.slots.get(&resource.name).copied();
+        let slot = first.allocation.slots.get(&resource.name).copied();
         resource.only_slot = slot.filter(|&slot| slot < resource.count);
     }
     if let Some(ports) = &mut round.terms.ports {
-        ports.kept = first.allotment.ports;
+        ports.kept = first.allocation.ports;
     }
     Ok(())
 }

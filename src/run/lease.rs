@@ -8,17 +8,17 @@ use super::event::{CallEvent, Observer};
 use super::options::Call;
 use super::{turn, variables};
 use crate::error;
-use crate::history::journal::Journal;
+use crate::history::recorder::Recorder;
 use crate::lease;
 use crate::lease::Granted;
-use crate::lease::lease_rows;
 use crate::lease::lookup;
 use crate::lease::lookup::Leases;
+use crate::lease::rows;
 use crate::lock::claim::Claim;
 use crate::lock::request::Intent;
 use crate::lock::request::options::Options;
-use crate::lock::store::census::contender;
 use crate::lock::store::folder::Location;
+use crate::lock::store::holders::contender;
 use crate::lock::wait::Wait;
 use crate::record::Verdict;
 use crate::resources::slots::Slots;
@@ -33,7 +33,7 @@ pub struct PendingLease<'a> {
     pub granted: Granted,
     claim: Claim,
     location: &'a Location,
-    journal: Journal<'a>,
+    recorder: Recorder<'a>,
 }
 
 /// If no lease is had, the observer has been told why.
@@ -44,18 +44,18 @@ pub fn acquire<'a>(
     words: &[OsString],
     observer: &'a dyn Observer,
 ) -> Result<PendingLease<'a>, Exit> {
-    let mut journal = turn::journal(call, observer);
+    let mut recorder = turn::recorder(call, observer);
     let intent = Intent {
         command: words,
         lease_for: Some(holder),
         ..Intent::default()
     };
-    match take(call, intent, ttl, &mut journal, observer) {
+    match take(call, intent, ttl, &mut recorder, observer) {
         Ok((granted, claim)) => Ok(PendingLease {
             granted,
             claim,
             location: &call.lock.location,
-            journal,
+            recorder,
         }),
         Err(why) => {
             let outcome = Outcome::NotRun(why);
@@ -63,7 +63,7 @@ pub fn acquire<'a>(
             observer.call_event(CallEvent::Ended {
                 outcome: &outcome,
                 exit,
-                waited: journal.waited,
+                waited: recorder.waited,
             });
             Err(exit)
         }
@@ -74,7 +74,7 @@ fn take(
     call: &Call,
     intent: Intent,
     ttl: Duration,
-    journal: &mut Journal,
+    recorder: &mut Recorder,
     observer: &dyn Observer,
 ) -> Result<(Granted, Claim), NotRun> {
     lookup::refuse_unfit(&call.lock)?;
@@ -91,11 +91,11 @@ fn take(
 
     observer.call_event(CallEvent::Asking(&request));
     let mut wait = Wait::begin(&request)?;
-    let mut turn = turn::await_turn(&mut wait, &mut allocator, &cancel, call, journal, observer)?;
+    let mut turn = turn::await_turn(&mut wait, &mut allocator, &cancel, call, recorder, observer)?;
     let variables = variables::of_claim(&turn.claim, &allocator.variables, None);
     // The slots stay unfinished, so `after` is run by `runlock release`, or else by their next holder.
     let mut slots = Slots::new(&allocator, &call.run, observer, variables, None);
-    turn.make_ready(&mut slots, &mut wait, &cancel, journal)?;
+    turn.make_ready(&mut slots, &mut wait, &cancel, recorder)?;
     let claim = turn.claim;
     let granted = lease::grant(&claim, ttl, call.run.tied_to, slots.variables)?;
     if let Some(reason) = cancel.reason(false) {
@@ -107,9 +107,9 @@ fn take(
 
 impl PendingLease<'_> {
     pub fn keep(self, observer: &dyn Observer) {
-        let header = self.claim.tenure().header().clone();
+        let header = self.claim.held_lock().header().clone();
         lease::keep(self.claim);
-        lease_rows::record_taken(self.location, &header, self.journal, observer);
+        rows::record_taken(self.location, &header, self.recorder, observer);
     }
 }
 
@@ -143,7 +143,7 @@ pub fn due_afters(leases: &Leases) -> Vec<DueAfter> {
 pub fn run_after(step: &Call, observer: &dyn Observer) -> Result<(), NotRun> {
     let intent = Intent {
         command: &["runlock".into(), "release".into()],
-        ending: step.run.ending,
+        stop_rules: step.run.stop_rules,
         ..Intent::default()
     };
     let (request, mut allocator) = turn::request(step, intent)?;
@@ -155,15 +155,15 @@ pub fn run_after(step: &Call, observer: &dyn Observer) -> Result<(), NotRun> {
         &mut allocator,
         &cancel,
         step,
-        &mut turn::journal(step, observer),
+        &mut turn::recorder(step, observer),
         observer,
     )?;
     wait.finish();
-    turn.claim.tenure().stand()?;
+    turn.claim.held_lock().stand()?;
     let variables = variables::of_claim(&turn.claim, &allocator.variables, None);
     let slots = Slots::new(&allocator, &step.run, observer, variables, None);
     let mut host = Host {
-        tenure: turn.claim.tenure_mut(),
+        held_lock: turn.claim.held_lock_mut(),
         signals: &signals,
     };
     slots.end_lease(&mut host, &cancel)
@@ -174,7 +174,7 @@ pub fn release(options: &Options, holder: &str, observer: &dyn Observer) -> erro
     let leases =
         lease::release(options, holder).map_err(|error| options.location.with_advice(error))?;
     for lease in &leases {
-        lease_rows::record_end(&options.location, lease, None, observer);
+        rows::record_end(&options.location, lease, None, observer);
     }
     Ok(leases.len())
 }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use crate::capacity::Sharing;
 use crate::lock::request::options::Options;
 use crate::project::workplace::Workplace;
-use crate::resources::asked::Provisions;
-use crate::supervise::job_options::RunOptions;
+use crate::resources::request::ResourceRequest;
+use crate::supervise::options::RunOptions;
 
 pub struct Call {
     pub lock: Options,
-    pub provisions: Provisions,
+    pub resource_request: ResourceRequest,
     pub workplace: Workplace,
     pub sharing: Sharing,
     pub run: RunOptions,

@@ -2,7 +2,7 @@
 
 use super::options::Call;
 use crate::capacity::Sharing;
-use crate::record::{EndingRules, Grant, Leftovers, Record};
+use crate::record::{Grant, Leftovers, Record, StopRules};
 use crate::sys::Process;
 
 pub fn leave_limits_to(outer: &Record, call: &mut Call, parent: Process) {
@@ -11,13 +11,13 @@ pub fn leave_limits_to(outer: &Record, call: &mut Call, parent: Process) {
         return;
     };
     call.sharing = Sharing::default();
-    call.provisions.workers = None;
+    call.resource_request.workers = None;
     call.run.time_limit = None;
     call.run.idle_limit = None;
     call.run.memory_limit = None;
-    call.run.ending = outer.header.ending;
+    call.run.stop_rules = outer.header.stop_rules;
     // The two runs end in the same instant, and one is enough to see to the leftovers.
     if parent == command {
-        call.run.ending = EndingRules::new(call.run.ending.grace(), Leftovers::Keep);
+        call.run.stop_rules = StopRules::new(call.run.stop_rules.grace(), Leftovers::Keep);
     }
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Cause, Error, Result};
 use crate::lease;
-use crate::lease::lease_rows;
+use crate::lease::rows;
 use crate::lock::admin::RecordWatch;
 use crate::lock::escalation::{Escalation, Schedule};
 use crate::lock::request::options::Options;
 use crate::record::{Grant, Id, Judged, Membership, Record};
-use crate::supervise::notice::JobObserver;
+use crate::supervise::event::JobObserver;
 use crate::supervise::outcome::StopReason;
 use crate::sys::{Process, Signal, poll};
 
@@ -50,7 +50,7 @@ fn begin(options: &Options, id: Id, observer: &dyn JobObserver) -> Result<Vec<St
         return Ok(vec![Stop::begin(watch, &found)?]);
     }
     let holders = lease::end(watch.store(), std::slice::from_ref(&found))?;
-    lease_rows::record_end(
+    rows::record_end(
         &options.location,
         &found,
         Some(StopReason::Requested),
@@ -103,7 +103,7 @@ impl Stop {
         } else if is_run && !record.is_closing && !self.watch.is_stop_unanswered() {
             self.last_progress = Instant::now();
         }
-        if self.last_progress.elapsed() > PATIENCE + record.header.ending.grace() {
+        if self.last_progress.elapsed() > PATIENCE + record.header.stop_rules.grace() {
             let why = "it does not end; `runlock status` shows what is left of it".into();
             return Err(Cause::NotStoppable { id: found.id, why }.into());
         }
@@ -124,7 +124,7 @@ impl Stop {
 
     fn escalate(&mut self, record: &Record) -> Result<()> {
         if self.unsupervised.is_none() {
-            let schedule = Schedule::for_stop(record.header.ending.grace(), false);
+            let schedule = Schedule::for_stop(record.header.stop_rules.grace(), false);
             self.unsupervised = Membership::of(record)
                 .map(|membership| (membership, self.watch.escalate(schedule)));
         }

@@ -8,7 +8,7 @@ use super::options::Call;
 use crate::capacity;
 use crate::error;
 use crate::history;
-use crate::history::journal::Journal;
+use crate::history::recorder::Recorder;
 use crate::lock::claim::Claim;
 use crate::lock::request::{Intent, Request};
 use crate::lock::wait::{Progress, Wait};
@@ -37,16 +37,20 @@ pub fn request<'a>(
 ) -> error::Result<(Request, ResourceAllocator<'a>)> {
     let mut request = Request::new(&call.lock, &call.workplace, intent)?;
     let mut recent_runs = Vec::new();
-    if call.provisions.shares_cores() {
+    if call.resource_request.shares_cores() {
         recent_runs = history::recent_runs(&call.lock.location, CROWD_REMEMBERED);
     }
-    let allocator =
-        ResourceAllocator::new(&call.provisions, &call.workplace, &mut request, recent_runs)?;
+    let allocator = ResourceAllocator::new(
+        &call.resource_request,
+        &call.workplace,
+        &mut request,
+        recent_runs,
+    )?;
     Ok((request, allocator))
 }
 
-pub fn journal<'a>(call: &'a Call, observer: &'a dyn Observer) -> Journal<'a> {
-    Journal::new(
+pub fn recorder<'a>(call: &'a Call, observer: &'a dyn Observer) -> Recorder<'a> {
+    Recorder::new(
         &call.lock,
         call.report.as_deref(),
         call.conflict_code,
@@ -67,7 +71,7 @@ impl Turn {
         slots: &mut Slots,
         wait: &mut Wait,
         cancel: &CancelWatch,
-        journal: &mut Journal,
+        recorder: &mut Recorder,
     ) -> Result<(), NotRun> {
         let has_scripts = slots.has_scripts();
         if has_scripts {
@@ -76,12 +80,12 @@ impl Turn {
         }
         let began = Instant::now();
         let mut host = Host {
-            tenure: self.claim.tenure_mut(),
+            held_lock: self.claim.held_lock_mut(),
             signals: cancel.signals,
         };
         let prepared = slots.prepare(&mut host, cancel);
         if has_scripts {
-            journal.prepared = began.elapsed();
+            recorder.prepared = began.elapsed();
         }
         prepared
     }
@@ -92,7 +96,7 @@ pub fn await_turn(
     allocator: &mut ResourceAllocator,
     cancel: &CancelWatch,
     call: &Call,
-    journal: &mut Journal,
+    recorder: &mut Recorder,
     observer: &dyn Observer,
 ) -> Result<Turn, NotRun> {
     let began = Instant::now();
@@ -103,15 +107,15 @@ pub fn await_turn(
         for cleared in wait.take_cleared() {
             history::append_killed(&call.lock.location, &cleared, observer);
         }
-        if let Some(lapse) = journal.note_wait(wait, began.elapsed()) {
+        if let Some(lapse) = recorder.note_wait(wait, began.elapsed()) {
             observer.call_event(CallEvent::Lapsed(lapse));
         }
         match progress? {
             Progress::Claimed(claim) => {
-                journal.header = Some(claim.tenure().header().clone());
+                recorder.header = Some(claim.held_lock().header().clone());
                 observer.call_event(CallEvent::Acquired {
-                    waited: journal.waited,
-                    slot: claim.tenure().header().slot,
+                    waited: recorder.waited,
+                    slot: claim.held_lock().header().slot,
                 });
                 return Ok(Turn {
                     claim: *claim,

@@ -13,7 +13,7 @@ use crate::resources::variables::{SLOT_VARIABLE, WORKERS_VARIABLE, slot_variable
 const XDIST_VARIABLE: &str = "PYTEST_XDIST_AUTO_NUM_WORKERS";
 
 pub fn of_claim(claim: &Claim, of_resources: &Variables, tmp: Option<&Path>) -> Variables {
-    let header = claim.tenure().header();
+    let header = claim.held_lock().header();
     let mut variables = of_resources.clone();
     // Each step of a lease is a run with an id of its own.
     if header.terms.holder.is_none() {

@@ -13,7 +13,7 @@ use super::values::Span;
 use super::{CallKind, Settings};
 use crate::environment::parsed_variable;
 use crate::error::{Error, Result};
-use crate::record::EndingRules;
+use crate::record::StopRules;
 use crate::sys::{Pid, Process};
 
 pub const CPUS_VARIABLE: &str = "RUNLOCK_MACHINE_CPUS";
@@ -21,13 +21,13 @@ pub const CPUS_VARIABLE: &str = "RUNLOCK_MACHINE_CPUS";
 impl Settings {
     pub(super) fn read_limits(&mut self, args: &CallArgs, kind: CallKind) -> Result<()> {
         let Self { call, layers, .. } = self;
-        call.provisions.workers = layers.get(&WORKERS)?;
+        call.resource_request.workers = layers.get(&WORKERS)?;
         call.lock.ticket = args.wait.ticket.clone();
         call.sharing.priority = layers.get(&PRIORITY)?.unwrap_or_default();
         call.run.tied_to = args.wait.pid.map(find_process).transpose()?;
         self.call.lock.wait = self.wait(args)?;
         if kind >= CallKind::Hold {
-            self.read_room()?;
+            self.read_capacity()?;
             self.read_limits_of_run()?;
         }
         if kind == CallKind::Run {
@@ -56,19 +56,17 @@ impl Settings {
         call.run.time_limit = layers.get(&TIME_LIMIT)?.and_then(|Span(limit)| limit);
         call.run.memory_limit = layers.get(&MEMORY_LIMIT)?.flatten();
         call.run.idle_limit = layers.get(&IDLE_LIMIT)?.and_then(|Span(limit)| limit);
-        let grace = layers
-            .get(&GRACE)?
-            .unwrap_or(EndingRules::default().grace());
-        call.run.ending = EndingRules::new(grace, layers.get(&LEFTOVERS)?.unwrap_or_default());
+        let grace = layers.get(&GRACE)?.unwrap_or(StopRules::default().grace());
+        call.run.stop_rules = StopRules::new(grace, layers.get(&LEFTOVERS)?.unwrap_or_default());
         Ok(())
     }
 
-    fn read_room(&mut self) -> Result<()> {
+    fn read_capacity(&mut self) -> Result<()> {
         let Self { call, layers, .. } = self;
         let fit = layers.get(&FIT)?;
         call.sharing.memory_bytes = layers.get(&MEMORY)?;
         call.sharing.millicpus = layers.get(&CPUS)?;
-        call.provisions.own_millicpus = call.sharing.millicpus;
+        call.resource_request.own_millicpus = call.sharing.millicpus;
         // A need implies `fit`, unless a variable switches that off for a need from the file.
         let is_switched_off =
             fit == Some(false) && matches!(layers.source(FIT.key), Source::Variable(_));
@@ -77,9 +75,9 @@ impl Settings {
             Source::File(_) => !is_switched_off,
             Source::Variable(_) | Source::Flag => true,
         };
-        call.sharing.waits_for_room =
+        call.sharing.waits_for_capacity =
             fit == Some(true) || implies_fit(MEMORY.key) || implies_fit(CPUS.key);
-        if call.sharing.waits_for_room {
+        if call.sharing.waits_for_capacity {
             self.read_machine_size()?;
         }
         Ok(())

@@ -28,15 +28,15 @@ use crate::capacity;
 use crate::capacity::Sharing;
 use crate::environment::{AUTO_BACKEND, NAME_VARIABLE, variable};
 use crate::error::Result;
-use crate::lock::keys::target::{ResourceWish, Target, checked_name};
+use crate::lock::keys::target::{SelectedResource, Target, checked_name};
 use crate::lock::request::nesting::LeaseHolder;
 use crate::lock::request::options::Options;
 use crate::lock::request::outer_run::OuterRuns;
 use crate::lock::store::folder::Location;
-use crate::record::Room;
-use crate::resources::asked::Provisions;
+use crate::record::Capacity;
+use crate::resources::request::ResourceRequest;
 use crate::run::options::Call;
-use crate::supervise::job_options::RunOptions;
+use crate::supervise::options::RunOptions;
 use crate::sys::startup;
 use crate::text;
 use crate::text::secrets;
@@ -94,7 +94,7 @@ impl Settings {
             call: Call {
                 workplace: lock.target.workplace()?,
                 lock,
-                provisions: Provisions::default(),
+                resource_request: ResourceRequest::default(),
                 sharing: Sharing::default(),
                 run: RunOptions::default(),
                 report: args.run.report.clone(),
@@ -123,7 +123,7 @@ impl Settings {
     }
 
     /// The machine's size is read only by what needs it, so that a bad variable fails nothing else.
-    pub fn machine_budget(&mut self) -> Result<Room> {
+    pub fn machine_budget(&mut self) -> Result<Capacity> {
         self.read_machine_size()?;
         capacity::budget(&self.call.sharing)
     }
@@ -142,7 +142,7 @@ fn lock(args: &CallArgs, layers: &mut Layers) -> Result<Options> {
         names: common.name.clone(),
         paths: common.path.clone(),
         lock_file: common.lock_file.clone(),
-        resources: resources.into_iter().map(ResourceWish::named).collect(),
+        resources: resources.into_iter().map(SelectedResource::named).collect(),
         project: common.project.clone(),
         borrowed: None,
     };

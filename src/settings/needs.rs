@@ -16,7 +16,7 @@ use crate::resources::variables::slot_variable;
 
 /// What a call says of itself, apart from the file.
 #[derive(Clone)]
-pub struct Wish<'a> {
+pub struct Selection<'a> {
     /// The resources that it names.
     pub named: Vec<String>,
     pub command: &'a [String],
@@ -47,12 +47,12 @@ pub struct Needs {
     pub resources: Vec<ResourceTable>,
 }
 
-pub fn decide(wish: &Wish, file: &SettingsFile) -> Result<Needs> {
+pub fn decide(selection: &Selection, file: &SettingsFile) -> Result<Needs> {
     // 1. A call that uses resources takes those. A server knows only the whole project.
-    let mut resources = used(wish, file)?;
+    let mut resources = used(selection, file)?;
     // Without `use`, a suite may need any resource. Its own lock stands in for the project's.
     if resources.is_empty()
-        && wish.other_lock == Some(OtherLock::NameOfSuite)
+        && selection.other_lock == Some(OtherLock::NameOfSuite)
         && file.uses.is_none()
         && !file.resources.iter().all(ResourceTable::is_plain)
     {
@@ -60,22 +60,22 @@ pub fn decide(wish: &Wish, file: &SettingsFile) -> Result<Needs> {
     }
     if !resources.is_empty() {
         refuse_shared_variables(&resources)?;
-        let scope = if wish.has_server {
-            wish.scope.or(Some(Scope::Project))
+        let scope = if selection.has_server {
+            selection.scope.or(Some(Scope::Project))
         } else {
-            wish.scope
+            selection.scope
         };
         return Ok(Needs { scope, resources });
     }
 
     // 2. Any other takes what it says. It gets no variables if the file or the call has said so.
     let has_chosen =
-        file.uses.is_some() || !wish.follows_file() || wish.limit == Some(Limit::Shared);
+        file.uses.is_some() || !selection.follows_file() || selection.limit == Some(Limit::Shared);
     let has_variables = file.resources.iter().any(ResourceTable::has_variables);
-    let scope = match wish.other_lock {
+    let scope = match selection.other_lock {
         // The variable replaces the project's lock only where that loses no variables.
         Some(OtherLock::Variable) if has_variables && !has_chosen => {
-            Some(scope_of_plain_call(wish, file))
+            Some(scope_of_plain_call(selection, file))
         }
         Some(OtherLock::Variable) => {
             return Ok(Needs {
@@ -83,8 +83,8 @@ pub fn decide(wish: &Wish, file: &SettingsFile) -> Result<Needs> {
                 resources,
             });
         }
-        Some(_) => wish.scope,
-        None => Some(scope_of_plain_call(wish, file)),
+        Some(_) => selection.scope,
+        None => Some(scope_of_plain_call(selection, file)),
     };
     let without_resources = Needs {
         scope,
@@ -95,7 +95,7 @@ pub fn decide(wish: &Wish, file: &SettingsFile) -> Result<Needs> {
     }
 
     // 3. Nobody has said. Only a call that has the project to itself can have every resource.
-    let Some(narrowing) = narrowing(wish, scope, file) else {
+    let Some(narrowing) = narrowing(selection, scope, file) else {
         return Ok(Needs {
             scope,
             resources: every_resource(file)?,
@@ -113,39 +113,39 @@ pub fn decide(wish: &Wish, file: &SettingsFile) -> Result<Needs> {
     }
 }
 
-impl Wish<'_> {
+impl Selection<'_> {
     fn follows_file(&self) -> bool {
         !self.ignores_file && self.other_lock != Some(OtherLock::NameOrLockFile)
     }
 }
 
 /// The resources that a call names, and those that the file names for it.
-pub fn used(wish: &Wish, file: &SettingsFile) -> Result<Vec<ResourceTable>> {
-    let mut names: Vec<&String> = wish.named.iter().collect();
+pub fn used(selection: &Selection, file: &SettingsFile) -> Result<Vec<ResourceTable>> {
+    let mut names: Vec<&String> = selection.named.iter().collect();
     let mut undefined: Vec<ResourceTable> = Vec::new();
-    for name in wish
+    for name in selection
         .named
         .iter()
         .filter(|name| file.resource(name).is_none())
     {
-        if !wish.ignores_file {
+        if !selection.ignores_file {
             return Err(Error::invalid(no_such_resource(name, file)));
         }
         if !undefined.iter().any(|table| table.is_named(name)) {
             undefined.push(ResourceTable::named(name.clone()));
         }
     }
-    if let Some(list) = file.uses.as_ref().filter(|_| wish.follows_file()) {
+    if let Some(list) = file.uses.as_ref().filter(|_| selection.follows_file()) {
         if let Some(name) = list.names.iter().find(|name| file.resource(name).is_none()) {
             return Err(list
                 .line
                 .error(format!("use: {}", no_such_resource(name, file))));
         }
-        let words: Vec<&str> = wish.command.iter().map(String::as_str).collect();
+        let words: Vec<&str> = selection.command.iter().map(String::as_str).collect();
         let matching = file
             .resources
             .iter()
-            .filter(|table| table.commands.has_any_of(&words, wish.folder));
+            .filter(|table| table.commands.has_any_of(&words, selection.folder));
         names.extend(&list.names);
         names.extend(matching.map(|table| &table.name));
     }
@@ -157,18 +157,22 @@ pub fn used(wish: &Wish, file: &SettingsFile) -> Result<Vec<ResourceTable>> {
 }
 
 /// The file's scope has no meaning across machines.
-pub fn scope_of_plain_call(wish: &Wish, file: &SettingsFile) -> Scope {
+pub fn scope_of_plain_call(selection: &Selection, file: &SettingsFile) -> Scope {
     let in_file = file
         .values
         .get(SCOPE.key)
-        .filter(|_| !wish.has_server && !wish.ignores_file);
+        .filter(|_| !selection.has_server && !selection.ignores_file);
     let in_file = in_file.and_then(|(text, _)| SCOPE.parse(text).ok());
-    wish.scope.or(in_file).unwrap_or(Scope::Project)
+    selection.scope.or(in_file).unwrap_or(Scope::Project)
 }
 
 /// What keeps a call from having the project to itself, in words.
-fn narrowing(wish: &Wish, scope: Option<Scope>, file: &SettingsFile) -> Option<&'static str> {
-    let has_slots = match wish.limit {
+fn narrowing(
+    selection: &Selection,
+    scope: Option<Scope>,
+    file: &SettingsFile,
+) -> Option<&'static str> {
+    let has_slots = match selection.limit {
         Some(limit) => limit != Limit::Exclusive,
         None => file.values.contains_key(SLOTS.key),
     };

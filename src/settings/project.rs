@@ -9,7 +9,7 @@ use super::flags::CallArgs;
 use super::layers::Source;
 use super::limits::CPUS_VARIABLE;
 use super::needs;
-use super::needs::{Needs, OtherLock, Wish};
+use super::needs::{Needs, OtherLock, Selection};
 use super::resource::{ResourceTable, distinct_ports};
 use super::runner;
 use super::runner::RunnerNeeds;
@@ -18,12 +18,12 @@ use super::table::{SCOPE, SLOTS};
 use super::values;
 use crate::environment::{NAME_VARIABLE, parsed_variable, variable};
 use crate::error::{Error, Result};
-use crate::lock::keys::target::ResourceWish;
+use crate::lock::keys::target::SelectedResource;
 use crate::lock::request::outer_run::runs_around;
 use crate::project::workplace::Workplace;
 use crate::record::{Limit, PortRange, WantedPorts};
-use crate::resources::asked::Renewal;
-use crate::resources::stamp::Stamper;
+use crate::resources::fingerprint::Fingerprinter;
+use crate::resources::request::Renewal;
 use crate::run::options::Call;
 use crate::sys::files;
 use crate::text;
@@ -52,7 +52,7 @@ impl Settings {
         }
 
         *file = SettingsFile::of(&call.workplace)?;
-        let wish = Wish {
+        let selection = Selection {
             named: target
                 .resources
                 .iter()
@@ -71,9 +71,9 @@ impl Settings {
         };
         let needs = if args.runner.tests_in.is_some() {
             self.outer = runs_around(&call.lock, &call.workplace)?;
-            runner::decide(wish, &args.runner, file, self.outer.as_ref())?
+            runner::decide(selection, &args.runner, file, self.outer.as_ref())?
         } else {
-            RunnerNeeds::Own(needs::decide(&wish, file)?)
+            RunnerNeeds::Own(needs::decide(&selection, file)?)
         };
         let Needs { scope, resources } = match needs {
             RunnerNeeds::Own(needs) => needs,
@@ -153,7 +153,9 @@ impl Settings {
     pub(super) fn provide_resources(&mut self, args: &CallArgs) -> Result<()> {
         let mut count = self.is_exclusive_on_resources(args).then_some(1);
         let Call {
-            lock, provisions, ..
+            lock,
+            resource_request,
+            ..
         } = &mut self.call;
         if let Limit::Slots(slots) = lock.limit
             && !self.resources.is_empty()
@@ -167,23 +169,23 @@ impl Settings {
             count = Some(slots);
             lock.limit = Limit::Exclusive;
         }
-        let wish = |table: &ResourceTable| ResourceWish {
+        let selection = |table: &ResourceTable| SelectedResource {
             name: table.name.clone(),
             count: count.unwrap_or(table.slots),
             ports: table.ports.clone(),
         };
-        lock.target.resources = self.resources.iter().map(wish).collect();
-        provisions.env = self
+        lock.target.resources = self.resources.iter().map(selection).collect();
+        resource_request.env = self
             .resources
             .iter()
             .flat_map(|table| table.env.clone())
             .collect();
-        provisions.is_same_again = args.runner.same_again;
-        for rule in &provisions.env {
+        resource_request.is_same_again = args.runner.same_again;
+        for rule in &resource_request.env {
             rule.check_callers_variables()?;
         }
-        if provisions.shares_cores() {
-            provisions.machine_millicpus = parsed_variable(CPUS_VARIABLE, values::millicpus)?;
+        if resource_request.shares_cores() {
+            resource_request.machine_millicpus = parsed_variable(CPUS_VARIABLE, values::millicpus)?;
         }
         self.provide_ports(&args.wait.port)
     }
@@ -195,18 +197,18 @@ impl Settings {
         }
         let is_exclusive = self.is_exclusive_on_resources(args);
         let Call {
-            provisions,
+            resource_request,
             workplace,
             ..
         } = &mut self.call;
         let recipe = |table: &ResourceTable| (table.name.clone(), table.recipe.clone());
-        provisions.recipes = self.resources.iter().map(recipe).collect();
-        provisions.renewal = match (is_exclusive, args.wait.fresh) {
+        resource_request.recipes = self.resources.iter().map(recipe).collect();
+        resource_request.renewal = match (is_exclusive, args.wait.fresh) {
             (true, _) => Renewal::Exclusive,
             (_, true) => Renewal::Fresh,
             _ => Renewal::None,
         };
-        provisions.stamp_source = Some(Rc::new(Stamper::new(
+        resource_request.fingerprinter = Some(Rc::new(Fingerprinter::new(
             Workplace::at(workplace.project_folder()?),
             workplace.signature(command).command,
         )));
@@ -215,8 +217,8 @@ impl Settings {
 
     /// The variables of `--port` get a port, and so do those that the resources name.
     fn provide_ports(&mut self, flags: &[String]) -> Result<()> {
-        let provisions = &mut self.call.provisions;
-        if let Some(rule) = provisions
+        let resource_request = &mut self.call.resource_request;
+        if let Some(rule) = resource_request
             .env
             .iter()
             .find(|rule| flags.contains(&rule.name))
@@ -238,7 +240,7 @@ impl Settings {
         }
         let range =
             parsed_variable(PORTS_VARIABLE, values::port_range)?.unwrap_or(PortRange::DEFAULT);
-        provisions.ports = Some(WantedPorts::new(names, range));
+        resource_request.ports = Some(WantedPorts::new(names, range));
         Ok(())
     }
 

@@ -6,9 +6,9 @@ use super::values;
 use crate::error::Result;
 use crate::lock::keys::target::checked_name;
 use crate::record::Slot;
-use crate::resources::asked::EnvRule;
 use crate::resources::readiness::Reuse;
 use crate::resources::recipe::{Inputs, Recipe};
+use crate::resources::request::EnvRule;
 use crate::resources::template::Template;
 use crate::text;
 
@@ -57,7 +57,7 @@ impl ResourceTable {
 
     /// A plain resource is only a lock, so it can be taken after the project's code has been imported.
     pub fn is_plain(&self) -> bool {
-        self.slots == 1 && !self.has_variables() && !self.recipe.has_chores()
+        self.slots == 1 && !self.has_variables() && !self.recipe.has_scripts()
     }
 
     pub fn parse_all(resources: &Assignment) -> Result<Vec<Self>> {
@@ -158,7 +158,7 @@ fn parse_script(script: &Assignment) -> Result<String> {
         Some(text) if has_slot_placeholder(text) => Err(script.flaw(
             "{slot} is filled in only in `env`; in a script, write $RUNLOCK_SLOT instead, or $((RUNLOCK_SLOT + N)) for {slot+N}",
         )),
-        // A file that was saved on Windows must give the same stamp, and a shell takes a CR for part of a word.
+        // A file that was saved on Windows must give the same fingerprint, and a shell takes a CR for part of a word.
         Some(text) if !text.trim().is_empty() => Ok(text.replace("\r\n", "\n")),
         _ => Err(script.flaw(r#"write a shell command as one string, such as "make db""#)),
     }

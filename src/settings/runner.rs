@@ -7,7 +7,7 @@ use std::path::Path;
 use super::file::{FILE_NAME, SettingsFile};
 use super::flags::RunnerArgs;
 use super::needs;
-use super::needs::{Needs, Wish, defined};
+use super::needs::{Needs, Selection, defined};
 use super::resource::ResourceTable;
 use crate::error::{Error, Result};
 use crate::lock::keys::kinds::Scope;
@@ -29,15 +29,15 @@ pub fn checked_names(typed: &[OsString]) -> Result<Vec<String>> {
 }
 
 pub fn decide(
-    wish: Wish,
+    selection: Selection,
     runner: &RunnerArgs,
     file: &SettingsFile,
     outer: Option<&OuterRuns>,
 ) -> Result<RunnerNeeds> {
     if runner.late {
-        return after_imports(wish, file, outer);
+        return after_imports(selection, file, outer);
     }
-    let needs = before_imports(wish, runner, file, outer)?;
+    let needs = before_imports(selection, runner, file, outer)?;
     let resources = match &needs {
         RunnerNeeds::Nothing => return Ok(needs),
         RunnerNeeds::Own(Needs { resources, .. }) | RunnerNeeds::AsOuterRun(resources) => resources,
@@ -84,7 +84,7 @@ pub fn giving_variables<'a>(
 }
 
 fn before_imports(
-    mut wish: Wish,
+    mut selection: Selection,
     runner: &RunnerArgs,
     file: &SettingsFile,
     outer: Option<&OuterRuns>,
@@ -92,26 +92,26 @@ fn before_imports(
     // Modules read variables as they are imported, so only a plain resource can wait until a test needs it.
     for name in checked_names(&runner.may_need)? {
         if !defined(&name, file)?.is_plain() {
-            wish.named.push(name);
+            selection.named.push(name);
         }
     }
-    let used = needs::used(&wish, file)?;
+    let used = needs::used(&selection, file)?;
     let outer_resources = outer
         .map(|outer| of_outer_runs(outer, file))
         .unwrap_or_default();
     let is_asked_by_file =
         !used.is_empty() || outer_resources.iter().any(ResourceTable::has_variables);
     let is_asked =
-        runner.plain || !wish.named.is_empty() || (is_asked_by_file && !runner.opted_out);
+        runner.plain || !selection.named.is_empty() || (is_asked_by_file && !runner.opted_out);
     if !is_asked {
         return Ok(RunnerNeeds::Nothing);
     }
 
-    let plain_wish = Wish {
+    let plain_selection = Selection {
         named: Vec::new(),
-        ..wish.clone()
+        ..selection.clone()
     };
-    let plain_part_takes_project = runner.plain && needs::used(&plain_wish, file)?.is_empty();
+    let plain_part_takes_project = runner.plain && needs::used(&plain_selection, file)?.is_empty();
     match outer {
         Some(outer) if plain_part_takes_project || used.is_empty() => {
             // The run around it may be a released binary's, which gives a plain run no variables.
@@ -129,16 +129,16 @@ fn before_imports(
         }
         _ => {
             if plain_part_takes_project && !used.is_empty() {
-                wish.scope = Some(Scope::Project);
+                selection.scope = Some(Scope::Project);
             }
-            needs::decide(&wish, file).map(RunnerNeeds::Own)
+            needs::decide(&selection, file).map(RunnerNeeds::Own)
         }
     }
 }
 
 /// `wish.scope` is set if a test asks for the whole project.
 fn after_imports(
-    wish: Wish,
+    selection: Selection,
     file: &SettingsFile,
     outer: Option<&OuterRuns>,
 ) -> Result<RunnerNeeds> {
@@ -146,7 +146,7 @@ fn after_imports(
         .map(|outer| of_outer_runs(outer, file))
         .unwrap_or_default();
     let mut resources = Vec::new();
-    for name in &wish.named {
+    for name in &selection.named {
         let table = defined(name, file)?;
         if had.iter().any(|had| had.is_named(name)) {
             continue;
@@ -159,7 +159,7 @@ fn after_imports(
         }
         resources.push(table.clone());
     }
-    let lacks_project = wish.scope.is_some() && !outer.is_some_and(|outer| outer.has_scope);
+    let lacks_project = selection.scope.is_some() && !outer.is_some_and(|outer| outer.has_scope);
     if lacks_project && !(had.is_empty() && file.resources.iter().all(ResourceTable::is_plain)) {
         return Err(Error::invalid(
             "a test needs the whole project, which must be had before any module is imported where there are \
@@ -170,11 +170,11 @@ fn after_imports(
         (false, true) => return Ok(RunnerNeeds::Nothing),
         (false, false) => None,
         (true, false) => Some(Scope::Project),
-        (true, true) if wish.other_lock.is_some() => None,
+        (true, true) if selection.other_lock.is_some() => None,
         (true, true) => Some(needs::scope_of_plain_call(
-            &Wish {
+            &Selection {
                 scope: None,
-                ..wish
+                ..selection
             },
             file,
         )),

@@ -12,7 +12,7 @@ use crate::capacity::Priority;
 use crate::environment::{BACKEND_VARIABLE, BACKENDS, DIR_VARIABLE};
 use crate::lock::keys::kinds::Scope;
 use crate::record::{BackendKind, Leftovers, Slot};
-use crate::resources::asked::Workers;
+use crate::resources::request::Workers;
 
 pub const WHICH_LOCK: &str = "Which lock (default: this git project's)";
 pub const SIDE_BY_SIDE: &str = "Side by side";

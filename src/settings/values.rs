@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::capacity::Priority;
 use crate::lock::keys::kinds::Scope;
 use crate::record::{Id, Leftovers, MAX_SLOTS, PortRange, Slot};
-use crate::resources::asked::Workers;
+use crate::resources::request::Workers;
 use crate::shell::words::is_variable_name;
 use crate::text::chosen;
 

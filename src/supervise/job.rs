@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::command::Program;
-use super::job_options::RunOptions;
+use super::kind::JobKind;
+use super::options::RunOptions;
 use super::outcome::Ending;
-use super::suite::Suite;
 use crate::environment::Variables;
-use crate::lock::tenure::Tenure;
+use crate::lock::held_lock::HeldLock;
 use crate::sys::Process;
 use crate::sys::signal_pipe::SignalPipe;
 
 pub struct Job<'a> {
-    pub suite: &'a Suite,
+    pub kind: &'a JobKind,
     /// The program to start. A hold has none, because its parent is running already.
     pub program: Option<Program>,
     pub variables: &'a Variables,
@@ -46,7 +46,7 @@ pub struct Started {
 
 /// What a process needs to start jobs inside a lock that it holds.
 pub struct Host<'a> {
-    pub tenure: &'a mut Tenure,
+    pub held_lock: &'a mut HeldLock,
     pub signals: &'a SignalPipe,
 }
 

@@ -3,16 +3,17 @@
 use std::time::Instant;
 
 use super::backchannel::{KeeperExit, KeeperMessage};
+use super::event::{JobEvent, JobObserver};
 use super::job::{Epilogue, Job, Started};
-use super::notice::{JobEvent, JobObserver};
+use super::kind::Starting;
+use super::monitor::Monitor;
 use super::outcome::{Ending, StopReason};
 use super::signals::Stage;
-use super::suite::Starting;
 use super::supervisor::events::KeeperInputs;
 use super::supervisor::{Milestone, Supervisor, SupervisorRole};
 use super::{private_tmp, signals};
 use crate::error::{Cause, Error, Result};
-use crate::lock::tenure::Tenure;
+use crate::lock::held_lock::HeldLock;
 use crate::record::Grant;
 use crate::sys::channel::Sender;
 use crate::sys::fork::Environment;
@@ -32,12 +33,12 @@ pub struct Keeper<'a> {
 impl Keeper<'_> {
     pub fn run(
         mut self,
-        tenure: Tenure,
+        held_lock: HeldLock,
         wrappers_signals: &SignalPipe,
         inputs: KeeperInputs,
         observer: &dyn JobObserver,
     ) {
-        if let Err(error) = self.keep(tenure, wrappers_signals, inputs, observer) {
+        if let Err(error) = self.keep(held_lock, wrappers_signals, inputs, observer) {
             self.wrapper.send(&KeeperMessage::Failed(error.to_string()));
         }
     }
@@ -45,7 +46,7 @@ impl Keeper<'_> {
     /// Fails only before the gate opens, and then leaves the lock to the wrapper.
     fn keep(
         &mut self,
-        mut tenure: Tenure,
+        mut held_lock: HeldLock,
         wrappers_signals: &SignalPipe,
         inputs: KeeperInputs,
         observer: &dyn JobObserver,
@@ -59,16 +60,19 @@ impl Keeper<'_> {
             return Err(Error::invalid(problem));
         }
         fork::take_keepers_name();
-        if job.suite.hold_parent().is_some() {
+        if job.kind.parent().is_some() {
             self.epilogue.keep_descriptors();
         }
-        let starting = job.suite.prepare(
+        let starting = job.kind.prepare(
             job.program.as_ref(),
-            tenure.header().id,
+            held_lock.header().id,
             job.variables,
             wrappers_signals.inherited(),
         )?;
-        fork::step_aside(if job.has_slots || job.suite.is_script() {
+        // The monitor reads `TMPDIR`, so it is made before the environment is wiped.
+        let parent = job.kind.parent().map(|parent| parent.process);
+        let monitor = Monitor::new(job, &held_lock.header().cwd, parent);
+        fork::step_aside(if job.has_slots || job.kind.is_script() {
             Environment::Needed
         } else {
             Environment::NotNeeded
@@ -79,12 +83,12 @@ impl Keeper<'_> {
         // 2. Put both pids on record, and read them back.
         let command = starting.process()?;
         let keeper = ProcessInfo::current()?.process;
-        tenure.grant(Grant::Run {
+        held_lock.grant(Grant::Run {
             keeper,
             command,
             tmp: job.tmp.map(Into::into),
         })?;
-        if let Some(session) = &mut tenure.session
+        if let Some(session) = &mut held_lock.session
             && session.is_lost()
         {
             return Err(Cause::Server("lost the server just before the start".into()).into());
@@ -102,24 +106,30 @@ impl Keeper<'_> {
                 Some(gated),
                 SupervisorRole::KeeperOfChild {
                     inputs,
+                    monitor,
                     adopts_orphans,
                 },
             ),
-            Starting::Parent { tags, .. } => {
-                (None, SupervisorRole::KeeperOfParent { inputs, tags })
-            }
+            Starting::Parent { tags, .. } => (
+                None,
+                SupervisorRole::KeeperOfParent {
+                    inputs,
+                    monitor,
+                    tags,
+                },
+            ),
         };
-        if job.suite.is_detached() {
-            tenure.adopt();
+        if job.kind.is_detached() {
+            held_lock.adopt();
         }
-        let is_wrapper_alive = Pid::parent() == tenure.header().process.pid;
+        let is_wrapper_alive = Pid::parent() == held_lock.header().process.pid;
         let started = Started {
             keeper,
             command,
             at: Instant::now(),
         };
         // The parent of a hold may end as soon as it is told of the grant, so the supervisor watches it first.
-        let mut supervisor = Supervisor::new(tenure, job, started, role, &signals, observer);
+        let mut supervisor = Supervisor::new(held_lock, job, started, role, &signals, observer);
         let has_told_wrapper = is_wrapper_alive
             && self
                 .wrapper
@@ -127,7 +137,7 @@ impl Keeper<'_> {
         if !has_told_wrapper {
             // The slots may be another call's by now, so `after` is left to their next holder.
             if let Some(tmp) = job.tmp {
-                supervisor.tenure().remove_tmp(tmp, job.has_scripts)?;
+                supervisor.held_lock().remove_tmp(tmp, job.has_scripts)?;
             }
             return Err(Cause::Keeper(StopReason::WrapperKilled.to_string()).into());
         }
@@ -137,14 +147,14 @@ impl Keeper<'_> {
         }
 
         // 4. Supervise the job. The lock folder is tidied now, because nobody is waiting for this process.
-        supervisor.tenure().tidy();
+        supervisor.held_lock().tidy();
         loop {
             match supervisor.run() {
                 Milestone::CleaningUp => {
                     self.wrapper.send(&KeeperMessage::CommandEnded);
                 }
                 // The calls that a script has started are part of its work, so its wrapper waits for them.
-                Milestone::Lingering if job.suite.is_script() => {}
+                Milestone::Lingering if job.kind.is_script() => {}
                 Milestone::Lingering => {
                     self.ask_if_interrupted(&mut supervisor);
                     self.linger(supervisor, gated.as_ref());
@@ -157,9 +167,9 @@ impl Keeper<'_> {
         // 5. Run the epilogue, and give the lock back.
         self.ask_if_interrupted(&mut supervisor);
         let mut ending = supervisor.run_epilogue(self.epilogue);
-        if job.suite.is_detached() {
+        if job.kind.is_detached() {
             // Nobody waits for this process, so the run must be in the history by the time that its record is gone.
-            ending.is_lock_lost |= supervisor.tenure().refresh().is_err();
+            ending.is_lock_lost |= supervisor.held_lock().refresh().is_err();
             self.tell(ending, KeeperExit::Now, None);
             supervisor.release(ending);
         } else {
@@ -171,7 +181,7 @@ impl Keeper<'_> {
 
     /// Asks the wrapper whether it has seen a signal. If it does not answer, the run counts as interrupted.
     fn ask_if_interrupted(&self, supervisor: &mut Supervisor) {
-        if !self.job.has_slots || self.job.suite.is_detached() {
+        if !self.job.has_slots || self.job.kind.is_detached() {
             return;
         }
         let has_asked = self.wrapper.send(&KeeperMessage::AsksIfInterrupted);
@@ -182,7 +192,7 @@ impl Keeper<'_> {
 
     /// Lets the caller go on, while nested calls or processes that cannot be killed still keep the lock.
     fn linger(&mut self, mut supervisor: Supervisor, gated: Option<&GatedCommand>) {
-        supervisor.tenure().adopt();
+        supervisor.held_lock().adopt();
         supervisor.observer.job_event(JobEvent::Lingering);
         self.tell(supervisor.ending(), KeeperExit::Later, gated);
         descriptors::detach_from_caller();
@@ -194,10 +204,10 @@ impl Keeper<'_> {
         if ending.status.is_some() {
             ending.exec_error = gated.and_then(GatedCommand::exec_error);
         }
-        let suite = self.job.suite;
+        let kind = self.job.kind;
         let has_told_wrapper =
-            !suite.is_detached() && self.wrapper.send(&KeeperMessage::Done(ending, exit));
-        if !has_told_wrapper && suite.dies_with_wrapper() {
+            !kind.is_detached() && self.wrapper.send(&KeeperMessage::Done(ending, exit));
+        if !has_told_wrapper && kind.dies_with_wrapper() {
             ending.stopped.get_or_insert(StopReason::WrapperKilled);
         }
         self.epilogue

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::command::CannotRun;
-use super::monitor::hindrance::Hindrances;
+use super::monitor::pressure::ResourcePressure;
 use crate::error::Cause;
 use crate::error::Error;
 use crate::record::listing::WaitStatus;
@@ -60,7 +60,7 @@ pub struct Ending {
     /// How long the resources' `after` took.
     pub after: Duration,
     pub usage: Option<Usage>,
-    pub hindrances: Hindrances,
+    pub pressure: ResourcePressure,
     pub is_lock_lost: bool,
 }
 

@@ -6,18 +6,18 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::backchannel::{KeeperExit, KeeperMessage, WrapperMessage};
+use super::event::JobObserver;
 use super::group_watch::GroupWatch;
 use super::job::{Epilogue, Job, Started};
 use super::keeper::Keeper;
-use super::notice::JobObserver;
+use super::kind::JobKind;
 use super::outcome::{Ending, StopReason};
 use super::signals;
 use super::signals::Stage;
-use super::suite::Suite;
 use super::supervisor::events::KeeperInputs;
 use super::supervisor::{Supervisor, SupervisorRole};
 use crate::error::{Cause, Error, Result};
-use crate::lock::tenure::Tenure;
+use crate::lock::held_lock::HeldLock;
 use crate::sys;
 use crate::sys::channel::{Receiver, Sender, channel};
 use crate::sys::fork;
@@ -26,7 +26,7 @@ use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{Pid, Process, Signal, poll, signal_pipe};
 
 pub struct RunningJob {
-    pub tenure: Tenure,
+    pub held_lock: HeldLock,
     pub started: Started,
     pub from_keeper: Receiver<KeeperMessage>,
     pub to_keeper: Sender<WrapperMessage>,
@@ -35,7 +35,7 @@ pub struct RunningJob {
 /// The command has not passed its gate, and never will. The caller must give the lock back.
 pub struct NotStarted {
     pub error: Error,
-    pub tenure: Tenure,
+    pub held_lock: HeldLock,
 }
 
 pub struct Finished {
@@ -61,7 +61,7 @@ impl Pipes {
             to_keeper,
             inputs: KeeperInputs {
                 wrapper: Some(from_wrapper),
-                orders: job.suite.orders()?,
+                orders: job.kind.orders()?,
             },
         })
     }
@@ -70,7 +70,7 @@ impl Pipes {
 impl RunningJob {
     /// Forks the keeper, and returns once the command is on record.
     pub fn start(
-        tenure: Tenure,
+        held_lock: HeldLock,
         job: &Job,
         epilogue: &mut dyn Epilogue,
         signals: &SignalPipe,
@@ -79,7 +79,7 @@ impl RunningJob {
         let forked = Pipes::open(job).and_then(|pipes| Ok((pipes, fork::split()?)));
         let (pipes, forked) = match forked {
             Ok(forked) => forked,
-            Err(error) => return Err(not_started(error.into(), tenure)),
+            Err(error) => return Err(not_started(error.into(), held_lock)),
         };
         let Pipes {
             to_wrapper,
@@ -95,20 +95,20 @@ impl RunningJob {
                     epilogue,
                     wrapper: to_wrapper,
                 }
-                .run(tenure, signals, inputs, observer);
+                .run(held_lock, signals, inputs, observer);
             })
         };
         drop((to_wrapper, inputs));
         match await_start(child, &mut from_keeper) {
             Ok(started) => Ok(Self {
-                tenure,
+                held_lock,
                 started,
                 from_keeper,
                 to_keeper,
             }),
             Err(error) => {
                 fork::kill_and_reap(child);
-                Err(not_started(error, tenure))
+                Err(not_started(error, held_lock))
             }
         }
     }
@@ -117,11 +117,11 @@ impl RunningJob {
     /// lived to send one, and any signal that came after the command's end.
     pub fn relay_signals(
         &mut self,
-        suite: &Suite,
+        kind: &JobKind,
         signals: &SignalPipe,
     ) -> (Option<KeeperMessage>, Option<Signal>) {
         let command = self.started.command;
-        let stages = suite.signal_stages();
+        let stages = kind.signal_stages();
         let mut stage = stages.while_running;
         let mut late_signal = None;
         let mut was_interrupted = false;
@@ -169,20 +169,20 @@ impl RunningJob {
         let keeper = self.started.keeper.pid;
         let (ending, exiting_keeper) = match last_message {
             Some(KeeperMessage::Done(ending, KeeperExit::Now)) => {
-                self.tenure.reap_server_link();
+                self.held_lock.reap_server_link();
                 (ending, Some(keeper))
             }
             Some(KeeperMessage::Done(ending, KeeperExit::Later)) => (ending, None),
             Some(KeeperMessage::Failed(why)) => {
                 fork::kill_and_reap(keeper);
-                return Err(not_started(Cause::Keeper(why).into(), self.tenure));
+                return Err(not_started(Cause::Keeper(why).into(), self.held_lock));
             }
             // The keeper was killed, so this process stops the job and gives the lock back.
             _ => {
                 fork::wait_for(keeper);
                 let role = SupervisorRole::Wrapper;
                 let supervisor =
-                    Supervisor::new(self.tenure, job, self.started, role, signals, observer);
+                    Supervisor::new(self.held_lock, job, self.started, role, signals, observer);
                 (supervisor.run_to_end().finish(epilogue), None)
             }
         };
@@ -193,8 +193,8 @@ impl RunningJob {
     }
 }
 
-fn not_started(error: Error, tenure: Tenure) -> Box<NotStarted> {
-    Box::new(NotStarted { error, tenure })
+fn not_started(error: Error, held_lock: HeldLock) -> Box<NotStarted> {
+    Box::new(NotStarted { error, held_lock })
 }
 
 fn await_start(keeper: Pid, messages: &mut Receiver<KeeperMessage>) -> Result<Started> {

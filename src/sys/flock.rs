@@ -38,16 +38,16 @@ pub fn unlock(file: &File) -> io::Result<()> {
 }
 
 /// A range of a file's bytes that stays marked for as long as any process has this open.
-pub struct RangeMark {
+pub struct RangeLock {
     file: File,
     range: Range<i64>,
 }
 
-impl RangeMark {
+impl RangeLock {
     /// Marks first and looks second, so of two that collide, at least one sees the other and gives `None`.
     pub fn take(file: File, range: Range<i64>) -> Option<Self> {
         Host::mark_range(&file, range.clone());
-        (!is_range_marked(&file, range.clone())).then_some(Self { file, range })
+        (!is_range_locked(&file, range.clone())).then_some(Self { file, range })
     }
 
     /// Frees it for every process that shares the descriptor.
@@ -56,8 +56,8 @@ impl RangeMark {
     }
 }
 
-pub fn is_range_marked(file: &File, range: Range<i64>) -> bool {
-    Host::is_range_marked(file, range)
+pub fn is_range_locked(file: &File, range: Range<i64>) -> bool {
+    Host::is_range_locked(file, range)
 }
 
 /// Marks a range until `unmark_all` is called, or until every process has closed `file`.

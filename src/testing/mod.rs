@@ -78,14 +78,14 @@ pub fn header(id: Id, terms: LockSpec) -> Header {
         parent: None,
         need: None,
         signature: None,
-        ending: Default::default(),
+        stop_rules: Default::default(),
         companions: Vec::new(),
         inside: None,
         idle_limit_ms: None,
-        allotment: Default::default(),
+        allocation: Default::default(),
         env: Default::default(),
-        stamps: Default::default(),
-        chore_of: None,
+        fingerprints: Default::default(),
+        script_of: None,
         stands_back: false,
     }
 }

@@ -95,7 +95,7 @@ impl Findings {
             }
         }
         if let Some(need) = request.header.need {
-            self.add("this call needs", messages::room(need));
+            self.add("this call needs", messages::capacity(need));
         }
         self.look_at_machine(&mut settings)?;
         if let Some(name) = args.command.words.first()
@@ -104,11 +104,11 @@ impl Findings {
             self.problems
                 .push(hints::cannot_run(&name.to_string_lossy(), why));
         }
-        let backstop = request.foreign_sites.backstop.as_ref();
-        let backstop = backstop
-            .map(|backstop| &backstop.objects)
+        let repository_lock = request.foreign_sites.repository_lock.as_ref();
+        let repository_lock = repository_lock
+            .map(|repository_lock| &repository_lock.objects)
             .filter(|objects| files::is_folder(objects));
-        let across_sandboxes = match backstop {
+        let across_sandboxes = match repository_lock {
             Some(objects) => format!(
                 "callers with another /tmp are kept apart by a lock on {}",
                 objects.display()

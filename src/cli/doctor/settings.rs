@@ -6,8 +6,8 @@ use std::time::Duration;
 use crate::cli::units;
 use crate::lock::keys::kinds::Scope;
 use crate::record::{Limit, PortRange};
-use crate::resources::asked::Workers;
-use crate::resources::recipe::ChoreKind;
+use crate::resources::recipe::ScriptKind;
+use crate::resources::request::Workers;
 use crate::run::options::Call;
 use crate::settings::file::{FILE_NAME, SettingsFile};
 use crate::settings::resource::ResourceTable;
@@ -88,7 +88,7 @@ pub fn describe_resource(table: &ResourceTable, settings: &Settings) -> String {
     if !variables.is_empty() {
         parts.push(format!("sets {}", variables.join(", ")));
     }
-    for kind in [ChoreKind::Setup, ChoreKind::Before, ChoreKind::After] {
+    for kind in [ScriptKind::Setup, ScriptKind::Before, ScriptKind::After] {
         parts.extend(table.recipe.script(kind).map(|_| format!("has {kind}")));
     }
     let place = table.line.as_ref().map(|line| short_place(line, settings));
@@ -116,18 +116,18 @@ pub fn values_of(call: &Call) -> [(&'static str, String); 16] {
                 .target
                 .resources
                 .iter()
-                .map(|wish| format!("{} of {}", wish.count, wish.name));
+                .map(|selection| format!("{} of {}", selection.count, selection.name));
             counts.collect::<Vec<_>>().join(", ")
         }
         Limit::Exclusive => "none: exclusive".into(),
         Limit::Shared => "none: shared".into(),
         Limit::Slots(count) => count.to_string(),
     };
-    let ports = match &call.provisions.ports {
+    let ports = match &call.resource_request.ports {
         Some(ports) => format!("{} from {}", ports.names.join(", "), ports.range),
         None => format!("none of {}", PortRange::DEFAULT),
     };
-    let workers = match call.provisions.workers {
+    let workers = match call.resource_request.workers {
         Some(Workers::Auto) => "auto".into(),
         Some(Workers::Count(count)) => count.to_string(),
         None => "not set".into(),
@@ -146,7 +146,7 @@ pub fn values_of(call: &Call) -> [(&'static str, String); 16] {
         ("workers", workers),
         ("wait", time(lock.wait, "forever")),
         ("priority", name_of(values::PRIORITIES, sharing.priority)),
-        ("fit", sharing.waits_for_room.to_string()),
+        ("fit", sharing.waits_for_capacity.to_string()),
         ("memory", memory),
         ("cpus", cpus),
         ("time-limit", time(run.time_limit, "none")),
@@ -155,10 +155,10 @@ pub fn values_of(call: &Call) -> [(&'static str, String); 16] {
             run.memory_limit.map_or("none".into(), units::size),
         ),
         ("idle-limit", time(run.idle_limit, "none")),
-        ("grace", time(Some(run.ending.grace()), "")),
+        ("grace", time(Some(run.stop_rules.grace()), "")),
         (
             "leftovers",
-            name_of(values::LEFTOVERS, run.ending.leftovers),
+            name_of(values::LEFTOVERS, run.stop_rules.leftovers),
         ),
         ("private-tmp", run.has_private_tmp.to_string()),
         ("holder", holder.into()),

@@ -3,7 +3,7 @@
 use crate::cli::{messages, units};
 use crate::error::Result;
 use crate::lock::request::Request;
-use crate::lock::store::census::Census;
+use crate::lock::store::holders::Holders;
 use crate::record::{Id, Slot};
 use crate::resources::allocator::ResourceAllocator;
 use crate::resources::inputs::Snapshot;
@@ -24,11 +24,11 @@ pub fn describe(
         return Ok(rows);
     }
     let folder = request.location.open()?;
-    let provisions = &settings.call.provisions;
-    let chooser = allocator.slot_chooser(&request.header, &Census::default(), folder.as_ref());
+    let resource_request = &settings.call.resource_request;
+    let chooser = allocator.slot_chooser(&request.header, &Holders::default(), folder.as_ref());
     let holders = status::holder_ids(&settings.call.lock)?;
     for resource in &request.header.terms.resources {
-        let recipe = &provisions.recipes[&resource.name];
+        let recipe = &resource_request.recipes[&resource.name];
         if let Some(inputs) = &recipe.inputs {
             let snapshot = Snapshot::take(&recipe.folder, inputs)?;
             let matches: Vec<String> = snapshot.counts().iter().map(describe_match).collect();
@@ -39,7 +39,7 @@ pub fn describe(
             let mut parts = vec![readiness(&found, &holders)];
             parts.extend(last_use(&found));
             // What came from the caller's variables may be a secret, so it stays a placeholder.
-            let rules = provisions.env_of(&resource.name);
+            let rules = resource_request.env_of(&resource.name);
             parts.extend(rules.map(|rule| format!("{}={}", rule.name, rule.value.with_slot(slot))));
             let log = folder
                 .as_ref()
@@ -66,9 +66,12 @@ fn describe_match((entry, count): &(String, usize)) -> String {
 
 fn readiness(found: &ChosenSlot, holders: &[Id]) -> String {
     let last_holder = found.state.note.as_ref().and_then(|note| note.holder);
-    match (last_holder.filter(|id| holders.contains(id)), found.doubt) {
+    match (
+        last_holder.filter(|id| holders.contains(id)),
+        found.not_ready,
+    ) {
         (Some(id), _) => format!("in use by {id}"),
-        (None, Some(doubt)) => format!("not ready: {doubt}"),
+        (None, Some(not_ready)) => format!("not ready: {not_ready}"),
         (None, None) => "ready".into(),
     }
 }

@@ -12,7 +12,7 @@ use crate::history::row::PastRun;
 use crate::history::stats::{ADVISED_IDLE_LIMIT_S, CommandTotals, Ledger, Remedy, Saving};
 use crate::settings::Settings;
 use crate::settings::file::FILE_NAME;
-use crate::supervise::monitor::hindrance::Hindrance;
+use crate::supervise::monitor::pressure::Pressure;
 use crate::sys::terminal;
 use crate::text;
 
@@ -79,12 +79,12 @@ fn table(commands: &[CommandTotals]) -> String {
 }
 
 fn hindered(runs: &[PastRun]) -> Option<String> {
-    let count = |is_counted: &dyn Fn(&[Hindrance]) -> bool| {
+    let count = |is_counted: &dyn Fn(&[Pressure]) -> bool| {
         runs.iter()
             .filter(|run| is_counted(&run.report.hindered_by))
             .count()
     };
-    let causes = Hindrance::ALL.map(|cause| (cause, count(&|causes| causes.contains(&cause))));
+    let causes = Pressure::ALL.map(|cause| (cause, count(&|causes| causes.contains(&cause))));
     let causes: Vec<String> = causes
         .iter()
         .filter(|(_, count)| *count > 0)
@@ -123,7 +123,7 @@ fn advice(saving: Saving) -> String {
 fn slotted_part(run: &PastRun) -> String {
     let resources: Vec<&str> = run
         .report
-        .allotment
+        .allocation
         .slots
         .keys()
         .map(String::as_str)

@@ -12,7 +12,7 @@ use super::{output, units};
 use crate::capacity::forecast::Forecast;
 use crate::error::{Error, Result};
 use crate::record::listing::{Listing, LockStatus, State};
-use crate::record::{Id, Room};
+use crate::record::{Capacity, Id};
 use crate::settings::Settings;
 use crate::status::{Overview, status};
 use crate::sys::{fork, terminal, user};
@@ -70,10 +70,10 @@ pub fn show(mut settings: Settings, form: Form, is_watched: bool) -> Result<()> 
     watched.and(left)
 }
 
-fn render(settings: &Settings, form: Form, budget: Option<Room>) -> Result<String> {
+fn render(settings: &Settings, form: Form, budget: Option<Capacity>) -> Result<String> {
     let Overview {
         mut locks,
-        room_in_use,
+        capacity_in_use,
     } = status(&settings.call.lock)?;
     if form == Form::Ids {
         return Ok(own_ids(&locks));
@@ -83,7 +83,7 @@ fn render(settings: &Settings, form: Form, budget: Option<Room>) -> Result<Strin
         return Ok(text::json_for_terminal(&StatusJson { locks }));
     }
     let mut text = table::render(&locks, settings);
-    if let (Some(in_use), Some(budget)) = (room_in_use, budget) {
+    if let (Some(in_use), Some(budget)) = (capacity_in_use, budget) {
         text += &room_line(in_use, budget);
     }
     Ok(text)
@@ -141,7 +141,7 @@ fn add_expected_starts(locks: &mut [LockStatus], forecast: &mut Forecast) {
     }
 }
 
-fn room_line(in_use: Room, budget: Room) -> String {
+fn room_line(in_use: Capacity, budget: Capacity) -> String {
     format!(
         "\nroom in use: {} of {} of memory, {} of {}\n",
         units::size(in_use.memory_bytes),

@@ -45,7 +45,7 @@ const COLUMNS: [Column; 9] = [
     always("ID", |row| row.listing.id.map(|id| id.to_string())),
     always("PID", pid),
     optional("ROOM", |row| messages::need(row.listing)),
-    optional("HAS", |row| messages::allotment(&row.listing.allotment)),
+    optional("HAS", |row| messages::allocation(&row.listing.allocation)),
     always("FOLDER", folder),
     always("COMMAND", command),
 ];

@@ -13,7 +13,7 @@ pub(super) fn competes(me: Contender, other: &Contender, holders: &[Contender]) 
     me.terms
         .keys
         .iter()
-        .any(|key| capacity_beside(me, key, other, holders).is_some())
+        .any(|key| max_holders_beside(me, key, other, holders).is_some())
 }
 
 /// The innermost run or lease around `contender` that holds `key` already, and so lends it.
@@ -28,7 +28,7 @@ pub fn lender<'a>(
 }
 
 /// How many may hold `key` at once as far as `me` and `other` go, or `None` if the two do not compete for it.
-fn capacity_beside(
+fn max_holders_beside(
     me: Contender,
     key: &Key,
     other: &Contender,
@@ -45,7 +45,7 @@ fn capacity_beside(
     if me.is_inside(other.id) || my_lender.is_some_and(|lender| !other.is_inside(lender.id)) {
         return None;
     }
-    let capacity = |their_key: &Key| {
+    let max_holders = |their_key: &Key| {
         if lender(*other, their_key, holders).is_some_and(|lender| !me.is_inside(lender.id)) {
             return None;
         }
@@ -68,10 +68,15 @@ fn capacity_beside(
             // The resource's own slots decide between two that use it.
             None
         } else {
-            Some(me.terms.limit.capacity().min(other.terms.limit.capacity()))
+            Some(
+                me.terms
+                    .limit
+                    .max_holders()
+                    .min(other.terms.limit.max_holders()),
+            )
         }
     };
-    their_keys.filter_map(capacity).min()
+    their_keys.filter_map(max_holders).min()
 }
 
 /// Two calls inside one run take turns with that run's lock, unless both are shared.
@@ -88,9 +93,12 @@ pub(super) fn vacancy(me: Contender, holders: &[Contender]) -> Vacancy {
     for key in me.terms.keys.iter() {
         let beside: Vec<(Id, usize)> = holders
             .iter()
-            .filter_map(|other| Some((other.id, capacity_beside(me, key, other, holders)?)))
+            .filter_map(|other| Some((other.id, max_holders_beside(me, key, other, holders)?)))
             .collect();
-        if beside.iter().any(|&(_, capacity)| capacity <= beside.len()) {
+        if beside
+            .iter()
+            .any(|&(_, max_holders)| max_holders <= beside.len())
+        {
             blockers.extend(beside.iter().map(|&(id, _)| id));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::record::{Allotment, Header, Id, Limit, LockSpec, Resource, Room, Slot};
+use crate::record::{Allocation, Capacity, Header, Id, Limit, LockSpec, Resource, Slot};
 
 /// A position in the queue: the time, in microseconds, at which a waiter counts as having come.
 pub type Place = u64;
@@ -12,12 +12,12 @@ pub struct Contender<'a> {
     pub id: Id,
     pub terms: &'a LockSpec,
     pub slot: Option<Slot>,
-    pub allotment: &'a Allotment,
+    pub allocation: &'a Allocation,
     pub place: Place,
     /// A holder has had its lock from this time, which is counted as places are, and for this long.
     pub since: Place,
     pub age: Duration,
-    pub need: Option<Room>,
+    pub need: Option<Capacity>,
     pub user: u32,
     /// Its record cannot be read, so it may be inside any run.
     pub is_damaged: bool,
@@ -32,7 +32,7 @@ impl<'a> Contender<'a> {
             id,
             terms,
             slot: None,
-            allotment: Allotment::NONE,
+            allocation: Allocation::NONE,
             place: Place::MAX,
             since: Place::MAX,
             age: Duration::ZERO,
@@ -46,7 +46,7 @@ impl<'a> Contender<'a> {
     pub fn of(header: &'a Header) -> Self {
         Self {
             slot: header.slot,
-            allotment: &header.allotment,
+            allocation: &header.allocation,
             need: header.need,
             user: header.user,
             ..Self::new(header.id, &header.terms)
@@ -73,7 +73,7 @@ impl<'a> Contender<'a> {
     /// The slot that it has of the resource with this key.
     pub fn slot_of(&self, resource_key: &str) -> Option<Slot> {
         let resource = self.terms.resource(resource_key)?;
-        self.allotment.slots.get(&resource.name).copied()
+        self.allocation.slots.get(&resource.name).copied()
     }
 
     /// The slots of another project's resource that are the same as slots that this call has.

@@ -1,8 +1,8 @@
 //! The one function that decides.
 
 use super::contender::Contender;
-use super::{deadlock, order, ports, resources, room, vacancy};
-use crate::record::{Id, Limit, Resource, Room, Slot};
+use super::{capacity, deadlock, order, ports, resources, vacancy};
+use crate::record::{Capacity, Id, Limit, Resource, Slot};
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
@@ -24,7 +24,7 @@ pub enum Decision {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pool {
     Ports,
-    Room,
+    Capacity,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,7 +43,7 @@ pub fn decide(
     me: Contender,
     holders: &[Contender],
     waiters: &[Contender],
-    budget: Room,
+    budget: Capacity,
 ) -> Decision {
     if let Some(refusal) = refusal(me, holders) {
         return Decision::Refuse(refusal);
@@ -73,12 +73,12 @@ pub fn decide(
         };
     }
 
-    let room_owners = room::blockers(me, holders, budget);
-    let behind = order::next_for_room(me, holders, waiters);
-    if !room_owners.is_empty() || behind.is_some() {
+    let capacity_owners = capacity::blockers(me, holders, budget);
+    let behind = order::next_for_capacity(me, holders, waiters);
+    if !capacity_owners.is_empty() || behind.is_some() {
         return Decision::WaitForShare {
-            of: Pool::Room,
-            holders: room_owners,
+            of: Pool::Capacity,
+            holders: capacity_owners,
             behind,
         };
     }
@@ -87,7 +87,7 @@ pub fn decide(
 }
 
 /// Whether `me` can have the very slots and ports that it names, beside `holders`.
-pub fn is_admitted(me: Contender, holders: &[Contender], budget: Room) -> bool {
+pub fn is_admitted(me: Contender, holders: &[Contender], budget: Capacity) -> bool {
     let has_free_slot = |resource: &Resource| {
         let free = resources::free_slots(me, resource, holders).unwrap_or_default();
         me.slot_of(&resource.key)

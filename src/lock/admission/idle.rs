@@ -2,7 +2,7 @@
 
 use super::contender::Contender;
 use super::decide::{Decision, decide};
-use crate::record::{Id, Room};
+use crate::record::{Capacity, Id};
 
 /// The fewest of the `idle` holders whose end would let a waiter go, for the first waiter that they can help.
 ///
@@ -12,7 +12,7 @@ pub fn must_give_way(
     ending: &[Id],
     holders: &[Contender],
     waiters: &[Contender],
-    budget: Room,
+    budget: Capacity,
 ) -> Vec<Id> {
     for (index, &waiter) in waiters.iter().enumerate() {
         let others = [&waiters[..index], &waiters[index + 1..]].concat();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::contender::Contender;
-use super::{conflict, ports, resources, room, vacancy};
+use super::{capacity, conflict, ports, resources, vacancy};
 use crate::record::{Id, Key, Resource};
 
 /// The waiters that `me` must let go first for a lock. `waiters` are in the order of the queue.
@@ -20,7 +20,7 @@ pub fn ahead<'a>(
         let ahead = earlier.iter().filter(|waiter| !is_passed(waiter));
         let users = resources::users(me, resource, holders, holders)
             .chain(resources::users(me, resource, ahead, holders));
-        !resources::has_room(resource, users)
+        !resources::has_free_slot(resource, users)
     };
     let scarce: Vec<&Resource> = me.terms.resources.iter().filter(is_scarce).collect();
     earlier.iter().filter(move |waiter| {
@@ -130,16 +130,16 @@ fn stuck_behind_own_leases(
 }
 
 /// The nearest earlier waiter that lacks nothing but room. One that waits for a lock holds up nobody's room.
-pub(super) fn next_for_room(
+pub(super) fn next_for_capacity(
     me: Contender,
     holders: &[Contender],
     waiters: &[Contender],
 ) -> Option<Id> {
-    if !room::is_asked_for(&me) {
+    if !capacity::is_asked_for(&me) {
         return None;
     }
     nearest_with_free_locks(me, holders, waiters, |waiter| {
-        room::is_asked_for(waiter) && ports::blockers(*waiter, holders).is_empty()
+        capacity::is_asked_for(waiter) && ports::blockers(*waiter, holders).is_empty()
     })
 }
 
@@ -154,9 +154,9 @@ pub(super) fn next_for_ports(
         return None;
     }
     nearest_with_free_locks(me, holders, waiters, |waiter| {
-        let may_lack_only_room =
+        let may_lack_only_capacity =
             waiter.need.is_some() && ports::blockers(*waiter, holders).is_empty();
-        ports::are_too_few_for_both(me, *waiter, holders) && !may_lack_only_room
+        ports::are_too_few_for_both(me, *waiter, holders) && !may_lack_only_capacity
     })
 }
 

@@ -19,7 +19,7 @@ pub fn lent(me: Contender, name: &str, holders: &[Contender]) -> Option<u16> {
             .enclosing(holders)
             .find(|outer| outer.terms.keys.paths() == me.terms.keys.paths())?,
     };
-    lender.allotment.ports.get(name).copied()
+    lender.allocation.ports.get(name).copied()
 }
 
 fn resource_with_port<'a>(call: Contender<'a>, name: &str) -> Option<&'a Resource> {
@@ -46,7 +46,7 @@ pub fn taken<'a>(
 ) -> BTreeSet<u16> {
     let ports = holders
         .into_iter()
-        .flat_map(|holder| holder.allotment.ports.values());
+        .flat_map(|holder| holder.allocation.ports.values());
     ports
         .copied()
         .filter(|&port| range.contains(port))
@@ -57,7 +57,7 @@ pub fn taken<'a>(
 pub fn owners(range: PortRange, holders: &[Contender]) -> Vec<Id> {
     let has_one = |holder: &&Contender| {
         holder
-            .allotment
+            .allocation
             .ports
             .values()
             .any(|&port| range.contains(port))
@@ -83,7 +83,7 @@ pub(super) fn blockers(me: Contender, holders: &[Contender]) -> Vec<Id> {
             && ports
                 .kept
                 .values()
-                .any(|&port| holder.allotment.has_port(port))
+                .any(|&port| holder.allocation.has_port(port))
     };
     holders
         .iter()
@@ -107,8 +107,10 @@ pub(super) fn are_too_few_for_both(
 
 /// Whether no holder has a port that `me` has chosen, other than by the same loan.
 pub(super) fn are_mine_alone(me: Contender, holders: &[Contender]) -> bool {
-    me.allotment.ports.iter().all(|(name, &port)| {
+    me.allocation.ports.iter().all(|(name, &port)| {
         lent(me, name, holders) == Some(port)
-            || !holders.iter().any(|holder| holder.allotment.has_port(port))
+            || !holders
+                .iter()
+                .any(|holder| holder.allocation.has_port(port))
     })
 }

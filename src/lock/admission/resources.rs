@@ -54,7 +54,7 @@ pub(super) fn users<'a>(
 }
 
 /// Whether the resource has a slot for `me` beside these users. The smallest count rules.
-pub(super) fn has_room<'a>(
+pub(super) fn has_free_slot<'a>(
     resource: &Resource,
     users: impl Iterator<Item = (&'a Contender<'a>, Slot)>,
 ) -> bool {
@@ -98,7 +98,7 @@ pub fn free_slots(
     {
         free.retain(|&slot| slot == only);
     }
-    if free.is_empty() || !has_room(resource, users()) {
+    if free.is_empty() || !has_free_slot(resource, users()) {
         let blockers = users().map(|(user, _)| user).chain(in_other_projects());
         return Err(blockers.map(|holder| holder.id).collect());
     }

@@ -8,7 +8,9 @@ use fastrand::Rng;
 use super::contender::{Contender, Place};
 use super::decide::{Decision, Pool, Refusal, decide, is_admitted};
 use super::resources::free_slots;
-use crate::record::{Allotment, Id, Limit, LockSpec, PortRange, Resource, Room, Slot, WantedPorts};
+use crate::record::{
+    Allocation, Capacity, Id, Limit, LockSpec, PortRange, Resource, Slot, WantedPorts,
+};
 use crate::testing::{cases, keys};
 
 const KEYS: [&str; 6] = ["a/", "a/x/", "a/x/1/", "a/y/", "b/", "c/"];
@@ -19,7 +21,7 @@ const PROJECT: &str = "project/p/";
 const RESOURCES: [&str; 2] = ["project/p/use.db/", "project/p/use.web/"];
 const PORTS: PortRange = PortRange { low: 0, high: 2 };
 
-const BUDGET: Room = Room {
+const BUDGET: Capacity = Capacity {
     memory_bytes: 8,
     millicpus: 4,
 };
@@ -30,8 +32,8 @@ struct Call {
     terms: LockSpec,
     slot: Option<Slot>,
     place: Place,
-    need: Option<Room>,
-    allotment: Allotment,
+    need: Option<Capacity>,
+    allocation: Allocation,
     /// When it got the lock, and how long ago that is, in microseconds.
     since: Place,
     age: u64,
@@ -50,7 +52,7 @@ impl Call {
             slot: None,
             place: number,
             need: None,
-            allotment: Allotment::default(),
+            allocation: Allocation::default(),
             since: number,
             age: 0,
         }
@@ -61,7 +63,7 @@ impl Call {
             slot: self.slot,
             place: self.place,
             need: self.need,
-            allotment: &self.allotment,
+            allocation: &self.allocation,
             since: self.since,
             age: Duration::from_micros(self.age),
             ..Contender::new(self.id, &self.terms)
@@ -105,10 +107,10 @@ impl Call {
             .iter()
             .zip([choice % 3, choice / 3 % 3])
         {
-            self.allotment.slots.insert(resource.name.clone(), slot);
+            self.allocation.slots.insert(resource.name.clone(), slot);
         }
         if let Some(wanted) = &self.terms.ports {
-            self.allotment
+            self.allocation
                 .ports
                 .insert(wanted.names[0].clone(), choice / 9);
         }
@@ -171,7 +173,7 @@ impl Machine {
         if random.u8(..3) == 0 {
             call = Call::on_project(self.arrivals, random);
         }
-        call.need = random.bool().then(|| Room {
+        call.need = random.bool().then(|| Capacity {
             memory_bytes: random.u64(..10),
             millicpus: random.u64(..4),
         });
@@ -295,7 +297,7 @@ fn no_port_and_no_slot_of_a_resource_has_two_owners_and_no_count_is_exceeded() {
             let ports: Vec<_> = machine
                 .holders
                 .iter()
-                .flat_map(|call| call.allotment.ports.values())
+                .flat_map(|call| call.allocation.ports.values())
                 .collect();
             assert_eq!(
                 BTreeSet::from_iter(&ports).len(),
@@ -318,7 +320,7 @@ fn no_port_and_no_slot_of_a_resource_has_two_owners_and_no_count_is_exceeded() {
                 );
                 let slots: BTreeSet<_> = seated
                     .iter()
-                    .map(|call| call.allotment.slots.get(path))
+                    .map(|call| call.allocation.slots.get(path))
                     .collect();
                 assert_eq!(slots.len(), seated.len(), "{machine:?}");
             }
@@ -360,9 +362,9 @@ fn calls_that_are_not_inside_each_other_never_have_one_slot_of_a_resource() {
         Machine::after_random_steps(&mut random, true, |machine| {
             for (index, one) in machine.holders.iter().enumerate() {
                 for other in &machine.holders[..index] {
-                    let mut slots = one.allotment.slots.iter();
+                    let mut slots = one.allocation.slots.iter();
                     let has_same_slot =
-                        slots.any(|(name, slot)| other.allotment.slots.get(name) == Some(slot));
+                        slots.any(|(name, slot)| other.allocation.slots.get(name) == Some(slot));
                     assert!(
                         !has_same_slot || one.is_in(other) || other.is_in(one),
                         "{machine:?}"
@@ -509,7 +511,7 @@ fn room_is_never_overdrawn_but_by_a_run_that_is_alone() {
     for mut random in cases() {
         Machine::after_random_steps(&mut random, true, |machine| {
             // A call inside a run never waits for room.
-            let needs: Vec<Room> = machine
+            let needs: Vec<Capacity> = machine
                 .holders
                 .iter()
                 .filter(|call| call.terms.outer.is_empty())
@@ -525,7 +527,7 @@ fn room_is_never_overdrawn_but_by_a_run_that_is_alone() {
 #[test]
 fn a_small_run_waits_behind_a_large_one_only_if_that_lacks_nothing_but_room() {
     let needing = |memory_bytes, number, key| Call {
-        need: Some(Room {
+        need: Some(Capacity {
             memory_bytes,
             millicpus: 0,
         }),
@@ -540,7 +542,7 @@ fn a_small_run_waits_behind_a_large_one_only_if_that_lacks_nothing_but_room() {
     assert_eq!(
         with_waiter(needing(6, 2, "b/")).decide(&small),
         Decision::WaitForShare {
-            of: Pool::Room,
+            of: Pool::Capacity,
             holders: Vec::new(),
             behind: Some(Id::from_bits(2))
         }

@@ -1,10 +1,10 @@
 //! The flock or mkdir lock that a run takes once its claim stands. It keeps others out even if the record is
 //! removed, and with `--lock-file` it is the lock that other tools take.
 
-mod backstop;
 mod flock;
 mod mkdir;
-mod scope_marks;
+mod repository_lock;
+mod scope_locks;
 pub mod site;
 
 use std::fs::File;
@@ -12,14 +12,14 @@ use std::path::{Path, PathBuf};
 
 use self::flock::FlockLock;
 use self::mkdir::MkdirLock;
-use self::site::{Backstop, ForeignSites};
 use self::site::{Claimant, Site, Taken};
+use self::site::{ForeignSites, RepositoryLock};
 use super::admission::conflict::lender;
 use super::admission::contender::Contender;
 use super::admission::resources;
 use super::keys::kinds::lock_file_of;
-use super::store::census::Census;
 use super::store::folder::Part;
+use super::store::holders::Holders;
 use super::store::records::{Store, holds_a_record};
 use super::store::tidy;
 use crate::error::Result;
@@ -29,7 +29,7 @@ use crate::record::{Resource, Slot};
 use crate::sys;
 use crate::sys::Pid;
 use crate::sys::flock::LockMode;
-use crate::sys::flock::RangeMark;
+use crate::sys::flock::RangeLock;
 use crate::text;
 
 /// Keys past these rest on records alone, because each flock costs a descriptor and a request may have a thousand.
@@ -39,7 +39,7 @@ pub enum BackendLock {
     Flock(FlockLock),
     Mkdir(MkdirLock),
     Repository(File),
-    Slot(RangeMark),
+    Slot(RangeLock),
 }
 
 /// The locks that `me` needs. Leases and shared runs rest on records alone, unless other tools must see them.
@@ -47,7 +47,7 @@ pub fn sites(
     foreign: &ForeignSites,
     me: Contender,
     named_run: Option<Id>,
-    holders: &Census,
+    holders: &Holders,
 ) -> Vec<Site> {
     let contenders = holders.contenders();
     let is_lease_or_shared = me.terms.holder.is_some() || me.terms.limit == Limit::Shared;
@@ -69,8 +69,8 @@ pub fn sites(
         }
     }
     // These come before the flock, so that the flock's owner is another call.
-    if let Some(backstop) = &foreign.backstop
-        && !backstop::is_in_unknown_run(named_run, holders)
+    if let Some(repository_lock) = &foreign.repository_lock
+        && !repository_lock::is_in_unknown_run(named_run, holders)
     {
         let own = me
             .terms
@@ -78,24 +78,30 @@ pub fn sites(
             .iter()
             .filter(|resource| resources::lender(me, resource, &contenders).is_none());
         for resource in own {
-            let bytes = backstop::bytes_of(resource, me.allotment.slots[&resource.name]);
-            sites.push(Site::SlotBackstop(backstop.objects.clone(), bytes));
+            let bytes = repository_lock::bytes_of(resource, me.allocation.slots[&resource.name]);
+            sites.push(Site::SlotInRepository(
+                repository_lock.objects.clone(),
+                bytes,
+            ));
         }
     }
-    if let Some(backstop) = &foreign.backstop
-        && !backstop::is_had_already(me, named_run, holders)
+    if let Some(repository_lock) = &foreign.repository_lock
+        && !repository_lock::is_had_already(me, named_run, holders)
     {
-        sites.push(Site::Backstop(backstop.clone()));
+        sites.push(Site::RepositoryLock(repository_lock.clone()));
     }
     sites
 }
 
 /// Whether a caller that sees another lock folder has this slot.
 pub fn is_slot_taken_elsewhere(foreign: &ForeignSites, resource: &Resource, slot: Slot) -> bool {
-    let is_taken = |backstop: &Backstop| {
-        backstop::is_slot_taken(&backstop.objects, backstop::bytes_of(resource, slot))
+    let is_taken = |repository_lock: &RepositoryLock| {
+        repository_lock::is_slot_taken(
+            &repository_lock.objects,
+            repository_lock::bytes_of(resource, slot),
+        )
     };
-    foreign.backstop.as_ref().is_some_and(is_taken)
+    foreign.repository_lock.as_ref().is_some_and(is_taken)
 }
 
 /// Each slot of a key has a lock of its own, and so has each run that lends the key.
@@ -117,18 +123,17 @@ fn mode(header: &Header) -> LockMode {
     }
 }
 
-/// Takes the lock at `site` if it is free, without waiting. Only a backstop can turn out to have no lock to take.
+/// Takes the lock at `site` if it is free, without waiting. Only a repository lock can turn out to have no lock to take.
 pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock>>> {
     let mode = mode(claimant.header);
     let taken = match (site, claimant.header.backend) {
-        (Site::Backstop(backstop), _) => {
-            let taken = backstop::take(backstop, &claimant.header.terms);
+        (Site::RepositoryLock(repository_lock), _) => {
+            let taken = repository_lock::take(repository_lock, &claimant.header.terms);
             return Ok(taken.map(|folder| folder.map(BackendLock::Repository)));
         }
-        (Site::SlotBackstop(objects, bytes), _) => {
-            return Ok(
-                backstop::take_slot(objects, bytes.clone()).map(|mark| mark.map(BackendLock::Slot))
-            );
+        (Site::SlotInRepository(objects, bytes), _) => {
+            return Ok(repository_lock::take_slot(objects, bytes.clone())
+                .map(|mark| mark.map(BackendLock::Slot)));
         }
         (Site::Own(name), BackendKind::Flock) => {
             flock::take_own(name, claimant, mode)?.map(BackendLock::Flock)
@@ -158,11 +163,13 @@ pub fn is_occupied(site: &Site, store: &Store, header: &Header) -> bool {
         (Site::LockFile(file), BackendKind::Mkdir) => {
             matches!(mkdir::occupant(file, &store.judge), Ok(Some(_)))
         }
-        (Site::Backstop(backstop), _) => {
-            backstop::is_occupied(&backstop.objects, backstop.mode, &header.terms)
-        }
+        (Site::RepositoryLock(repository_lock), _) => repository_lock::is_occupied(
+            &repository_lock.objects,
+            repository_lock.mode,
+            &header.terms,
+        ),
         // Any other slot may have come free, so the call chooses again.
-        (Site::SlotBackstop(..) | Site::Own(_), _) => false,
+        (Site::SlotInRepository(..) | Site::Own(_), _) => false,
     }
 }
 
@@ -180,13 +187,13 @@ pub fn other_occupant(foreign: &ForeignSites, header: &Header, judge: &Judge) ->
     if let Some(occupant) = foreign.lock_file.as_ref().and_then(of_file) {
         return Some(occupant);
     }
-    match &foreign.backstop {
+    match &foreign.repository_lock {
         // A shared probe is in the way of no shared run, and of an exclusive one only for an instant.
-        Some(Backstop { objects, .. })
+        Some(RepositoryLock { objects, .. })
             if header.terms.outer.is_empty()
-                && backstop::is_occupied(objects, LockMode::Shared, &header.terms) =>
+                && repository_lock::is_occupied(objects, LockMode::Shared, &header.terms) =>
         {
-            Some(backstop::occupant(objects)?.listing)
+            Some(repository_lock::occupant(objects)?.listing)
         }
         _ => None,
     }
@@ -267,7 +274,7 @@ impl BackendLock {
         match self {
             Self::Flock(lock) => Ok(lock.release()?),
             Self::Mkdir(lock) => lock.release(claimant),
-            Self::Repository(folder) => Ok(backstop::release(&folder)?),
+            Self::Repository(folder) => Ok(repository_lock::release(&folder)?),
             Self::Slot(mark) => {
                 mark.release();
                 Ok(())

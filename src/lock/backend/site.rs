@@ -26,7 +26,7 @@ impl Claimant<'_> {
 
 /// A flock on a clone's `objects` folder, which callers with different lock folders can all open.
 #[derive(Clone)]
-pub struct Backstop {
+pub struct RepositoryLock {
     pub objects: PathBuf,
     pub mode: LockMode,
 }
@@ -34,7 +34,7 @@ pub struct Backstop {
 /// The locks of a call that are not in the lock folder.
 pub struct ForeignSites {
     pub lock_file: Option<PathBuf>,
-    pub backstop: Option<Backstop>,
+    pub repository_lock: Option<RepositoryLock>,
 }
 
 #[derive(Clone)]
@@ -42,9 +42,9 @@ pub enum Site {
     /// A name among runlock's own locks.
     Own(String),
     LockFile(PathBuf),
-    Backstop(Backstop),
+    RepositoryLock(RepositoryLock),
     /// The bytes of a clone's `objects` folder that stand for a resource's slot.
-    SlotBackstop(PathBuf, Range<i64>),
+    SlotInRepository(PathBuf, Range<i64>),
 }
 
 /// Who has a backend's lock that the records say is free.

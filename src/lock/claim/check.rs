@@ -7,8 +7,8 @@ use crate::error::Result;
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::decide::is_admitted;
 use crate::lock::request::nesting::Ancestry;
-use crate::lock::store::census::{Census, RecordStore, contender};
-use crate::record::{Header, Judged, Limit, Resource, Room};
+use crate::lock::store::holders::{Holders, RecordStore, contender};
+use crate::record::{Capacity, Header, Judged, Limit, Resource};
 
 pub enum Finding {
     Stands {
@@ -25,7 +25,7 @@ pub fn check(
     written: &Header,
     me: Contender,
     ancestry: &Ancestry,
-    budget: Room,
+    budget: Capacity,
 ) -> Result<Finding> {
     match store.read_back(me.id)? {
         Some(Ok(record)) if record.header == *written => {}
@@ -34,7 +34,7 @@ pub fn check(
     }
     let mut reclaimed = Vec::new();
     loop {
-        let holders = Census::look(store, Some(me.id))?;
+        let holders = Holders::look(store, Some(me.id))?;
         if !holders.lists_me {
             return Ok(Finding::NotReadBack(
                 "a listing of its folder does not show it".into(),
@@ -63,7 +63,7 @@ pub fn check(
 }
 
 fn displaces(me: Contender, lease: Contender) -> bool {
-    if me.allotment.shares_a_port_with(lease.allotment) || me.shares_a_slot_with(&lease) {
+    if me.allocation.shares_a_port_with(lease.allocation) || me.shares_a_slot_with(&lease) {
         return true;
     }
     let share_only_resources = me.terms.keys.iter().all(|key| {

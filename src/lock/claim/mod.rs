@@ -12,18 +12,18 @@ use super::admission::contender::Contender;
 use super::allocator::{Admitted, Proposal};
 use super::backend;
 use super::backend::site::{Occupant, Site};
+use super::held_lock::HeldLock;
 use super::keys::kinds::name_of;
 use super::server::Session;
-use super::store::census::Census;
+use super::store::holders::Holders;
 use super::store::records::Store;
-use super::tenure::Tenure;
 use crate::error::{Cause, Result};
 use crate::record::listing::Listing;
 use crate::record::{Header, Limit, Slot};
 
 pub struct Claim {
     /// This is `None` only while the claim is being handed over or dropped.
-    tenure: Option<Tenure>,
+    held_lock: Option<HeldLock>,
     /// The lapsed leases that this claim displaced.
     pub reclaimed: Vec<Listing>,
     /// Each named lock of which the call or its holder has a slot.
@@ -49,14 +49,14 @@ impl Claim {
         } = *admitted;
         let me = Contender {
             slot,
-            allotment: &proposal.allotment,
+            allocation: &proposal.allocation,
             ..Contender::of(admitted.header)
         };
         let mut header = Header {
             slot,
-            allotment: proposal.allotment.clone(),
+            allocation: proposal.allocation.clone(),
             env: proposal.env,
-            stamps: proposal.stamps,
+            fingerprints: proposal.fingerprints,
             ..admitted.header.clone()
         };
         if header.terms.holder.is_some() {
@@ -65,12 +65,12 @@ impl Claim {
         }
         let record = store.publish_claim(&header)?;
         let mut claim = Box::new(Self {
-            tenure: Some(Tenure::new(store, header, Some(record), request.budget)),
+            held_lock: Some(HeldLock::new(store, header, Some(record), request.budget)),
             reclaimed: Vec::new(),
             named_slots: named_slots(me, holders),
         });
 
-        let written = claim.tenure().header();
+        let written = claim.held_lock().header();
         match check::check(&**store, written, me, &request.ancestry, request.budget)? {
             Finding::Stands { reclaimed } => {
                 claim.reclaimed = reclaimed.iter().map(Listing::of).collect()
@@ -86,42 +86,42 @@ impl Claim {
         }
         let named_run = request.ancestry.named_run;
         for site in backend::sites(&request.foreign_sites, me, named_run, holders) {
-            match backend::take(&site, &claim.tenure().claimant())? {
-                Ok(lock) => claim.tenure_mut().locks.extend(lock),
+            match backend::take(&site, &claim.held_lock().claimant())? {
+                Ok(lock) => claim.held_lock_mut().locks.extend(lock),
                 Err(occupant) => return Ok(Claimed::Occupied(site, occupant)),
             }
         }
         Ok(Claimed::Stands(claim))
     }
 
-    pub fn tenure(&self) -> &Tenure {
-        self.tenure.as_ref().expect("a claim has its tenure")
+    pub fn held_lock(&self) -> &HeldLock {
+        self.held_lock.as_ref().expect("a claim has its tenure")
     }
 
-    pub fn tenure_mut(&mut self) -> &mut Tenure {
-        self.tenure.as_mut().expect("a claim has its tenure")
+    pub fn held_lock_mut(&mut self) -> &mut HeldLock {
+        self.held_lock.as_mut().expect("a claim has its tenure")
     }
 
     pub(super) fn add_session(&mut self, session: Option<Session>) {
-        self.tenure_mut().session = session;
+        self.held_lock_mut().session = session;
     }
 
     /// From here on, nothing but `Tenure::give_back` frees the lock.
-    pub fn hand_over(mut self) -> Tenure {
-        self.tenure.take().expect("a claim has its tenure")
+    pub fn hand_over(mut self) -> HeldLock {
+        self.held_lock.take().expect("a claim has its tenure")
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some(tenure) = self.tenure.take() {
-            tenure.give_back();
+        if let Some(held_lock) = self.held_lock.take() {
+            held_lock.give_back();
         }
     }
 }
 
 /// The slots of the leases around a call, and then its own. On a lock that is lent, the lender's slot counts.
-fn named_slots(me: Contender, holders: &Census) -> Vec<(String, Slot)> {
+fn named_slots(me: Contender, holders: &Holders) -> Vec<(String, Slot)> {
     let contenders = holders.contenders();
     let mut slots = Vec::new();
     let mut add = |key, slot: Option<Slot>| {

@@ -6,10 +6,10 @@ use super::check::{Finding, check};
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::decide::{Decision, decide};
 use crate::lock::request::nesting::{Ancestry, LeaseHolder};
-use crate::lock::store::census::{Census, RecordStore};
+use crate::lock::store::holders::{Holders, RecordStore};
 use crate::record::{
-    Damage, Expiry, Grant, Header, Id, Judged, Limit, LockSpec, PortRange, Record, Resource, Room,
-    Slot, Verdict, WantedPorts,
+    Capacity, Damage, Expiry, Grant, Header, Id, Judged, Limit, LockSpec, PortRange, Record,
+    Resource, Slot, Verdict, WantedPorts,
 };
 use crate::sys;
 use crate::testing::interleave::{ACTORS, Model, Steps, search};
@@ -17,7 +17,7 @@ use crate::testing::{header, is_thorough, keys, process};
 
 /// The lease has a record like the actors', and takes no steps.
 const LEASE: usize = ACTORS;
-const BUDGET: Room = Room {
+const BUDGET: Capacity = Capacity {
     memory_bytes: 4,
     millicpus: 0,
 };
@@ -52,7 +52,7 @@ impl Allotted {
                 header.terms.keys = keys(&[RESOURCE]);
                 header.terms.resources = vec![Resource::new("db".into(), RESOURCE.into(), 2)];
                 header
-                    .allotment
+                    .allocation
                     .slots
                     .extend(number.map(|slot| ("db".into(), slot)));
             }
@@ -61,7 +61,7 @@ impl Allotted {
                 header.terms.keys = keys(&[&format!("{}/", header.id)]);
                 header.terms.ports = Some(WantedPorts::new(vec!["PORT".into()], range));
                 header
-                    .allotment
+                    .allocation
                     .ports
                     .extend(number.map(|port| ("PORT".into(), port)));
             }
@@ -71,7 +71,7 @@ impl Allotted {
 
 fn lowest_unallotted(holders: &[Contender]) -> Option<Slot> {
     let has = |holder: &Contender, number| {
-        holder.allotment.has_port(number) || holder.slot_of(RESOURCE) == Some(number)
+        holder.allocation.has_port(number) || holder.slot_of(RESOURCE) == Some(number)
     };
     (0..2).find(|&number| !holders.iter().any(|holder| has(holder, number)))
 }
@@ -148,7 +148,7 @@ impl Cast {
                 &memory.map_or(PROJECT.into(), |_| format!("{whose}/"))
             ]))
         };
-        let need = memory.map(|memory_bytes| Room {
+        let need = memory.map(|memory_bytes| Capacity {
             memory_bytes,
             millicpus: 0,
         });
@@ -267,7 +267,7 @@ impl Model for Cast {
             own: None,
         };
 
-        let holders = Census::look(&store, Some(id(me))).unwrap();
+        let holders = Holders::look(&store, Some(id(me))).unwrap();
         holders.sweep(&store);
         let inside = ancestry.outer(&holders).unwrap().last().copied().map(whose);
         let mut claim = OnDisk {
@@ -302,7 +302,7 @@ impl Model for Cast {
             steps.call(Call::EndAndClose);
             let is_outer = self.callers.iter().any(|caller| caller.inside == Some(me));
             if is_outer
-                && Census::look(&store, Some(id(me)))
+                && Holders::look(&store, Some(id(me)))
                     .unwrap()
                     .running_inside(id(me))
                     .next()

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::project::project::Project;
+use crate::project::identity::Project;
 use crate::project::repository::Repository;
 use crate::project::resolve::resolve;
 use crate::project::workplace::Workplace;

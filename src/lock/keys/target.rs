@@ -22,7 +22,7 @@ pub struct Target {
     pub names: Vec<OsString>,
     pub paths: Vec<PathBuf>,
     pub lock_file: Option<PathBuf>,
-    pub resources: Vec<ResourceWish>,
+    pub resources: Vec<SelectedResource>,
     /// A folder of the project, in place of the current one.
     pub project: Option<PathBuf>,
     /// The keys of a run around the call, which it asks for in place of the project's lock.
@@ -30,14 +30,14 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug)]
-pub struct ResourceWish {
+pub struct SelectedResource {
     pub name: String,
     pub count: Slot,
     /// The variables that get a port with it.
     pub ports: Vec<String>,
 }
 
-impl ResourceWish {
+impl SelectedResource {
     /// A name is enough to look at a resource. One that is to be taken gets the rest from the file.
     pub fn named(name: String) -> Self {
         Self {
@@ -85,14 +85,14 @@ impl Target {
 
     /// The resources that the call needs a slot of.
     pub fn resources(&self, workplace: &Workplace) -> Result<Vec<Resource>> {
-        let resource = |wish: &ResourceWish| {
+        let resource = |selection: &SelectedResource| {
             let project = project_key(workplace, Scope::Project, false)?;
             Ok(Resource {
-                ports: wish.ports.clone(),
+                ports: selection.ports.clone(),
                 ..Resource::new(
-                    wish.name.clone(),
-                    project.resource(&wish.name).path,
-                    wish.count,
+                    selection.name.clone(),
+                    project.resource(&selection.name).path,
+                    selection.count,
                 )
             })
         };
@@ -138,7 +138,7 @@ impl Target {
             keys.extend(
                 self.resources
                     .iter()
-                    .map(|wish| project.resource(&wish.name)),
+                    .map(|selection| project.resource(&selection.name)),
             );
         }
         for path in &self.paths {
@@ -152,7 +152,7 @@ impl Target {
     }
 
     /// The clone's `objects` folder, if this is the project's lock.
-    pub fn backstop_folder(&self, workplace: &Workplace) -> Result<Option<PathBuf>> {
+    pub fn repository_lock_folder(&self, workplace: &Workplace) -> Result<Option<PathBuf>> {
         if !self.takes_project_lock() {
             return Ok(None);
         }

@@ -1,16 +1,16 @@
 //! Options that have been checked and resolved: the keys, and the record that the call will publish.
 
-mod backstop;
 pub mod nesting;
 pub mod options;
 pub mod outer_run;
+mod repository_lock;
 
 use std::ffi::OsString;
 use std::time::Duration;
 
-use self::backstop::backstop;
 use self::nesting::Ancestry;
 use self::options::Options;
+use self::repository_lock::repository_lock;
 use super::backend::site::ForeignSites;
 use super::keys::target::checked_name;
 use super::server::Address;
@@ -18,8 +18,8 @@ use super::store::folder::Location;
 use crate::error::{Error, Result};
 use crate::project::workplace::Workplace;
 use crate::record::{
-    Allotment, BackendKind, EndingRules, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
-    MAX_SLOTS, Room, Signature,
+    Allocation, BackendKind, Capacity, Header, Id, Judge, Limit, LockSpec, MAX_RECORD_BYTES,
+    MAX_SLOTS, Signature, StopRules,
 };
 use crate::sys::{Process, ProcessInfo, clock, user};
 use crate::text;
@@ -34,12 +34,12 @@ pub struct Intent<'a> {
     /// The call holds the lock for this process, and so is shared inside a shared run.
     pub parent: Option<&'a ProcessInfo>,
     pub companions: &'a [Process],
-    pub ending: EndingRules,
+    pub stop_rules: StopRules,
     pub idle_limit: Option<Duration>,
     pub signature: Option<Signature>,
-    pub need: Option<Room>,
+    pub need: Option<Capacity>,
     /// The room that the machine has for all calls with a need.
-    pub budget: Option<Room>,
+    pub budget: Option<Capacity>,
     /// Whether the call also waits until its memory is really available.
     pub heeds_real_memory: bool,
     /// The call counts as having come this many seconds later.
@@ -57,7 +57,7 @@ pub struct Request {
     pub(in crate::lock) wait: Option<Duration>,
     pub(in crate::lock) ticket: Option<String>,
     pub(in crate::lock) server: Option<Address>,
-    pub(in crate::lock) budget: Room,
+    pub(in crate::lock) budget: Capacity,
     pub(in crate::lock) heeds_real_memory: bool,
     pub(in crate::lock) delay_s: f64,
     pub(in crate::lock) obeys_stop: bool,
@@ -78,9 +78,9 @@ impl Request {
         };
         let header = first_header(terms, &judge, workplace, &intent)?;
         // No process stays to hold a flock for a lease.
-        let backstop = match intent.lease_for {
+        let repository_lock = match intent.lease_for {
             Some(_) => None,
-            None => backstop(options, workplace)?,
+            None => repository_lock(options, workplace)?,
         };
         Ok(Self {
             header,
@@ -89,7 +89,7 @@ impl Request {
             ancestry: Ancestry::new(options.holder.clone()),
             foreign_sites: ForeignSites {
                 lock_file: options.target.absolute_lock_file()?,
-                backstop,
+                repository_lock,
             },
             wait: options.wait,
             ticket: options
@@ -98,7 +98,7 @@ impl Request {
                 .map(|ticket| checked_name("ticket", ticket))
                 .transpose()?,
             server: options.server.as_deref().map(Address::parse).transpose()?,
-            budget: intent.budget.unwrap_or(Room::UNLIMITED),
+            budget: intent.budget.unwrap_or(Capacity::UNLIMITED),
             heeds_real_memory: intent.heeds_real_memory,
             delay_s: intent.delay_s,
             obeys_stop: !intent.is_library,
@@ -136,14 +136,14 @@ fn first_header(
         parent: intent.parent.map(|parent| parent.process),
         need: intent.need,
         signature: intent.signature.clone(),
-        ending: intent.ending,
+        stop_rules: intent.stop_rules,
         companions: intent.companions.to_vec(),
         inside: None,
         idle_limit_ms: intent.idle_limit.map(|limit| limit.as_millis() as u64),
-        allotment: Allotment::default(),
+        allocation: Allocation::default(),
         env: Default::default(),
-        stamps: Default::default(),
-        chore_of: None,
+        fingerprints: Default::default(),
+        script_of: None,
         stands_back: false,
     };
     // Half is kept free for what is appended later.

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use crate::environment::variable;
-use crate::lock::store::census::Census;
+use crate::lock::store::holders::Holders;
 use crate::record::{Grant, Id, Judged, RUN_VARIABLE, RunIdentity, Verdict};
 use crate::sys;
 use crate::sys::{Process, process};
@@ -35,7 +35,7 @@ impl Ancestry {
     }
 
     /// The runs and leases around this call, outermost first.
-    pub fn outer(&self, holders: &Census) -> sys::Result<Vec<Id>> {
+    pub fn outer(&self, holders: &Holders) -> sys::Result<Vec<Id>> {
         let mut runs = Vec::new();
         for entry in &holders.living {
             if self.is_in_open_run(entry)? {
@@ -63,7 +63,7 @@ impl Ancestry {
             .is_some_and(|holder| lease.is_my_lease() && lease.terms().is_lease_of(&holder.name))
     }
 
-    fn leases(&self, holders: &Census) -> Vec<Id> {
+    fn leases(&self, holders: &Holders) -> Vec<Id> {
         let mut leases: Vec<Id> = holders
             .living
             .iter()
@@ -83,7 +83,7 @@ impl Ancestry {
         if !is_open || !matches!(record.grant, Some(Grant::Run { .. } | Grant::Guard)) {
             return Ok(false);
         }
-        if self.named_run == Some(record.header.chore_of.unwrap_or(entry.id)) {
+        if self.named_run == Some(record.header.script_of.unwrap_or(entry.id)) {
             return Ok(true);
         }
         if !entry.is_in_my_domain {

@@ -3,7 +3,7 @@
 use super::nesting::Ancestry;
 use super::options::Options;
 use crate::error::Result;
-use crate::lock::store::census::Census;
+use crate::lock::store::holders::Holders;
 use crate::project::workplace::Workplace;
 use crate::record::{Keys, Limit, Record, Resource};
 
@@ -28,7 +28,7 @@ fn look(options: &Options, workplace: &Workplace) -> Result<Option<OuterRuns>> {
     let Some(store) = options.open_store()? else {
         return Ok(None);
     };
-    let holders = Census::look(&store, None)?;
+    let holders = Holders::look(&store, None)?;
     let outer = Ancestry::new(options.holder.clone()).outer(&holders)?;
     if outer.is_empty() {
         return Ok(None);

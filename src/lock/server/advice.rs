@@ -10,7 +10,7 @@ use crate::lock::admission::decide::{Decision, Refusal, decide};
 use crate::lock::admission::order;
 use crate::lock::admission::vacancy;
 use crate::record::listing::{Listing, State};
-use crate::record::{Id, Key, Limit, LockSpec, Room, Slot};
+use crate::record::{Capacity, Id, Key, Limit, LockSpec, Slot};
 
 pub enum Advice {
     Try(Option<Slot>),
@@ -63,7 +63,7 @@ impl ServerSnapshot {
         let holders = contenders(true);
         let waiters = contenders(false);
         let has_slots = matches!(terms.limit, Limit::Slots(_));
-        let advice = match decide(me, &holders, &waiters, Room::UNLIMITED) {
+        let advice = match decide(me, &holders, &waiters, Capacity::UNLIMITED) {
             Decision::Go(free) if has_slots => try_common_slot(me, &holders, &free, question),
             Decision::Go(_) => Advice::Try(question.slots[0]),
             Decision::WaitBehind(waiter) => self.wait_behind(waiter),
@@ -147,7 +147,7 @@ fn is_last_of_cycle(me: Contender, holders: &[Contender], waiters: &[Contender])
                 .copied()
                 .collect();
             matches!(
-                decide(*later, holders, &others, Room::UNLIMITED),
+                decide(*later, holders, &others, Capacity::UNLIMITED),
                 Decision::Refuse(Refusal::Deadlock(_))
             )
         })

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::census::LAPSED_LEASE_KEPT;
+use super::holders::LAPSED_LEASE_KEPT;
 use crate::record::{Id, Slot};
 use crate::text;
 

@@ -1,7 +1,7 @@
 //! The lock folder, and all that is kept in it. docs/format.md shows the layout.
 
-pub mod census;
 pub mod folder;
+pub mod holders;
 mod lapsed;
 pub mod marks;
 pub mod notes;

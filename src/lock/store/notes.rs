@@ -53,18 +53,18 @@ impl Folder {
     }
 
     /// Returns whether the run had no schedule yet. A run is ended even if its schedule cannot be written.
-    pub fn begin_ending(&self, id: Id, schedule: &[u8]) -> bool {
+    pub fn begin_stop(&self, id: Id, schedule: &[u8]) -> bool {
         let created = self
             .marks()
             .and_then(|marks| marks.create(Mark::StopSchedule.name(id), schedule));
-        created.is_ok() || self.ending_schedule(id).is_none()
+        created.is_ok() || self.stop_schedule(id).is_none()
     }
 
-    pub fn ending_schedule(&self, id: Id) -> Option<Vec<u8>> {
+    pub fn stop_schedule(&self, id: Id) -> Option<Vec<u8>> {
         self.read_trusted_note(&Mark::StopSchedule.name(id))
     }
 
-    pub fn forget_ending(&self, id: Id) {
+    pub fn forget_stop_schedule(&self, id: Id) {
         self.remove_mark(&Mark::StopSchedule.name(id));
     }
 

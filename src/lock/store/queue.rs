@@ -13,7 +13,7 @@ use super::notes::SIGN_OF_LIFE;
 use super::records;
 use super::records::Store;
 use crate::lock::admission::contender::{Contender, Place};
-use crate::record::{Header, Id, Judged, LockSpec, Room, Verdict};
+use crate::record::{Capacity, Header, Id, Judged, LockSpec, Verdict};
 use crate::sys;
 use crate::sys::Dir;
 use crate::text;
@@ -26,7 +26,7 @@ const FORGOTTEN: Duration = Duration::from_secs(60);
 /// All that a decision needs to know of a waiter. Waiters with equal digests have equal terms.
 struct WaiterTerms {
     terms: LockSpec,
-    need: Option<Room>,
+    need: Option<Capacity>,
     user: u32,
     stands_back: bool,
 }

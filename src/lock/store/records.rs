@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::census::{LAPSED_LEASE_KEPT, RecordStore};
 use super::folder::{Folder, Location, Part};
+use super::holders::{LAPSED_LEASE_KEPT, RecordStore};
 use super::marks::Mark;
 use super::private_tmp;
 use crate::error::Result;
@@ -189,7 +189,7 @@ impl RecordStore for Store {
             let _ = self.forget_lease_state(over.id);
         } else {
             self.folder.set_idle(over.id, None);
-            self.folder.forget_ending(over.id);
+            self.folder.forget_stop_schedule(over.id);
         }
         Ok(was_there)
     }

@@ -9,14 +9,14 @@ use crate::error::{Cause, Result};
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::deadlock;
 use crate::lock::admission::decide::{Decision, Pool, Refusal, decide};
-use crate::lock::admission::{order, room};
+use crate::lock::admission::{capacity, order};
 use crate::lock::allocator::{Admitted, Allocator, Choice, Confirmation};
 use crate::lock::backend;
 use crate::lock::claim::{Claim, Claimed};
 use crate::lock::lapse;
 use crate::lock::request::Request;
 use crate::lock::server::{Answer, Question, Server};
-use crate::lock::store::census::{Census, contender};
+use crate::lock::store::holders::{Holders, contender};
 use crate::lock::store::queue::Queue;
 use crate::lock::store::records::Store;
 use crate::record::listing::Lapse;
@@ -59,7 +59,7 @@ impl Attempts<'_> {
         }
         // 1. Look at the holders.
         let store = Arc::clone(&self.store);
-        let holders = Census::look(&*store, Some(self.header.id))?;
+        let holders = Holders::look(&*store, Some(self.header.id))?;
         self.cleared.extend(holders.sweep(&*store));
         self.find_outer_runs(&holders)?;
 
@@ -89,7 +89,7 @@ impl Attempts<'_> {
         Ok(tried)
     }
 
-    fn find_outer_runs(&mut self, holders: &Census) -> Result<()> {
+    fn find_outer_runs(&mut self, holders: &Holders) -> Result<()> {
         let outer_ids = self.request.ancestry.outer(holders)?;
         let outer: Vec<&Judged> = outer_ids.iter().filter_map(|&id| holders.get(id)).collect();
         let is_lease = |outer: &&Judged| outer.terms().holder.is_some();
@@ -183,16 +183,16 @@ impl Attempts<'_> {
         if !self.request.heeds_real_memory {
             return None;
         }
-        let available = room::real_shortage(
+        let available = capacity::real_shortage(
             situation.me,
             &situation.contenders,
             machine::available_memory,
         )?;
         self.header.stands_back =
-            clock::unix_time() - self.header.since < room::STANDS_BACK_FOR.as_secs_f64();
+            clock::unix_time() - self.header.since < capacity::STANDS_BACK_FOR.as_secs_f64();
         Some(WaitReason {
             available_bytes: Some(available),
-            ..situation.for_share(Pool::Room, None)
+            ..situation.for_share(Pool::Capacity, None)
         })
     }
 
@@ -269,7 +269,7 @@ impl Attempts<'_> {
         };
         let reason = match Claim::make(&admitted, &store, slot, proposal)? {
             Claimed::Stands(mut claim) => {
-                match allocator.confirm(&admitted, claim.tenure().header())? {
+                match allocator.confirm(&admitted, claim.held_lock().header())? {
                     Confirmation::Stands => {
                         claim.add_session(self.server.take().and_then(Server::into_session));
                         return Ok(Tried::Claimed(claim));

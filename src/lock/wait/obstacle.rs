@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::lock::backend;
 use crate::lock::backend::site::Site;
-use crate::lock::store::census::{Census, contender};
+use crate::lock::store::holders::{Holders, contender};
 use crate::lock::store::queue::QueueEntry;
 use crate::lock::store::records::Store;
 use crate::record::listing::WaitStatus;
@@ -96,7 +96,7 @@ struct HolderState {
 }
 
 impl HolderSnapshot {
-    pub fn of(holders: &Census, mine: &LockSpec, watched: &[Id]) -> Self {
+    pub fn of(holders: &Holders, mine: &LockSpec, watched: &[Id]) -> Self {
         let watched = watched
             .iter()
             .filter_map(|&id| holders.get(id))
@@ -112,7 +112,7 @@ impl HolderSnapshot {
     }
 }
 
-fn states(holders: &Census, mine: &LockSpec) -> Vec<HolderState> {
+fn states(holders: &Holders, mine: &LockSpec) -> Vec<HolderState> {
     let matters = |entry: &&Judged| {
         let theirs = entry.terms();
         let has_my_slot = |resource| contender(entry).same_slots_of(resource).next().is_some();
@@ -160,7 +160,7 @@ impl Obstacle {
                 !entry.shows_life(store) || !store.folder.is_lacking_share(entry.id)
             }
             Self::Holders(snapshot) => {
-                states(&Census::look(store, Some(me.id))?, &me.terms) != snapshot.states
+                states(&Holders::look(store, Some(me.id))?, &me.terms) != snapshot.states
             }
             Self::Backend(site) => !backend::is_occupied(site, store, me),
             Self::WaiterForProject(..)

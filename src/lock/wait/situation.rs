@@ -5,26 +5,26 @@ use std::sync::Arc;
 use super::obstacle::{Blocked, HolderSnapshot, Obstacle, Outlook};
 use crate::error::{Cause, Error, Result};
 use crate::lock::admission;
+use crate::lock::admission::capacity;
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::decide::{Decision, Pool, Refusal, decide};
 use crate::lock::admission::order;
-use crate::lock::admission::room;
 use crate::lock::admission::vacancy;
-use crate::lock::store::census::{Census, contender};
+use crate::lock::store::holders::{Holders, contender};
 use crate::lock::store::queue::{Queue, QueueEntry, READ_AT_ONCE};
 use crate::lock::store::records::Store;
 use crate::record::listing::{Listing, Shortage, WaitStatus};
-use crate::record::{Id, Judged, PortRange, Room};
+use crate::record::{Capacity, Id, Judged, PortRange};
 
 pub struct Situation<'a> {
     store: &'a Store,
     pub me: Contender<'a>,
-    pub holders: &'a Census,
+    pub holders: &'a Holders,
     pub contenders: Vec<Contender<'a>>,
     pub queue: Queue,
     /// Whether every waiter that could matter has been read.
     pub is_all_read: bool,
-    budget: Room,
+    budget: Capacity,
 }
 
 /// Why a call cannot go now.
@@ -61,9 +61,9 @@ impl<'a> Situation<'a> {
     pub fn new(
         store: &'a Store,
         me: Contender<'a>,
-        holders: &'a Census,
+        holders: &'a Holders,
         mut queue: Queue,
-        budget: Room,
+        budget: Capacity,
     ) -> Result<Self> {
         let contenders = holders.contenders();
         // If a holder cannot end before this call, any waiter may be part of a deadlock, even a later one.
@@ -93,7 +93,7 @@ impl<'a> Situation<'a> {
     fn owners_of(&self, pool: Pool) -> Vec<Id> {
         match (pool, &self.me.terms.ports) {
             (Pool::Ports, Some(ports)) => admission::ports::owners(ports.range, &self.contenders),
-            _ => room::in_use(&self.contenders).0,
+            _ => capacity::in_use(&self.contenders).0,
         }
     }
 
@@ -247,10 +247,10 @@ impl<'a> Situation<'a> {
             .queue
             .entries
             .partition_point(|entry| entry.place < self.me.place);
-        let has_room_for_all = in_the_way.len() + queue_length < self.me.terms.capacity();
+        let has_slots_for_all = in_the_way.len() + queue_length < self.me.terms.max_holders();
         let outlook = match reason.obstacle {
             _ if !reason.is_transient => Outlook::Lasting,
-            Obstacle::Waiter(..) | Obstacle::Collision if has_room_for_all => Outlook::Free,
+            Obstacle::Waiter(..) | Obstacle::Collision if has_slots_for_all => Outlook::Free,
             _ => Outlook::Passing,
         };
         Blocked {
@@ -303,7 +303,7 @@ impl<'a> Situation<'a> {
         };
         let mut status = WaitStatus {
             lock,
-            capacity: mine.capacity(),
+            max_holders: mine.max_holders(),
             holders,
             ahead: ahead.len() + reason.others_ahead,
             may_be_more_ahead: !self.is_all_read,
@@ -313,8 +313,8 @@ impl<'a> Situation<'a> {
         };
         match reason.pool {
             Some(Pool::Ports) => status.full_range = mine.ports.as_ref().map(|ports| ports.range),
-            Some(Pool::Room) => {
-                let (_, in_use) = room::in_use(&self.contenders);
+            Some(Pool::Capacity) => {
+                let (_, in_use) = capacity::in_use(&self.contenders);
                 status.shortage = self.me.need.map(|need| Shortage {
                     need,
                     in_use,

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allotment, EndingRules, Expiry, Id, Keys, Limit, LockSpec, MAX_SLOTS, Room, Slot, Stamps,
+    Allocation, Capacity, Expiry, Fingerprints, Id, Keys, Limit, LockSpec, MAX_SLOTS, Slot,
+    StopRules,
 };
 use crate::sys::{Domain, Process};
 use crate::text;
@@ -63,12 +64,12 @@ pub struct Header {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub need: Option<Room>,
+    pub need: Option<Capacity>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
     // A record of version 0.2 lacks the rest.
-    #[serde(default)]
-    pub ending: EndingRules,
+    #[serde(default, rename = "ending")]
+    pub stop_rules: StopRules,
     /// Children of a hold's parent that are the run's although they are older than it, as xdist's workers are.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub companions: Vec<Process>,
@@ -77,18 +78,22 @@ pub struct Header {
     pub inside: Option<Id>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle_limit_ms: Option<u64>,
-    #[serde(default, skip_serializing_if = "Allotment::is_empty")]
-    pub allotment: Allotment,
+    #[serde(
+        default,
+        skip_serializing_if = "Allocation::is_empty",
+        rename = "allotment"
+    )]
+    pub allocation: Allocation,
     /// The variables of its slots, ports and workers. The calls inside it get them too. Others can read a record, so
     /// only version 0.3 has a resource's `env` here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
     // A record of version 0.3 lacks the rest.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub stamps: Stamps,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", rename = "stamps")]
+    pub fingerprints: Fingerprints,
     /// This record is of a resource's `setup`, `before` or `after`, which runs for that call.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub chore_of: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "chore_of")]
+    pub script_of: Option<Id>,
     /// This waiter lacks only memory that other programs are using, and lets everybody pass for now.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stands_back: bool,

@@ -14,7 +14,7 @@ const PIDS_PER_TICK: i32 = 4096;
 #[derive(Clone)]
 pub struct RunIdentity {
     pub id: Id,
-    /// The id in its processes' environment. A chore has that of its run.
+    /// The id in its processes' environment. A script has that of its run.
     known_as: Id,
     pub wrapper: Process,
     pub keeper: Process,
@@ -57,7 +57,7 @@ impl RunIdentity {
     pub(super) fn new(header: &Header, keeper: Process, command: Process) -> Self {
         Self {
             id: header.id,
-            known_as: header.chore_of.unwrap_or(header.id),
+            known_as: header.script_of.unwrap_or(header.id),
             wrapper: header.process,
             keeper,
             command,

@@ -46,7 +46,7 @@ impl Membership {
     pub fn new(header: &Header, keeper: Process, command: Process) -> Self {
         Self {
             run: RunIdentity::new(header, keeper, command),
-            leftovers: header.ending.leftovers,
+            leftovers: header.stop_rules.leftovers,
             roots: Roots::Search(None),
             seen: header.companions.clone(),
             attached: HashSet::new(),

@@ -3,30 +3,30 @@
 use std::time::Duration;
 
 use crate::record::Slot;
-use crate::resources::readiness::Doubt;
-use crate::resources::recipe::ChoreKind;
-use crate::supervise::notice::JobObserver;
+use crate::resources::readiness::NotReady;
+use crate::resources::recipe::ScriptKind;
+use crate::supervise::event::JobObserver;
 use crate::sys::capture::Tail;
 
 pub enum SlotEvent<'a> {
     SettingUp {
         resource: &'a str,
         slot: Slot,
-        doubt: Doubt,
+        not_ready: NotReady,
     },
     /// This comes several times a second. The label reads like "setup of db".
-    ChoreRunning {
-        kind: ChoreKind,
+    ScriptRunning {
+        kind: ScriptKind,
         label: &'a str,
         elapsed: Duration,
     },
-    ChoreEnded {
+    ScriptEnded {
         label: &'a str,
         elapsed: Duration,
         output: &'a Tail,
     },
     /// The output of the script that has just failed.
-    ChoreOutput(&'a Tail),
+    ScriptOutput(&'a Tail),
 }
 
 pub trait SlotObserver: JobObserver {

@@ -7,21 +7,21 @@ use super::script::Script;
 use super::{SlotStage, Slots, notes};
 use crate::error::Result;
 use crate::record::{SlotNote, Spoiled};
-use crate::resources::asked::Renewal;
-use crate::resources::recipe::ChoreKind;
-use crate::resources::slot_choice::{ChosenSlot, Footing};
+use crate::resources::recipe::ScriptKind;
+use crate::resources::request::Renewal;
+use crate::resources::slot_choice::{ChosenSlot, Ownership};
 use crate::resources::variables;
 use crate::resources::variables::SLOT_VARIABLE;
 use crate::supervise::cancel::CancelWatch;
+use crate::supervise::event::JobEvent;
 use crate::supervise::job::Host;
-use crate::supervise::notice::JobEvent;
+use crate::supervise::kind::JobKind;
 use crate::supervise::outcome::{Ending, NotRun};
-use crate::supervise::suite::Suite;
 use crate::sys::fork::Status;
 
 /// How the call's use of its slots has ended.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum UseOutcome {
     NeverRan,
     Passed,
     /// The command ended by itself, with an exit code other than 0.
@@ -29,17 +29,15 @@ pub enum Fate {
     CutShort,
 }
 
-impl Fate {
-    pub fn of(ending: &Ending, suite: &Suite) -> Self {
+impl UseOutcome {
+    pub fn of(ending: &Ending, kind: &JobKind) -> Self {
         let is_in_doubt = ending.is_interrupted || ending.is_status_assumed || ending.is_lock_lost;
         match ending.status {
             _ if ending.was_cut_short() || is_in_doubt => Self::CutShort,
             // This is how a shell or npm reports a child that was killed.
             Some(Status::Exited(137)) => Self::CutShort,
             // runlock does not see the signals for a hold's parent. A script that catches one exits with these codes.
-            Some(Status::Exited(129 | 130 | 143)) if suite.hold_parent().is_some() => {
-                Self::CutShort
-            }
+            Some(Status::Exited(129 | 130 | 143)) if kind.parent().is_some() => Self::CutShort,
             Some(Status::Exited(0)) => Self::Passed,
             Some(_) => Self::Failed,
             None => Self::CutShort,
@@ -59,19 +57,19 @@ pub(super) enum AfterEnd {
 
 impl Slots<'_> {
     /// Leaves the slots of a call whose command will not start after all.
-    pub fn call_off(&self, fate: Fate, host: &mut Host) {
-        self.leave_each(fate, false, host);
+    pub fn call_off(&self, outcome: UseOutcome, host: &mut Host) {
+        self.leave_each(outcome, false, host);
         if let Some(tmp) = &self.tmp
-            && let Err(error) = host.tenure.remove_tmp(tmp, self.has_scripts())
+            && let Err(error) = host.held_lock.remove_tmp(tmp, self.has_scripts())
         {
             self.observer.job_event(JobEvent::PassedOver(&error));
         }
     }
 
     /// Leaves the slots once the command has ended. Returns how long the scripts took.
-    pub fn leave(&self, fate: Fate, host: &mut Host) -> Duration {
+    pub fn leave(&self, outcome: UseOutcome, host: &mut Host) -> Duration {
         let began = Instant::now();
-        self.leave_each(fate, true, host);
+        self.leave_each(outcome, true, host);
         if self.has_scripts() {
             began.elapsed()
         } else {
@@ -79,28 +77,28 @@ impl Slots<'_> {
         }
     }
 
-    fn leave_each(&self, fate: Fate, has_run: bool, host: &mut Host) {
+    fn leave_each(&self, outcome: UseOutcome, has_run: bool, host: &mut Host) {
         // All the slots are judged first, because an `after` could hide a change to the inputs by undoing it.
         let verdicts: Vec<Option<Spoiled>> = (0..self.in_use.len())
-            .map(|index| self.why_not_ready(index, fate, has_run))
+            .map(|index| self.why_not_ready(index, outcome, has_run))
             .collect();
         for (slot, spoiled) in self.in_use.iter().zip(verdicts).rev() {
             let chosen = &slot.chosen;
-            let noted = match (slot.stage, chosen.footing) {
+            let noted = match (slot.stage, chosen.ownership) {
                 (SlotStage::Chosen, _) => Ok(()),
-                (_, Footing::Borrowed | Footing::OfLease) => {
-                    notes::give_back(chosen, host.tenure, spoiled)
+                (_, Ownership::Borrowed | Ownership::OfLease) => {
+                    notes::give_back(chosen, host.held_lock, spoiled)
                 }
-                (SlotStage::Taken, Footing::Own) if !has_run => {
-                    notes::leave(chosen, host.tenure, spoiled)
+                (SlotStage::Taken, Ownership::Own) if !has_run => {
+                    notes::leave(chosen, host.held_lock, spoiled)
                 }
-                (_, Footing::Own) => {
-                    let script = self.script(chosen, ChoreKind::After, host.tenure.header().id);
+                (_, Ownership::Own) => {
+                    let script = self.script(chosen, ScriptKind::After, host.held_lock.header().id);
                     match run_after(script, host, None) {
-                        AfterEnd::Succeeded => notes::leave(chosen, host.tenure, spoiled),
+                        AfterEnd::Succeeded => notes::leave(chosen, host.held_lock, spoiled),
                         AfterEnd::Failed => notes::leave(
                             chosen,
-                            host.tenure,
+                            host.held_lock,
                             spoiled.or(Some(Spoiled::AfterFailed)),
                         ),
                         AfterEnd::Unfinished | AfterEnd::Cancelled(_) => Ok(()),
@@ -115,12 +113,12 @@ impl Slots<'_> {
     }
 
     /// Why a slot will not be ready for the next run, or `None` if this call has done nothing to spoil it.
-    fn why_not_ready(&self, index: usize, fate: Fate, has_run: bool) -> Option<Spoiled> {
+    fn why_not_ready(&self, index: usize, outcome: UseOutcome, has_run: bool) -> Option<Spoiled> {
         let slot = &self.in_use[index];
         let chosen = &slot.chosen;
         let is_touched = has_run || slot.stage == SlotStage::Prepared;
         // With no `setup`, only a run that passes can make a slot ready.
-        let is_made = chosen.recipe.setup.is_some() || chosen.doubt.is_none();
+        let is_made = chosen.recipe.setup.is_some() || chosen.not_ready.is_none();
         // Even a change that was undone counts, because the suite may have applied it in the meantime.
         let have_inputs_changed = || {
             !self
@@ -129,12 +127,12 @@ impl Slots<'_> {
         };
         match slot.stage {
             SlotStage::Preparing(why) => Some(why),
-            _ if is_touched && fate == Fate::CutShort => Some(Spoiled::Interrupted),
+            _ if is_touched && outcome == UseOutcome::CutShort => Some(Spoiled::Interrupted),
             // The run that lends the slot judges the rest when it ends.
-            _ if chosen.footing == Footing::Borrowed => None,
-            _ if self.provisions.renewal == Renewal::Exclusive => Some(Spoiled::Exclusive),
+            _ if chosen.ownership == Ownership::Borrowed => None,
+            _ if self.resource_request.renewal == Renewal::Exclusive => Some(Spoiled::Exclusive),
             _ if self.has_server => Some(Spoiled::OnServer),
-            _ if !is_made && fate != Fate::Passed => Some(Spoiled::NotPassed),
+            _ if !is_made && outcome != UseOutcome::Passed => Some(Spoiled::NotPassed),
             _ if has_run && have_inputs_changed() => Some(Spoiled::InputsChanged),
             _ => None,
         }
@@ -151,12 +149,12 @@ impl Slots<'_> {
             let Some(note) = &chosen.state.note else {
                 continue;
             };
-            if chosen.footing != Footing::OfLease || note.unfinished == 0 {
+            if chosen.ownership != Ownership::OfLease || note.unfinished == 0 {
                 continue;
             }
             match self.run_after_for(chosen, note, host, Some(cancel))? {
                 AfterEnd::Succeeded | AfterEnd::Failed => {
-                    notes::leave(chosen, host.tenure, Some(Spoiled::LeaseEnded))?;
+                    notes::leave(chosen, host.held_lock, Some(Spoiled::LeaseEnded))?;
                 }
                 AfterEnd::Unfinished => {}
                 AfterEnd::Cancelled(why) => return Err(why),
@@ -174,15 +172,15 @@ impl Slots<'_> {
         cancel: Option<&CancelWatch>,
     ) -> Result<AfterEnd> {
         let theirs = note.holders_values(&chosen.values);
-        let mut script = self.script(chosen, ChoreKind::After, theirs.id);
+        let mut script = self.script(chosen, ScriptKind::After, theirs.id);
         if let Some(script) = &mut script {
-            let provisions = &self.provisions;
+            let resource_request = &self.resource_request;
             script
                 .variables
-                .extend(variables::of_allotment(&theirs.allotment));
+                .extend(variables::of_allocation(&theirs.allocation));
             script
                 .variables
-                .extend(variables::finish(&provisions.variables(&theirs))?);
+                .extend(variables::finish(&resource_request.variables(&theirs))?);
             script
                 .variables
                 .insert(SLOT_VARIABLE.into(), chosen.slot().to_string());
@@ -215,7 +213,7 @@ fn run_after(script: Option<Script>, host: &mut Host, cancel: Option<&CancelWatc
     };
     script
         .observer
-        .slot_event(SlotEvent::ChoreOutput(&end.output));
+        .slot_event(SlotEvent::ScriptOutput(&end.output));
     script.observer.job_event(JobEvent::Trouble(&error));
     match (end.ending.exec_error, end.ending.stopped, end.ending.status) {
         (None, None, Some(Status::Exited(_))) => AfterEnd::Failed,

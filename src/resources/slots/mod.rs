@@ -16,17 +16,17 @@ mod script;
 use std::path::PathBuf;
 
 use self::event::SlotObserver;
-pub use self::leaving::Fate;
+pub use self::leaving::UseOutcome;
 use self::script::Script;
 use super::allocator::ResourceAllocator;
-use super::asked::Provisions;
-use super::recipe::ChoreKind;
-use super::slot_choice::{ChosenSlot, Footing};
+use super::recipe::ScriptKind;
+use super::request::ResourceRequest;
+use super::slot_choice::{ChosenSlot, Ownership};
 use super::variables::SLOT_VARIABLE;
 use crate::environment::Variables;
 use crate::project::workplace::Worktree;
 use crate::record::{Id, RUN_VARIABLE, Spoiled};
-use crate::supervise::job_options::RunOptions;
+use crate::supervise::options::RunOptions;
 
 /// How far a call has come with a slot.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +48,7 @@ struct SlotInUse {
 
 #[derive(Clone)]
 pub struct Slots<'a> {
-    provisions: &'a Provisions,
+    resource_request: &'a ResourceRequest,
     /// The options of the run, whose limits apply to its scripts too.
     limits: &'a RunOptions,
     observer: &'a dyn SlotObserver,
@@ -74,7 +74,7 @@ impl<'a> Slots<'a> {
             stage: SlotStage::Chosen,
         });
         Self {
-            provisions: allocator.provisions,
+            resource_request: allocator.resource_request,
             limits,
             observer,
             has_server: allocator.has_server,
@@ -90,26 +90,26 @@ impl<'a> Slots<'a> {
     }
 
     pub fn has_scripts(&self) -> bool {
-        let has_scripts = |SlotInUse { chosen, .. }: &SlotInUse| match chosen.footing {
-            Footing::Own => chosen.recipe.has_chores(),
-            Footing::OfLease => chosen.recipe.setup.is_some() && chosen.doubt.is_some(),
-            Footing::Borrowed => false,
+        let has_scripts = |SlotInUse { chosen, .. }: &SlotInUse| match chosen.ownership {
+            Ownership::Own => chosen.recipe.has_scripts(),
+            Ownership::OfLease => chosen.recipe.setup.is_some() && chosen.not_ready.is_some(),
+            Ownership::Borrowed => false,
         };
         self.in_use.iter().any(has_scripts)
     }
 
     /// Whether an `after` will run when this call leaves its slots.
     pub fn has_after(&self) -> bool {
-        self.in_use
-            .iter()
-            .any(|slot| slot.chosen.footing == Footing::Own && slot.chosen.recipe.after.is_some())
+        self.in_use.iter().any(|slot| {
+            slot.chosen.ownership == Ownership::Own && slot.chosen.recipe.after.is_some()
+        })
     }
 
     /// One of a slot's scripts, if the resource has it, with the variables of the call whose id is `run`.
     fn script<'s>(
         &'s self,
         chosen: &'s ChosenSlot,
-        kind: ChoreKind,
+        kind: ScriptKind,
         run: Id,
     ) -> Option<Script<'s>> {
         let text = chosen.recipe.script(kind)?;

@@ -2,14 +2,14 @@
 
 use super::event::{SlotEvent, SlotObserver};
 use super::leaving::AfterEnd;
-use super::{Fate, SlotStage, Slots, notes};
+use super::{SlotStage, Slots, UseOutcome, notes};
 use crate::error::{Cause, Error};
-use crate::record::{Spoiled, Stamp};
-use crate::resources::asked::Renewal;
-use crate::resources::readiness::Doubt;
-use crate::resources::recipe::ChoreKind;
-use crate::resources::slot_choice::Footing;
-use crate::resources::stamp::InputChanges;
+use crate::record::{Fingerprint, Spoiled};
+use crate::resources::fingerprint::InputChanges;
+use crate::resources::readiness::NotReady;
+use crate::resources::recipe::ScriptKind;
+use crate::resources::request::Renewal;
+use crate::resources::slot_choice::Ownership;
 use crate::resources::variables::WARM_VARIABLE;
 use crate::supervise::cancel::CancelWatch;
 use crate::supervise::job::Host;
@@ -25,7 +25,7 @@ struct Failure {
 
 impl Failure {
     fn end_call(self, observer: &dyn SlotObserver) -> NotRun {
-        observer.slot_event(SlotEvent::ChoreOutput(&self.output));
+        observer.slot_event(SlotEvent::ScriptOutput(&self.output));
         NotRun::Failed(self.error)
     }
 }
@@ -36,18 +36,18 @@ impl Slots<'_> {
     pub fn prepare(&mut self, host: &mut Host, cancel: &CancelWatch) -> Result<(), NotRun> {
         let prepared = self.prepare_each(host, cancel);
         if let Err(why) = &prepared {
-            let fate = match why {
-                NotRun::Failed(_) => Fate::NeverRan,
-                _ => Fate::CutShort,
+            let outcome = match why {
+                NotRun::Failed(_) => UseOutcome::NeverRan,
+                _ => UseOutcome::CutShort,
             };
-            self.call_off(fate, host);
+            self.call_off(outcome, host);
         }
         prepared
     }
 
     fn prepare_each(&mut self, host: &mut Host, cancel: &CancelWatch) -> Result<(), NotRun> {
         if self.has_scripts() {
-            host.tenure.stand()?;
+            host.held_lock.stand()?;
             if let Some(tmp) = &self.tmp {
                 private_tmp::make(tmp)?;
             }
@@ -57,7 +57,7 @@ impl Slots<'_> {
         }
         let mut has_set_up = false;
         for index in 0..self.in_use.len() {
-            if self.in_use[index].chosen.footing == Footing::Borrowed {
+            if self.in_use[index].chosen.ownership == Ownership::Borrowed {
                 continue;
             }
             // The inputs may have changed while an earlier resource was being set up.
@@ -71,13 +71,13 @@ impl Slots<'_> {
 
     fn take(&mut self, index: usize, host: &mut Host, cancel: &CancelWatch) -> Result<(), NotRun> {
         let chosen = &self.in_use[index].chosen;
-        if chosen.footing == Footing::Own {
-            notes::announce(chosen, host.tenure, self.worktree, self.observer)?;
+        if chosen.ownership == Ownership::Own {
+            notes::announce(chosen, host.held_lock, self.worktree, self.observer)?;
             self.run_missed_after(index, host, cancel)?;
             // A server that `setup` has started may still be writing to the log.
             if chosen.recipe.setup.is_some()
                 && let Some(log) = host
-                    .tenure
+                    .held_lock
                     .folder()
                     .setup_log(&chosen.resource, chosen.slot())
             {
@@ -85,14 +85,14 @@ impl Slots<'_> {
             }
         }
         let slot = &mut self.in_use[index];
-        if self.provisions.renewal != Renewal::None {
-            let id = host.tenure.header().id;
-            host.tenure
+        if self.resource_request.renewal != Renewal::None {
+            let id = host.held_lock.header().id;
+            host.held_lock
                 .folder()
                 .begin_generation(&slot.chosen.resource, id)?;
             slot.chosen.generation = Some(id);
         }
-        notes::take(&slot.chosen, host.tenure, self.worktree)?;
+        notes::take(&slot.chosen, host.held_lock, self.worktree)?;
         slot.stage = SlotStage::Taken;
         Ok(())
     }
@@ -118,7 +118,7 @@ impl Slots<'_> {
             AfterEnd::Succeeded | AfterEnd::Failed => Ok(()),
             AfterEnd::Cancelled(why) => Err(why),
             AfterEnd::Unfinished => Err(NotRun::Failed(
-                Cause::Chore(format!(
+                Cause::Script(format!(
                     "slot {} of {} cannot be used until the `after` of its last run has finished",
                     chosen.slot(),
                     chosen.resource.name
@@ -137,24 +137,24 @@ impl Slots<'_> {
     ) -> Result<bool, NotRun> {
         let chosen = &self.in_use[index].chosen;
         let has_setup = chosen.recipe.setup.is_some();
-        let has_before = chosen.footing == Footing::Own && chosen.recipe.before.is_some();
-        let mut doubt = chosen.doubt.filter(|_| has_setup);
-        if let Some(doubt) = doubt {
-            self.set_up(index, doubt, host, cancel)?;
+        let has_before = chosen.ownership == Ownership::Own && chosen.recipe.before.is_some();
+        let mut not_ready = chosen.not_ready.filter(|_| has_setup);
+        if let Some(not_ready) = not_ready {
+            self.set_up(index, not_ready, host, cancel)?;
         }
-        if has_before && let Some(failure) = self.run(index, ChoreKind::Before, host, cancel)? {
-            if !has_setup || doubt.is_some() {
+        if has_before && let Some(failure) = self.run(index, ScriptKind::Before, host, cancel)? {
+            if !has_setup || not_ready.is_some() {
                 return Err(failure.end_call(self.observer));
             }
             // The slot only seemed ready. For example, its server may have been created again.
-            let reason = *doubt.insert(Doubt::Spoiled(Spoiled::BeforeFailed));
+            let reason = *not_ready.insert(NotReady::Spoiled(Spoiled::BeforeFailed));
             self.set_up(index, reason, host, cancel)?;
-            self.must_run(index, ChoreKind::Before, host, cancel)?;
+            self.must_run(index, ScriptKind::Before, host, cancel)?;
         }
         if self.in_use[index].stage != SlotStage::Taken {
             self.in_use[index].stage = SlotStage::Prepared;
         }
-        Ok(doubt.is_some())
+        Ok(not_ready.is_some())
     }
 
     /// Runs `setup`, and runs it once more if any input was written meanwhile. The first attempt may then have read
@@ -162,18 +162,18 @@ impl Slots<'_> {
     fn set_up(
         &mut self,
         index: usize,
-        doubt: Doubt,
+        not_ready: NotReady,
         host: &mut Host,
         cancel: &CancelWatch,
     ) -> Result<(), NotRun> {
         self.variables.insert(WARM_VARIABLE.into(), "0".into());
-        let first = self.attempt_setup(index, doubt, host, cancel)?;
+        let first = self.attempt_setup(index, not_ready, host, cancel)?;
         if first.written.is_some() {
-            let second = self.attempt_setup(index, Doubt::WrittenDuringSetup, host, cancel)?;
+            let second = self.attempt_setup(index, NotReady::WrittenDuringSetup, host, cancel)?;
             if let Some(changed) = second.changed {
                 self.in_use[index].stage = SlotStage::Preparing(Spoiled::InputsChanged);
                 return Err(NotRun::Failed(
-                    Cause::Chore(format!(
+                    Cause::Script(format!(
                         "{changed} changed while the setup of {} was running, and again during a second attempt; \
                          if `setup` itself writes different contents there each time, take it out of `inputs`",
                         self.in_use[index].chosen.resource.name
@@ -182,56 +182,59 @@ impl Slots<'_> {
                 ));
             }
         }
-        Ok(notes::end_setup(&self.in_use[index].chosen, host.tenure)?)
+        Ok(notes::end_setup(
+            &self.in_use[index].chosen,
+            host.held_lock,
+        )?)
     }
 
     fn attempt_setup(
         &mut self,
         index: usize,
-        doubt: Doubt,
+        not_ready: NotReady,
         host: &mut Host,
         cancel: &CancelWatch,
     ) -> Result<InputChanges, NotRun> {
-        self.in_use[index].chosen.stamp = self.present_stamp(index)?;
+        self.in_use[index].chosen.fingerprint = self.present_fingerprint(index)?;
 
         let chosen = &self.in_use[index].chosen;
         self.observer.slot_event(SlotEvent::SettingUp {
             resource: &chosen.resource.name,
             slot: chosen.slot(),
-            doubt,
+            not_ready,
         });
-        notes::begin_setup(chosen, host.tenure, self.worktree)?;
-        self.must_run(index, ChoreKind::Setup, host, cancel)?;
+        notes::begin_setup(chosen, host.held_lock, self.worktree)?;
+        self.must_run(index, ScriptKind::Setup, host, cancel)?;
         Ok(self.input_changes(index)?)
     }
 
     pub(super) fn input_changes(&self, index: usize) -> crate::error::Result<InputChanges> {
         let chosen = &self.in_use[index].chosen;
-        self.provisions
-            .input_changes(&chosen.resource.name, &chosen.stamp)
+        self.resource_request
+            .input_changes(&chosen.resource.name, &chosen.fingerprint)
     }
 
     fn check_inputs_again(&mut self, index: usize) -> Result<(), NotRun> {
-        if self.present_stamp(index)? != self.in_use[index].chosen.stamp {
-            let doubt = &mut self.in_use[index].chosen.doubt;
-            doubt.get_or_insert(Doubt::OtherSources);
+        if self.present_fingerprint(index)? != self.in_use[index].chosen.fingerprint {
+            let not_ready = &mut self.in_use[index].chosen.not_ready;
+            not_ready.get_or_insert(NotReady::OtherSources);
         }
         Ok(())
     }
 
     /// The slot's fingerprint for the inputs as they are now.
-    fn present_stamp(&self, index: usize) -> crate::error::Result<Stamp> {
+    fn present_fingerprint(&self, index: usize) -> crate::error::Result<Fingerprint> {
         let chosen = &self.in_use[index].chosen;
-        Ok(Stamp {
-            variables: chosen.stamp.variables.clone(),
-            ..self.provisions.stamp(&chosen.resource.name)?
+        Ok(Fingerprint {
+            variables: chosen.fingerprint.variables.clone(),
+            ..self.resource_request.fingerprint(&chosen.resource.name)?
         })
     }
 
     fn must_run(
         &mut self,
         index: usize,
-        kind: ChoreKind,
+        kind: ScriptKind,
         host: &mut Host,
         cancel: &CancelWatch,
     ) -> Result<(), NotRun> {
@@ -245,16 +248,16 @@ impl Slots<'_> {
     fn run(
         &mut self,
         index: usize,
-        kind: ChoreKind,
+        kind: ScriptKind,
         host: &mut Host,
         cancel: &CancelWatch,
     ) -> Result<Option<Failure>, NotRun> {
         self.in_use[index].stage = SlotStage::Preparing(Spoiled::Interrupted);
-        let run = host.tenure.header().id;
+        let run = host.held_lock.header().id;
         let Some(script) = self.script(&self.in_use[index].chosen, kind, run) else {
             return Ok(None);
         };
-        let rescue = |host: &mut Host| self.call_off(Fate::CutShort, host);
+        let rescue = |host: &mut Host| self.call_off(UseOutcome::CutShort, host);
         let end = script.run(host, Some(cancel), Some(&rescue))?;
         if let Some(why) = end.cancelled {
             return Err(why);
@@ -267,13 +270,13 @@ impl Slots<'_> {
             return Ok(None);
         };
         self.in_use[index].stage = SlotStage::Preparing(match kind {
-            ChoreKind::Setup => Spoiled::SetupFailed,
+            ScriptKind::Setup => Spoiled::SetupFailed,
             _ => Spoiled::BeforeFailed,
         });
         match end.ending.stopped {
             Some(reason) if reason.is_limit() => {
                 self.observer
-                    .slot_event(SlotEvent::ChoreOutput(&end.output));
+                    .slot_event(SlotEvent::ScriptOutput(&end.output));
                 Err(NotRun::Stopped(reason))
             }
             _ => Ok(Some(Failure {

@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use super::event::{SlotEvent, SlotObserver};
 use crate::environment::Variables;
 use crate::error::{Cause, Error, Result};
-use crate::lock::tenure::Tenure;
-use crate::resources::recipe::ChoreKind;
+use crate::lock::held_lock::HeldLock;
+use crate::resources::recipe::ScriptKind;
 use crate::resources::slot_choice::ChosenSlot;
 use crate::supervise::backchannel::{KeeperMessage, WrapperMessage};
 use crate::supervise::cancel::CancelWatch;
 use crate::supervise::command::Program;
+use crate::supervise::event::{JobEvent, JobObserver};
 use crate::supervise::job::{Epilogue, Host, Job};
-use crate::supervise::job_options::RunOptions;
-use crate::supervise::notice::{JobEvent, JobObserver};
+use crate::supervise::kind::{JobKind, ScriptCommand};
+use crate::supervise::options::RunOptions;
 use crate::supervise::outcome::{CancelReason, Ending, NotRun, StopReason};
 use crate::supervise::running_job::{NotStarted, RunningJob};
-use crate::supervise::suite::{ScriptCommand, Suite};
 use crate::sys;
 use crate::sys::capture::{Capture, Tail};
 use crate::sys::fork;
@@ -31,7 +31,7 @@ const TICK: Duration = Duration::from_millis(100);
 const AFTER_TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Script<'a> {
-    pub kind: ChoreKind,
+    pub kind: ScriptKind,
     pub text: &'a str,
     pub chosen: &'a ChosenSlot,
     pub variables: Variables,
@@ -53,7 +53,7 @@ pub type Rescue<'a> = &'a dyn Fn(&mut Host);
 
 struct ScriptEpilogue<'a> {
     /// The lock of the call that the script is for.
-    run: &'a mut Tenure,
+    run: &'a mut HeldLock,
     rescue: Option<Rescue<'a>>,
 }
 
@@ -62,7 +62,7 @@ impl Epilogue for ScriptEpilogue<'_> {
         if let Some(rescue) = self.rescue.filter(|_| is_wrapper_gone) {
             self.run.adopt();
             rescue(&mut Host {
-                tenure: self.run,
+                held_lock: self.run,
                 signals: host.signals,
             });
         }
@@ -88,16 +88,16 @@ impl Script<'_> {
         cancel: Option<&CancelWatch>,
         rescue: Option<Rescue>,
     ) -> Result<ScriptEnd> {
-        let tenure = self.inside(host.tenure)?;
+        let held_lock = self.inside(host.held_lock)?;
         let on_record = self.open_output(host).and_then(|output| {
-            let tenure = tenure.publish()?;
-            self.run_with(tenure, output, host, cancel, rescue)
+            let held_lock = held_lock.publish()?;
+            self.run_with(held_lock, output, host, cancel, rescue)
         });
-        if on_record.is_ok() || self.kind != ChoreKind::After {
+        if on_record.is_ok() || self.kind != ScriptKind::After {
             return on_record;
         }
         // The disk may be full, and `after` may be what frees it. So try again without writing anything.
-        let unrecorded = self.inside(host.tenure)?;
+        let unrecorded = self.inside(host.held_lock)?;
         self.run_with(unrecorded, Capture::discarding()?, host, cancel, rescue)
     }
 
@@ -105,7 +105,7 @@ impl Script<'_> {
         format!("{} of {}", self.kind, self.chosen.resource.name)
     }
 
-    fn inside(&self, run: &Tenure) -> sys::Result<Tenure> {
+    fn inside(&self, run: &HeldLock) -> sys::Result<HeldLock> {
         let lines = self.text.lines().map(str::trim);
         let lines: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
         let shown = vec!["sh".into(), "-ec".into(), lines.join("; ")];
@@ -113,24 +113,24 @@ impl Script<'_> {
     }
 
     fn open_output(&self, host: &Host) -> Result<Capture> {
-        if self.kind != ChoreKind::Setup {
+        if self.kind != ScriptKind::Setup {
             return Ok(Capture::temporary()?);
         }
-        let folder = host.tenure.folder();
+        let folder = host.held_lock.folder();
         let log = folder.new_setup_log(&self.chosen.resource, self.chosen.slot())?;
         Ok(Capture::of(log))
     }
 
     fn run_with(
         &self,
-        tenure: Tenure,
+        held_lock: HeldLock,
         output: Capture,
         host: &mut Host,
         cancel: Option<&CancelWatch>,
         rescue: Option<Rescue>,
     ) -> Result<ScriptEnd> {
         let began = Instant::now();
-        let is_after = self.kind == ChoreKind::After;
+        let is_after = self.kind == ScriptKind::After;
         let options = RunOptions {
             time_limit: if is_after {
                 Some(AFTER_TIME_LIMIT)
@@ -139,18 +139,18 @@ impl Script<'_> {
             },
             idle_limit: self.limits.idle_limit,
             memory_limit: self.limits.memory_limit,
-            ending: tenure.header().ending,
+            stop_rules: held_lock.header().stop_rules,
             ..RunOptions::default()
         };
         let words: Vec<OsString> = ["/bin/sh", "-ec", self.text].map(OsString::from).into();
-        let suite = Suite::Script(ScriptCommand {
+        let kind = JobKind::Script(ScriptCommand {
             words: words.clone(),
             folder: self.chosen.recipe.folder.clone(),
             output: output.file(),
             outlives_wrapper: is_after,
         });
         let job = Job {
-            suite: &suite,
+            kind: &kind,
             program: Some(
                 Program::find(&words).expect("a script has no NUL, and its shell is a path"),
             ),
@@ -162,12 +162,12 @@ impl Script<'_> {
         };
 
         let epilogue = &mut ScriptEpilogue {
-            run: host.tenure,
+            run: host.held_lock,
             rescue,
         };
         let quiet = &OnlyTrouble(self.observer);
         let mut running =
-            RunningJob::start(tenure, &job, epilogue, host.signals, quiet).map_err(give_back)?;
+            RunningJob::start(held_lock, &job, epilogue, host.signals, quiet).map_err(give_back)?;
 
         let mut cancelled = None;
         let last_message = loop {
@@ -182,12 +182,12 @@ impl Script<'_> {
                 }
             }
             output.trim();
-            self.observer.slot_event(SlotEvent::ChoreRunning {
+            self.observer.slot_event(SlotEvent::ScriptRunning {
                 kind: self.kind,
                 label: &self.label(),
                 elapsed: began.elapsed(),
             });
-            if let Some(why) = reason_to_stop(host.tenure, cancel)
+            if let Some(why) = reason_to_stop(host.held_lock, cancel)
                 && cancelled.is_none()
             {
                 cancelled = Some(why);
@@ -196,7 +196,7 @@ impl Script<'_> {
         };
 
         let epilogue = &mut ScriptEpilogue {
-            run: host.tenure,
+            run: host.held_lock,
             rescue: None,
         };
         let finished = running
@@ -206,7 +206,7 @@ impl Script<'_> {
             fork::wait_for(keeper);
         }
         let output = output.tail();
-        self.observer.slot_event(SlotEvent::ChoreEnded {
+        self.observer.slot_event(SlotEvent::ScriptEnded {
             label: &self.label(),
             elapsed: began.elapsed(),
             output: &output,
@@ -214,7 +214,7 @@ impl Script<'_> {
         Ok(ScriptEnd {
             ending: finished.ending,
             output,
-            cancelled: cancelled.or_else(|| reason_to_stop(host.tenure, cancel)),
+            cancelled: cancelled.or_else(|| reason_to_stop(host.held_lock, cancel)),
         })
     }
 
@@ -233,17 +233,17 @@ impl Script<'_> {
             (.., None) => "could not be ended".into(),
         };
         let slot = self.chosen.slot();
-        Some(Cause::Chore(format!("the {} on slot {slot} {how}", self.label())).into())
+        Some(Cause::Script(format!("the {} on slot {slot} {how}", self.label())).into())
     }
 }
 
 fn give_back(not_started: Box<NotStarted>) -> Error {
-    not_started.tenure.give_back();
+    not_started.held_lock.give_back();
     not_started.error
 }
 
 /// Why the call that a script is for must end, if it must.
-fn reason_to_stop(run: &mut Tenure, cancel: Option<&CancelWatch>) -> Option<NotRun> {
+fn reason_to_stop(run: &mut HeldLock, cancel: Option<&CancelWatch>) -> Option<NotRun> {
     let Some(cancel) = cancel else {
         // The run is over, so only `runlock stop` can still cut its clean-up short.
         return run

@@ -1,10 +1,10 @@
-//! Reading what the machine does to a run, along with the run's samples. `hindrance` judges it.
+//! Reading what the machine does to a run, along with the run's samples. `pressure` judges it.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::hindrance::{CoreUse, Evidence};
+use super::pressure::{CoreUse, Evidence};
 use crate::record::Member;
 use crate::sys::{CoreTimes, Process, machine};
 

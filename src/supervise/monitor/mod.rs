@@ -1,16 +1,16 @@
 //! Watches what a job uses and what the machine gives it: the memory limit, idleness and resource pressure.
 
-pub mod hindrance;
 mod machine_watch;
 mod meter;
+pub mod pressure;
 
 use std::time::Duration;
 
-use self::hindrance::Hindrances;
 use self::machine_watch::MachineWatch;
 use self::meter::Meter;
+use self::pressure::ResourcePressure;
 use super::job::Job;
-use super::job_options::RunOptions;
+use super::options::RunOptions;
 use super::outcome::{StopReason, Usage};
 use crate::record::Member;
 use crate::sys::Process;
@@ -66,9 +66,9 @@ impl Monitor {
     }
 
     /// What the machine was short of during a job that took `ran`. Only the first call gives an answer.
-    pub fn take_pressure(&mut self, ran: Duration) -> Option<Hindrances> {
+    pub fn take_pressure(&mut self, ran: Duration) -> Option<ResourcePressure> {
         let evidence = self.machine.take()?.evidence(ran, self.meter.cpu());
-        Some(Hindrances::judge(&evidence))
+        Some(ResourcePressure::judge(&evidence))
     }
 
     pub fn usage(&self) -> Usage {

@@ -2,15 +2,15 @@
 
 use super::{Milestone, Phase, Post, Supervisor, report};
 use crate::lock::store::wake::WakeFifo;
+use crate::supervise::event::JobEvent;
 use crate::supervise::job::{Epilogue, Host};
 use crate::supervise::monitor::Monitor;
-use crate::supervise::notice::JobEvent;
 use crate::supervise::outcome::Ending;
 
 impl Supervisor<'_> {
     pub(super) fn close(&mut self) -> Option<Milestone> {
         self.note_duration();
-        if !self.tenure.is_closed() {
+        if !self.held_lock.is_closed() {
             self.name_daemons();
             self.admit_no_more();
         }
@@ -19,17 +19,19 @@ impl Supervisor<'_> {
             .as_ref()
             .is_some_and(|monitor| monitor.has_been_idle())
         {
-            self.tenure.show_idle(None);
+            self.held_lock.show_idle(None);
         }
         // A run around this one may have put a schedule on record for it.
-        if matches!(self.phase, Phase::Signalling { .. }) || self.tenure.header().inside.is_some() {
-            self.tenure.forget_ending();
+        if matches!(self.phase, Phase::Signalling { .. })
+            || self.held_lock.header().inside.is_some()
+        {
+            self.held_lock.forget_stop_schedule();
         }
         self.look_for_nested_calls()
     }
 
     pub(super) fn admit_no_more(&mut self) {
-        if let Err(error) = self.tenure.close() {
+        if let Err(error) = self.held_lock.close() {
             self.observer.job_event(JobEvent::PassedOver(&error));
         }
     }
@@ -38,8 +40,8 @@ impl Supervisor<'_> {
         // `break` removes the record, and with it the wait for what cannot be killed.
         let is_stuck = self.post == Post::Keeper
             && self.unkillable.iter().any(|process| !process.has_ended())
-            && self.tenure.refresh().is_ok();
-        match self.tenure.nested_call() {
+            && self.held_lock.refresh().is_ok();
+        match self.held_lock.nested_call() {
             Ok(Some(call)) => {
                 self.phase = Phase::Closed {
                     nested_call: call.fifo,
@@ -84,11 +86,11 @@ impl Supervisor<'_> {
         let mut ending = self.ending();
         if !self.is_left_on_record() {
             // Only a script's epilogue asks, and the question costs a system call.
-            let is_wrapper_gone = self.job.suite.is_script()
+            let is_wrapper_gone = self.job.kind.is_script()
                 && self.post == Post::Keeper
                 && self.events.is_wrapper_gone();
             let mut host = Host {
-                tenure: &mut self.tenure,
+                held_lock: &mut self.held_lock,
                 signals: self.signals,
             };
             epilogue.before_release(&mut ending, is_wrapper_gone, &mut host);
@@ -103,11 +105,11 @@ impl Supervisor<'_> {
         }
         let may_have_daemons = self.job.has_scripts || !self.is_childless();
         if let Some(tmp) = self.job.tmp
-            && let Err(error) = self.tenure.remove_tmp(tmp, may_have_daemons)
+            && let Err(error) = self.held_lock.remove_tmp(tmp, may_have_daemons)
         {
             report(&error.into(), &mut ending, self.observer);
         }
-        for trouble in self.tenure.give_back() {
+        for trouble in self.held_lock.give_back() {
             report(&trouble, &mut ending, self.observer);
         }
         ending

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::{CommandState, Milestone, Phase, Supervisor};
 use crate::record::Reach;
+use crate::supervise::kind::JobKind;
 use crate::supervise::outcome::StopReason;
 use crate::supervise::parent::Order;
-use crate::supervise::suite::Suite;
 use crate::sys::fork::Status;
 use crate::sys::poll;
 
@@ -23,13 +23,13 @@ impl Supervisor<'_> {
                 let expected = Some(Status::Exited(code));
                 self.command = CommandState::Running { expected };
                 self.explain_if_failed(expected);
-                if let Suite::Parent(parent) = self.job.suite {
+                if let JobKind::Parent(parent) = self.job.kind {
                     parent.tell_status_heard();
                 }
             }
             Order::Interrupted => self.ending.is_interrupted = true,
             // An adapter closes its orders once it has told its status. A plain hold ends with them.
-            Order::EndOfInput if self.job.suite.is_detached() => {}
+            Order::EndOfInput if self.job.kind.is_detached() => {}
             Order::EndOfInput => self.give_up_on_parent(),
         }
         None
@@ -60,7 +60,7 @@ impl Supervisor<'_> {
             return None;
         };
         // What a resource's command leaves running when it succeeds is its own.
-        if self.job.suite.is_script()
+        if self.job.kind.is_script()
             && status == Some(Status::Exited(0))
             && matches!(self.phase, Phase::Running)
         {
@@ -71,7 +71,7 @@ impl Supervisor<'_> {
         self.explain_if_failed(self.ending.status);
         if matches!(self.phase, Phase::Running) {
             if self.ending.status.is_none() {
-                self.job.suite.end_without_status(&mut self.ending);
+                self.job.kind.end_without_status(&mut self.ending);
             }
             if self.ending.was_cut_short() {
                 self.settle(Reach::AfterSignal);
@@ -100,7 +100,7 @@ impl Supervisor<'_> {
 
     fn settle(&mut self, reach: Reach) {
         self.note_duration();
-        let until = Instant::now() + self.job.options.ending.silent_moment();
+        let until = Instant::now() + self.job.options.stop_rules.silent_moment();
         self.phase = Phase::Settling { until, reach };
     }
 }

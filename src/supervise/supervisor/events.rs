@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use crate::lock::tenure::Tenure;
+use crate::lock::held_lock::HeldLock;
 use crate::supervise::backchannel::WrapperMessage;
 use crate::supervise::job::{Job, Started};
 use crate::supervise::outcome::StopReason;
@@ -138,23 +138,23 @@ impl<'a> Events<'a> {
     /// Sleeps for at most `patience` if there is no event yet. `alarm` ends the sleep too.
     pub fn next(
         &mut self,
-        tenure: &mut Tenure,
+        held_lock: &mut HeldLock,
         patience: Duration,
         alarm: Option<BorrowedFd>,
     ) -> RunEvent {
         if self.queue.is_empty() {
-            self.sleep(tenure, patience, alarm);
-            self.collect(tenure);
+            self.sleep(held_lock, patience, alarm);
+            self.collect(held_lock);
         }
         self.queue.pop_front().unwrap_or(RunEvent::Tick)
     }
 
     /// The end of a named FIFO wakes no sleeper on macOS. It is seen at the next sample, within a second.
-    fn sleep(&self, tenure: &Tenure, mut limit: Duration, alarm: Option<BorrowedFd>) {
+    fn sleep(&self, held_lock: &HeldLock, mut limit: Duration, alarm: Option<BorrowedFd>) {
         let mut alarms = vec![self.signals.as_fd()];
         alarms.extend(self.inputs.wrapper.as_ref().map(AsFd::as_fd));
         alarms.extend(self.inputs.orders.as_ref().map(|orders| orders.as_fd()));
-        alarms.extend(tenure.session.as_ref().map(|session| session.alarm()));
+        alarms.extend(held_lock.session.as_ref().map(|session| session.alarm()));
         alarms.extend(alarm);
         let command = match &self.command {
             CommandWatch::Other(watched) => Some(watched),
@@ -172,7 +172,7 @@ impl<'a> Events<'a> {
         poll::readable(&alarms, limit);
     }
 
-    fn collect(&mut self, tenure: &mut Tenure) {
+    fn collect(&mut self, held_lock: &mut HeldLock) {
         let received = self.signals.take();
         let (stage, command) = match &self.command {
             CommandWatch::Child(process) | CommandWatch::Other(Watched { process, .. }) => {
@@ -190,7 +190,7 @@ impl<'a> Events<'a> {
         let is_woken = received
             .iter()
             .any(|received| received.signal == Signal::URG);
-        self.collect_stops(tenure, is_woken);
+        self.collect_stops(held_lock, is_woken);
         self.queue.push_back(RunEvent::Tick);
     }
 
@@ -276,17 +276,17 @@ impl<'a> Events<'a> {
         }
     }
 
-    fn collect_stops(&mut self, tenure: &mut Tenure, is_woken: bool) {
+    fn collect_stops(&mut self, held_lock: &mut HeldLock, is_woken: bool) {
         let mut stop = |reason| self.queue.push_back(RunEvent::Stop(reason));
-        if let Some(session) = &mut tenure.session
+        if let Some(session) = &mut held_lock.session
             && session.is_lost()
         {
-            tenure.session = None;
+            held_lock.session = None;
             stop(StopReason::ServerLost);
         }
         if is_woken || self.last_stop_check.elapsed() >= STOP_CHECK_INTERVAL {
             self.last_stop_check = Instant::now();
-            if tenure.take_stop_request() {
+            if held_lock.take_stop_request() {
                 stop(StopReason::Requested);
             }
         }

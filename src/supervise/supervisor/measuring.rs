@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::{CommandState, Supervisor};
 use crate::record::Member;
-use crate::supervise::monitor::hindrance::Hindrances;
-use crate::supervise::notice::JobEvent;
+use crate::supervise::event::JobEvent;
+use crate::supervise::monitor::pressure::ResourcePressure;
 use crate::supervise::outcome::StopReason;
 use crate::sys::fork::Status;
 use crate::sys::{Life, Signal};
@@ -24,11 +24,11 @@ impl Supervisor<'_> {
             return;
         };
         // A run is not idle while it waits for a call of its own that is in the queue.
-        if monitor.idle_since().is_some() && self.tenure.has_waiting_call() {
+        if monitor.idle_since().is_some() && self.held_lock.has_waiting_call() {
             monitor.count_as_busy();
         }
         if monitor.idle_since() != was_idle {
-            self.tenure.show_idle(monitor.idle_since());
+            self.held_lock.show_idle(monitor.idle_since());
         }
         match monitor.passed_limit(self.job.options, &members) {
             Some(StopReason::Idle) if !self.is_awaited() => {}
@@ -39,7 +39,7 @@ impl Supervisor<'_> {
 
     /// If the queue cannot be read, nobody is known to wait, and the next sample asks again.
     fn is_awaited(&self) -> bool {
-        self.tenure.must_give_way().unwrap_or(false)
+        self.held_lock.must_give_way().unwrap_or(false)
     }
 
     pub(super) fn sample(&mut self) -> Vec<Member> {
@@ -59,7 +59,7 @@ impl Supervisor<'_> {
             return false;
         }
         // Ctrl-Z suspends the caller's job, and a command that stops only itself does not.
-        let header = self.tenure.header();
+        let header = self.held_lock.header();
         let job = header.parent.unwrap_or(header.process);
         let is_paused = job.life().is_ok_and(|life| life == Life::Suspended) && !self.is_awaited();
         if is_paused {
@@ -77,9 +77,9 @@ impl Supervisor<'_> {
         self.samples_since_tests += 1;
         if self.samples_since_tests == 2
             && let Err(error) = self
-                .tenure
+                .held_lock
                 .folder()
-                .note_tests_ended(self.tenure.header().id)
+                .note_tests_ended(self.held_lock.header().id)
         {
             self.observer.job_event(JobEvent::PassedOver(&error));
         }
@@ -102,16 +102,16 @@ impl Supervisor<'_> {
     /// This is said at most once.
     pub(super) fn explain(&mut self) {
         let ran = self.started.at.elapsed();
-        let Some(hindrances) = self
+        let Some(pressure) = self
             .monitor
             .as_mut()
             .and_then(|monitor| monitor.take_pressure(ran))
         else {
             return;
         };
-        self.ending.hindrances = hindrances;
-        if hindrances != Hindrances::default() {
-            self.observer.job_event(JobEvent::Hindered(&hindrances));
+        self.ending.pressure = pressure;
+        if pressure != ResourcePressure::default() {
+            self.observer.job_event(JobEvent::UnderPressure(&pressure));
         }
     }
 }

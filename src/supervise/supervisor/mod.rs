@@ -11,15 +11,15 @@ use std::any::Any;
 use std::time::{Duration, Instant};
 
 use self::events::{Events, KeeperInputs, RunEvent};
+use super::event::{JobEvent, JobObserver};
 use super::job::{Job, Started};
 use super::monitor::Monitor;
-use super::notice::{JobEvent, JobObserver};
 use super::outcome::{Ending, StopReason};
 use crate::error::Cause;
 use crate::error::Error;
 use crate::lock::escalation::Escalation;
+use crate::lock::held_lock::HeldLock;
 use crate::lock::store::wake::WakeFifo;
-use crate::lock::tenure::Tenure;
 use crate::record::{Membership, Reach};
 use crate::sys;
 use crate::sys::Process;
@@ -34,10 +34,12 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 pub enum SupervisorRole {
     KeeperOfChild {
         inputs: KeeperInputs,
+        monitor: Monitor,
         adopts_orphans: bool,
     },
     KeeperOfParent {
         inputs: KeeperInputs,
+        monitor: Monitor,
         tags: Box<dyn Any>,
     },
     /// The keeper has been killed.
@@ -92,7 +94,7 @@ pub enum Milestone {
 }
 
 pub struct Supervisor<'a> {
-    tenure: Tenure,
+    held_lock: HeldLock,
     job: &'a Job<'a>,
     started: Started,
     pub observer: &'a dyn JobObserver,
@@ -116,14 +118,14 @@ pub struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub fn new(
-        tenure: Tenure,
+        held_lock: HeldLock,
         job: &'a Job<'a>,
         started: Started,
         role: SupervisorRole,
         signals: &'a SignalPipe,
         observer: &'a dyn JobObserver,
     ) -> Self {
-        let mut membership = Membership::new(tenure.header(), started.keeper, started.command);
+        let mut membership = Membership::new(held_lock.header(), started.keeper, started.command);
         let keepers_events =
             |inputs, is_child| Events::for_keeper(signals, job, started, is_child, inputs);
         let mut monitor = None;
@@ -135,31 +137,29 @@ impl<'a> Supervisor<'a> {
         let events = match role {
             SupervisorRole::KeeperOfChild {
                 inputs,
+                monitor: keepers_monitor,
                 adopts_orphans,
             } => {
                 if adopts_orphans {
                     membership.adopt_orphans();
                 }
-                monitor = Some(Monitor::new(job, &tenure.header().cwd, None));
+                monitor = Some(keepers_monitor);
                 keepers_events(inputs, true)
             }
             SupervisorRole::KeeperOfParent {
                 inputs,
+                monitor: keepers_monitor,
                 tags: parents_tags,
             } => {
                 membership.remember_parent();
-                monitor = Some(Monitor::new(
-                    job,
-                    &tenure.header().cwd,
-                    Some(started.command),
-                ));
+                monitor = Some(keepers_monitor);
                 tags = Some(parents_tags);
                 keepers_events(inputs, false)
             }
             SupervisorRole::Wrapper => Events::for_wrapper(signals, job, started),
         };
         Self {
-            tenure,
+            held_lock,
             job,
             started,
             observer,
@@ -180,8 +180,8 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    pub fn tenure(&mut self) -> &mut Tenure {
-        &mut self.tenure
+    pub fn held_lock(&mut self) -> &mut HeldLock {
+        &mut self.held_lock
     }
 
     /// Goes on to the next milestone.
@@ -197,7 +197,7 @@ impl<'a> Supervisor<'a> {
                 Phase::Closed { nested_call } => nested_call.alarm(),
                 _ => None,
             };
-            let event = self.events.next(&mut self.tenure, patience, alarm);
+            let event = self.events.next(&mut self.held_lock, patience, alarm);
             if let Some(milestone) = self.handle(event) {
                 return milestone;
             }
@@ -225,9 +225,9 @@ impl<'a> Supervisor<'a> {
             RunEvent::CommandEnded(status) => return self.command_ended(status),
             RunEvent::Order(order) => return self.obey(order),
             RunEvent::WrapperGone => {
-                self.tenure.adopt();
+                self.held_lock.adopt();
                 // A wrapper is meant to leave a keeper that lingers.
-                if self.job.suite.dies_with_wrapper() && !self.tenure.is_closed() {
+                if self.job.kind.dies_with_wrapper() && !self.held_lock.is_closed() {
                     self.stop(StopReason::WrapperKilled);
                 }
             }
@@ -275,7 +275,7 @@ impl<'a> Supervisor<'a> {
         if let Some(tmp) = self.job.tmp {
             let _ = sys::Dir::open_unless_link(tmp).and_then(|tmp| tmp.touch("."));
         }
-        if let Err(lost) = self.tenure.refresh() {
+        if let Err(lost) = self.held_lock.refresh() {
             report(&lost, &mut self.ending, self.observer);
         }
     }

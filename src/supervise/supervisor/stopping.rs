@@ -6,7 +6,7 @@ use super::{CommandState, Milestone, Phase, Supervisor};
 use crate::error::Cause;
 use crate::lock::escalation::{Prospect, Schedule};
 use crate::record::{Leftovers, Member, Reach};
-use crate::supervise::notice::JobEvent;
+use crate::supervise::event::JobEvent;
 use crate::supervise::outcome::StopReason;
 use crate::sys::port;
 use crate::sys::port::PortState;
@@ -17,7 +17,7 @@ const GRACE_WITHOUT_SERVER: Duration = Duration::from_secs(1);
 
 impl Supervisor<'_> {
     pub(super) fn stop(&mut self, reason: StopReason) {
-        let mut grace = self.job.options.ending.grace();
+        let mut grace = self.job.options.stop_rules.grace();
         if reason == StopReason::ServerLost {
             self.ending.is_lock_lost = true;
             grace = grace.min(GRACE_WITHOUT_SERVER);
@@ -28,10 +28,10 @@ impl Supervisor<'_> {
         }
         if self.command == CommandState::Released {
             // The calls that a resource's command has left inside it are part of its work.
-            if self.job.suite.is_script() {
+            if self.job.kind.is_script() {
                 self.ending.stopped = Some(reason);
             }
-            self.tenure.stop_nested_calls();
+            self.held_lock.stop_nested_calls();
             return;
         }
         self.sample();
@@ -48,15 +48,15 @@ impl Supervisor<'_> {
             self.explain();
         }
         // A suspended wrapper could not return.
-        let _ = self.tenure.header().process.signal(Signal::CONT);
+        let _ = self.held_lock.header().process.signal(Signal::CONT);
         let schedule = if reason == StopReason::KeeperKilled {
             // When its keeper dies, the command is sent SIGTERM by the kernel, so it is too late for SIGINT.
             Schedule::for_leftovers(grace)
         } else {
-            let is_interrupt_ignored = self.job.suite.ignores_interrupt(self.signals.inherited());
+            let is_interrupt_ignored = self.job.kind.ignores_interrupt(self.signals.inherited());
             Schedule::for_stop(grace, is_interrupt_ignored)
         };
-        let escalation = self.tenure.escalate(schedule, &members);
+        let escalation = self.held_lock.escalate(schedule, &members);
         self.phase = Phase::Signalling {
             escalation,
             reach: Reach::Stop,
@@ -72,8 +72,8 @@ impl Supervisor<'_> {
         }
         if Instant::now() >= until {
             self.observer.job_event(JobEvent::Leftovers(&infos(&left)));
-            let schedule = Schedule::for_leftovers(self.job.options.ending.grace());
-            let escalation = self.tenure.escalate(schedule, &left);
+            let schedule = Schedule::for_leftovers(self.job.options.stop_rules.grace());
+            let escalation = self.held_lock.escalate(schedule, &left);
             self.phase = Phase::Signalling { escalation, reach };
         }
         None
@@ -82,8 +82,8 @@ impl Supervisor<'_> {
     /// Whether a nested call may have left a daemon on a port that the next call in the same run will get. A test
     /// script often sends its server SIGTERM and exits without waiting, so the daemon gets a moment to shut down.
     fn has_daemon_on_borrowed_port(&mut self) -> bool {
-        let header = self.tenure.header();
-        let ports: Vec<u16> = header.allotment.ports.values().copied().collect();
+        let header = self.held_lock.header();
+        let ports: Vec<u16> = header.allocation.ports.values().copied().collect();
         let is_bound = |port| port::state(port).is_ok_and(|state| state == PortState::Unavailable);
         !header.terms.outer.is_empty()
             && !ports.is_empty()
@@ -105,14 +105,14 @@ impl Supervisor<'_> {
         self.observer.job_event(JobEvent::Unkillable(&infos(&left)));
         self.unkillable = left.iter().map(|member| member.info.process).collect();
         // Even without this line on record, the keeper that lingers keeps the lock.
-        if let Err(error) = self.tenure.record_stuck(self.unkillable.clone()) {
+        if let Err(error) = self.held_lock.record_stuck(self.unkillable.clone()) {
             self.observer.job_event(JobEvent::PassedOver(&error));
         }
         self.close()
     }
 
     pub(super) fn name_daemons(&mut self) {
-        let spares_daemons = self.job.options.ending.leftovers != Leftovers::All;
+        let spares_daemons = self.job.options.stop_rules.leftovers != Leftovers::All;
         if self.ending.was_cut_short() && self.unkillable.is_empty() && spares_daemons {
             let daemons = infos(&self.living(Reach::Daemons));
             if !daemons.is_empty() {

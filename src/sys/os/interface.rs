@@ -150,7 +150,7 @@ pub trait Os {
     fn mark_range(_file: &File, _range: Range<i64>) {}
 
     /// Whether another opener of the file has marked any of these bytes.
-    fn is_range_marked(_file: &File, _range: Range<i64>) -> bool {
+    fn is_range_locked(_file: &File, _range: Range<i64>) -> bool {
         false
     }
 

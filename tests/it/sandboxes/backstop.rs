@@ -22,7 +22,7 @@ fn a_private_tmp_does_not_split_the_projects_lock() {
     holder.finish().success();
     waiter.finish().success();
     assert!(
-        s.names_in(".git") == ["HEAD", "config", "objects"]
+        s.names_in(".git") == ["HEAD", "config", "objects", "refs"]
             && s.names_in(".git/objects").is_empty()
     );
 }

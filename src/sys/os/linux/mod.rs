@@ -97,7 +97,7 @@ impl Os for Host {
         ranges::set(file, libc::F_RDLCK, range);
     }
 
-    fn is_range_marked(file: &File, range: Range<i64>) -> bool {
+    fn is_range_locked(file: &File, range: Range<i64>) -> bool {
         ranges::is_locked_by_other(file, range)
     }
 

@@ -16,7 +16,7 @@ fn describe(kind: i32, range: Range<i64>) -> libc::flock {
     }
 }
 
-/// `kind` is `F_RDLCK` or `F_UNLCK`. A file system that has no such locks simply gives no backstop.
+/// `kind` is `F_RDLCK` or `F_UNLCK`. A file system that has no such locks simply gives no repository lock.
 pub fn set(file: &File, kind: i32, range: Range<i64>) {
     let _ = fcntl(file, FcntlArg::F_OFD_SETLK(&describe(kind, range)));
 }

@@ -11,11 +11,11 @@ use super::inputs::Snapshot;
 use super::recipe::{Inputs, Recipe};
 use crate::error::Result;
 use crate::project::workplace::Workplace;
-use crate::record::Stamp;
+use crate::record::Fingerprint;
 use crate::text;
 use crate::text::secrets;
 
-pub struct Stamper {
+pub struct Fingerprinter {
     workplace: Workplace,
     /// The digest by which the history knows the call's command.
     command: String,
@@ -30,7 +30,7 @@ pub struct InputChanges {
     pub changed: Option<String>,
 }
 
-impl Stamper {
+impl Fingerprinter {
     pub fn new(workplace: Workplace, command: String) -> Self {
         Self {
             workplace,
@@ -51,9 +51,14 @@ impl Stamper {
     }
 
     /// What has happened to a resource's inputs since its fingerprint `last` was taken, or since this was last asked.
-    pub fn changes(&self, resource: &str, recipe: &Recipe, last: &Stamp) -> Result<InputChanges> {
+    pub fn changes(
+        &self,
+        resource: &str,
+        recipe: &Recipe,
+        last: &Fingerprint,
+    ) -> Result<InputChanges> {
         let before = self.snapshots.borrow().get(resource).cloned();
-        let now = self.stamp(resource, recipe)?;
+        let now = self.fingerprint(resource, recipe)?;
         let Some(before) = before else {
             let has_moved = (&now.sources, &now.commit) != (&last.sources, &last.commit);
             let changed = has_moved.then(|| "the commit that is checked out".to_owned());
@@ -70,7 +75,7 @@ impl Stamper {
         })
     }
 
-    pub fn stamp(&self, resource: &str, recipe: &Recipe) -> Result<Stamp> {
+    pub fn fingerprint(&self, resource: &str, recipe: &Recipe) -> Result<Fingerprint> {
         let top = self.workplace.top()?.unwrap_or(Path::new("/"));
         let folder = recipe.folder.strip_prefix(top).unwrap_or(&recipe.folder);
         // Without inputs, nothing shows that two worktrees or two branches need the same schema.
@@ -87,7 +92,7 @@ impl Stamper {
         let commit = follows_commit
             .then(|| self.workplace.commit())
             .transpose()?;
-        Ok(Stamp {
+        Ok(Fingerprint {
             sources: format!("{:032x}", text::digest(sources)),
             command: recipe.setup.is_none().then(|| self.command.clone()),
             commit: commit.as_deref().map(text::decode_bytes),

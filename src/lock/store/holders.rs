@@ -22,7 +22,7 @@ pub trait RecordStore {
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct Holders {
     /// Alive, unknown, or over but with a call still running inside.
     pub living: Vec<Judged>,
     pub over: Vec<Judged>,
@@ -30,7 +30,7 @@ pub struct Census {
     pub lists_me: bool,
 }
 
-impl Census {
+impl Holders {
     /// Everyone but `me`.
     ///
     /// Just before a holder ended, it may have put its command on record, or a call may have nested in it.

@@ -15,7 +15,7 @@ const FULL_BELOW_BYTES: u64 = 16 << 20;
 /// Its JSON form is promised.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
-pub enum Hindrance {
+pub enum Pressure {
     #[error("memory")]
     Memory,
     #[error("processor")]
@@ -24,7 +24,7 @@ pub enum Hindrance {
     Disk,
 }
 
-impl Hindrance {
+impl Pressure {
     pub const ALL: [Self; 3] = [Self::Memory, Self::Processor, Self::Disk];
 }
 
@@ -42,14 +42,14 @@ pub struct Evidence {
 
 /// Each figure is there only if it speaks against the machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Hindrances {
+pub struct ResourcePressure {
     pub memory_kills: Option<u64>,
     pub starved_share: Option<f64>,
     pub left_in_folder: Option<u64>,
     pub left_in_tmp: Option<u64>,
 }
 
-impl Hindrances {
+impl ResourcePressure {
     pub fn judge(evidence: &Evidence) -> Self {
         let counts = evidence
             .memory_kills_after
@@ -72,13 +72,13 @@ impl Hindrances {
         }
     }
 
-    pub fn causes(&self) -> Vec<Hindrance> {
-        let applies = |cause: &Hindrance| match cause {
-            Hindrance::Memory => self.memory_kills.is_some(),
-            Hindrance::Processor => self.starved_share.is_some(),
-            Hindrance::Disk => self.left_in_folder.or(self.left_in_tmp).is_some(),
+    pub fn causes(&self) -> Vec<Pressure> {
+        let applies = |cause: &Pressure| match cause {
+            Pressure::Memory => self.memory_kills.is_some(),
+            Pressure::Processor => self.starved_share.is_some(),
+            Pressure::Disk => self.left_in_folder.or(self.left_in_tmp).is_some(),
         };
-        Hindrance::ALL.into_iter().filter(applies).collect()
+        Pressure::ALL.into_iter().filter(applies).collect()
     }
 }
 
@@ -139,7 +139,7 @@ mod tests {
 
     #[test]
     fn each_cause_needs_its_whole_evidence() {
-        let causes = |evidence| Hindrances::judge(&evidence).causes();
+        let causes = |evidence| ResourcePressure::judge(&evidence).causes();
         let time = |ran, starved| Evidence {
             ran: Duration::from_millis(ran),
             starved: Duration::from_millis(starved),
@@ -157,9 +157,9 @@ mod tests {
             }),
             ..Evidence::default()
         };
-        assert_eq!(causes(time(2000, 1000)), [Hindrance::Processor]);
-        assert_eq!(causes(kills(Some(2), Some(3))), [Hindrance::Memory]);
-        assert_eq!(causes(disk(1000, 15)), [Hindrance::Disk]);
+        assert_eq!(causes(time(2000, 1000)), [Pressure::Processor]);
+        assert_eq!(causes(kills(Some(2), Some(3))), [Pressure::Memory]);
+        assert_eq!(causes(disk(1000, 15)), [Pressure::Disk]);
         for too_little in [
             time(0, 0),
             time(1999, 1999),

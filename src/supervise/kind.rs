@@ -20,8 +20,8 @@ use crate::sys::launch::{Apart, GatedCommand};
 use crate::sys::signal_pipe::Inherited;
 use crate::sys::{Process, ProcessInfo, Signal, fork};
 
-pub enum Suite {
-    Child(Vec<OsString>),
+pub enum JobKind {
+    Command(Vec<OsString>),
     Parent(Box<dyn Parent>),
     Script(ScriptCommand),
 }
@@ -47,17 +47,17 @@ pub enum Starting {
     },
 }
 
-impl Suite {
-    pub fn hold_parent(&self) -> Option<&ProcessInfo> {
+impl JobKind {
+    pub fn parent(&self) -> Option<&ProcessInfo> {
         match self {
-            Self::Child(_) | Self::Script(_) => None,
+            Self::Command(_) | Self::Script(_) => None,
             Self::Parent(parent) => Some(parent.info()),
         }
     }
 
     pub fn companions(&self) -> &[Process] {
         match self {
-            Self::Child(_) | Self::Script(_) => &[],
+            Self::Command(_) | Self::Script(_) => &[],
             Self::Parent(parent) => parent.companions(),
         }
     }
@@ -65,7 +65,7 @@ impl Suite {
     /// The orders of a parent that gives any.
     pub fn orders(&self) -> sys::Result<Option<Box<dyn Orders>>> {
         match self {
-            Self::Child(_) | Self::Script(_) => Ok(None),
+            Self::Command(_) | Self::Script(_) => Ok(None),
             Self::Parent(parent) => parent.open_orders(),
         }
     }
@@ -78,7 +78,7 @@ impl Suite {
     /// Whether the wrapper's death is the suite's too.
     pub fn dies_with_wrapper(&self) -> bool {
         match self {
-            Self::Child(_) => true,
+            Self::Command(_) => true,
             Self::Parent(_) => false,
             Self::Script(script) => !script.outlives_wrapper,
         }
@@ -91,7 +91,7 @@ impl Suite {
     /// The command line that people are shown.
     pub fn words(&self) -> Vec<OsString> {
         match self {
-            Self::Child(words) | Self::Script(ScriptCommand { words, .. }) => words.clone(),
+            Self::Command(words) | Self::Script(ScriptCommand { words, .. }) => words.clone(),
             Self::Parent(parent) => parent.words().to_vec(),
         }
     }
@@ -114,7 +114,7 @@ impl Suite {
     /// The program to start, if there is one.
     pub fn find_program(&self) -> std::result::Result<Option<Program>, NotRun> {
         match self {
-            Self::Child(words) | Self::Script(ScriptCommand { words, .. }) => {
+            Self::Command(words) | Self::Script(ScriptCommand { words, .. }) => {
                 Program::find(words).map(Some).map_err(NotRun::CannotRun)
             }
             Self::Parent(_) => Ok(None),
@@ -154,7 +154,7 @@ impl Suite {
     /// How the wrapper treats signals.
     pub fn signal_stages(&self) -> Stages {
         match self {
-            Self::Child(_) | Self::Script(_) => Stages::OF_WRAPPER,
+            Self::Command(_) | Self::Script(_) => Stages::OF_WRAPPER,
             Self::Parent(_) => Stages::OF_HOLD,
         }
     }
@@ -162,7 +162,7 @@ impl Suite {
     /// A background job of a script starts with SIGINT ignored, so a hold's own state says nothing of its parent's.
     pub fn ignores_interrupt(&self, inherited: Inherited) -> bool {
         match self {
-            Self::Child(_) | Self::Script(_) => inherited.ignores(Signal::INT),
+            Self::Command(_) | Self::Script(_) => inherited.ignores(Signal::INT),
             Self::Parent(parent) => parent.info().process.ignores(Signal::INT),
         }
     }
@@ -170,7 +170,7 @@ impl Suite {
     /// Notes the end of a suite whose status neither the system nor the suite itself has told.
     pub fn end_without_status(&self, ending: &mut Ending) {
         match self {
-            Self::Child(_) | Self::Script(_) => {}
+            Self::Command(_) | Self::Script(_) => {}
             Self::Parent(parent) if parent.gives_orders() => {
                 ending.stopped = Some(StopReason::NoStatus)
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::contender::Contender;
-use crate::record::{Id, Room};
+use crate::record::{Capacity, Id};
 
 /// Other programs may never give their memory back, so a waiter that lacks only that holds nobody up for this long.
 pub const STANDS_BACK_FOR: Duration = Duration::from_secs(600);
@@ -21,9 +21,9 @@ pub fn real_shortage(
 }
 
 /// The holders whose needs count, and the sum of those needs. A run's need covers the calls inside it.
-pub fn in_use(holders: &[Contender]) -> (Vec<Id>, Room) {
+pub fn in_use(holders: &[Contender]) -> (Vec<Id>, Capacity) {
     let mut counted = Vec::new();
-    let mut sum = Room::default();
+    let mut sum = Capacity::default();
     for holder in holders {
         if let Some(need) = holder.need
             && holder.enclosing(holders).all(|outer| outer.need.is_none())
@@ -41,7 +41,7 @@ pub(super) fn is_asked_for(call: &Contender) -> bool {
 }
 
 /// The holders that have the room which `me` lacks. Any call fits a machine on which no room is in use.
-pub(super) fn blockers(me: Contender, holders: &[Contender], budget: Room) -> Vec<Id> {
+pub(super) fn blockers(me: Contender, holders: &[Contender], budget: Capacity) -> Vec<Id> {
     if !is_asked_for(&me) {
         return Vec::new();
     }

@@ -2,9 +2,9 @@
 //! that the code is right.
 
 use super::units;
-use crate::supervise::monitor::hindrance::Hindrances;
+use crate::supervise::monitor::pressure::ResourcePressure;
 
-pub fn line(program: &str, seen: &Hindrances) -> String {
+pub fn line(program: &str, seen: &ResourcePressure) -> String {
     let mut parts = Vec::new();
     if let Some(kills) = seen.memory_kills {
         let killed = if kills == 1 {

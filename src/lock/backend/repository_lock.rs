@@ -1,26 +1,26 @@
-//! The repository as a backstop. A sandbox with a private `/tmp` has a lock folder of its own, but it can still
+//! The repository as a repository lock. A sandbox with a private `/tmp` has a lock folder of its own, but it can still
 //! flock the clone's `objects` folder. Nothing is written there.
 
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use super::scope_marks;
-use super::scope_marks::ScopeMarks;
-use super::site::{Backstop, Occupant, Taken};
+use super::scope_locks;
+use super::scope_locks::ScopeMarks;
+use super::site::{Occupant, RepositoryLock, Taken};
 use crate::lock::admission::contender::Contender;
 use crate::lock::keys::kinds::is_same_project;
-use crate::lock::store::census::Census;
+use crate::lock::store::holders::Holders;
 use crate::record::listing::{Listing, Whereabouts};
 use crate::record::{Id, LockSpec, MAX_SLOTS, Resource, Slot};
 use crate::sys;
-use crate::sys::flock::{LockMode, RangeMark};
+use crate::sys::flock::{LockMode, RangeLock};
 use crate::sys::{Context, Pid, Stat, files, flock, process};
 use crate::text;
 
-/// A run around this call may have the backstop already, whether or not this lock folder knows that run.
+/// A run around this call may have the repository lock already, whether or not this lock folder knows that run.
 /// `named_run` is the one that the caller's environment names.
-pub fn is_had_already(me: Contender, named_run: Option<Id>, holders: &Census) -> bool {
+pub fn is_had_already(me: Contender, named_run: Option<Id>, holders: &Holders) -> bool {
     let outer = me.terms.outer.iter().filter_map(|&id| holders.get(id));
     let mut outer_keys = outer.flat_map(|holder| holder.terms().keys.iter());
     let is_of_my_project = |theirs| {
@@ -33,7 +33,7 @@ pub fn is_had_already(me: Contender, named_run: Option<Id>, holders: &Census) ->
     is_nested || is_in_unknown_run(named_run, holders)
 }
 
-pub fn is_in_unknown_run(named_run: Option<Id>, holders: &Census) -> bool {
+pub fn is_in_unknown_run(named_run: Option<Id>, holders: &Holders) -> bool {
     named_run.is_some_and(|run| holders.get(run).is_none())
 }
 
@@ -47,14 +47,14 @@ pub fn bytes_of(resource: &Resource, slot: Slot) -> Range<i64> {
 }
 
 pub fn is_slot_taken(objects: &Path, bytes: Range<i64>) -> bool {
-    files::open_to_lock(objects, false).is_ok_and(|folder| flock::is_range_marked(&folder, bytes))
+    files::open_to_lock(objects, false).is_ok_and(|folder| flock::is_range_locked(&folder, bytes))
 }
 
-pub fn take_slot(objects: &Path, bytes: Range<i64>) -> Taken<Option<RangeMark>> {
+pub fn take_slot(objects: &Path, bytes: Range<i64>) -> Taken<Option<RangeLock>> {
     let Ok(folder) = files::open_to_lock(objects, false) else {
         return Ok(None);
     };
-    if let Some(mark) = RangeMark::take(folder, bytes) {
+    if let Some(mark) = RangeLock::take(folder, bytes) {
         return Ok(Some(mark));
     }
     // Such a mark names no process, but whoever has one has the folder's flock too. So it is the mark of a run around
@@ -68,14 +68,14 @@ pub fn take_slot(objects: &Path, bytes: Range<i64>) -> Taken<Option<RangeMark>> 
 
 /// Takes the flock and marks the call's scopes. Where the folder cannot be opened or locked at all, there is no
 /// repository lock, and the records alone decide.
-pub fn take(backstop: &Backstop, terms: &LockSpec) -> Taken<Option<File>> {
+pub fn take(repository_lock: &RepositoryLock, terms: &LockSpec) -> Taken<Option<File>> {
     let marks = ScopeMarks::of(terms);
-    match lock(&backstop.objects, backstop.mode, &marks) {
+    match lock(&repository_lock.objects, repository_lock.mode, &marks) {
         Ok(Some(folder)) if marks.take(&folder) => return Ok(Some(folder)),
         Ok(_) => {}
         Err(_) => return Ok(None),
     }
-    occupant(&backstop.objects).map_or(Ok(None), Err)
+    occupant(&repository_lock.objects).map_or(Ok(None), Err)
 }
 
 /// Returns the locked folder, or `None` if another call is in the way. It makes no marks, so it can serve as a probe.
@@ -90,9 +90,9 @@ fn lock(objects: &Path, mode: LockMode, marks: &ScopeMarks) -> sys::Result<Optio
     let may_go = try_lock(mode)?
         || match mode {
             LockMode::Exclusive => {
-                scope_marks::is_project_held_in_part(&folder) && try_lock(LockMode::Shared)?
+                scope_locks::is_project_held_in_part(&folder) && try_lock(LockMode::Shared)?
             }
-            LockMode::Shared => scope_marks::is_clone_held_alone(&folder),
+            LockMode::Shared => scope_locks::is_clone_held_alone(&folder),
         };
     Ok(may_go.then_some(folder))
 }

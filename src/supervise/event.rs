@@ -1,6 +1,6 @@
 //! What a supervisor reports. It prints nothing itself.
 
-use super::monitor::hindrance::Hindrances;
+use super::monitor::pressure::ResourcePressure;
 use super::outcome::StopReason;
 use crate::error::Error;
 use crate::sys::ProcessInfo;
@@ -8,7 +8,7 @@ use crate::sys::ProcessInfo;
 pub enum JobEvent<'a> {
     Stopping(StopReason),
     /// The job has failed, and there is evidence that the machine was short of something.
-    Hindered(&'a Hindrances),
+    UnderPressure(&'a ResourcePressure),
     /// These processes outlived the command, and are being ended.
     Leftovers(&'a [ProcessInfo]),
     /// These daemons outlived a job that was killed or stopped, and are left alone.

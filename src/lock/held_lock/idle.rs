@@ -1,15 +1,15 @@
 //! Whether a run that is idle must give way to a waiter.
 
-use super::Tenure;
+use super::HeldLock;
 use crate::lock::admission::idle;
 use crate::lock::server::Session;
-use crate::lock::store::census::Census;
+use crate::lock::store::holders::Holders;
 use crate::lock::store::queue::Queue;
 use crate::record::{Id, Judged};
 use crate::sys;
 use crate::sys::clock;
 
-impl Tenure {
+impl HeldLock {
     /// Tells `status` since when the run has been idle, or that it no longer is.
     pub fn show_idle(&self, since: Option<f64>) {
         self.store.folder.set_idle(self.run_id(), since);
@@ -27,20 +27,20 @@ impl Tenure {
         for entry in queue.entries.clone() {
             queue.confirm(&self.store, entry.id)?;
         }
-        let holders = Census::look(&*self.store, None)?;
+        let holders = Holders::look(&*self.store, None)?;
         queue
             .entries
             .retain(|entry| holders.get(entry.id).is_none());
         let folder = &self.store.folder;
         let is_ending =
-            |holder: &&Judged| holder.is_ending() || folder.ending_schedule(holder.id).is_some();
+            |holder: &&Judged| holder.is_ending() || folder.stop_schedule(holder.id).is_some();
         let ending: Vec<Id> = holders
             .living
             .iter()
             .filter(is_ending)
             .map(|holder| holder.id)
             // A run that has ended keeps its lock for as long as its `after` takes.
-            .filter(|&id| self.header.chore_of != Some(id))
+            .filter(|&id| self.header.script_of != Some(id))
             .collect();
         let idle = self.past_idle_limit(&holders);
         let needed = idle::must_give_way(
@@ -55,7 +55,7 @@ impl Tenure {
     }
 
     /// Every keeper puts these in the same order, so they agree on who gives way: the first to be past its limit.
-    fn past_idle_limit(&self, holders: &Census) -> Vec<Id> {
+    fn past_idle_limit(&self, holders: &Holders) -> Vec<Id> {
         let now = clock::unix_time();
         let mut idle = Vec::new();
         for holder in &holders.living {

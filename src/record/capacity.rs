@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Room {
+pub struct Capacity {
     pub memory_bytes: u64,
     /// Thousandths of a core, so that sums are exact.
     pub millicpus: u64,
 }
 
-impl Room {
+impl Capacity {
     pub const UNLIMITED: Self = Self {
         memory_bytes: u64::MAX,
         millicpus: u64::MAX,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::record::EndingRules;
+use crate::record::StopRules;
 use crate::sys::Process;
 
 #[derive(Default)]
@@ -10,7 +10,7 @@ pub struct RunOptions {
     pub time_limit: Option<Duration>,
     pub idle_limit: Option<Duration>,
     pub memory_limit: Option<u64>,
-    pub ending: EndingRules,
+    pub stop_rules: StopRules,
     pub has_private_tmp: bool,
     pub tied_to: Option<Process>,
 }

@@ -13,13 +13,13 @@ const LOG_INTERVAL: Duration = Duration::from_secs(30);
 const LINES_SHOWN: usize = 60;
 
 #[derive(Default)]
-pub struct ChoreDisplay {
-    /// How many times the chore that is running has been shown.
+pub struct ScriptDisplay {
+    /// How many times the script that is running has been shown.
     shown: u64,
     has_live_line: bool,
 }
 
-impl ChoreDisplay {
+impl ScriptDisplay {
     pub fn show(&mut self, label: &str, elapsed: Duration) {
         let is_live = output::can_redraw(&stderr()) && !terminal::is_in_background(stderr());
         let interval = if is_live { LIVE_AFTER } else { LOG_INTERVAL };

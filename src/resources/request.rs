@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::fingerprint::{Fingerprinter, InputChanges};
 use super::recipe::Recipe;
-use super::stamp::{InputChanges, Stamper};
 use super::template::{Piece, Template};
 use crate::error::{Error, Result};
-use crate::record::{RunValues, Stamp, Stamps, WantedPorts};
+use crate::record::{Fingerprint, Fingerprints, RunValues, WantedPorts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Workers {
@@ -31,10 +31,10 @@ impl EnvRule {
         let filled = self.value.with(|piece| match piece {
             Piece::Run => Some(values.id.to_string()),
             Piece::Workers => Some(values.workers.to_string()),
-            Piece::Port(name) => values.allotment.ports.get(name).map(u16::to_string),
+            Piece::Port(name) => values.allocation.ports.get(name).map(u16::to_string),
             _ => None,
         });
-        match values.allotment.slots.get(&self.resource) {
+        match values.allocation.slots.get(&self.resource) {
             Some(&slot) => filled.with_slot(slot),
             None => filled,
         }
@@ -51,7 +51,7 @@ impl EnvRule {
     }
 }
 
-/// Whether a call takes the stamps from all of its resources' slots.
+/// Whether a call takes the fingerprints from all of its resources' slots.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Renewal {
     #[default]
@@ -63,10 +63,10 @@ pub enum Renewal {
 }
 
 #[derive(Clone, Default)]
-pub struct Provisions {
+pub struct ResourceRequest {
     /// Each resource's, by its name.
     pub recipes: BTreeMap<String, Recipe>,
-    pub stamp_source: Option<Rc<Stamper>>,
+    pub fingerprinter: Option<Rc<Fingerprinter>>,
     pub renewal: Renewal,
     pub ports: Option<WantedPorts>,
     pub env: Vec<EnvRule>,
@@ -79,7 +79,7 @@ pub struct Provisions {
     pub machine_millicpus: Option<u64>,
 }
 
-impl Provisions {
+impl ResourceRequest {
     pub fn env_of(&self, resource: &str) -> impl Iterator<Item = &EnvRule> {
         self.env
             .iter()
@@ -98,22 +98,23 @@ impl Provisions {
         self.workers.is_some() || self.env.iter().any(has_placeholder)
     }
 
-    pub fn stamps(&self) -> Result<Stamps> {
-        let stamped = |name: &String| Ok((name.clone(), self.stamp(name)?));
+    pub fn fingerprints(&self) -> Result<Fingerprints> {
+        let stamped = |name: &String| Ok((name.clone(), self.fingerprint(name)?));
         self.recipes.keys().map(stamped).collect()
     }
 
-    pub fn stamp(&self, resource: &str) -> Result<Stamp> {
-        self.stamper().stamp(resource, &self.recipes[resource])
+    pub fn fingerprint(&self, resource: &str) -> Result<Fingerprint> {
+        self.fingerprinter()
+            .fingerprint(resource, &self.recipes[resource])
     }
 
-    pub fn input_changes(&self, resource: &str, last: &Stamp) -> Result<InputChanges> {
-        self.stamper()
+    pub fn input_changes(&self, resource: &str, last: &Fingerprint) -> Result<InputChanges> {
+        self.fingerprinter()
             .changes(resource, &self.recipes[resource], last)
     }
 
-    fn stamper(&self) -> &Stamper {
-        self.stamp_source
+    fn fingerprinter(&self) -> &Fingerprinter {
+        self.fingerprinter
             .as_ref()
             .expect("recipes come with their source")
     }

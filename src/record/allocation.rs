@@ -85,7 +85,7 @@ impl WantedPorts {
 
 /// Its JSON form is promised: fields may be added, never changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Allotment {
+pub struct Allocation {
     /// The slot of each resource, by the resource's name.
     #[serde(default)]
     pub slots: BTreeMap<String, Slot>,
@@ -120,7 +120,7 @@ impl fmt::Display for PortRange {
     }
 }
 
-impl Allotment {
+impl Allocation {
     pub const NONE: &Self = &Self {
         slots: BTreeMap::new(),
         ports: BTreeMap::new(),

@@ -17,27 +17,27 @@ use super::store::folder::Folder;
 use super::store::records::Store;
 use super::store::{private_tmp, spent, tidy};
 use crate::error::{Cause, Error, Result};
-use crate::record::{Event, Grant, Header, Id, MAX_RECORD_BYTES, Room};
+use crate::record::{Capacity, Event, Grant, Header, Id, MAX_RECORD_BYTES};
 use crate::sys;
 use crate::sys::{Context, Pid, Process, Stat, clock, retry, unless_missing};
 
-pub struct Tenure {
+pub struct HeldLock {
     pub(in crate::lock) store: Arc<Store>,
     header: Header,
     /// This is `None` for a script whose record has not been published.
     record: Option<File>,
     pub(in crate::lock) locks: Vec<BackendLock>,
-    budget: Room,
+    budget: Capacity,
     is_closed: bool,
     pub session: Option<Session>,
 }
 
-impl Tenure {
+impl HeldLock {
     pub(in crate::lock) fn new(
         store: &Arc<Store>,
         header: Header,
         record: Option<File>,
-        budget: Room,
+        budget: Capacity,
     ) -> Self {
         Self {
             store: Arc::clone(store),
@@ -60,7 +60,7 @@ impl Tenure {
 
     /// The id of the run that others see and wait for. For a script, that is the call that the script is for.
     fn run_id(&self) -> Id {
-        self.header.chore_of.unwrap_or(self.header.id)
+        self.header.script_of.unwrap_or(self.header.id)
     }
 
     pub(in crate::lock) fn claimant(&self) -> Claimant<'_> {
@@ -174,8 +174,8 @@ impl Tenure {
     }
 
     /// Removes the schedule that this run, or one around it, may have put on record.
-    pub fn forget_ending(&self) {
-        self.store.folder.forget_ending(self.id());
+    pub fn forget_stop_schedule(&self) {
+        self.store.folder.forget_stop_schedule(self.id());
     }
 
     /// Removes the run's private `TMPDIR`. If a daemon may be left, it is first looked for.

@@ -13,8 +13,8 @@ use crate::lock::request::options::Options;
 use crate::lock::wait::Wait;
 use crate::record::listing::Lapse;
 use crate::record::{Header, Id};
+use crate::supervise::event::{JobEvent, JobObserver};
 use crate::supervise::exit::Exit;
-use crate::supervise::notice::{JobEvent, JobObserver};
 use crate::supervise::outcome::{Ending, NotRun, Outcome, StopReason};
 use crate::sys;
 use crate::sys::{Errno, Signal, Stat, SysError, poll, signal_pipe};
@@ -23,7 +23,7 @@ const READER_POLL: Duration = Duration::from_millis(10);
 /// A reader that was started along with runlock is there by then, so nothing is said before.
 const READER_MOMENT: Duration = Duration::from_secs(1);
 
-pub struct Journal<'a> {
+pub struct Recorder<'a> {
     lock: &'a Options,
     report_path: Option<&'a Path>,
     conflict_code: Option<u8>,
@@ -49,7 +49,7 @@ pub fn report_failure(path: &Path, error: Error) {
     let _ = ReportFile::open(path).and_then(|file| file.write(&report, READER_MOMENT));
 }
 
-impl<'a> Journal<'a> {
+impl<'a> Recorder<'a> {
     pub fn new(
         lock: &'a Options,
         report_path: Option<&'a Path>,
@@ -162,7 +162,7 @@ impl<'a> Journal<'a> {
     pub fn record(&self, outcome: &Outcome) -> Option<Signal> {
         let report = self.report_of(outcome);
         // runlock's own failure leaves nothing behind, and has been told already.
-        let has_failed = matches!(outcome, Outcome::NotRun(NotRun::Failed(error)) if !matches!(error.cause(), Cause::Chore(_)));
+        let has_failed = matches!(outcome, Outcome::NotRun(NotRun::Failed(error)) if !matches!(error.cause(), Cause::Script(_)));
         if !has_failed && let Some(header) = &self.header {
             let row = PastRun {
                 waited_for: self.waited_for.clone(),

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use crate::history;
-use crate::history::journal::Journal;
+use crate::history::recorder::Recorder;
 use crate::history::report::{Report, in_microseconds};
 use crate::history::row::PastRun;
 use crate::lock::store::folder::Location;
 use crate::record::{Header, Judged, Verdict};
+use crate::supervise::event::JobObserver;
 use crate::supervise::exit::Exit;
-use crate::supervise::notice::JobObserver;
 use crate::supervise::outcome::{Ending, Outcome, StopReason};
 use crate::sys::clock;
 use crate::sys::fork::Status;
@@ -17,15 +17,15 @@ use crate::sys::fork::Status;
 pub fn record_taken(
     location: &Location,
     lease: &Header,
-    journal: Journal,
+    recorder: Recorder,
     observer: &dyn JobObserver,
 ) {
     let report = Report {
-        setup_s: in_microseconds(journal.prepared.as_secs_f64()),
-        ..report(lease, "taken", None, journal.waited, 0.0)
+        setup_s: in_microseconds(recorder.prepared.as_secs_f64()),
+        ..report(lease, "taken", None, recorder.waited, 0.0)
     };
     let row = PastRun {
-        waited_for: journal.waited_for,
+        waited_for: recorder.waited_for,
         ..PastRun::new(lease, report)
     };
     history::append(location, lease, row, observer);

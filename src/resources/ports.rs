@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::ports;
-use crate::lock::store::census::Census;
+use crate::lock::store::holders::Holders;
 use crate::project::workplace::Worktree;
 use crate::record::{PortRange, WantedPorts};
 use crate::sys::port::PortState;
@@ -59,7 +59,7 @@ impl PortSearch {
     pub fn choose(
         &self,
         me: Contender,
-        holders: &Census,
+        holders: &Holders,
         worktree: &Worktree,
     ) -> Option<BTreeMap<String, u16>> {
         let mut chosen = BTreeMap::new();

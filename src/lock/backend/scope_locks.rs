@@ -32,7 +32,7 @@ pub struct ScopeMarks {
 
 impl ScopeMarks {
     pub fn of(terms: &LockSpec) -> Self {
-        let is_alone = i64::from(terms.limit.capacity() == 1);
+        let is_alone = i64::from(terms.limit.max_holders() == 1);
         let (mut own, mut conflicting) = (Vec::new(), Vec::new());
         let mut add = |scope: &[&str], mine: Held, theirs: &[Held]| {
             let byte = first_byte(scope, mine) + is_alone;
@@ -59,7 +59,7 @@ impl ScopeMarks {
     pub fn are_in_conflict(&self, folder: &File) -> bool {
         self.conflicting
             .iter()
-            .any(|bytes| flock::is_range_marked(folder, bytes.clone()))
+            .any(|bytes| flock::is_range_locked(folder, bytes.clone()))
     }
 
     /// Marks first and looks second, so of two calls that collide, at least one sees the other and returns false.
@@ -74,11 +74,11 @@ impl ScopeMarks {
 /// Whether another call has marked that it runs alone in the clone.
 pub fn is_clone_held_alone(folder: &File) -> bool {
     let byte = first_byte(&[CLONE_STEP], Held::Whole) + 1;
-    flock::is_range_marked(folder, byte..byte + 1)
+    flock::is_range_locked(folder, byte..byte + 1)
 }
 
 /// Whether another call has marked a resource, or a scope that is narrower than the project.
 pub fn is_project_held_in_part(folder: &File) -> bool {
     let first = first_byte(&[], Held::InPart);
-    flock::is_range_marked(folder, first..first + 2)
+    flock::is_range_locked(folder, first..first + 2)
 }

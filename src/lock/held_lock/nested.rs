@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::Tenure;
+use super::HeldLock;
 use crate::lock::escalation::{Escalation, Schedule};
-use crate::lock::store::census::Census;
+use crate::lock::store::holders::Holders;
 use crate::lock::store::wake::WakeFifo;
 use crate::record::{
-    EndingRules, Grant, Header, Id, Judged, Keys, Leftovers, LockSpec, Member, Membership, Reach,
+    Grant, Header, Id, Judged, Keys, Leftovers, LockSpec, Member, Membership, Reach, StopRules,
 };
 use crate::sys;
 use crate::sys::{ProcessInfo, clock, retry};
@@ -22,7 +22,7 @@ pub struct NestedCall {
     pub is_ending: bool,
 }
 
-impl Tenure {
+impl HeldLock {
     /// The lock of a resource's script, as a call inside this one. No other call has its key, so it waits for nobody.
     pub fn for_script(
         &self,
@@ -36,24 +36,24 @@ impl Tenure {
             id,
             terms: LockSpec {
                 outer: [run.terms.outer.as_slice(), &[run.id]].concat(),
-                ..LockSpec::exclusive(Keys::of_chore(id, label))
+                ..LockSpec::exclusive(Keys::of_script(id, label))
             },
             process: ProcessInfo::current()?.process,
             cwd: text::decode(folder),
             command: secrets::recorded_command(&words),
             since: clock::unix_time(),
-            ending: EndingRules::new(run.ending.grace(), Leftovers::All),
+            stop_rules: StopRules::new(run.stop_rules.grace(), Leftovers::All),
             inside: Some(run.id),
-            chore_of: Some(run.id),
+            script_of: Some(run.id),
             slot: None,
             parent: None,
             need: None,
             signature: None,
             companions: Vec::new(),
             idle_limit_ms: None,
-            allotment: Default::default(),
+            allocation: Default::default(),
             env: Default::default(),
-            stamps: Default::default(),
+            fingerprints: Default::default(),
             ..run.clone()
         };
         Ok(Self::new(&self.store, header, None, self.budget))
@@ -66,7 +66,7 @@ impl Tenure {
     }
 
     fn nested_calls(&self) -> sys::Result<Vec<Judged>> {
-        let holders = retry(|| Census::look(&*self.store, Some(self.id())))?;
+        let holders = retry(|| Holders::look(&*self.store, Some(self.id())))?;
         Ok(holders.running_inside(self.id()).cloned().collect())
     }
 

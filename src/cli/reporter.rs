@@ -4,20 +4,20 @@ use std::cell::{OnceCell, RefCell};
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use super::chores;
-use super::chores::ChoreDisplay;
 use super::progress::WaitDisplay;
-use super::{hindrances, hints, messages, output, units};
+use super::scripts;
+use super::scripts::ScriptDisplay;
+use super::{hints, messages, output, pressure, units};
 use crate::error::Cause;
 use crate::lock::request::Request;
 use crate::record::Slot;
-use crate::resources::recipe::ChoreKind;
+use crate::resources::recipe::ScriptKind;
 use crate::resources::slots::event::{SlotEvent, SlotObserver};
 use crate::run::event::{CallEvent, Observer};
 use crate::settings::Settings;
 use crate::settings::Verbosity;
 use crate::shell::words::quoted;
-use crate::supervise::notice::{JobEvent, JobObserver};
+use crate::supervise::event::{JobEvent, JobObserver};
 use crate::supervise::outcome::{CancelReason, NotRun, Outcome};
 use crate::text;
 use crate::text::secrets;
@@ -32,17 +32,17 @@ pub enum Purpose<'a> {
     Lease,
 }
 
-pub struct Narrator<'a> {
+pub struct Reporter<'a> {
     settings: &'a Settings,
     purpose: Purpose<'a>,
     lock: OnceCell<String>,
     /// What people call the process that a hold is for.
     held_program: OnceCell<String>,
     display: RefCell<WaitDisplay<'a>>,
-    chore_display: RefCell<ChoreDisplay>,
+    script_display: RefCell<ScriptDisplay>,
 }
 
-impl<'a> Narrator<'a> {
+impl<'a> Reporter<'a> {
     pub fn new(settings: &'a Settings, purpose: Purpose<'a>) -> Self {
         Self {
             settings,
@@ -50,7 +50,7 @@ impl<'a> Narrator<'a> {
             lock: OnceCell::new(),
             held_program: OnceCell::new(),
             display: WaitDisplay::new(settings, purpose != Purpose::Lease).into(),
-            chore_display: RefCell::default(),
+            script_display: RefCell::default(),
         }
     }
 
@@ -71,7 +71,7 @@ impl<'a> Narrator<'a> {
 
     fn erase_live_lines(&self) {
         self.display.borrow_mut().erase();
-        self.chore_display.borrow_mut().erase();
+        self.script_display.borrow_mut().erase();
     }
 
     fn begin(&self, request: &Request) {
@@ -155,7 +155,7 @@ impl<'a> Narrator<'a> {
             }
             // The script may have run the very program that the command names.
             (Outcome::NotRun(NotRun::Failed(error)), Purpose::Run(_))
-                if matches!(error.cause(), Cause::Chore(_)) =>
+                if matches!(error.cause(), Cause::Script(_)) =>
             {
                 Some(format!("{error}; no tests ran"))
             }
@@ -164,7 +164,7 @@ impl<'a> Narrator<'a> {
     }
 }
 
-impl Observer for Narrator<'_> {
+impl Observer for Reporter<'_> {
     fn refresh_interval(&self) -> Option<Duration> {
         self.display.borrow().refresh_interval()
     }
@@ -212,52 +212,52 @@ impl Observer for Narrator<'_> {
     }
 }
 
-impl SlotObserver for Narrator<'_> {
+impl SlotObserver for Reporter<'_> {
     fn slot_event(&self, event: SlotEvent) {
         let verbosity = self.settings.verbosity;
-        if !matches!(event, SlotEvent::ChoreRunning { .. }) {
+        if !matches!(event, SlotEvent::ScriptRunning { .. }) {
             self.erase_live_lines();
         }
         match event {
             SlotEvent::SettingUp {
                 resource,
                 slot,
-                doubt,
+                not_ready,
             } => verbosity.say(format_args!(
-                "setting up slot {slot} of {resource}: {doubt}"
+                "setting up slot {slot} of {resource}: {not_ready}"
             )),
-            SlotEvent::ChoreRunning {
+            SlotEvent::ScriptRunning {
                 kind,
                 label,
                 elapsed,
             } => {
                 // The parent of a hold may have gone by the time of `after`, and a line would land behind the prompt.
                 let is_unattended =
-                    kind == ChoreKind::After && matches!(self.purpose, Purpose::Hold { .. });
+                    kind == ScriptKind::After && matches!(self.purpose, Purpose::Hold { .. });
                 if verbosity != Verbosity::Quiet && !is_unattended {
-                    self.chore_display.borrow_mut().show(label, elapsed);
+                    self.script_display.borrow_mut().show(label, elapsed);
                 }
             }
-            SlotEvent::ChoreEnded {
+            SlotEvent::ScriptEnded {
                 label,
                 elapsed,
                 output,
             } if verbosity == Verbosity::Verbose => {
-                chores::show_output(output);
+                scripts::show_output(output);
                 verbosity.say(format_args!(
                     "the {label} took {}",
                     units::exact_duration(elapsed.as_secs_f64())
                 ));
             }
-            SlotEvent::ChoreOutput(output) if verbosity != Verbosity::Verbose => {
-                chores::show_output(output)
+            SlotEvent::ScriptOutput(output) if verbosity != Verbosity::Verbose => {
+                scripts::show_output(output)
             }
-            SlotEvent::ChoreEnded { .. } | SlotEvent::ChoreOutput(_) => {}
+            SlotEvent::ScriptEnded { .. } | SlotEvent::ScriptOutput(_) => {}
         }
     }
 }
 
-impl JobObserver for Narrator<'_> {
+impl JobObserver for Reporter<'_> {
     fn job_event(&self, event: JobEvent) {
         let verbosity = self.settings.verbosity;
         let program = self.program();
@@ -267,7 +267,7 @@ impl JobObserver for Narrator<'_> {
             JobEvent::Stopping(reason) => {
                 output::error(&format_args!("stopping {program}: {reason}"))
             }
-            JobEvent::Hindered(seen) => verbosity.say(hindrances::line(&program, seen)),
+            JobEvent::UnderPressure(seen) => verbosity.say(pressure::line(&program, seen)),
             JobEvent::Leftovers(left) => verbosity.say(format_args!(
                 "stopping what {program} left running: {}; to leave them, use --leftovers keep",
                 list(left)

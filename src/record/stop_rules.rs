@@ -15,12 +15,12 @@ pub enum Leftovers {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EndingRules {
+pub struct StopRules {
     grace_ms: u64,
     pub leftovers: Leftovers,
 }
 
-impl EndingRules {
+impl StopRules {
     pub fn new(grace: Duration, leftovers: Leftovers) -> Self {
         Self {
             grace_ms: grace.as_millis() as u64,
@@ -39,7 +39,7 @@ impl EndingRules {
     }
 }
 
-impl Default for EndingRules {
+impl Default for StopRules {
     fn default() -> Self {
         Self::new(Duration::from_secs(10), Leftovers::default())
     }
