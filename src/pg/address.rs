@@ -1,4 +1,4 @@
-//! Which server, database and user a URL and the `PG*` variables name. Nothing here shows the password.
+//! Works out the server, database and user from a URL and the `PG*` variables. No message here shows the password.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -19,7 +19,7 @@ use crate::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_PORT: u16 = 5432;
-/// The password file knows a socket in one of these folders as `localhost`.
+/// A socket in one of these folders matches `localhost` in the password file.
 const USUAL_SOCKET_FOLDERS: [&str; 3] = ["/var/run/postgresql", "/run/postgresql", "/tmp"];
 
 #[derive(Clone)]
@@ -78,7 +78,7 @@ impl Address {
         })
     }
 
-    /// libpq uses no TLS on a Unix socket.
+    /// The TLS modes to try, in order. Like libpq, runlock uses no TLS on a Unix socket.
     pub fn tls_attempts(&self) -> &[SslMode] {
         if matches!(self.endpoint, Endpoint::Unix(_)) {
             &[SslMode::Disable]
@@ -113,7 +113,7 @@ fn connect_timeout(given: &Parameters) -> Result<Duration> {
     };
     match seconds.parse::<i32>() {
         Ok(seconds @ 1..) => Ok(Duration::from_secs(seconds as u64)),
-        // To libpq this means for ever, but runlock never hangs.
+        // libpq waits for ever if the value is 0 or less. runlock uses its default instead, so that it never hangs.
         Ok(_) => Ok(CONNECT_TIMEOUT),
         Err(_) => Err(malformed(
             "its connect_timeout, or PGCONNECT_TIMEOUT, is no number",

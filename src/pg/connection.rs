@@ -15,9 +15,9 @@ use super::address::{Address, Endpoint};
 use crate::sys;
 use crate::sys::net;
 
-/// A silent network must end the run before the server frees the lock. A holder asks every 3 s and waits this long,
-/// and its run is dead 1 s later, which makes 11 s. The server gives up 17 s after it last heard from the holder,
-/// which is at least 14 s after the silence began.
+/// How long to wait for the server's answer. If the network goes silent, the run must end before the server frees the
+/// lock. A holder queries the server every 3 s, waits this long, and has killed its run 1 s later, which makes 11 s.
+/// The server gives up 17 s after it last heard from the holder, which is at least 14 s after the silence began.
 const ANSWER_LIMIT: Duration = Duration::from_secs(7);
 const SETTINGS: [(&str, u32); 8] = [
     ("statement_timeout", 0),
@@ -36,13 +36,13 @@ pub struct Connection {
     client: RefCell<Option<Client>>,
     driver: RefCell<JoinHandle<()>>,
     alarm: OwnedFd,
-    /// This end's port and the other end's, if it is TCP.
+    /// The local port and the remote port, if the connection uses TCP.
     pub ports: Option<(u16, u16)>,
     /// The pid of the server's process for this session, once `proof` has asked for it.
     pub backend: String,
 }
 
-/// The server's words if it has any, or else the deepest reason.
+/// Describes an error with the server's own message if there is one, and otherwise with the underlying cause.
 fn cause(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(from_server), _) => from_server.message().to_owned(),
@@ -64,8 +64,9 @@ impl Connection {
         Self::open_within(address, application_name, address.timeout)
     }
 
-    /// As libpq does, `prefer` and `allow` try the other way if `pg_hba.conf` refuses the first. A handshake that
-    /// fails here may work for libpq, which accepts older certificates, so it never leads to plain text.
+    /// Connects within `limit`. As in libpq, `prefer` and `allow` try again with or without TLS if `pg_hba.conf`
+    /// refuses the first attempt. A failed TLS handshake never falls back to plain text, because libpq accepts older
+    /// certificates and might have encrypted the same connection.
     pub fn open_within(address: &Address, application_name: &str, limit: Duration) -> Result<Self> {
         within(limit, async {
             let mut failures: Vec<String> = Vec::new();
@@ -130,12 +131,14 @@ impl Connection {
         }))
     }
 
-    /// Turns readable when the server speaks unasked, which it does when it ends the session.
+    /// A file descriptor that becomes readable when the server sends something unrequested, as it does when it ends the
+    /// session.
     pub fn alarm(&self) -> BorrowedFd<'_> {
         self.alarm.as_fd()
     }
 
-    /// Statements hold only numbers and runlock's own words. Nothing that a user typed is ever put in one.
+    /// Runs a statement and returns its rows. A statement must contain only numbers and runlock's own text, never
+    /// anything that a user typed.
     pub fn rows(&self, statement: &str) -> Result<Vec<Vec<String>>> {
         self.rows_within(statement, ANSWER_LIMIT)
     }
@@ -172,7 +175,7 @@ impl Connection {
         self.set_where_known(&SETTINGS)
     }
 
-    /// An older server lacks some settings.
+    /// Applies the settings that the server knows and skips the rest, because an older server lacks some of them.
     pub fn set_where_known(&self, settings: &[(&str, u32)]) -> Result<()> {
         let values: Vec<String> = settings
             .iter()
@@ -186,7 +189,7 @@ impl Connection {
         self.rows(&statement).map(drop)
     }
 
-    /// Ends the session in good form, so that the server logs no broken connection.
+    /// Closes the session cleanly, so that the server does not log a broken connection.
     pub fn say_goodbye(&self) {
         self.client.take();
         let _ = net::within(Duration::from_millis(500), &mut *self.driver.borrow_mut());

@@ -10,7 +10,7 @@ use crate::text;
 #[derive(Clone, Copy)]
 enum Treatment {
     Honoured,
-    /// It changes neither where nor how safely runlock connects.
+    /// The parameter is ignored, because it changes neither where nor how safely runlock connects.
     Harmless,
     /// These values are honoured or change nothing. Any other is refused.
     Only(&'static [&'static str]),
@@ -18,7 +18,8 @@ enum Treatment {
 }
 
 impl Treatment {
-    /// The value that counts, if there is one. `source` is the parameter or the variable that gave it.
+    /// Returns the value to use, or `None` if it is ignored. `source` names the parameter or variable that gave the
+    /// value.
     fn apply(self, source: &str, value: Vec<u8>) -> Result<Option<Vec<u8>>> {
         let word = String::from_utf8_lossy(&value).trim().to_ascii_lowercase();
         match self {
@@ -37,7 +38,7 @@ impl Treatment {
     }
 }
 
-/// Each parameter comes with its variable, if it has one.
+/// Each parameter's name, its environment variable (empty if it has none), and its treatment.
 const PARAMETERS: &[(&str, &str, Treatment)] = &[
     ("host", "PGHOST", Honoured),
     ("hostaddr", "PGHOSTADDR", Honoured),
@@ -126,11 +127,13 @@ const PARAMETERS: &[(&str, &str, Treatment)] = &[
     ("gssdelegation", "PGGSSDELEGATION", Harmless),
 ];
 
-/// The values that count. As in libpq, the URL beats a variable, and an empty value is the default.
+/// The connection parameters in effect. As in libpq, the URL overrides a variable, and an empty value means the
+/// default.
 pub struct Parameters(BTreeMap<&'static str, Vec<u8>>);
 
 impl Parameters {
-    /// An unknown name is quoted only if `may_quote`, because in a mangled URL it may be a piece of the password.
+    /// Combines the URL's parameters with the environment. An error quotes an unknown name only if `may_quote` is true,
+    /// because in a malformed URL that name may be part of the password.
     pub fn resolve(from_url: &[(String, Vec<u8>)], may_quote: bool) -> Result<Self> {
         if let Some((name, _)) = from_url
             .iter()

@@ -6,7 +6,7 @@ use crate::sys::{Stat, files};
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// As in libpq, a file that others can read is not used.
+/// Looks up the password for a host, port, database and user. As in libpq, a file that others can read is ignored.
 pub fn password(file: &Path, wanted: [&str; 4]) -> Option<Vec<u8>> {
     if Stat::at(file).ok()?.is_open_to_others() {
         return None;
@@ -35,7 +35,7 @@ fn find(text: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
         })
 }
 
-/// A field without its backslashes, and what follows its colon if it has one.
+/// Returns the first field with its backslash escapes removed, and the text after its colon if there is one.
 fn next_field(line: &[u8]) -> (Vec<u8>, Option<&[u8]>) {
     let mut field = Vec::new();
     let mut bytes = line.iter();

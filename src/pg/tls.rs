@@ -81,7 +81,7 @@ fn mode(given: &Parameters) -> Result<TlsMode> {
     }
 }
 
-/// Gives `None` if any certificate will do.
+/// Returns the authorities that may sign the server's certificate, or `None` if any certificate is accepted.
 fn trusted_roots(given: &Parameters, mode: TlsMode) -> Result<Option<TrustedRoots>> {
     let wants_system_roots = wants_system_roots(given);
     let root_file = if wants_system_roots {
@@ -94,7 +94,8 @@ fn trusted_roots(given: &Parameters, mode: TlsMode) -> Result<Option<TrustedRoot
             Ok(Some(TrustedRoots::Given(certificates(&path)?)))
         }
         None if mode == TlsMode::VerifyFull => Ok(Some(TrustedRoots::OfSystem)),
-        // A public authority signs for anybody, so without the name its signature proves nothing.
+        // Refuse the system's roots unless the host name is checked too. A public authority signs certificates for
+        // anybody, so its signature alone proves nothing.
         None if mode == TlsMode::VerifyAuthority || wants_system_roots => Err(Error::invalid(
             "this sslmode needs sslrootcert=FILE; for the system's roots, use verify-full",
         )),
@@ -102,7 +103,7 @@ fn trusted_roots(given: &Parameters, mode: TlsMode) -> Result<Option<TrustedRoot
     }
 }
 
-/// libpq goes on without a certificate if the file is missing.
+/// Returns the path of the client certificate. As in libpq, a missing file means connecting without a certificate.
 fn own_certificate(given: &Parameters, mode: TlsMode) -> Option<PathBuf> {
     if mode == TlsMode::Disable || given.is("sslcertmode", "disable") {
         return None;

@@ -1,4 +1,4 @@
-//! A server's URL as a list of libpq's parameters. No error here quotes a part that may be of the password.
+//! Parses a server's URL into libpq's parameters. No error here quotes text that may be part of the password.
 
 use percent_encoding::percent_decode_str;
 
@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 
 pub struct Url {
     pub parameters: Vec<(String, Vec<u8>)>,
-    /// Whether the query is surely no piece of a password.
+    /// Whether errors may quote the query, because it is certainly not part of a password.
     pub may_quote: bool,
 }
 
@@ -16,7 +16,8 @@ pub fn malformed(why: &str) -> Error {
     ))
 }
 
-/// Splits `user:password@host/database?query` in three. People leave `@`, `/` and `?` in passwords unescaped.
+/// Splits `user:password@host/database?query` into the login, the location and the query. It splits from the right,
+/// because people leave `@`, `/` and `?` unescaped in passwords.
 fn split(url: &str) -> (&str, &str, &str) {
     let is_name = |name: &str| {
         name.bytes()
@@ -66,7 +67,7 @@ pub fn parse(url: &str) -> Result<Url> {
         .collect();
     for option in query.split('&').filter(|option| !option.is_empty()) {
         match option.split_once('=') {
-            // libpq takes this from JDBC's URLs.
+            // libpq accepts this spelling for compatibility with JDBC's URLs.
             Some(("ssl", "true")) => pairs.push(("sslmode", "require")),
             Some(pair) => pairs.push(pair),
             None => return Err(malformed("one of its options has no value")),

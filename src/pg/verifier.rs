@@ -10,7 +10,8 @@ use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 #[derive(Debug)]
 pub enum TrustedRoots {
     Given(Vec<CertificateDer<'static>>),
-    /// These are loaded only by the process that connects. On macOS that starts threads, after which no fork is safe.
+    /// The system's roots. Only the process that connects loads them, because on macOS loading them starts threads,
+    /// after which it is not safe to fork.
     OfSystem,
 }
 

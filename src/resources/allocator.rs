@@ -22,16 +22,18 @@ use crate::record::{Allocation, Fingerprints, Header};
 use crate::sys::port;
 use crate::sys::port::PortState;
 
+/// The `Allocator` that the lock consults during a claim. After the claim, it holds the call's slots and variables.
 pub struct ResourceAllocator<'a> {
     pub resource_request: &'a ResourceRequest,
-    /// This is looked up only for a call that has resources or ports.
+    /// The call's worktree. It is looked up only if the call has resources or ports.
     pub worktree: Worktree,
     pub has_server: bool,
-    /// When each of the runs that ended lately was going, for a call that shares out the cores.
+    /// The start and end times of recent runs, which are used to divide the cores when the number of workers is
+    /// automatic.
     recent_runs: Vec<Range<f64>>,
     fingerprints: Fingerprints,
     port_search: PortSearch,
-    /// The slots of the last choice, in the order of the file.
+    /// The slots that were chosen last, in the order of the resources in the settings file.
     pub slots: Vec<ChosenSlot>,
     /// The variables of those slots and ports, and of the runs and leases around the call.
     pub variables: Variables,
@@ -40,7 +42,7 @@ pub struct ResourceAllocator<'a> {
 }
 
 impl<'a> ResourceAllocator<'a> {
-    /// Takes the fingerprints, and adds what admission must know of the resources and ports to `request`.
+    /// Computes the fingerprints, and adds to `request` what admission needs to know about the resources and ports.
     pub fn new(
         resource_request: &'a ResourceRequest,
         workplace: &Workplace,
@@ -101,7 +103,7 @@ impl<'a> ResourceAllocator<'a> {
         }
     }
 
-    /// The records leave enough ports, but other programs have some of them.
+    /// Decides whether to wait or to fail when other programs are using too many of the ports that no run has claimed.
     fn lack_ports(&mut self, admitted: &Admitted) -> Result<Choice> {
         let me = admitted.me;
         let holders = admitted.holders.contenders();
@@ -113,7 +115,7 @@ impl<'a> ResourceAllocator<'a> {
         }
     }
 
-    /// Works out all the call's variables, and returns those that go on record.
+    /// Works out all of the call's variables, and returns the public ones, which are written to its record.
     fn give_variables(&mut self, source: &VariableSource) -> Result<Variables> {
         let on_record = source.on_record(&self.slots);
         self.private = source.of_resources();
@@ -201,8 +203,8 @@ impl Allocator for ResourceAllocator<'_> {
     }
 }
 
-/// Tries to bind each port that was chosen. A port that is lent or kept is not tried, because the run around this
-/// call, or its watcher, may be listening on it.
+/// Tries to bind each chosen port, and returns the ports that are not free. A port that is borrowed from an outer run
+/// or kept by a watcher is not tried, because that run or watcher may be listening on it.
 fn ports_in_use(admitted: &Admitted, allocation: &Allocation) -> Result<Vec<(u16, PortState)>> {
     if allocation.ports.is_empty() {
         return Ok(Vec::new());

@@ -1,4 +1,5 @@
-//! Taking a call's fingerprints: digests of the `setup` and the inputs that decide what its slots must hold.
+//! Computes a call's fingerprints. A fingerprint is a digest of the `setup` script and the inputs, which together
+//! decide what a slot must contain.
 //!
 //! The part that depends on the slot is added in `values_digest`.
 
@@ -17,9 +18,9 @@ use crate::text::secrets;
 
 pub struct Fingerprinter {
     workplace: Workplace,
-    /// The digest by which the history knows the call's command.
+    /// The digest that identifies the call's command in the history.
     command: String,
-    /// The last look at each resource's inputs, so that the next look need not read unchanged files again.
+    /// The latest snapshot of each resource's inputs. It saves the next snapshot from reading unchanged files again.
     snapshots: RefCell<BTreeMap<String, Snapshot>>,
 }
 
@@ -50,7 +51,8 @@ impl Fingerprinter {
         Ok(digest)
     }
 
-    /// What has happened to a resource's inputs since its fingerprint `last` was taken, or since this was last asked.
+    /// Reports how a resource's inputs have changed since the fingerprint `last` was computed, or since the previous
+    /// call of this method.
     pub fn changes(
         &self,
         resource: &str,
@@ -78,7 +80,8 @@ impl Fingerprinter {
     pub fn fingerprint(&self, resource: &str, recipe: &Recipe) -> Result<Fingerprint> {
         let top = self.workplace.top()?.unwrap_or(Path::new("/"));
         let folder = recipe.folder.strip_prefix(top).unwrap_or(&recipe.folder);
-        // Without inputs, nothing shows that two worktrees or two branches need the same schema.
+        // If there are no inputs, use the worktree and its branch, because nothing else shows that two worktrees or two
+        // branches need the same schema.
         let contents = match &recipe.inputs {
             Some(inputs) => self.inputs_digest(resource, &recipe.folder, inputs)?,
             None => {

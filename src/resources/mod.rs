@@ -1,6 +1,8 @@
-//! What a call is given beside its lock: a slot of each resource, ports, a number of workers, and their variables.
+//! What a call gets in addition to its lock: a slot of each resource, ports, a number of workers, and the environment
+//! variables that describe them.
 //!
-//! All of it is chosen before the claim, is on record with it, and is checked by the claim's second look.
+//! All of these are chosen before the call claims the lock, and are written to its record. The claim then looks at the
+//! other records again, to check that no other call chose the same slots or ports at the same moment.
 
 pub mod allocator;
 pub mod fingerprint;

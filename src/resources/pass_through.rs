@@ -47,7 +47,7 @@ fn tox_override<'a>(
     ini_key: &str,
 ) -> String {
     let own_start = format!("+={OWN_PREFIX}*,");
-    // A tox environment may run turbo in its turn.
+    // Pass turbo's setting on too, because a tox environment may itself run turbo.
     let mut names: BTreeSet<&str> = names.chain([TURBO_ENV_MODE]).collect();
     let keys = [
         ini_key,

@@ -11,14 +11,15 @@ use crate::record::{PortRange, WantedPorts};
 use crate::sys::port::PortState;
 use crate::text;
 
-/// A port that is closing is free after a minute. One that stays so for longer than this is in use.
+/// How long to wait for a port whose connections are closing. That normally takes a minute, so a port that is still
+/// closing after this time counts as in use.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(130);
 
-/// Many servers also listen on the ports after their own.
+/// The preferred distance between chosen ports, because many servers also listen on the ports after their own.
 const PORT_SPACING: u16 = 10;
 
-/// What a call has learned of ports from trying them. It tries a port only once that is its own on record, so
-/// that its try is never in the way of another run's server.
+/// What a call has learned by trying to bind ports. A call tries a port only after it has written that port to its
+/// record, so that the attempt never gets in the way of another run's server.
 #[derive(Default)]
 pub struct PortSearch {
     in_use: BTreeMap<u16, PortState>,
@@ -30,8 +31,8 @@ impl PortSearch {
         self.in_use.extend(in_use);
     }
 
-    /// Whether there would be enough ports for `me`, once the other runs had ended and closing ports had closed.
-    /// The search then starts afresh.
+    /// Returns whether there would be enough ports for `me` after the other runs have ended and closing ports have
+    /// closed. It also forgets which ports were in use, so that the next search tries them again.
     pub fn can_wait_help(
         &mut self,
         me: Contender,
@@ -79,10 +80,11 @@ impl PortSearch {
         Some(chosen)
     }
 
-    /// The search starts at a place that `seed` gives, so that a worktree usually gets the same port again.
+    /// Finds a free port. The search starts at a position derived from `seed`, so a worktree usually gets the same port
+    /// again.
     ///
-    /// It tries every tenth port first. Two calls that choose at once then get ports far apart, or the same one, which
-    /// their claims notice.
+    /// It tries every tenth port first. Two calls that choose at the same moment then get either ports that are far
+    /// apart, or the same port, which their claims detect.
     fn first_free(&self, range: PortRange, seed: &str, of_runs: &BTreeSet<u16>) -> Option<u16> {
         let is_free = |port: &u16| !of_runs.contains(port) && !self.in_use.contains_key(port);
         let has_no_neighbour = |port: &u16| {

@@ -1,4 +1,4 @@
-//! Whether a slot is ready for a call, and which free slot the call gets. In any doubt, a slot is not ready.
+//! Decides whether a slot is ready for a call, and ranks the free slots. If anything is uncertain, a slot is not ready.
 
 use crate::record::{Fingerprint, Id, Slot, SlotNote, Spoiled};
 
@@ -50,7 +50,7 @@ pub enum NotReady {
     WrittenDuringSetup,
 }
 
-/// What a call wants of a resource's slot.
+/// What a slot must match in order to be ready for a call.
 pub struct Wanted<'a> {
     pub fingerprint: &'a Fingerprint,
     pub worktree: &'a str,
@@ -62,13 +62,14 @@ pub struct Wanted<'a> {
     pub not_ready: Option<NotReady>,
 }
 
+/// What is known about a slot from its earlier users.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlotState {
     pub slot: Slot,
     pub note: Option<SlotNote>,
     /// Whether the last call in this clone to use the slot had another lock folder.
     pub was_taken_elsewhere: bool,
-    /// Whether the last call to use the same values of `env` was of another project.
+    /// Whether the last call to use the same values of `env` belonged to another project.
     pub was_taken_by_other_project: bool,
 }
 
@@ -117,7 +118,7 @@ pub fn why_not_ready(state: &SlotState, wanted: &Wanted) -> Option<NotReady> {
         ))
 }
 
-/// How what a slot was made for differs from what the call wants.
+/// Returns how the slot's fingerprint or worktree differs from what the call wants, or `None` if they match.
 pub fn mismatch(note: &SlotNote, wanted: &Wanted) -> Option<NotReady> {
     let is_for_others = wanted.reuse == Reuse::Worktree && note.worktree != wanted.worktree;
     match &note.fingerprint {
@@ -144,7 +145,8 @@ pub fn mismatch(note: &SlotNote, wanted: &Wanted) -> Option<NotReady> {
 enum Suitability {
     ReadyAndOwn,
     Ready,
-    /// The worktree has moved on from what this slot was made for, so replacing that costs others least.
+    /// This worktree used the slot last, but the slot is no longer ready for it. Setting it up again costs other
+    /// worktrees the least.
     Own,
     Unused,
     OthersOwn,
@@ -152,7 +154,7 @@ enum Suitability {
     SetupFailed,
 }
 
-/// A call gets the free slot with the lowest rank.
+/// Ranks a free slot. A call gets the slot with the lowest rank.
 pub fn rank(
     state: &SlotState,
     not_ready: Option<NotReady>,
@@ -162,12 +164,13 @@ pub fn rank(
         return (Suitability::Unused, 0.0, state.slot);
     };
     let has_failed = note.fingerprint.is_none() && note.spoiled == Spoiled::SetupFailed;
-    // Among slots that suit, the latest is taken, so that the others grow old and are the first to be replaced.
+    // Among suitable slots, prefer the most recently used. The others then grow old and are the first to be replaced.
     let (kind, order) = match (not_ready, note.worktree == worktree) {
         (None, true) => (Suitability::ReadyAndOwn, -note.at),
         (None, false) => (Suitability::Ready, -note.at),
         _ if has_failed => (Suitability::SetupFailed, note.at),
-        // Two projects that name the same databases settle on different slots in this way.
+        // A slot that another project has used does not count as this worktree's own. As a result, two projects that
+        // name the same databases settle on different slots.
         (Some(_), true) if !state.was_taken_by_other_project => (Suitability::Own, -note.at),
         (Some(_), _) => (Suitability::OthersOwn, note.at),
     };
@@ -189,7 +192,7 @@ mod tests {
         }
     }
 
-    /// `usual` most of the time, so that ready slots are common.
+    /// Generates `usual` most of the time, so that ready slots are common.
     fn mostly<T>(random: &mut Rng, usual: T, other: T) -> T {
         if random.u8(..8) == 0 { other } else { usual }
     }

@@ -15,6 +15,7 @@ pub enum ScriptKind {
     After,
 }
 
+/// A resource's scripts, and the settings that decide when `setup` must run again.
 #[derive(Clone, Debug, Default)]
 pub struct Recipe {
     /// The folder of the resource's file. Commands run there, and inputs are found from there.
@@ -30,7 +31,7 @@ pub struct Recipe {
 #[derive(Clone, Debug)]
 pub struct Inputs {
     pub entries: Vec<String>,
-    /// Their file and line, in words.
+    /// The settings file and line that list the entries, for error messages.
     pub place: String,
 }
 

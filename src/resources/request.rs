@@ -1,4 +1,4 @@
-//! What a call asks to be given, as plain data.
+//! The resources, ports and workers that a call asks for, as plain data.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -21,12 +21,12 @@ pub struct EnvRule {
     pub resource: String,
     pub name: String,
     pub value: Template,
-    /// Its file and line, in words.
+    /// The settings file and line that define the variable, for error messages.
     pub place: String,
 }
 
 impl EnvRule {
-    /// The value with everything filled in but the caller's variables, and any slot or port that `values` lacks.
+    /// Fills in the value's placeholders, except the caller's variables and any slot or port that `values` lacks.
     pub fn filled(&self, values: &RunValues) -> Template {
         let filled = self.value.with(|piece| match piece {
             Piece::Run => Some(values.id.to_string()),
@@ -40,6 +40,7 @@ impl EnvRule {
         }
     }
 
+    /// Fails if the value has an `{env:NAME}` whose variable is not set or is not UTF-8.
     pub fn check_callers_variables(&self) -> Result<()> {
         match self.value.with_callers_variables() {
             Ok(_) => Ok(()),
@@ -51,26 +52,26 @@ impl EnvRule {
     }
 }
 
-/// Whether a call takes the fingerprints from all of its resources' slots.
+/// Whether a call invalidates every slot of its resources, so that each slot must be set up again.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Renewal {
     #[default]
     None,
-    /// `--fresh`. Its own slot can be ready afterwards.
+    /// `--fresh` invalidates every slot, but the call's own slot can be ready afterwards.
     Fresh,
-    /// `-x`. It may do anything to any slot.
+    /// `-x` leaves no slot ready, because the command may do anything to any slot.
     Exclusive,
 }
 
 #[derive(Clone, Default)]
 pub struct ResourceRequest {
-    /// Each resource's, by its name.
+    /// The recipe of each resource, by the resource's name.
     pub recipes: BTreeMap<String, Recipe>,
     pub fingerprinter: Option<Rc<Fingerprinter>>,
     pub renewal: Renewal,
     pub ports: Option<WantedPorts>,
     pub env: Vec<EnvRule>,
-    /// Whether the call is a watcher's round, which gets the slots and the ports of its first.
+    /// Whether the call is a round of a test runner in watch mode. Every round gets the slots and ports of the first.
     pub is_same_again: bool,
     pub workers: Option<Workers>,
     /// The cores that the call has said it needs, in thousandths.
@@ -99,8 +100,8 @@ impl ResourceRequest {
     }
 
     pub fn fingerprints(&self) -> Result<Fingerprints> {
-        let stamped = |name: &String| Ok((name.clone(), self.fingerprint(name)?));
-        self.recipes.keys().map(stamped).collect()
+        let with_fingerprint = |name: &String| Ok((name.clone(), self.fingerprint(name)?));
+        self.recipes.keys().map(with_fingerprint).collect()
     }
 
     pub fn fingerprint(&self, resource: &str) -> Result<Fingerprint> {

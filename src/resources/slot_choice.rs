@@ -16,7 +16,7 @@ use crate::record::{
     Spoiled, Verdict,
 };
 
-/// How a call comes to have its slot.
+/// Whether a call owns its slot, or uses the slot of an outer run or a lease.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ownership {
     /// The call has the slot to itself, and runs the resource's scripts.
@@ -27,6 +27,7 @@ pub enum Ownership {
     OfLease,
 }
 
+/// A slot that a call has chosen or is considering, with the verdict on whether it is ready.
 #[derive(Clone)]
 pub struct ChosenSlot {
     pub resource: Resource,
@@ -72,7 +73,8 @@ impl SlotChooser<'_> {
         let mut free = resources::free_slots(me, resource, &contenders).unwrap_or_default();
         if let Some(lender) = resources::lender(me, resource, &contenders) {
             let lent = self.borrow(resource, free.remove(0), holders.get(lender.id));
-            // `setup` would destroy the data that the lender is using.
+            // Do not borrow a slot that needs `setup`, because `setup` would destroy the data that the outer run is
+            // using.
             let would_need_setup = lent.ownership == Ownership::Borrowed
                 && lent.recipe.setup.is_some()
                 && lent.not_ready.is_some();
@@ -89,7 +91,8 @@ impl SlotChooser<'_> {
                 )));
             }
         }
-        // If callers with other lock folders have all the slots, the claim finds that out, and the call waits.
+        // Prefer slots that no caller with another lock folder has. If such callers have every slot, choose one anyway:
+        // the claim then detects the conflict, and the call waits.
         let (taken, left): (Vec<Slot>, Vec<Slot>) =
             free.into_iter().partition(|&slot| is_taken_elsewhere(slot));
         let free = if left.is_empty() { taken } else { left };
@@ -122,7 +125,8 @@ impl SlotChooser<'_> {
         }
     }
 
-    /// A finished run that is still releasing a slot which will then be ready for this call.
+    /// Looks for a finished run that is still releasing a slot which will then be ready for this call. Waiting for that
+    /// run avoids setting up `chosen`.
     pub fn releasing_holder(
         &self,
         me: Contender,
@@ -142,7 +146,8 @@ impl SlotChooser<'_> {
                 return false;
             }
             let mut state = self.state(resource, slot);
-            // The holder may have written its last note already.
+            // Judge the slot as if the holder had finished. The count may be 0 already, if the holder has written its
+            // last note.
             if let Some(note) = &mut state.note {
                 note.unfinished = note.unfinished.saturating_sub(1);
             }
@@ -157,7 +162,7 @@ impl SlotChooser<'_> {
             .map(|holder| holder.id)
     }
 
-    /// How a slot would be for this call, if it were free.
+    /// Judges a slot for this call as if the slot were free.
     pub fn look_at(&self, resource: &Resource, slot: Slot) -> ChosenSlot {
         self.alone(resource, self.state(resource, slot), Ownership::Own)
     }
@@ -169,7 +174,8 @@ impl SlotChooser<'_> {
         }
     }
 
-    /// Judges a slot before the call's other slots and its ports are known. It assumes those of the last holder.
+    /// Judges a slot before the call's other slots and its ports are known, by assuming that they will be the same as
+    /// the last holder's.
     fn alone(&self, resource: &Resource, state: SlotState, ownership: Ownership) -> ChosenSlot {
         let last = state.note.as_ref().map(|note| note.allocation.clone());
         let mut allocation = last.unwrap_or_default();
@@ -190,11 +196,11 @@ impl SlotChooser<'_> {
             workers: self.workers,
             allocation,
         };
-        let leases_note = state
+        let lease_note = state
             .note
             .as_ref()
             .filter(|_| ownership == Ownership::OfLease);
-        if let Some(note) = leases_note {
+        if let Some(note) = lease_note {
             values = note.holders_values(&values);
         }
         let fingerprint = Fingerprint {
@@ -216,7 +222,7 @@ impl SlotChooser<'_> {
             not_ready: self.why_no_slot_is_ready(recipe),
         };
         let not_ready = match ownership {
-            Ownership::OfLease => self.why_not_ready_for_step(leases_note, &wanted),
+            Ownership::OfLease => self.why_not_ready_for_step(lease_note, &wanted),
             _ => readiness::why_not_ready(&state, &wanted),
         };
         ChosenSlot {
@@ -244,7 +250,8 @@ impl SlotChooser<'_> {
         }
     }
 
-    /// A lease has had its slot all along, so only its earlier steps can have spoiled it.
+    /// Judges a slot for a step of a lease. The lease has held the slot all along, so only earlier steps can have
+    /// spoiled it.
     fn why_not_ready_for_step(&self, note: Option<&SlotNote>, wanted: &Wanted) -> Option<NotReady> {
         match note {
             _ if self.resource_request.renewal == Renewal::Fresh => Some(NotReady::Fresh),
@@ -260,14 +267,15 @@ impl SlotChooser<'_> {
             return self.alone(resource, state, Ownership::OfLease);
         }
         let chosen = self.alone(resource, state, Ownership::Borrowed);
-        // The note is newer than the lender's record if the inputs changed during `setup`.
+        // Prefer the fingerprint in the slot's note, which is newer than the lender's record if the inputs changed
+        // during `setup`.
         let in_note = chosen.state.note.as_ref().and_then(|note| {
             let holder = note.holder?;
             let is_lenders = self.header.terms.outer.contains(&holder);
             note.in_use_for.as_ref().filter(|_| is_lenders)
         });
         let made_for = in_note.or_else(|| lender?.header()?.fingerprints.get(&resource.name));
-        // A hold is for the command of the run around it, although it may know that command by other words.
+        // Do not compare commands for a hold. A hold belongs to the outer run's command, but may spell it differently.
         let is_hold = self.header.parent.is_some();
         // The variables are not compared, because a tool between the two calls may have filtered them.
         let not_ready = match made_for {

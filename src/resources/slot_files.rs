@@ -1,6 +1,7 @@
-//! What is known of each slot of a resource, in `marks/slot.DIGEST.SLOT`.
+//! Reads and writes the files that describe each slot. The main one is the slot's note, `marks/slot.DIGEST.SLOT`.
 //!
-//! Only the holder of a slot writes its note, and the calls that borrow it take turns, so no two writers meet.
+//! A note never has two writers at once, because only the slot's holder and the calls that borrow the slot write it,
+//! and they take turns.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use crate::sys;
 use crate::sys::{Access, Dir, Stat, files, user};
 use crate::text;
 
-/// In a clone's git folder, this says which lock folder was the last to have each slot.
+/// The name of a folder inside a clone's git folder. Its files say which lock folder last used each slot.
 const IN_CLONE: &str = "runlock";
 const MAX_BYTES: u64 = 64 * 1024;
 
@@ -22,7 +23,7 @@ fn name(resource: &Resource, slot: Slot) -> String {
     format!("{}.{slot}", Mark::Slot.name_by_digest(&resource.key))
 }
 
-/// Each user has a log of their own, because no other user may read it.
+/// The name of a slot's `setup` log. Each user has a separate log, because no other user may read it.
 fn log_name(resource: &Resource, slot: Slot) -> String {
     let subject = format!("{}\0{}", resource.key, user::effective());
     format!("{}.{slot}", Mark::SetupLog.name_by_digest(subject))
@@ -106,7 +107,8 @@ impl Folder {
             .open_file(log_name(resource, slot), Access::ReadAppend)
             .ok()?;
         let stat = Stat::of(&log, marks.path()).ok()?;
-        // In a shared folder, another user may have put a file or a link there.
+        // Use only a private regular file of this user. In a shared folder, another user may have put a file or a link
+        // there.
         let is_own = stat.is_regular() && stat.owner == user::effective() && stat.links == 1;
         (is_own && stat.mode & 0o077 == 0).then_some(log)
     }
@@ -116,8 +118,8 @@ impl Folder {
         Some(self.marks().ok()?.path().join(log_name(resource, slot)))
     }
 
-    /// An empty log for a `setup` that is about to run. It is the same file as before, so that the output of a server
-    /// which an earlier `setup` has started can still be trimmed.
+    /// Returns an empty log for a `setup` that is about to run. The old file is reused, so that runlock can still trim
+    /// the output of a server that an earlier `setup` started.
     pub fn new_setup_log(&self, resource: &Resource, slot: Slot) -> sys::Result<File> {
         if let Some(log) = self.setup_log(resource, slot)
             && log.set_len(0).is_ok()
@@ -130,8 +132,8 @@ impl Folder {
         marks.create_private(name, b"")
     }
 
-    /// A random text that only this user can read. If it cannot be stored, each call gets a new one, and then no slot
-    /// whose fingerprint includes it is ready.
+    /// Returns a random key that only this user can read. If the key cannot be stored, each call gets a new one, so a
+    /// slot whose fingerprint includes the key is never ready.
     pub fn private_key(&self) -> String {
         let name = Mark::Key.name(user::effective());
         let stored = || {
@@ -154,8 +156,9 @@ impl Folder {
         })
     }
 
-    /// Tells callers that see another lock folder, as in a sandbox, that what they know of the slot no longer holds.
-    /// The git folder may well be read-only.
+    /// Records in the git folder that this lock folder used the slot last. Callers with another lock folder, as in a
+    /// sandbox, then know that their note on the slot is out of date. This fails if the git folder is read-only, which
+    /// is common.
     pub fn note_slot_in_clone(
         &self,
         resource: &Resource,
@@ -174,14 +177,16 @@ impl Folder {
         )
     }
 
+    /// The id of the last call that invalidated all of the resource's slots. A slot is ready only if its note has the
+    /// same id.
     pub fn generation(&self, resource: &Resource) -> Option<Id> {
         self.read_json_mark(&generation_name(resource))
     }
 
-    /// Takes the fingerprint from all of a resource's slots at once, those that are in use too.
+    /// Invalidates all of a resource's slots at once, including those that are in use.
     pub fn begin_generation(&self, resource: &Resource, id: Id) -> sys::Result<()> {
         let file = self.publish_mark(&generation_name(resource), &text::json_line(&id))?;
-        // If a cleaner of `/tmp` removed it, the older fingerprints would count again.
+        // Protect the file from cleaners of `/tmp`. If it were removed, the older fingerprints would count again.
         sys::keep_until(&file, SLOT_KEPT);
         Ok(())
     }

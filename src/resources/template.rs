@@ -4,17 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::Slot;
 
-/// A resource may set a variable that it reads. The caller's own value is then kept under this prefix, so that a
-/// nested call reads the same.
+/// The prefix under which the caller's original value is saved when a resource sets a variable that it also reads. A
+/// nested call then reads the same original value.
 pub const CALLERS_PREFIX: &str = "RUNLOCK_CALLERS_";
 
+/// A part of a template: literal text or a placeholder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Piece {
     Text(String),
     /// The caller's variable of this name. Its value may be a secret, so it is filled in last, and never stored.
     Env(String),
-    /// The slot plus this.
+    /// The slot number plus this offset.
     Slot(u16),
     Run,
     Workers,
@@ -31,7 +32,7 @@ impl From<Piece> for Template {
     }
 }
 
-/// The template as it would be written, but for the doubling of braces.
+/// Writes the template as it appears in the settings, except that literal braces are not doubled.
 impl std::fmt::Display for Template {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.0.iter().try_for_each(|piece| match piece {
@@ -47,7 +48,7 @@ impl std::fmt::Display for Template {
 }
 
 impl Template {
-    /// `ports` are the names of the resource's ports.
+    /// Parses a value of `env`. `ports` holds the names of the resource's ports, which are valid placeholders too.
     pub fn parse(text: &str, ports: &[String]) -> Result<Self, String> {
         if text.contains('\0') {
             return Err("no variable can hold a NUL".into());
@@ -129,7 +130,7 @@ fn callers_variable(name: &str) -> Result<String, String> {
         .map_err(|_| format!("the variable {name} is not UTF-8"))
 }
 
-/// What follows `word` and `sign`, whatever the letter case and the spaces.
+/// Returns the text after `word` and `sign`, such as the `1` in `slot+1`. Letter case and spaces are ignored.
 fn argument_of<'a>(typed: &'a str, word: &str, sign: char) -> Option<&'a str> {
     let (before, after) = typed.split_once(sign)?;
     before

@@ -91,7 +91,7 @@ fn public_value(rule: &EnvRule, template: &Template) -> String {
     as_assigned(&rule.name, &filled.to_string())
 }
 
-/// The settings have checked that the caller's variables are set.
+/// Fills in the caller's variables. Reading the settings has already checked that they are set.
 fn final_text(template: &Template) -> String {
     let filled = template.with_callers_variables();
     filled.as_ref().unwrap_or(template).to_string()

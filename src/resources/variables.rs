@@ -1,4 +1,4 @@
-//! The variables of resources, ports and workers.
+//! The environment variables that tell a run its slots, its ports and its number of workers.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,10 +20,11 @@ pub const WORKERS_VARIABLE: &str = "RUNLOCK_WORKERS";
 pub const SLOT_VARIABLE: &str = "RUNLOCK_SLOT";
 pub const WARM_VARIABLE: &str = "RUNLOCK_WARM";
 
-/// Variables in which only the caller's own are still to be filled in.
+/// Variables whose only remaining placeholders are `{env:NAME}`.
 pub type Templates = BTreeMap<String, Template>;
 
-/// A shell can read a variable only if its name has nothing but ASCII letters, digits and `_`.
+/// Returns the name of the variable that holds the slot of `name`. Characters other than ASCII letters and digits
+/// become `_`, so that a shell can read the variable.
 pub fn slot_variable(name: &str) -> String {
     let letter = |c: char| {
         if c.is_ascii_alphanumeric() {
@@ -83,7 +84,8 @@ impl VariableSource<'_> {
             .outer
             .iter()
             .filter_map(|&id| self.holders.get(id)?.header());
-        // A run whose `before` failed has found out only after its record was written.
+        // Check the environment as well as the records. If an outer run's `before` failed, that run learned that its
+        // slot was cold only after it had written its record.
         let was_told_cold = !self.me.terms.outer.is_empty()
             && variable(WARM_VARIABLE).is_some_and(|warm| warm == "0");
         !was_told_cold
@@ -91,7 +93,7 @@ impl VariableSource<'_> {
             && outer.all(|outer| outer.env.get(WARM_VARIABLE).is_none_or(|warm| warm == "1"))
     }
 
-    /// The resources' `env`. On a slot that is borrowed, the lender's values count.
+    /// Returns the resources' `env`. For a borrowed slot, the values are those of the run that lends it.
     pub fn of_resources(&self) -> Templates {
         let me = self.me;
         let contenders = self.holders.contenders();
@@ -129,8 +131,9 @@ impl VariableSource<'_> {
         variables
     }
 
-    /// A step gets the variables of its leases. Those of the runs around a call are in its environment already, and
-    /// are put back only where a program such as tox has dropped them.
+    /// Returns the variables that the call inherits. A step gets all the variables of its leases. The variables of
+    /// outer runs are normally in the environment already, so they are restored only if a program such as tox has
+    /// dropped them.
     pub fn of_outer_runs(&self) -> Templates {
         let outer = || {
             self.me
@@ -150,7 +153,8 @@ impl VariableSource<'_> {
         variables
     }
 
-    /// In a shared folder, another user's record must not be able to set a variable such as `LD_PRELOAD`.
+    /// Returns a holder's variables, but only if a trusted user owns its record. In a shared folder, another user's
+    /// record must not be able to set a variable such as `LD_PRELOAD`.
     fn of_holder(&self, id: Id) -> Templates {
         let holder = self
             .holders
@@ -176,6 +180,7 @@ impl VariableSource<'_> {
     }
 }
 
+/// Fills in each `{env:NAME}` from the caller's environment, which gives the final values.
 pub fn finish(variables: &Templates) -> Result<Variables> {
     let finished = variables
         .iter()
@@ -225,7 +230,7 @@ pub fn workers(
         .filter_map(|run| Some(run.header()?.since..f64::MAX))
         .collect();
     let now = going.len() + usize::from(is_outermost(&me.terms.outer));
-    // Those who were here a moment ago are likely to be back before this run has ended.
+    // Count recent runs too, because their callers are likely to start another run before this one ends.
     going.extend(recent_runs.iter().cloned());
     let runs = now.max(most_at_once(&going));
     let cores = resource_request

@@ -1,5 +1,6 @@
-//! What each watcher had in its first round, in `marks/watchers/`. Its later rounds get the same, and until it ends,
-//! nobody else gets its ports.
+//! Remembers the slots and ports of each watcher, in `marks/watchers/`. A watcher is a test runner in watch mode, which
+//! takes the lock once for each round of tests. Later rounds get the same slots and ports as the first, and no other
+//! call gets those ports until the watcher ends.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::sys::{Dir, Domain, Errno, Process};
 use crate::text;
 
 const WATCHERS: &str = "watchers";
-/// A watcher in another pid namespace cannot be seen to end, so it counts for this long after its last round.
+/// How long a watcher in another pid namespace counts as alive after its last round. runlock cannot see it end.
 const UNSEEN_KEPT: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +26,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
+    /// Whether `round` is one of this watcher's rounds.
     pub fn is_behind(&self, round: &Header) -> bool {
         round.parent == Some(self.process) && round.domain == self.domain
     }
@@ -52,7 +54,7 @@ impl Folder {
             .map(drop)
     }
 
-    /// The watchers that live. The notes of the others are removed.
+    /// Returns the watchers that are still alive, and removes the notes of those that have ended.
     pub fn watchers(&self, here: &Domain) -> Vec<Watcher> {
         let marks = self.part(Part::Marks).ok().flatten();
         let Some(notes) = marks.and_then(|marks| marks.folder(WATCHERS).ok()) else {
@@ -67,7 +69,8 @@ impl Folder {
     }
 }
 
-/// What a watcher's first round has started stays on that round's slots and ports.
+/// Makes a round ask for the slots and ports of its watcher's first round, because whatever that round started, such as
+/// a server, is still using them.
 pub fn ask_for_the_same_again(round: &mut Header, location: &Location) -> Result<()> {
     let watchers = location
         .open()?

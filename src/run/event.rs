@@ -1,4 +1,4 @@
-//! What a call reports on its way to the lock, and at its end.
+//! The events that a call reports while it waits for the lock, starts its command and ends.
 
 use std::path::Path;
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub enum CallEvent<'a> {
     Lapsed(&'a Lapse),
     Waiting {
         status: &'a WaitStatus,
-        /// Whether the status has just been worked out.
+        /// Whether the status was just recomputed, rather than repeated.
         is_news: bool,
     },
     /// These processes outlived an earlier run that was killed, and are being ended.
@@ -42,6 +42,6 @@ pub enum CallEvent<'a> {
 pub trait Observer: SlotObserver {
     fn call_event(&self, event: CallEvent);
 
-    /// How often the observer wants the status of a wait to be worked out again.
+    /// How often the observer wants the status of a wait to be recomputed.
     fn refresh_interval(&self) -> Option<Duration>;
 }

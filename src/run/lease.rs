@@ -1,4 +1,4 @@
-//! Taking and ending a lease, and its rows in the history.
+//! `runlock acquire` and `runlock release`: taking a lease, ending it, and recording both in the history.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -28,7 +28,8 @@ use crate::supervise::job::Host;
 use crate::supervise::outcome::{NotRun, Outcome};
 use crate::supervise::signals;
 
-/// A lease that is given back when it is dropped. One that its holder never heard of would block everyone.
+/// A lease that has been granted, but whose holder has not been told yet. Dropping it releases the lease, because a
+/// lease that its holder does not know about would block everyone.
 pub struct PendingLease<'a> {
     pub granted: Granted,
     claim: Claim,
@@ -36,7 +37,8 @@ pub struct PendingLease<'a> {
     recorder: Recorder<'a>,
 }
 
-/// If no lease is had, the observer has been told why.
+/// Waits for the lock, prepares the slots and grants a lease. On failure, it tells the observer why and returns the
+/// exit status.
 pub fn acquire<'a>(
     call: &'a Call,
     holder: &str,
@@ -93,7 +95,8 @@ fn take(
     let mut wait = Wait::begin(&request)?;
     let mut turn = turn::await_turn(&mut wait, &mut allocator, &cancel, call, recorder, observer)?;
     let variables = variables::of_claim(&turn.claim, &allocator.variables, None);
-    // The slots stay unfinished, so `after` is run by `runlock release`, or else by their next holder.
+    // Prepare the slots and leave them marked as unfinished. `runlock release` runs their `after`, or else their next
+    // holder does.
     let mut slots = Slots::new(&allocator, &call.run, observer, variables, None);
     turn.make_ready(&mut slots, &mut wait, &cancel, recorder)?;
     let claim = turn.claim;
@@ -106,6 +109,7 @@ fn take(
 }
 
 impl PendingLease<'_> {
+    /// Makes the lease outlast this process, and records it in the history.
     pub fn keep(self, observer: &dyn Observer) {
         let header = self.claim.held_lock().header().clone();
         lease::keep(self.claim);
@@ -169,7 +173,7 @@ pub fn run_after(step: &Call, observer: &dyn Observer) -> Result<(), NotRun> {
     slots.end_lease(&mut host, &cancel)
 }
 
-/// Returns how many leases the holder had.
+/// Releases the holder's leases, records that in the history, and returns how many leases there were.
 pub fn release(options: &Options, holder: &str, observer: &dyn Observer) -> error::Result<usize> {
     let leases =
         lease::release(options, holder).map_err(|error| options.location.with_advice(error))?;

@@ -1,7 +1,7 @@
 //! One call from start to finish. This is the only folder that combines the features.
 //!
-//! `wrapper` tells the whole story of a run or a hold, in six numbered steps. `lease` does the same for `acquire` and
-//! `release`, and `turn` has the steps that the two share.
+//! Start reading at `wrapper`, which takes a run or a hold through six numbered steps. `lease` does the same job for
+//! `acquire` and `release`, and `turn` has the steps that the two share.
 
 pub mod event;
 pub mod lease;

@@ -1,4 +1,5 @@
-//! `runlock stop`. It leaves a request in the lock folder, and sends a signal only to wake whoever must obey it.
+//! `runlock stop`. It writes a stop request to the lock folder, and then signals the call's wrapper and keeper only to
+//! wake them, so that they read the request.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -15,10 +16,11 @@ use crate::supervise::outcome::StopReason;
 use crate::sys::{Process, Signal, poll};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// A call that does not answer, or nested calls that keep an ended run, get this long. A stop takes its `--grace`.
+/// How long to wait, on top of the run's `--grace`, for a call that does not answer or for nested calls that keep an
+/// ended run's lock held.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// Stops holders, waiters and leases, all at once, and returns when they are gone. Returns what went wrong.
+/// Stops the given holders, waiters and leases in parallel, and waits until they are gone. Returns any errors.
 pub fn stop(options: &Options, ids: &[Id], observer: &dyn JobObserver) -> Vec<Error> {
     let mut errors = Vec::new();
     let mut stops = Vec::new();
@@ -29,8 +31,8 @@ pub fn stop(options: &Options, ids: &[Id], observer: &dyn JobObserver) -> Vec<Er
         }
     }
     loop {
-        stops.retain_mut(|stop| match stop.goes_on() {
-            Ok(goes_on) => goes_on,
+        stops.retain_mut(|stop| match stop.is_pending() {
+            Ok(is_pending) => is_pending,
             Err(error) => {
                 errors.push(error);
                 false
@@ -43,7 +45,8 @@ pub fn stop(options: &Options, ids: &[Id], observer: &dyn JobObserver) -> Vec<Er
     }
 }
 
-/// A lease is ended at once, but it holds for as long as its steps run, so those are stopped.
+/// Starts to stop one call. A lease is ended at once, and its running steps are stopped too, because the lock stays
+/// held for as long as they run.
 fn begin(options: &Options, id: Id, observer: &dyn JobObserver) -> Result<Vec<Stop>> {
     let (watch, found) = RecordWatch::find(options, id)?;
     if !matches!(stoppable(&found)?.grant, Some(Grant::Lease { .. })) {
@@ -62,10 +65,12 @@ fn begin(options: &Options, id: Id, observer: &dyn JobObserver) -> Result<Vec<St
         .collect()
 }
 
+/// A stop request that is in progress.
 struct Stop {
     watch: RecordWatch,
     woken: Vec<Process>,
-    /// This is for a run whose wrapper and keeper are dead, so that nobody else can take these steps.
+    /// The run's processes and the schedule of signals for them. This is set only if the wrapper and the keeper are
+    /// both dead, in which case `runlock stop` must send the signals itself.
     unsupervised: Option<(Membership, Escalation)>,
     last_progress: Instant,
 }
@@ -82,7 +87,7 @@ impl Stop {
         })
     }
 
-    fn goes_on(&mut self) -> Result<bool> {
+    fn is_pending(&mut self) -> Result<bool> {
         let Some(found) = self.watch.now()? else {
             return Ok(false);
         };
@@ -116,7 +121,7 @@ impl Stop {
                 continue;
             }
             self.woken.push(process);
-            // One that cannot be woken finds the request by itself, a moment later.
+            // Ignore errors, because a process that cannot be signalled finds the request by itself a moment later.
             let _ = process.signal(Signal::URG);
             let _ = process.signal(Signal::CONT);
         }
@@ -142,6 +147,7 @@ impl Drop for Stop {
     }
 }
 
+/// Returns the call's record, or an error that says why the call cannot be stopped.
 fn stoppable(entry: &Judged) -> Result<&Record> {
     let id = entry.id;
     let refuse = |why: String| Err(Cause::NotStoppable { id, why }.into());

@@ -1,4 +1,4 @@
-//! Waiting for one's turn and making one's slots ready, as a run and a lease both do.
+//! The steps that a run and a lease share: building the request, waiting for the lock, and preparing the slots.
 
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
@@ -19,9 +19,9 @@ use crate::supervise::job::Host;
 use crate::supervise::outcome::{CancelReason, NotRun};
 
 /// `--workers auto` leaves cores for the runs that have ended within this time, because they are likely to come back.
-const CROWD_REMEMBERED: Duration = Duration::from_secs(600);
+const RECENT_RUNS_WINDOW: Duration = Duration::from_secs(600);
 
-/// What a call that runs `command` asks of the machine and of the queue.
+/// Works out what a call that runs `command` needs from the machine and from the queue.
 pub fn intent(call: &Call, command: &[OsString]) -> error::Result<Intent<'static>> {
     capacity::intent(
         &call.sharing,
@@ -38,7 +38,7 @@ pub fn request<'a>(
     let mut request = Request::new(&call.lock, &call.workplace, intent)?;
     let mut recent_runs = Vec::new();
     if call.resource_request.shares_cores() {
-        recent_runs = history::recent_runs(&call.lock.location, CROWD_REMEMBERED);
+        recent_runs = history::recent_runs(&call.lock.location, RECENT_RUNS_WINDOW);
     }
     let allocator = ResourceAllocator::new(
         &call.resource_request,
@@ -49,6 +49,7 @@ pub fn request<'a>(
     Ok((request, allocator))
 }
 
+/// Creates the recorder that writes the call's report and its row in the history.
 pub fn recorder<'a>(call: &'a Call, observer: &'a dyn Observer) -> Recorder<'a> {
     Recorder::new(
         &call.lock,
@@ -58,6 +59,7 @@ pub fn recorder<'a>(call: &'a Call, observer: &'a dyn Observer) -> Recorder<'a> 
     )
 }
 
+/// The result of a successful wait for the lock.
 pub struct Turn {
     pub claim: Claim,
     /// Whether the call had to wait behind somebody.
@@ -91,6 +93,8 @@ impl Turn {
     }
 }
 
+/// Waits until the call has claimed the lock, and reports progress to the observer. Fails if the wait is cancelled or
+/// ends in an error.
 pub fn await_turn(
     wait: &mut Wait,
     allocator: &mut ResourceAllocator,
@@ -129,7 +133,8 @@ pub fn await_turn(
                         .refresh_interval()
                         .map(|interval| Instant::now() + interval);
                 }
-                // A line for a caller that has gone would land behind the shell's prompt.
+                // Check for cancellation before reporting. If the caller has gone, the message would appear after the
+                // shell's prompt.
                 if let Some(reason) = cancel.reason(has_waited) {
                     return Err(NotRun::Left(reason));
                 }

@@ -9,13 +9,15 @@ use crate::record::RUN_VARIABLE;
 use crate::resources::pass_through;
 use crate::resources::variables::{SLOT_VARIABLE, WORKERS_VARIABLE, slot_variable};
 
-/// Other tools' variables of this kind would make a serial suite parallel. This one only says what `-n auto` means.
+/// Tells pytest-xdist what `-n auto` means. runlock does not set similar variables for other tools, because those would
+/// make a serial suite parallel.
 const XDIST_VARIABLE: &str = "PYTEST_XDIST_AUTO_NUM_WORKERS";
 
+/// Returns all the variables that runlock adds to the environment of the call that made `claim`.
 pub fn of_claim(claim: &Claim, of_resources: &Variables, tmp: Option<&Path>) -> Variables {
     let header = claim.held_lock().header();
     let mut variables = of_resources.clone();
-    // Each step of a lease is a run with an id of its own.
+    // A lease gets no run id, because each of its steps is a run with its own id.
     if header.terms.holder.is_none() {
         variables.insert(RUN_VARIABLE.into(), header.id.to_string());
     }
@@ -27,7 +29,8 @@ pub fn of_claim(claim: &Claim, of_resources: &Variables, tmp: Option<&Path>) -> 
     }
     variables.extend(header.env.clone());
     if let Some(workers) = variables.get(WORKERS_VARIABLE).cloned()
-        // One that equals the count of a run around this one is that run's, and not the user's.
+        // Keep a value that the user set. A value that equals the outer run's number of workers came from that run, so
+        // it is replaced.
         && variable(XDIST_VARIABLE).is_none_or(|own| Some(own) == variable(WORKERS_VARIABLE))
     {
         variables.entry(XDIST_VARIABLE.into()).or_insert(workers);

@@ -1,4 +1,5 @@
-//! The wrapper: the process that the caller started, from its first step to its exit status.
+//! The wrapper is the process that the caller started. It waits for the lock, prepares the slots, and hands the lock to
+//! a keeper process, which runs the command. The wrapper then forwards signals, and exits as the command did.
 
 use super::event::{CallEvent, Observer};
 use super::options::Call;
@@ -20,14 +21,15 @@ use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::terminal::Modes;
 use crate::sys::{Pid, fork};
 
-/// How a call ends whose suite had the lock.
+/// How a call ends after its suite got the lock.
 enum Conclusion {
-    /// The keeper is named if it is about to exit.
+    /// The suite has ended. `keeper` is set if the keeper is about to exit and must be waited for.
     Ended { ending: Ending, keeper: Option<Pid> },
     /// The suite still has the lock, and the rest is the keeper's job.
     Detached,
 }
 
+/// Runs one call from start to finish, reports and records its outcome, and returns how runlock should exit.
 pub fn run(call: &Call, kind: &JobKind, observer: &dyn Observer) -> Exit {
     let mut recorder = turn::recorder(call, observer);
     let (outcome, exiting_keeper) = match wrap(call, kind, &mut recorder, observer) {
@@ -42,21 +44,21 @@ pub fn run(call: &Call, kind: &JobKind, observer: &dyn Observer) -> Exit {
         waited: recorder.waited,
     });
     let interruption = recorder.record(&outcome);
-    // This comes last, so that the keeper exits while the run is being recorded.
+    // Wait for the keeper last, so that it can exit while the run is being recorded.
     if let Some(keeper) = exiting_keeper {
         fork::wait_for(keeper);
     }
     interruption.map_or(exit, Exit::Signal)
 }
 
-/// Fails with the outcome of a call whose command never started.
+/// Takes the call through its six steps. An error means that the command never started, and says why.
 fn wrap(
     call: &Call,
     kind: &JobKind,
     recorder: &mut Recorder,
     observer: &dyn Observer,
 ) -> Result<Conclusion, NotRun> {
-    // 1. Work out what is asked for. Whatever is wrong with it fails before any wait.
+    // 1. Build the request. Any mistake in it is reported now, before the call waits.
     recorder.open_report(|fifo| observer.call_event(CallEvent::AwaitingReader(fifo)))?;
     let signals = signals::catch()?;
     recorder.expect_kill(false)?;
@@ -79,7 +81,8 @@ fn wrap(
     let mut wait = Wait::begin(&request)?;
     let mut turn = turn::await_turn(&mut wait, &mut allocator, &cancel, call, recorder, observer)?;
     if turn.has_waited {
-        // The run ahead may have removed this worktree, or installed another program of that name.
+        // Check the folder and find the program again. The previous run may have removed this worktree, or installed
+        // another program of that name.
         Workplace::default().folder()?;
         program = kind.find_program()?;
     }
@@ -97,7 +100,7 @@ fn wrap(
     let mut slots = Slots::new(&allocator, &call.run, observer, variables, tmp);
     turn.make_ready(&mut slots, &mut wait, &cancel, recorder)?;
 
-    // 4. Hand the lock to a keeper, which puts the command on record and starts it.
+    // 4. Hand the lock to a keeper, which writes the command's process to the record and starts the command.
     let job = Job {
         kind,
         program,
@@ -135,7 +138,7 @@ fn wrap(
         return Ok(Conclusion::Detached);
     }
 
-    // 5. Pass signals on until the keeper has given the lock back.
+    // 5. Forward signals until the keeper has released the lock.
     let (last_message, late_signal) = running.relay_signals(kind, &signals);
     let Finished {
         mut ending,
@@ -144,7 +147,7 @@ fn wrap(
         .finish(last_message, &job, &mut epilogue, &signals, observer)
         .map_err(|failure| call_off(*failure, &slots, &signals))?;
 
-    // 6. End as the command did.
+    // 6. Return how the command ended. If it was cut short, restore the terminal's modes first.
     if ending.was_cut_short()
         && let Some(modes) = modes
     {
@@ -157,7 +160,7 @@ fn wrap(
     })
 }
 
-/// What follows a run: leaving its slots, and recording it if the wrapper is not there to do so.
+/// The work that follows a run: leaving its slots, and recording the run if the wrapper is no longer there to do so.
 struct RunEpilogue<'a, 'call> {
     kind: &'a JobKind,
     slots: &'a Slots<'a>,

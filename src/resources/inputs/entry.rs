@@ -51,7 +51,7 @@ impl Filter {
 
 pub fn named_paths(folder: &Path, entry: &str) -> Result<Vec<NamedPath>> {
     let path = folder.join(entry);
-    // A name that exists means itself, even if it looks like a glob, as Next.js's `[id]` does.
+    // Take a path that exists literally, even if it looks like a glob, as Next.js's `[id]` does.
     if !is_glob(entry) || Stat::at_link(&path).is_ok() {
         let filter = Filter::Everything;
         return Ok(vec![NamedPath { path, filter }]);
@@ -99,7 +99,8 @@ fn expand_wildcards(folder: &Path, pattern: &str) -> Result<Vec<NamedPath>> {
     Ok(paths.into_iter().map(with_filter).collect())
 }
 
-/// Skips folders that this user cannot enter, such as a database container's volume beside the code.
+/// Returns the subfolders of `parents` that match `glob`. It skips folders that this user cannot enter, such as a
+/// database container's volume beside the code.
 fn matching_folders(parents: &[PathBuf], glob: &GlobMatcher) -> Result<Vec<PathBuf>> {
     let mut folders = Vec::new();
     for parent in parents {
@@ -140,7 +141,7 @@ fn innermost_braces(pattern: &str) -> Option<Vec<usize>> {
     while let Some((position, byte)) = bytes.next() {
         match byte {
             b'\\' => drop(bytes.next()),
-            // The first character of a class is never its end.
+            // Skip a character class. Its first character never closes it, even if that character is `]`.
             b'[' => drop(bytes.by_ref().skip(1).find(|&(_, byte)| byte == b']')),
             b'{' => marks = vec![position],
             b',' | b'}' if !marks.is_empty() => {

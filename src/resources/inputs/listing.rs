@@ -1,4 +1,4 @@
-//! Listing what counts in the folders that entries name: what git lists, or else everything.
+//! Asks git which files count in the folders that entries name. Where git has no answer, every file counts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -51,20 +51,20 @@ pub fn ask_git(searches: &[&Search]) -> Result<Vec<GitAnswer>> {
             continue;
         };
         listed.sort();
-        // git lists nothing that is untracked in an ignored folder. So a folder can be an ignored one that matters
-        // only if git has left something out, and only then is git asked a second question.
-        let mut in_doubt = Vec::new();
+        // Find out which of the folders are themselves ignored, because git lists no untracked file in such a folder.
+        // That takes a second git command, so ask only about folders in which git has left something out.
+        let mut maybe_ignored = Vec::new();
         for index in indices {
             let search = searches[index];
             let folder = below(&git.top, &search.folder);
             answers[index] = search.answer(folder, &listed);
             if search.folder != git.top && search.has_more_than(&answers[index].candidates) {
-                in_doubt.push((index, folder));
+                maybe_ignored.push((index, folder));
             }
         }
-        let folders: Vec<&Path> = in_doubt.iter().map(|&(_, folder)| folder).collect();
+        let folders: Vec<&Path> = maybe_ignored.iter().map(|&(_, folder)| folder).collect();
         let ignored = BTreeSet::from_iter(git.ignored_among(&folders)?);
-        for (index, folder) in in_doubt {
+        for (index, folder) in maybe_ignored {
             answers[index].is_complete = !ignored.contains(folder);
         }
     }

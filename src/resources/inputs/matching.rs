@@ -12,7 +12,7 @@ use crate::sys::Stat;
 use crate::sys::walk;
 use crate::sys::walk::Metadata;
 
-/// Paths are relative to the resource's folder, and go through links as the entries do.
+/// The files that the entries match. Paths are relative to the resource's folder, and links in them are not resolved.
 #[derive(Default)]
 pub struct Matches {
     pub files: BTreeMap<PathBuf, Metadata>,
@@ -81,7 +81,7 @@ struct Collector<'a> {
 }
 
 impl Collector<'_> {
-    /// `root` is the name of the folder that the entry names.
+    /// Adds the matching files in a folder and its subfolders. `root` is the path of the folder that the entry names.
     fn add_folder(&mut self, root: &Path, search: &Search, answer: GitAnswer) -> Result<()> {
         self.enclosing.push(search.folder.clone());
         let mut candidates = answer.candidates;
@@ -132,7 +132,7 @@ impl Collector<'_> {
             || self.enclosing.iter().any(|folder| folder == target)
     }
 
-    /// Skips anything but a regular file, because reading a FIFO or a device could block for ever.
+    /// Adds a regular file. Anything else is skipped, because reading a FIFO or a device could block for ever.
     fn add_file(&mut self, name: PathBuf, metadata: Metadata) -> Result<()> {
         if !metadata.stat.is_regular() {
             return Ok(());
@@ -148,7 +148,7 @@ impl Collector<'_> {
     }
 }
 
-/// The candidates in a folder where git has no say.
+/// Lists the candidates in a folder to which git's ignore rules do not apply.
 fn children(search: &Search) -> Result<Vec<PathBuf>> {
     let counts = |name: &PathBuf| {
         search.may_match(name)

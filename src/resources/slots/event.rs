@@ -14,7 +14,7 @@ pub enum SlotEvent<'a> {
         slot: Slot,
         not_ready: NotReady,
     },
-    /// This comes several times a second. The label reads like "setup of db".
+    /// Sent several times a second while a script runs. An example of a label is "setup of db".
     ScriptRunning {
         kind: ScriptKind,
         label: &'a str,

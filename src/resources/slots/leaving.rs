@@ -31,9 +31,9 @@ pub enum UseOutcome {
 
 impl UseOutcome {
     pub fn of(ending: &Ending, kind: &JobKind) -> Self {
-        let is_in_doubt = ending.is_interrupted || ending.is_status_assumed || ending.is_lock_lost;
+        let is_uncertain = ending.is_interrupted || ending.is_status_assumed || ending.is_lock_lost;
         match ending.status {
-            _ if ending.was_cut_short() || is_in_doubt => Self::CutShort,
+            _ if ending.was_cut_short() || is_uncertain => Self::CutShort,
             // This is how a shell or npm reports a child that was killed.
             Some(Status::Exited(137)) => Self::CutShort,
             // runlock does not see the signals for a hold's parent. A script that catches one exits with these codes.
@@ -45,13 +45,14 @@ impl UseOutcome {
     }
 }
 
+/// How an `after` script ended.
 pub(super) enum AfterEnd {
     Succeeded,
     /// It exited with an error, or reached a limit. Running it again would not help.
     Failed,
-    /// It could not start, or was killed. It stays due for the slot's next holder.
+    /// It could not start, or was killed. The slot's next holder must run it again.
     Unfinished,
-    /// The call was cancelled while the script ran, so it stays due too.
+    /// The call was cancelled while the script ran. The slot's next holder must run it again in this case too.
     Cancelled(NotRun),
 }
 
@@ -105,7 +106,8 @@ impl Slots<'_> {
                     }
                 }
             };
-            // The note still says "unfinished" then, which only costs an `after` and a `setup`.
+            // Carry on if the note cannot be written. It still says "unfinished", which only costs an extra `after` and
+            // `setup`.
             if let Err(error) = noted {
                 self.observer.job_event(JobEvent::PassedOver(&error));
             }
@@ -128,7 +130,7 @@ impl Slots<'_> {
         match slot.stage {
             SlotStage::Preparing(why) => Some(why),
             _ if is_touched && outcome == UseOutcome::CutShort => Some(Spoiled::Interrupted),
-            // The run that lends the slot judges the rest when it ends.
+            // For a borrowed slot, the outer run makes the remaining checks when it ends.
             _ if chosen.ownership == Ownership::Borrowed => None,
             _ if self.resource_request.renewal == Renewal::Exclusive => Some(Spoiled::Exclusive),
             _ if self.has_server => Some(Spoiled::OnServer),

@@ -4,8 +4,8 @@
 //! [a missed after] ── take ── [setup] ── before ── the suite ── after ── leave
 //! ```
 //!
-//! A slot's note says "unfinished" from before anything touches the slot until all is done. So whichever process is
-//! killed, and whenever, the next holder runs `after` and sets the slot up again.
+//! A slot's note says "unfinished" from before anything touches the slot until `after` has ended. So if any process is
+//! killed at any point, the next holder runs `after` and sets the slot up again.
 
 pub mod event;
 mod leaving;
@@ -28,12 +28,12 @@ use crate::project::workplace::Worktree;
 use crate::record::{Id, RUN_VARIABLE, Spoiled};
 use crate::supervise::options::RunOptions;
 
-/// How far a call has come with a slot.
+/// How far a call has got in preparing a slot.
 #[derive(Clone, Copy, PartialEq)]
 enum SlotStage {
-    /// The slot's note is still the last holder's.
+    /// The slot's note still belongs to the previous holder.
     Chosen,
-    /// The note is this call's, and no script has touched the slot yet.
+    /// The note belongs to this call, and no script has touched the slot yet.
     Taken,
     /// `setup` or `before` has begun. If the call ends now, the slot is not ready, for this reason.
     Preparing(Spoiled),
@@ -46,6 +46,7 @@ struct SlotInUse {
     stage: SlotStage,
 }
 
+/// All the slots that a call uses, one for each of its resources.
 #[derive(Clone)]
 pub struct Slots<'a> {
     resource_request: &'a ResourceRequest,
@@ -89,6 +90,7 @@ impl<'a> Slots<'a> {
         self.in_use.is_empty()
     }
 
+    /// Whether this call may run any `setup`, `before` or `after`.
     pub fn has_scripts(&self) -> bool {
         let has_scripts = |SlotInUse { chosen, .. }: &SlotInUse| match chosen.ownership {
             Ownership::Own => chosen.recipe.has_scripts(),

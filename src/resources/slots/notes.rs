@@ -83,7 +83,8 @@ pub fn take(chosen: &ChosenSlot, held_lock: &HeldLock, worktree: &Worktree) -> s
     }
 }
 
-/// Takes the fingerprint away before `setup` touches the slot.
+/// Clears the fingerprint in the note before `setup` touches the slot, so that an interrupted `setup` leaves it not
+/// ready.
 pub fn begin_setup(
     chosen: &ChosenSlot,
     held_lock: &HeldLock,
@@ -92,12 +93,13 @@ pub fn begin_setup(
     change(chosen, held_lock, |note| {
         note.spoil(Spoiled::Interrupted);
         note.in_use_for = Some(chosen.fingerprint.clone());
-        // A lease's step may be in another worktree than the lease was taken in.
+        // Record the worktree again, because a step may run in a different worktree from the one that took the lease.
         note.worktree.clone_from(&worktree.identity);
         note.path.clone_from(&worktree.path);
     })
 }
 
+/// Stores the fingerprint in the note after `setup` has succeeded.
 pub fn end_setup(chosen: &ChosenSlot, held_lock: &HeldLock) -> sys::Result<()> {
     change(chosen, held_lock, |note| {
         note.fingerprint = Some(chosen.fingerprint.clone())
@@ -125,7 +127,7 @@ pub fn leave(
     spoiled: Option<Spoiled>,
 ) -> sys::Result<()> {
     change(chosen, held_lock, |note| {
-        // A nested call that was killed has not counted itself out.
+        // A count other than 1 means that a nested call was killed before it could give the slot back.
         let inside = (note.unfinished != 1).then_some(Spoiled::Interrupted);
         if let Some(why) = spoiled.or(inside) {
             note.spoil(why);

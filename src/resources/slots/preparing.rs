@@ -31,8 +31,8 @@ impl Failure {
 }
 
 impl Slots<'_> {
-    /// Takes every slot and makes it ready. If that fails, the slots have been left again, and the caller only has to
-    /// give the lock back.
+    /// Takes every slot and makes it ready. On failure it leaves the slots again, so the caller only has to release the
+    /// lock.
     pub fn prepare(&mut self, host: &mut Host, cancel: &CancelWatch) -> Result<(), NotRun> {
         let prepared = self.prepare_each(host, cancel);
         if let Err(why) = &prepared {
@@ -74,7 +74,7 @@ impl Slots<'_> {
         if chosen.ownership == Ownership::Own {
             notes::announce(chosen, host.held_lock, self.worktree, self.observer)?;
             self.run_missed_after(index, host, cancel)?;
-            // A server that `setup` has started may still be writing to the log.
+            // Trim the log, because a server that an earlier `setup` started may still be writing to it.
             if chosen.recipe.setup.is_some()
                 && let Some(log) = host
                     .held_lock
@@ -97,8 +97,8 @@ impl Slots<'_> {
         Ok(())
     }
 
-    /// Runs the `after` that the slot's last holder has missed. The note stays that holder's until the script has
-    /// finished, so it is still due if this call is killed too.
+    /// Runs the `after` that the slot's previous holder missed. The note keeps naming that holder until the script has
+    /// finished, so the script is still due if this call is killed too.
     fn run_missed_after(
         &self,
         index: usize,
@@ -128,7 +128,7 @@ impl Slots<'_> {
         }
     }
 
-    /// Returns whether `setup` has run.
+    /// Runs a slot's `setup` if the slot is not ready, and then its `before`. Returns whether `setup` ran.
     fn prepare_one(
         &mut self,
         index: usize,
@@ -146,7 +146,8 @@ impl Slots<'_> {
             if !has_setup || not_ready.is_some() {
                 return Err(failure.end_call(self.observer));
             }
-            // The slot only seemed ready. For example, its server may have been created again.
+            // `before` failed on a slot that seemed ready, so run `setup` and try again. For example, the slot's server
+            // may have been recreated.
             let reason = *not_ready.insert(NotReady::Spoiled(Spoiled::BeforeFailed));
             self.set_up(index, reason, host, cancel)?;
             self.must_run(index, ScriptKind::Before, host, cancel)?;

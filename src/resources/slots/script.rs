@@ -1,4 +1,5 @@
-//! Running one of a resource's scripts as a job, with a keeper and a record inside the call that it is for.
+//! Runs one of a resource's scripts as a job. The script gets its own keeper, and its own record nested inside the
+//! call.
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -26,8 +27,8 @@ use crate::sys::fork::Status;
 use crate::sys::{Errno, poll};
 
 const TICK: Duration = Duration::from_millis(100);
-/// `after` has this time limit in place of the run's. It must also clean up after a run that has reached that limit,
-/// and nobody can stop it with Ctrl-C.
+/// The time limit of `after`. The run's own limit does not apply, because `after` must also clean up after a run that
+/// reached that limit. It still needs a limit, because nobody can stop it with Ctrl-C.
 const AFTER_TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Script<'a> {
@@ -48,7 +49,8 @@ pub struct ScriptEnd {
     pub cancelled: Option<NotRun>,
 }
 
-/// Cleans up for a call whose wrapper was killed during a script. The script's record still keeps the slot meanwhile.
+/// Cleans up for a call whose wrapper was killed during a script. The script's record keeps the slot held during the
+/// clean-up.
 pub type Rescue<'a> = &'a dyn Fn(&mut Host);
 
 struct ScriptEpilogue<'a> {
@@ -69,7 +71,7 @@ impl Epilogue for ScriptEpilogue<'_> {
     }
 }
 
-/// Passes on only trouble, because the call itself reports how its script has ended.
+/// An observer that passes on only problems, because the call itself reports how its script ended.
 struct OnlyTrouble<'a>(&'a dyn JobObserver);
 
 impl JobObserver for OnlyTrouble<'_> {
@@ -242,7 +244,7 @@ fn give_back(not_started: Box<NotStarted>) -> Error {
     not_started.error
 }
 
-/// Why the call that a script is for must end, if it must.
+/// Returns why the call that owns the script must end, or `None` if it can continue.
 fn reason_to_stop(run: &mut HeldLock, cancel: Option<&CancelWatch>) -> Option<NotRun> {
     let Some(cancel) = cancel else {
         // The run is over, so only `runlock stop` can still cut its clean-up short.
