@@ -1,4 +1,4 @@
-//! The process that a `runlock hold` is for.
+//! The parent of a hold: the process on whose behalf `runlock hold` takes the lock.
 
 use std::any::Any;
 use std::ffi::OsString;
@@ -18,19 +18,20 @@ const STANDARD_INPUT: RawFd = 0;
 
 pub struct HoldParent {
     info: ProcessInfo,
-    /// Its descendants that are the run's although they are running already.
+    /// Descendants of the parent that were started before the hold, but belong to the run.
     companions: Vec<Process>,
     words: Vec<OsString>,
-    /// The keeper reads the parent's orders from this. Without any, the lock lasts until the parent ends.
+    /// The file descriptor from which the keeper reads the parent's orders. If there is none, the lock lasts until the
+    /// parent ends.
     orders: Option<RawFd>,
     pub form: GrantForm,
 }
 
 impl HoldParent {
-    /// The process that started this one, which gives its orders on the standard input.
+    /// Returns the process that started this one. That process gives its orders on standard input.
     ///
-    /// One that has only adopted this orphan, such as pid 1, must never be taken for it: every call on the machine
-    /// would count as nested in it.
+    /// If that process has ended, another one such as pid 1 has adopted this orphan. This function then fails, because
+    /// a hold for pid 1 would make every call on the machine count as nested inside it.
     pub fn direct() -> Result<Self> {
         let me = ProcessInfo::current()?;
         let has_started_me = |parent: &ProcessInfo| {
@@ -47,6 +48,7 @@ impl HoldParent {
         Ok(Self::new(info, Some(STANDARD_INPUT)))
     }
 
+    /// Returns the process that `--for` names, which must be an ancestor of this process and belong to this user.
     pub fn ancestor(pid: Pid, orders: Option<RawFd>) -> Result<Self> {
         let refusal = |why: &str| Error::invalid(format!("--for {pid}: {why}"));
         let ancestors = process::ancestors()?;
@@ -62,7 +64,8 @@ impl HoldParent {
         if !info.process.is_mine() {
             return Err(refusal("that process is another user's"));
         }
-        // A function in a pipeline runs in a subshell, and what that goes on to start is the script's too.
+        // Include the processes between this one and the ancestor. A shell function in a pipeline runs in a subshell,
+        // and whatever that subshell starts later belongs to the script too.
         let between = ancestors.iter().take_while(|ancestor| ancestor.pid != pid);
         Ok(Self {
             companions: between
@@ -75,7 +78,7 @@ impl HoldParent {
 
     fn new(info: ProcessInfo, orders: Option<RawFd>) -> Self {
         let mut words = info.process.arguments();
-        // A program that sets its title leaves the rest of its arguments empty.
+        // Drop empty arguments at the end, which a program leaves behind when it sets its process title.
         while words.pop_if(|word| word.is_empty()).is_some() {}
         Self {
             info,
@@ -86,7 +89,7 @@ impl HoldParent {
         }
     }
 
-    /// Of `pids`, only its children count.
+    /// Adds those of `pids` that are the parent's children to its companions. Other pids are ignored.
     pub fn with_companions(mut self, pids: &[Pid]) -> Result<Self> {
         for &pid in pids {
             if let Some(child) = ProcessInfo::of(pid)?
@@ -98,7 +101,7 @@ impl HoldParent {
         Ok(self)
     }
 
-    /// A runner may know its command line better than the system does.
+    /// Replaces the parent's command line, because a test runner may know it better than the operating system does.
     pub fn with_words(mut self, words: &[OsString]) -> Self {
         if !words.is_empty() {
             self.words = words.to_vec();
@@ -106,14 +109,16 @@ impl HoldParent {
         self
     }
 
-    /// The keeper outlives the wrapper, so it lets go of whatever the parent may be waiting to see closed.
+    /// Closes inherited file descriptors in the keeper. The keeper outlives the wrapper, and the parent may be waiting
+    /// for end of file on one of them.
     fn release_descriptors(&self) {
         match self.orders {
             Some(STANDARD_INPUT) => descriptors::release_input_and_output(),
-            // An adapter learns by the end of the output that the lock has been given back.
+            // Keep standard output open, because its end tells an adapter that the lock has been released.
             Some(_) => descriptors::release_others(),
             None => {
-                // Whoever has captured the messages of `hold` waits for their end, as for that of its output.
+                // If the parent captures standard error, close that too. The parent waits for its end, as it does for
+                // the end of standard output.
                 if descriptors::is_error_captured_by(self.info.process) {
                     descriptors::release_error();
                 }
@@ -146,7 +151,8 @@ impl Parent for HoldParent {
         Ok(reader.map(|reader| Box::new(reader) as _))
     }
 
-    /// Only a plain `hold`, which takes its orders on the standard input, stays until its parent lets go.
+    /// Only a plain `hold`, which reads its orders from standard input, keeps running until its parent releases the
+    /// lock.
     fn is_detached(&self) -> bool {
         self.orders != Some(STANDARD_INPUT)
     }

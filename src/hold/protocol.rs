@@ -4,12 +4,12 @@
 //! | --- | --- | --- |
 //! | To the parent | The grant, as JSON or as shell commands | The parent has the lock. |
 //! | To an adapter | `null` | The call needs no lock. |
-//! | To an adapter | An empty line | The keeper has heard a `status` order, and has nothing more to print. |
+//! | To an adapter | An empty line | The keeper has handled a `status` order, and has nothing more to print. |
 //! | To an adapter | The end of the output | The lock has been given back. |
 //! | From an adapter | `{"status": N}`, `{"end": N}`, `{"release": N}` or `"interrupted"` | See [`Order`]. |
-//! | From a script | Any other line | The parent lets go. A number on the line is its status. |
+//! | From a script | Any other line | The parent releases the lock. A number on the line is its status. |
 //!
-//! The adapters ship with their binary, so only the lines that scripts see are promised.
+//! The adapters ship with their binary, so only the lines that scripts see are a stable interface.
 
 use std::fs::File;
 use std::io::Read;
@@ -25,14 +25,15 @@ use crate::sys;
 use crate::sys::{Context, descriptors, poll, terminal};
 use crate::text;
 
-/// No order is longer than this.
+/// The maximum length of an order. A longer line is cut off here.
 const MAX_LINE_BYTES: usize = 64;
 
+/// The format of the message that tells the parent that it has the lock.
 #[derive(Clone, Default, PartialEq)]
 pub enum GrantForm {
     #[default]
     Json,
-    /// The same, with what only the adapters need.
+    /// JSON, with the extra fields that only the adapters need.
     ForRunner {
         /// The variables that the project's code must not replace.
         guarded: Vec<String>,
@@ -40,7 +41,7 @@ pub enum GrantForm {
     Shell,
 }
 
-/// The JSON form of a grant is promised: fields may be added, but never changed.
+/// The grant as JSON. This format is a public interface: fields may be added, but never changed.
 #[derive(Serialize)]
 struct HoldGrant<'a> {
     id: Id,
@@ -78,13 +79,14 @@ pub fn send_no_lock_needed() {
     send("null\n");
 }
 
-/// The adapter waits for this line, so that none of the keeper's messages lands behind the shell's prompt.
+/// Acknowledges a `status` order. The adapter waits for this line, so that no message from the keeper appears after the
+/// shell's prompt.
 pub fn send_status_heard() {
     send("\n");
 }
 
 fn send(text: &str) {
-    // A parent that cannot be told has gone or has closed its pipes, and that ends the hold.
+    // Ignore errors. They mean that the parent has exited or closed its pipes, which ends the hold anyway.
     let _ = terminal::print(text);
 }
 
@@ -123,7 +125,7 @@ impl OrderReader {
 }
 
 impl Orders for OrderReader {
-    /// Reads a byte at a time, because whatever follows the end of a line may be meant for another reader.
+    /// Reads one byte at a time, because the input after the end of a line may be meant for another reader.
     fn next_order(&mut self) -> Option<Order> {
         while poll::would_not_block(self.input.as_fd()) {
             let mut byte = [0];

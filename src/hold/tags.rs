@@ -1,9 +1,10 @@
-//! The tags by which a hold knows the processes that its parent starts.
+//! Tags the parent of a hold. A child inherits its parent's tag, so the keeper can recognise the processes that the
+//! parent starts during the hold.
 
 use crate::record::Id;
 use crate::sys::{Process, ProcessInfo, process};
 
-/// The processes that a hold has tagged, with the tags that they had. Dropping this gives those back.
+/// The processes that a hold has tagged, each with its previous tag. Dropping this value restores the previous tags.
 pub struct Tags {
     tag: u64,
     replaced: Vec<(Process, u64)>,
@@ -26,10 +27,12 @@ impl Tags {
 }
 
 impl Tags {
-    /// A process has one tag, so what was started during this hold would be hidden from a hold around it.
+    /// Gives the outer hold's tag to every process that was started during this hold. A process has only one tag, so
+    /// the outer hold could not find these processes otherwise.
     fn hand_back_to(&self, outer: u64) {
         let own_start = ProcessInfo::current().map_or(0, |keeper| keeper.process.start);
-        // One that is being retagged may fork meanwhile. The bound is for a tag that cannot be set.
+        // Repeat, because a process may fork while it is being retagged. The number of rounds is limited in case a tag
+        // cannot be set.
         for _ in 0..10 {
             let mut tagged = process::started_since(own_start).unwrap_or_default();
             tagged.retain(|info| info.process.tag() == Some(self.tag));
@@ -46,7 +49,7 @@ impl Tags {
 impl Drop for Tags {
     fn drop(&mut self) {
         for &(process, earlier) in &self.replaced {
-            // A later hold may have put its own tag there.
+            // Restore the tag only if a later hold has not replaced it with its own.
             if process.tag() == Some(self.tag) {
                 process.set_tag(earlier);
             }

@@ -6,6 +6,7 @@ use crate::lock::store::holders::Holders;
 use crate::lock::store::records::Store;
 use crate::record::{Judged, Keys, Verdict};
 
+/// Fails if the options name a kind of lock that cannot have leases.
 pub fn refuse_unfit(options: &Options) -> Result<()> {
     if options.server.is_some() {
         Err(Error::invalid(
@@ -20,7 +21,7 @@ pub fn refuse_unfit(options: &Options) -> Result<()> {
     }
 }
 
-/// One holder's leases on the lock that is named, or on any if none is. Lapsed ones count.
+/// One holder's leases, including lapsed ones. If the call names a lock, only the leases on that lock are included.
 pub struct Leases {
     pub store: Store,
     pub holders: Holders,
@@ -29,6 +30,7 @@ pub struct Leases {
 }
 
 impl Leases {
+    /// Finds the holder's leases. Returns `None` if the lock folder does not exist.
     pub fn of(options: &Options, holder: &str) -> Result<Option<Self>> {
         refuse_unfit(options)?;
         let keys = options.keys_if_named()?;
@@ -51,7 +53,8 @@ impl Leases {
             .filter(|lease| lease.is_my_lease() && lease.terms().is_lease_of(holder))
             .cloned()
             .collect();
-        // "No lease" would be a guess while a record that may be the lease cannot be read.
+        // If no lease was found, fail on an unreadable record rather than reporting "no lease", because that record may
+        // be the lease.
         for entry in on_lock().filter(|entry| entry.record.is_err()) {
             if found.is_empty()
                 && let Verdict::Unknown(why) = &entry.verdict

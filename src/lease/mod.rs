@@ -1,4 +1,4 @@
-//! Leases: locks that rest on a record alone, and so last across commands.
+//! Leases. A lease is a lock that is held by a record alone, with no process, so it lasts across several commands.
 
 pub mod lookup;
 pub mod renewal;
@@ -21,7 +21,7 @@ use crate::sys::{Process, user};
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(30 * 60);
 
-/// Its JSON form is promised: fields may be added, never changed.
+/// A lease as `acquire` reports it. The JSON form is a public interface: fields may be added, but never changed.
 #[derive(Serialize)]
 pub struct Granted {
     pub id: Id,
@@ -33,11 +33,11 @@ pub struct Granted {
     pub reclaimed: Vec<Listing>,
     #[serde(flatten)]
     pub allocation: Allocation,
-    /// The variables that its steps get.
+    /// The variables that the lease's steps get.
     pub env: BTreeMap<String, String>,
 }
 
-/// Makes a lease of a claim. It is still withdrawn if the claim is dropped, until `keep` is called.
+/// Turns a claim into a lease. Until `keep` is called, dropping the claim still withdraws the lease.
 pub fn grant(
     claim: &Claim,
     ttl: Duration,
@@ -62,6 +62,7 @@ pub fn grant(
     Ok(granted)
 }
 
+/// Makes a granted lease outlast this process, and forgets that the holder lost earlier leases on this lock.
 pub fn keep(claim: Claim) {
     let held_lock = claim.hand_over();
     let Header { user, terms, .. } = held_lock.header();
@@ -73,7 +74,8 @@ pub fn keep(claim: Claim) {
     held_lock.tidy();
 }
 
-/// Ends the holder's leases, and returns them. One with a run inside lasts until that run ends.
+/// Ends the holder's leases, and returns them. If a run is still going inside a lease, the lock stays held until that
+/// run ends.
 pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
     let Some(Leases {
         store, keys, found, ..
@@ -88,19 +90,20 @@ pub fn release(options: &Options, holder: &str) -> Result<Vec<Judged>> {
     Ok(found)
 }
 
-/// Returns the holders as they were once the leases had been marked as released.
+/// Marks the leases as released, and removes those that no run is using. Returns the holders as they were just after
+/// the marking.
 pub fn end(store: &Store, leases: &[Judged]) -> Result<Holders> {
-    let mut marks = Vec::new();
+    let mut markings = Vec::new();
     for lease in leases {
         let marked = store.set_lease_state(lease.id, &LeaseState::Released);
-        marks.push(marked.map(drop));
+        markings.push(marked.map(drop));
     }
     let holders = Holders::look(store, None)?;
     let in_use = holders.in_use();
-    for (lease, mark) in leases.iter().zip(marks) {
-        // One that is not in use goes even without the mark, so that a full disk does not keep a lease alive.
+    for (lease, marking) in leases.iter().zip(markings) {
+        // Remove an unused lease even if marking it failed, so that a full disk does not keep a lease alive.
         if in_use.contains(&lease.id) {
-            mark?;
+            marking?;
         } else {
             store.clear(&Judged {
                 verdict: Verdict::Gone,

@@ -13,7 +13,8 @@ use crate::lock::store::records::Store;
 use crate::record::{Capacity, Expiry, Judged, Keys, LeaseState, MAX_RECORD_BYTES};
 use crate::sys;
 
-/// Moves the expiry of the holder's leases. Fails if it has none, or if one has been taken.
+/// Sets the holder's leases to expire after `ttl`. Fails if the holder has no lease, or if another call has taken over
+/// one that lapsed.
 pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
     let lock = options.keys_if_named()?.as_ref().map(Keys::label);
     let no_lease = |lapse| {
@@ -51,7 +52,8 @@ pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
         }
     }
     let mut outcome = refuse_late_renewals(&store, &late, holder);
-    // This comes last, because a taker that the listing missed had removed the record before it left.
+    // Check last that each record still exists. If another call took over a lapsed lease and finished before the check
+    // above could see it, that call has removed the record.
     for lease in &found {
         match store.records.read(lease.id.to_string(), MAX_RECORD_BYTES)? {
             Some(record) => sys::keep_until(&record.file, ttl),
@@ -66,7 +68,8 @@ pub fn renew(options: &Options, holder: &str, ttl: Duration) -> Result<()> {
     outcome
 }
 
-/// A renewal that came after the old expiry is a claim, and is checked like one. If it fails, it is undone.
+/// Checks each renewal that came after the old expiry as if it were a new claim, and undoes the renewal if the lock is
+/// in use.
 fn refuse_late_renewals(store: &Store, late: &[&Judged], holder: &str) -> Result<()> {
     if late.is_empty() {
         return Ok(());

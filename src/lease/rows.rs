@@ -1,4 +1,4 @@
-//! A lease's rows in the history: one when it is taken, and one when it is ended by hand.
+//! Writes a lease's rows to the history: one when it is taken, and one when it is released or stopped.
 
 use std::time::Duration;
 

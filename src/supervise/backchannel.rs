@@ -1,4 +1,5 @@
-//! The messages between a wrapper and its keeper. Each learns of the other's death from the end of a pipe.
+//! The messages between a wrapper and its keeper. Each learns that the other has died when its pipe reaches end of
+//! file.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,7 @@ use crate::sys::Process;
 
 #[derive(Serialize, Deserialize)]
 pub enum KeeperMessage {
-    /// The command is on record, and its gate is about to open.
+    /// The command's pid is in the record, and its gate is about to open.
     Started {
         keeper: Process,
         command: Process,

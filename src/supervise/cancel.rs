@@ -1,4 +1,4 @@
-//! Whether anybody still wants a waiting command to run.
+//! Detects when a call should be cancelled before its command starts, for example because its caller has gone.
 
 use std::io::stdout;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,12 +9,12 @@ use super::signals::Stage;
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{ExitWatch, Pid, Process, ProcessInfo, Signal, poll, process};
 
-/// Whose end makes the call pointless.
+/// The process whose exit cancels the call.
 enum Caller {
     Parent(Pid),
     /// The process that a hold is for.
     Held(Process),
-    /// A background job is meant to outlive its parent.
+    /// No process. A background job is meant to outlive its parent.
     Nobody,
 }
 
@@ -22,7 +22,7 @@ pub struct CancelWatch<'a> {
     pub signals: &'a SignalPipe,
     caller: Caller,
     tied_to: Option<Process>,
-    /// These tell of the end of that process, and of the parent of a hold.
+    /// Watches for the exit of `tied_to`, and of the parent of a hold.
     exits: Vec<ExitWatch>,
 }
 
@@ -33,7 +33,8 @@ impl<'a> CancelWatch<'a> {
         held: Option<&ProcessInfo>,
     ) -> Self {
         let parent = Pid::parent();
-        // Shells start a background job with SIGINT ignored, or in a process group of its own.
+        // Work out whether this call is in the foreground. Shells start a background job with SIGINT ignored, or in a
+        // process group of its own.
         let inherited = signals.inherited();
         let is_foreground = !inherited.ignores(Signal::HUP)
             && !inherited.ignores(Signal::INT)
@@ -56,12 +57,14 @@ impl<'a> CancelWatch<'a> {
         }
     }
 
+    /// File descriptors that become readable when there may be a reason to cancel.
     pub fn alarms(&self) -> Vec<BorrowedFd<'_>> {
         let mut alarms = vec![self.signals.as_fd()];
         alarms.extend(self.exits.iter().map(AsFd::as_fd));
         alarms
     }
 
+    /// Handles pending signals, and returns why the call should be cancelled, or `None` if it should continue.
     pub fn reason(&self, has_waited: bool) -> Option<CancelReason> {
         if let Some(signal) =
             signals::respond(self.signals, &self.signals.take(), Stage::Waiting, None)
@@ -71,8 +74,8 @@ impl<'a> CancelWatch<'a> {
         if self.tied_to.is_some_and(Process::has_ended) {
             return Some(CancelReason::TiedProcessEnded);
         }
-        // A call that never had to wait runs even without a reader or a parent, as the bare command would. A
-        // hold would be of no use to anybody.
+        // A call that never had to wait runs even if its reader or its parent has gone, as the command would without
+        // runlock. A hold is the exception, because it is useless without its parent.
         if !has_waited && !matches!(self.caller, Caller::Held(_)) {
             return None;
         }

@@ -9,7 +9,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-/// This is as execvp(3) has it.
+/// The search path if `PATH` is not set, as in execvp(3).
 const DEFAULT_PATH: &str = "/usr/bin:/bin";
 
 pub struct Program {
@@ -42,7 +42,8 @@ impl From<ExecError> for CannotRun {
 }
 
 impl Program {
-    /// Looks a name up in `PATH`. A path is not checked, because the run ahead may be building it.
+    /// Looks the command's name up in `PATH`. A name with a slash is not checked, because the run that holds the lock
+    /// may still be building that file.
     pub fn find(arguments: &[OsString]) -> Result<Self, CannotRun> {
         let name = arguments.first().ok_or(CannotRun::NotFound)?;
         let file = if name.as_bytes().contains(&b'/') {
@@ -79,7 +80,8 @@ impl Program {
 fn search(name: &OsStr) -> Result<PathBuf, CannotRun> {
     let path = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
     which::which_in(name, Some(&path), ".").or_else(|_| {
-        // `which` cannot tell a missing file from one that may not be run.
+        // Search again to find the right error, because `which` does not distinguish a missing file from one that is
+        // not executable.
         let candidates = std::env::split_paths(&path).map(|folder| folder.join(name));
         let found: Vec<PathBuf> = candidates.filter(|file| files::is_regular(file)).collect();
         let absence = if found.is_empty() {

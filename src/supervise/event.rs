@@ -16,13 +16,13 @@ pub enum JobEvent<'a> {
     Unkillable(&'a [ProcessInfo]),
     /// The command has ended, but nested calls keep the lock.
     Lingering,
-    /// Something has failed that the user must know of.
+    /// Something has failed, and the user must be told.
     Trouble(&'a Error),
-    /// Something has failed, and the run is safe without it.
+    /// Something has failed, but the run can safely continue without it.
     PassedOver(&'a dyn std::error::Error),
 }
 
-/// The wrapper and the keeper each have a copy, and whichever of them learns of an event reports it.
+/// Receives a job's events. The wrapper and the keeper each have a copy, and whichever learns of an event reports it.
 pub trait JobObserver {
     fn job_event(&self, event: JobEvent);
 }

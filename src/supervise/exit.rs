@@ -10,7 +10,8 @@ const BUSY: u8 = 75;
 #[derive(Clone, Copy)]
 pub enum Exit {
     Code(i32),
-    /// A shell tells this from exit code 128 + N. A loop stops only if its command died by SIGINT.
+    /// Die by this signal. A shell distinguishes that from exit code 128 + N: for example, a loop stops only if its
+    /// command died by SIGINT.
     Signal(Signal),
 }
 

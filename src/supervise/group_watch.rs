@@ -1,6 +1,8 @@
-//! Whether a signal was sent to the whole process group, and so has reached the command already.
+//! Finds out whether a signal was sent to the whole process group. If it was, the command has received it already, and
+//! the wrapper must not forward it.
 //!
-//! `kill` and `killpg` look the same to their target, but only the latter reaches a second process in the group.
+//! `kill` and `killpg` look the same to their target, but only `killpg` also reaches other processes in the group. So
+//! the wrapper keeps a *sentinel*, an idle child in the same group, and sees whether the signal kills it.
 
 use std::time::{Duration, Instant};
 
@@ -9,9 +11,10 @@ use crate::sys::signal_pipe;
 use crate::sys::signal_pipe::{Received, SignalPipe};
 use crate::sys::{Signal, poll};
 
-/// A command that is over by then, or has hardly begun, has no teardown to cut short. So it costs no sentinel.
+/// How long to wait before starting a sentinel. A command that has ended by then, or has hardly begun, has no teardown
+/// that a second signal could cut short, so very short commands avoid the cost.
 const START_AFTER: Duration = Duration::from_millis(3);
-/// timeout(1) signals its child and then the group. Two signals within this time are one.
+/// Two signals within this time count as one, because timeout(1) signals its child and then the group.
 const MOMENT: Duration = Duration::from_millis(50);
 
 enum Watching {
@@ -23,7 +26,7 @@ enum Watching {
 
 pub struct GroupWatch {
     watching: Watching,
-    /// The signals that the group has had lately, each with the time at which that was seen.
+    /// The signals that the group received recently, each with the time at which it was noticed.
     seen: Vec<(Signal, Instant)>,
 }
 
@@ -35,7 +38,8 @@ impl GroupWatch {
         }
     }
 
-    /// Keeps a sentinel in place, and returns how long the caller may sleep. SIGCHLD tells of a sentinel's end.
+    /// Starts or replaces the sentinel if necessary, and returns how long the caller may sleep. SIGCHLD wakes the
+    /// caller if the sentinel ends.
     pub fn keep_up(&mut self) -> Duration {
         match &mut self.watching {
             Watching::NotYet(due) if Instant::now() < *due => {
@@ -56,9 +60,9 @@ impl GroupWatch {
         }
     }
 
-    /// The new one comes first, so that no signal falls in between.
+    /// Starts the new sentinel before dismissing the old one, so that no signal is missed in between.
     fn replace_sentinel(&mut self) {
-        // After a sentinel has failed by itself, each new one would fail too, in an endless loop.
+        // Give up if a sentinel has failed by itself. Each new one would fail too, in an endless loop.
         if let Watching::With(last) = &mut self.watching
             && last.has_failed()
         {
@@ -77,8 +81,8 @@ impl GroupWatch {
         self.seen.iter().any(|&(seen, _)| seen == signal)
     }
 
-    /// Takes the signals that have come, and marks those that the group has had too. If it has not had one, this
-    /// takes a moment.
+    /// Returns the pending signals, and marks those that the group received too. It can take up to `MOMENT` to
+    /// establish that the group did not receive a signal.
     pub fn take(&mut self, pipe: &SignalPipe) -> Vec<Received> {
         let began = Instant::now();
         let mut signals = pipe.take();
@@ -87,7 +91,8 @@ impl GroupWatch {
                 received.is_for_group = self.await_sight_of(received.signal, began);
             }
         }
-        // Only now is it sure that no signal of that moment is still to be taken, however slow this process is.
+        // Forget old signals only now, and by the time at which this call began. However slow this process is, no
+        // matching signal can then still be pending.
         self.seen.retain(|&(_, at)| began < at + MOMENT);
         signals
     }

@@ -23,7 +23,8 @@ pub struct Job<'a> {
     /// Whether the job uses slots. Its epilogue then needs the caller's environment, and needs to know whether the
     /// job was interrupted.
     pub has_slots: bool,
-    /// Whether scripts run around the job. They have then made the private `TMPDIR`, and may have left daemons in it.
+    /// Whether a resource's scripts run before or after the job. If so, the private `TMPDIR` was created for them, and
+    /// they may have left daemons that use it.
     pub has_scripts: bool,
 }
 
@@ -52,12 +53,13 @@ pub struct Host<'a> {
 
 /// The work that follows a job. The keeper does it, or the wrapper if the keeper has been killed.
 pub trait Epilogue {
-    /// Is called in the keeper of a hold, before it closes the file descriptors that it inherited.
+    /// Called in the keeper of a hold, before it closes the file descriptors that it inherited.
     fn keep_descriptors(&mut self) {}
 
-    /// Is called once the job's processes are gone, while its record still holds the lock.
+    /// Called once the job's processes are gone, while its record still holds the lock.
     fn before_release(&mut self, ending: &mut Ending, is_wrapper_gone: bool, host: &mut Host);
 
-    /// Is called in the keeper once the caller may go on. `unheard` is the ending, if no wrapper was there to hear it.
+    /// Called in the keeper after it has told the wrapper how the job ended. If no wrapper was there to receive that
+    /// message, `unheard` holds the ending.
     fn after_telling(&mut self, _unheard: Option<Ending>) {}
 }

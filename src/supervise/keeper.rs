@@ -34,20 +34,21 @@ impl Keeper<'_> {
     pub fn run(
         mut self,
         held_lock: HeldLock,
-        wrappers_signals: &SignalPipe,
+        wrapper_signals: &SignalPipe,
         inputs: KeeperInputs,
         observer: &dyn JobObserver,
     ) {
-        if let Err(error) = self.keep(held_lock, wrappers_signals, inputs, observer) {
+        if let Err(error) = self.keep(held_lock, wrapper_signals, inputs, observer) {
             self.wrapper.send(&KeeperMessage::Failed(error.to_string()));
         }
     }
 
-    /// Fails only before the gate opens, and then leaves the lock to the wrapper.
+    /// Takes the job through its five steps. It can fail only before the gate opens, and the wrapper must then release
+    /// the lock. The *gate* is where the forked command waits, before exec, until its pid is in the record.
     fn keep(
         &mut self,
         mut held_lock: HeldLock,
-        wrappers_signals: &SignalPipe,
+        wrapper_signals: &SignalPipe,
         inputs: KeeperInputs,
         observer: &dyn JobObserver,
     ) -> Result<()> {
@@ -67,9 +68,9 @@ impl Keeper<'_> {
             job.program.as_ref(),
             held_lock.header().id,
             job.variables,
-            wrappers_signals.inherited(),
+            wrapper_signals.inherited(),
         )?;
-        // The monitor reads `TMPDIR`, so it is made before the environment is wiped.
+        // Create the monitor before the environment is wiped, because it reads `TMPDIR`.
         let parent = job.kind.parent().map(|parent| parent.process);
         let monitor = Monitor::new(job, &held_lock.header().cwd, parent);
         fork::step_aside(if job.has_slots || job.kind.is_script() {
@@ -77,10 +78,10 @@ impl Keeper<'_> {
         } else {
             Environment::NotNeeded
         })?;
-        let signals = wrappers_signals.for_child()?;
+        let signals = wrapper_signals.for_child()?;
         descriptors::check_spare(&signals, SPARE_DESCRIPTORS)?;
 
-        // 2. Put both pids on record, and read them back.
+        // 2. Write the keeper's and the command's pids to the record, and read them back.
         let command = starting.process()?;
         let keeper = ProcessInfo::current()?.process;
         held_lock.grant(Grant::Run {
@@ -128,14 +129,15 @@ impl Keeper<'_> {
             command,
             at: Instant::now(),
         };
-        // The parent of a hold may end as soon as it is told of the grant, so the supervisor watches it first.
+        // Create the supervisor before telling the wrapper. The parent of a hold may exit as soon as it learns of the
+        // grant, so it must be watched by then.
         let mut supervisor = Supervisor::new(held_lock, job, started, role, &signals, observer);
         let has_told_wrapper = is_wrapper_alive
             && self
                 .wrapper
                 .send(&KeeperMessage::Started { keeper, command });
         if !has_told_wrapper {
-            // The slots may be another call's by now, so `after` is left to their next holder.
+            // Leave `after` to the slots' next holder, because another call may have taken the slots by now.
             if let Some(tmp) = job.tmp {
                 supervisor.held_lock().remove_tmp(tmp, job.has_scripts)?;
             }
@@ -146,14 +148,15 @@ impl Keeper<'_> {
             gated.open_gate()?;
         }
 
-        // 4. Supervise the job. The lock folder is tidied now, because nobody is waiting for this process.
+        // 4. Supervise the job. Tidy the lock folder first, because at this point that delays nobody.
         supervisor.held_lock().tidy();
         loop {
             match supervisor.run() {
                 Milestone::CleaningUp => {
                     self.wrapper.send(&KeeperMessage::CommandEnded);
                 }
-                // The calls that a script has started are part of its work, so its wrapper waits for them.
+                // Keep a script's wrapper waiting, because the nested calls that the script started are part of its
+                // work.
                 Milestone::Lingering if job.kind.is_script() => {}
                 Milestone::Lingering => {
                     self.ask_if_interrupted(&mut supervisor);
@@ -168,7 +171,8 @@ impl Keeper<'_> {
         self.ask_if_interrupted(&mut supervisor);
         let mut ending = supervisor.run_epilogue(self.epilogue);
         if job.kind.is_detached() {
-            // Nobody waits for this process, so the run must be in the history by the time that its record is gone.
+            // Record the run before releasing the lock. Nobody waits for this process, so the run must be in the
+            // history by the time that its record is gone.
             ending.is_lock_lost |= supervisor.held_lock().refresh().is_err();
             self.tell(ending, KeeperExit::Now, None);
             supervisor.release(ending);
@@ -190,7 +194,8 @@ impl Keeper<'_> {
         }
     }
 
-    /// Lets the caller go on, while nested calls or processes that cannot be killed still keep the lock.
+    /// Lets the wrapper return to its caller, and keeps the lock until nested calls and unkillable processes have
+    /// ended.
     fn linger(&mut self, mut supervisor: Supervisor, gated: Option<&GatedCommand>) {
         supervisor.held_lock().adopt();
         supervisor.observer.job_event(JobEvent::Lingering);

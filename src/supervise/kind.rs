@@ -35,7 +35,7 @@ pub struct ScriptCommand {
     pub outlives_wrapper: bool,
 }
 
-/// A suite that is on its way to the start, in the keeper.
+/// A job that the keeper has prepared, but has not let start yet.
 pub enum Starting {
     Child {
         gated: GatedCommand,
@@ -62,7 +62,7 @@ impl JobKind {
         }
     }
 
-    /// The orders of a parent that gives any.
+    /// Opens the source of orders, if the job is the parent of a hold and gives orders.
     pub fn orders(&self) -> sys::Result<Option<Box<dyn Orders>>> {
         match self {
             Self::Command(_) | Self::Script(_) => Ok(None),
@@ -70,12 +70,12 @@ impl JobKind {
         }
     }
 
-    /// Whether the wrapper exits as soon as the lock is had, and leaves all the rest to the keeper.
+    /// Whether the wrapper exits as soon as it has the lock, and leaves the rest to the keeper.
     pub fn is_detached(&self) -> bool {
         matches!(self, Self::Parent(parent) if parent.is_detached())
     }
 
-    /// Whether the wrapper's death is the suite's too.
+    /// Whether the job is stopped if its wrapper dies.
     pub fn dies_with_wrapper(&self) -> bool {
         match self {
             Self::Command(_) => true,
@@ -96,8 +96,9 @@ impl JobKind {
         }
     }
 
-    /// The words by which the history knows the command. The kernel shows a script after its interpreter, both
-    /// with their whole paths, and those differ where each worktree has a `.venv`.
+    /// The command line that identifies the command in the history. For the parent of a hold, absolute paths in the
+    /// first two words are cut down to file names. The kernel shows a script's interpreter and the script with their
+    /// full paths, which differ if each worktree has its own `.venv`.
     pub fn learned_words(&self) -> Vec<OsString> {
         let mut words = self.words();
         if let Self::Parent(_) = self {
@@ -159,7 +160,8 @@ impl JobKind {
         }
     }
 
-    /// A background job of a script starts with SIGINT ignored, so a hold's own state says nothing of its parent's.
+    /// Whether the job ignores SIGINT. For a hold this checks the parent itself, because a script starts its background
+    /// jobs with SIGINT ignored, so the hold's own state says nothing about the parent's.
     pub fn ignores_interrupt(&self, inherited: Inherited) -> bool {
         match self {
             Self::Command(_) | Self::Script(_) => inherited.ignores(Signal::INT),
@@ -167,7 +169,8 @@ impl JobKind {
         }
     }
 
-    /// Notes the end of a suite whose status neither the system nor the suite itself has told.
+    /// Fills in `ending` for a job whose exit status was reported neither by the operating system nor by the job
+    /// itself.
     pub fn end_without_status(&self, ending: &mut Ending) {
         match self {
             Self::Command(_) | Self::Script(_) => {}
@@ -181,7 +184,7 @@ impl JobKind {
         }
     }
 
-    /// The wrapper's exit status. That of a parent is for the history only.
+    /// The wrapper's exit status. A hold does not pass on its parent's status, which is only recorded in the history.
     pub fn exit(&self, outcome: &Outcome, conflict_code: Option<u8>) -> Exit {
         match (self, outcome) {
             (

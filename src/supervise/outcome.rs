@@ -1,4 +1,4 @@
-//! How a call ends. The words for each reason are those of the report.
+//! How a call ends. The text of each reason appears in the report.
 
 use std::time::Duration;
 
@@ -43,18 +43,18 @@ impl From<SysError> for NotRun {
     }
 }
 
-/// The end of a command that was let through its gate.
+/// How a command ended, once it had been allowed to start.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Ending {
-    /// This is unknown if the keeper was killed, or if the command could not be.
+    /// The exit status. It is `None` if the keeper was killed, or if the command could not be killed.
     pub status: Option<Status>,
-    /// Whether the status stands in for one that the system did not tell.
+    /// Whether `status` is a guess, because the operating system did not report the real one.
     pub is_status_assumed: bool,
     pub exec_error: Option<ExecError>,
     pub stopped: Option<StopReason>,
     /// A signal that came when there was no command left to pass it on to.
     pub late_signal: Option<Signal>,
-    /// Whether a signal was sent to end it. The command may have caught that, and exited.
+    /// Whether a signal was sent to end the run. The command may have caught the signal and exited normally.
     pub is_interrupted: bool,
     pub ran: Option<Duration>,
     /// How long the resources' `after` took.
@@ -78,7 +78,7 @@ impl Ending {
     }
 }
 
-/// What all the processes of a run took together.
+/// The processor time and memory that all the processes of a run used together.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu_s: f64,
@@ -108,7 +108,7 @@ pub enum StopReason {
 }
 
 impl StopReason {
-    /// Whether the job was stopped for passing one of its own limits.
+    /// Whether the job was stopped for exceeding one of its own limits.
     pub fn is_limit(self) -> bool {
         matches!(
             self,
@@ -117,7 +117,7 @@ impl StopReason {
     }
 }
 
-/// Why a call left before its command started.
+/// Why a call was cancelled before its command started.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum CancelReason {
     #[error("{0}")]

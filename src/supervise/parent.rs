@@ -1,4 +1,4 @@
-//! What a keeper needs of a job that it has not started: the process that a hold is for.
+//! The keeper's interface to the parent of a hold, which is a job that the keeper did not start.
 
 use std::any::Any;
 use std::ffi::OsString;
@@ -11,7 +11,7 @@ use crate::sys::{Process, ProcessInfo};
 
 /// What a parent can tell its keeper.
 pub enum Order {
-    /// The parent lets go of the lock with this status, and keeps its children.
+    /// The parent releases the lock with this status, and its children keep running.
     Release(i32),
     /// The parent is about to end with this status, and waits until the lock has been given back.
     End(i32),
@@ -45,12 +45,13 @@ pub trait Parent {
     /// Whether the wrapper exits as soon as it has the lock, and leaves the rest to the keeper.
     fn is_detached(&self) -> bool;
 
-    /// Is called in the keeper. Until the result is dropped, the processes that the parent starts are known as the run's.
+    /// Called in the keeper. Until the result is dropped, the processes that the parent starts count as part of the
+    /// run.
     fn attach(&self, run: Id) -> Box<dyn Any>;
 
     /// Tells the parent that it has the lock.
     fn tell_granted(&self, header: &Header, variables: &Variables, has_after: bool);
 
-    /// Tells the parent that the keeper has said all that it has to say about an `Order::Status`.
+    /// Tells the parent that the keeper has handled an `Order::Status`, and has nothing more to print.
     fn tell_status_heard(&self);
 }

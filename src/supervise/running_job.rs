@@ -40,7 +40,7 @@ pub struct NotStarted {
 
 pub struct Finished {
     pub ending: Ending,
-    /// The keeper, if it is about to exit. The caller must collect it.
+    /// The keeper, if it is about to exit. The caller must reap it.
     pub exiting_keeper: Option<Pid>,
 }
 
@@ -68,7 +68,7 @@ impl Pipes {
 }
 
 impl RunningJob {
-    /// Forks the keeper, and returns once the command is on record.
+    /// Forks the keeper, and returns once the command's pid is in the record.
     pub fn start(
         held_lock: HeldLock,
         job: &Job,
@@ -130,7 +130,8 @@ impl RunningJob {
             let alarms = [self.from_keeper.as_fd(), signals.as_fd()];
             let patience = group.as_mut().map_or(Duration::MAX, GroupWatch::keep_up);
             let has_news = self.from_keeper.has_buffered() || poll::readable(&alarms, patience)[0];
-            // Signals come first, so that one which the command got too is never taken for a late one.
+            // Handle signals before messages, so that a signal which the command also received is never mistaken for
+            // one that came after the command ended.
             let received = match &mut group {
                 Some(group) => group.take(signals),
                 None => signals.take(),

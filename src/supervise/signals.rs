@@ -10,12 +10,12 @@ use crate::sys::{Pid, Process, ProcessInfo, Signal, process, retry, signal_pipe}
 pub enum Stage {
     /// The wrapper waits for the lock.
     Waiting,
-    /// The keeper has the command at its gate. It has left the caller's group only just now.
+    /// The keeper is holding the command at its gate, and has only just left the caller's process group.
     Gated,
     Running,
     /// The command has ended, and the wrapper waits for the clean-up.
     CleaningUp,
-    /// `runlock hold` has the lock, which must outlast its parent's teardown.
+    /// `runlock hold` has the lock, and must keep it until its parent has finished its teardown.
     ForParent,
     /// The keeper supervises. Only SIGKILL ends it.
     Keeping,
@@ -48,7 +48,7 @@ enum Response {
     Die,
     /// The signal goes to the command, unless it was sent to the whole group, as the terminal's are.
     Relay,
-    /// The terminal's signal goes to the command, which may not have existed when it was sent.
+    /// A signal from the terminal is forwarded to the command, which may not have existed yet when the signal was sent.
     CatchUp,
     Suspend,
     SuspendWithCommand,
@@ -71,7 +71,7 @@ fn response(stage: Stage, signal: Signal) -> Response {
     match signal {
         Signal::TSTP => to_ctrl_z,
         _ if signal_pipe::is_fatal(signal) => to_fatal,
-        // SIGCHLD and SIGURG only wake the process, which then looks for itself.
+        // SIGCHLD and SIGURG only wake the process, which then checks what has changed.
         _ => Nothing,
     }
 }
@@ -81,7 +81,7 @@ pub fn catch() -> sys::Result<SignalPipe> {
     SignalPipe::catch(signal_pipe::fatal_signals().chain([Signal::TSTP, Signal::CHLD, Signal::URG]))
 }
 
-/// Acts on the signals that have come. Returns the one to die by, once all is cleaned up.
+/// Acts on the received signals. Returns the signal, if any, by which this process should die after it has cleaned up.
 pub fn respond(
     pipe: &SignalPipe,
     received: &[Received],
@@ -107,15 +107,17 @@ pub fn respond(
 }
 
 fn send(command: Process, signal: Signal) {
-    // If the command may not be signalled, as under sudo, the bare one could not have been either.
+    // Ignore errors. If runlock may not signal the command, as under sudo, the sender could not have signalled it
+    // directly either.
     let _ = retry(|| command.signal(signal));
 }
 
+/// Whether the command has received this signal too, so that forwarding it would deliver it twice.
 fn has_reached(command: Process, received: Received) -> bool {
     if !received.is_from_terminal {
         return received.is_for_group && process::is_in_my_group(command.pid);
     }
-    // When a terminal hangs up, only the leader of its session is told.
+    // When a terminal hangs up, only the session leader gets SIGHUP.
     let is_leader = || ProcessInfo::current().is_ok_and(|me| me.session == Pid::this());
     if received.signal == Signal::HUP && is_leader() {
         return false;
@@ -125,7 +127,8 @@ fn has_reached(command: Process, received: Received) -> bool {
 
 fn suspend_with(pipe: &SignalPipe, command: Process, received: Received) {
     if process::leads_a_group(command.pid) {
-        // That group's parent is in another session, so the kernel would discard a SIGTSTP for it.
+        // Use SIGSTOP. The group's parent is in another session, which makes it an orphaned group, and the kernel would
+        // discard a SIGTSTP for it.
         let _ = command.signal_group(Signal::STOP);
         pipe.suspend();
         let _ = command.signal_group(Signal::CONT);

@@ -1,4 +1,4 @@
-//! Reading what the machine does to a run, along with the run's samples. `pressure` judges it.
+//! Collects evidence of resource pressure on the machine each time a run is sampled. `pressure` judges that evidence.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -8,16 +8,16 @@ use super::pressure::{CoreUse, Evidence};
 use crate::record::Member;
 use crate::sys::{CoreTimes, Process, machine};
 
-/// Threads past these are left out of a sample, which can only make a run seem less starved.
+/// The most threads that one sample reads. Leaving out the rest can only make a run seem less starved.
 const MOST_THREADS_READ: usize = 200;
-/// While other programs use less than this many cores, no thread's wait is worth reading.
+/// While other programs use fewer cores than this, the threads' waiting times are not read.
 const QUIET_BELOW: f64 = 0.25;
 
 /// A process's counters, as of the last sample.
 #[derive(Clone, Copy, Default)]
 struct Counters {
     cpu: Duration,
-    /// This is `None` if it was not read.
+    /// The total time that the process's threads have waited for a core, or `None` if that was not read.
     waited: Option<Duration>,
 }
 
@@ -33,7 +33,7 @@ pub struct MachineWatch {
     memory_kills: Option<u64>,
     last: Option<Sample>,
     counters: HashMap<Process, Counters>,
-    /// How many threads were waiting between the last two samples.
+    /// How many threads were waiting for a core between the last two samples, on average.
     waiting: f64,
     starved: Duration,
 }
@@ -50,8 +50,8 @@ impl MachineWatch {
         }
     }
 
-    /// `own_cpu` is the run's processor time so far. Once its processes have gone, their wait cannot be read, and is
-    /// taken to have gone on as it was.
+    /// Takes a sample. `own_cpu` is the run's processor time so far. If `members` is `None`, as it is once the
+    /// processes have gone, their waiting time cannot be read and is assumed to have continued at the same rate.
     pub fn sample(&mut self, members: Option<&[Member]>, own_cpu: Duration) {
         let Some(cores) = machine::core_times() else {
             return;
@@ -86,12 +86,12 @@ impl MachineWatch {
                 .unwrap_or_default();
     }
 
-    /// Returns how long the threads have waited since the last sample.
+    /// Returns how long the threads have waited for a core since the last sample.
     fn read_waits(&mut self, members: &[Member], mut threads_left: usize) -> Duration {
         let earlier = std::mem::take(&mut self.counters);
         let mut total = Duration::ZERO;
         for Member { info, .. } in members {
-            // One that is new has started since the last sample, and so has done all its waiting since.
+            // A process that was not in the last sample has started since then, so all of its waiting time counts.
             let before = earlier.get(&info.process).copied();
             let waited_before = before.map_or(Some(Duration::ZERO), |before| before.waited);
             let has_slept = before.is_some_and(|before| before.cpu == info.cpu);
@@ -104,7 +104,8 @@ impl MachineWatch {
             if let Some((now, before)) = waited.zip(waited_before) {
                 total += now.saturating_sub(before);
             }
-            // What a starved process waits during a window in which it gets no tick counts in the next.
+            // If a process used no processor time, keep its old counter. It may have been starved, and its waiting time
+            // then counts in the next sample.
             let waited = if has_slept { waited_before } else { waited };
             self.counters.insert(
                 info.process,

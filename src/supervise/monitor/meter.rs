@@ -7,15 +7,16 @@ use crate::record::Member;
 use crate::supervise::outcome::Usage;
 use crate::sys::{Pid, Process, ProcessInfo, clock, fork};
 
-/// Samples come this soon at first, so that a short run is seen too, and then ever more slowly up to the usual.
+/// The first interval between samples. It is short so that a short run is measured too, and it doubles until it reaches
+/// the usual interval.
 const FIRST_INTERVAL: Duration = Duration::from_millis(100);
 const USUAL_INTERVAL: Duration = Duration::from_secs(1);
 /// A run is idle while it uses less than this share of a core.
 const IDLE_SHARE: f64 = 0.02;
-/// Processor time is counted in ticks of 10 ms, so a shorter window cannot tell.
+/// Processor time is counted in ticks of 10 ms, so a shorter window cannot show that a run is idle.
 const SHORTEST_IDLE_WINDOW: Duration = Duration::from_millis(350);
-/// Reading how much of a process's memory is shared takes time in proportion to its size, so that has a budget:
-/// this much at the start, and then this share of a core.
+/// The time budget for reading how much of a process's memory is shared, which takes longer the larger the process is.
+/// The budget starts at `FIRST_CREDIT_S` seconds, and refills at `CREDIT_SHARE` of a core.
 const FIRST_CREDIT_S: f64 = 0.008;
 const CREDIT_SHARE: f64 = 0.001;
 
@@ -34,7 +35,7 @@ struct Moment {
 }
 
 pub struct Meter {
-    /// The parent of a hold has used processor time before the run.
+    /// The processor time that the parent of a hold had already used when the run began.
     baseline: Duration,
     last_total: Duration,
     most_cpu: Duration,
@@ -55,14 +56,14 @@ fn memory_owners(members: &[Member]) -> Vec<ProcessInfo> {
         .map(|info| (info.process.pid, info.resident_bytes))
         .collect();
     let owner = |info: &ProcessInfo| {
-        // This cheap test spares most forks the closer look.
+        // Compare sizes first. This cheap test avoids the more expensive check for most forks.
         let is_like_parent = |&parents: &u64| parents.abs_diff(info.resident_bytes) <= parents / 8;
         if !info.is_plain_fork || !resident.get(&info.parent).is_some_and(is_like_parent) {
             Some(info.clone())
         } else if info.borrows_parents_memory() {
             None
         } else {
-            // It is read again, because it may have borrowed the memory when it was listed.
+            // Read the process again, because it may still have been sharing its parent's memory when it was listed.
             info.process.info().ok()?
         }
     };
@@ -93,11 +94,11 @@ impl Meter {
         self.interval.saturating_sub(self.last_sample.elapsed())
     }
 
-    /// `processes` is `None` if they could not be listed, and then the run is not known to be idle.
+    /// Takes a sample. `processes` is `None` if they could not be listed, in which case the run counts as busy.
     pub fn sample(&mut self, processes: Option<&[Member]>, cost_of_walk: Duration) {
         let window = self.last_sample.elapsed();
         self.last_sample = Instant::now();
-        // With hundreds of processes, the walk is kept to a hundredth of a core.
+        // Sample less often if there are hundreds of processes, so that listing them takes about a hundredth of a core.
         let affordable = (cost_of_walk * 100).min(USUAL_INTERVAL * 2);
         self.interval = (self.interval * 2).min(USUAL_INTERVAL).max(affordable);
         let Some(processes) = processes else {
@@ -107,7 +108,7 @@ impl Meter {
 
         let total =
             fork::usage_of_reaped().cpu + processes.iter().map(|member| member.info.cpu).sum();
-        // The total falls when a process ends unseen, and that is a sign of life too.
+        // A change in either direction counts as activity, because the total falls when a process ends between samples.
         if total.abs_diff(self.last_total) >= window.mul_f64(IDLE_SHARE) {
             self.count_as_busy();
         } else if window >= SHORTEST_IDLE_WINDOW {
@@ -146,7 +147,8 @@ impl Meter {
         self.most_cpu.max(fork::usage_of_reaped().cpu)
     }
 
-    /// Reads the largest and the stalest first, for as long as the budget lasts.
+    /// Reads how much memory each process shares, until the time budget runs out. Large processes with old readings go
+    /// first.
     fn count_shared_pages(&mut self, processes: &[ProcessInfo]) {
         let known = std::mem::take(&mut self.readings);
         self.readings = processes
@@ -180,7 +182,9 @@ impl Meter {
         }
     }
 
-    /// What a process has gained since its reading is its own. One with no reading is like others of its name.
+    /// Estimates the processes' total memory, counting shared pages once. Memory that a process has gained since its
+    /// last reading is assumed to be private. A process with no reading is assumed to share as much as another process
+    /// of the same name.
     fn memory_of(&self, processes: &[ProcessInfo]) -> u64 {
         let shared = |info: &ProcessInfo| {
             self.readings
@@ -192,8 +196,8 @@ impl Meter {
             .filter_map(|info| Some((info.name.as_str(), shared(info)?)))
             .collect();
         let own = |info: &ProcessInfo| {
-            let of_namesake = by_name.get(info.name.as_str()).copied();
-            let shared = shared(info).or(of_namesake).unwrap_or(0);
+            let of_same_name = by_name.get(info.name.as_str()).copied();
+            let shared = shared(info).or(of_same_name).unwrap_or(0);
             info.resident_bytes.saturating_sub(shared)
         };
         processes.iter().map(own).sum()
@@ -207,7 +211,7 @@ impl Meter {
         self.has_been_idle
     }
 
-    /// The time in seconds since 1970.
+    /// When the run became idle, in seconds since 1970.
     pub fn idle_since(&self) -> Option<f64> {
         self.idle_since.map(|since| since.unix_time)
     }
@@ -217,7 +221,8 @@ impl Meter {
             .map_or(Duration::ZERO, |since| self.last_sample - since.instant)
     }
 
-    /// The kernel's own count covers what ended between two samples.
+    /// Returns the run's total usage. The kernel's figures for reaped children cover processes that ended between two
+    /// samples.
     pub fn usage(&self) -> Usage {
         let reaped = fork::usage_of_reaped();
         let cpu = self.cpu().saturating_sub(self.baseline);

@@ -42,7 +42,7 @@ impl Monitor {
         }
     }
 
-    /// The limit that the job has passed as of the last sample, if any.
+    /// Returns the limit that the job had exceeded at the last sample, if any.
     pub fn passed_limit(&mut self, limits: &RunOptions, members: &[Member]) -> Option<StopReason> {
         let above = |limit| self.meter.memory_above(limit, members);
         if let Some(used_bytes) = limits.memory_limit.and_then(above) {
@@ -52,7 +52,7 @@ impl Monitor {
         is_too_idle.then_some(StopReason::Idle)
     }
 
-    /// Since when the job has been idle, in seconds since 1970.
+    /// When the job became idle, in seconds since 1970.
     pub fn idle_since(&self) -> Option<f64> {
         self.meter.idle_since()
     }

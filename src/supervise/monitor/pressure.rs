@@ -1,6 +1,6 @@
-//! Judging the evidence that the machine, and not the code, has failed a run. All of it is pure.
+//! Judges whether the machine was short of memory, processor time or disk space during a run. This module does no I/O.
 //!
-//! A false excuse hides a real bug, so whatever is unknown or in doubt counts for nothing.
+//! Wrongly blaming the machine would hide a real bug, so evidence that is missing or uncertain is ignored.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ const SHORTEST_RUN: Duration = Duration::from_secs(2);
 const LEAST_STARVED_SHARE: f64 = 0.5;
 const FULL_BELOW_BYTES: u64 = 16 << 20;
 
-/// Its JSON form is promised.
+/// What the machine was short of. The JSON form is a public interface.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub enum Pressure {
@@ -28,11 +28,11 @@ impl Pressure {
     pub const ALL: [Self; 3] = [Self::Memory, Self::Processor, Self::Disk];
 }
 
-/// What has been read of the machine around a run.
+/// Measurements of the machine from before, during and after a run.
 #[derive(Default)]
 pub struct Evidence {
     pub ran: Duration,
-    /// How much of that it has waited for cores that other programs had.
+    /// How much of that time the run spent waiting for cores that other programs were using.
     pub starved: Duration,
     pub memory_kills_before: Option<u64>,
     pub memory_kills_after: Option<u64>,
@@ -40,7 +40,7 @@ pub struct Evidence {
     pub tmp_disk: Option<DiskSpace>,
 }
 
-/// Each figure is there only if it speaks against the machine.
+/// The shortages that were found. A field is `Some` only if its figure shows a shortage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ResourcePressure {
     pub memory_kills: Option<u64>,
@@ -55,7 +55,8 @@ impl ResourcePressure {
             .memory_kills_after
             .zip(evidence.memory_kills_before);
         let share = evidence.starved.div_duration_f64(evidence.ran).min(1.0);
-        // A sandbox may have a tiny file system that is all but empty.
+        // A disk counts as full only if it is also more than half used, because a sandbox may have a tiny file system
+        // that is almost empty.
         let left_on = |disk: Option<DiskSpace>| {
             let is_full =
                 |disk: &DiskSpace| disk.free_bytes < FULL_BELOW_BYTES.min(disk.total_bytes / 2);
@@ -82,7 +83,7 @@ impl ResourcePressure {
     }
 }
 
-/// What the run and the cores that it may use have done between two samples. Each figure is in cores.
+/// How the run, and the cores that it may use, spent the time between two samples. Each figure is a number of cores.
 #[derive(Clone, Copy)]
 pub struct CoreUse {
     pub own: f64,
@@ -95,11 +96,12 @@ pub struct CoreUse {
 impl CoreUse {
     /// The share of that time which the run has lost to other programs.
     pub fn starved_share(self) -> f64 {
-        // Its workers may be waiting for each other. And beside an idle core, it is held back by something else,
-        // such as a quota.
+        // Count waiting only up to what other programs used, because the run's workers may be competing with each
+        // other. Then subtract idle cores: a run that waits while a core is idle is held back by something else, such
+        // as a quota.
         let of_others = self.busy - self.own;
         let lost = (self.waiting.min(of_others) - self.idle).max(0.0);
-        // A run that mostly sleeps has wanted less than one core.
+        // Divide by at least one core, so that a run that mostly sleeps does not look starved.
         lost / (lost + self.own).max(1.0)
     }
 }

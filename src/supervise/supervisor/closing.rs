@@ -1,6 +1,6 @@
 //! The end of a run: waiting for the calls inside it, and giving the lock back.
 
-use super::{Milestone, Phase, Post, Supervisor, report};
+use super::{Milestone, Phase, RoleKind, Supervisor, report};
 use crate::lock::store::wake::WakeFifo;
 use crate::supervise::event::JobEvent;
 use crate::supervise::job::{Epilogue, Host};
@@ -11,7 +11,7 @@ impl Supervisor<'_> {
     pub(super) fn close(&mut self) -> Option<Milestone> {
         self.note_duration();
         if !self.held_lock.is_closed() {
-            self.name_daemons();
+            self.report_daemons();
             self.admit_no_more();
         }
         if self
@@ -21,7 +21,8 @@ impl Supervisor<'_> {
         {
             self.held_lock.show_idle(None);
         }
-        // A run around this one may have put a schedule on record for it.
+        // Remove the stored schedule of stop signals. A nested run may have one even if it was never stopped itself,
+        // because an outer run can store one for it.
         if matches!(self.phase, Phase::Signalling { .. })
             || self.held_lock.header().inside.is_some()
         {
@@ -37,8 +38,9 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn look_for_nested_calls(&mut self) -> Option<Milestone> {
-        // `break` removes the record, and with it the wait for what cannot be killed.
-        let is_stuck = self.post == Post::Keeper
+        // Keep waiting for unkillable processes only while the record exists. `runlock break` removes the record, which
+        // ends the wait.
+        let is_stuck = self.role_kind == RoleKind::Keeper
             && self.unkillable.iter().any(|process| !process.has_ended())
             && self.held_lock.refresh().is_ok();
         match self.held_lock.nested_call() {
@@ -46,7 +48,7 @@ impl Supervisor<'_> {
                 self.phase = Phase::Closed {
                     nested_call: call.fifo,
                 };
-                // The hold of a pytest that has just ended is worth the moment that it takes.
+                // Wait for a nested hold that is already exiting, rather than detaching.
                 return (!call.is_ending).then_some(Milestone::Lingering);
             }
             Ok(None) if is_stuck => {
@@ -77,7 +79,8 @@ impl Supervisor<'_> {
         self.release(ending)
     }
 
-    /// Whether a nested call may still be using the slots. They are then left as if nobody had seen the end.
+    /// Whether a nested call may still be using the slots. If so, the epilogue is skipped and the slots stay marked as
+    /// unfinished.
     fn is_left_on_record(&self) -> bool {
         matches!(self.phase, Phase::LeftOnRecord)
     }
@@ -85,9 +88,10 @@ impl Supervisor<'_> {
     pub fn run_epilogue(&mut self, epilogue: &mut dyn Epilogue) -> Ending {
         let mut ending = self.ending();
         if !self.is_left_on_record() {
-            // Only a script's epilogue asks, and the question costs a system call.
+            // Check this only for a script, because no other epilogue needs the answer and the check costs a system
+            // call.
             let is_wrapper_gone = self.job.kind.is_script()
-                && self.post == Post::Keeper
+                && self.role_kind == RoleKind::Keeper
                 && self.events.is_wrapper_gone();
             let mut host = Host {
                 held_lock: &mut self.held_lock,

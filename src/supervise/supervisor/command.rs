@@ -22,24 +22,26 @@ impl Supervisor<'_> {
             Order::Status(code) => {
                 let expected = Some(Status::Exited(code));
                 self.command = CommandState::Running { expected };
-                self.explain_if_failed(expected);
+                self.report_pressure_if_failed(expected);
                 if let JobKind::Parent(parent) = self.job.kind {
                     parent.tell_status_heard();
                 }
             }
             Order::Interrupted => self.ending.is_interrupted = true,
-            // An adapter closes its orders once it has told its status. A plain hold ends with them.
+            // An adapter closes its pipe once it has sent its status, and keeps the lock. A plain hold ends when its
+            // input does.
             Order::EndOfInput if self.job.kind.is_detached() => {}
             Order::EndOfInput => self.give_up_on_parent(),
         }
         None
     }
 
-    /// The parent keeps its children. If they are being stopped, that goes on, but the parent need not wait for it.
+    /// Ends the run without ending the parent's children. If a stop is already in progress, it continues, but the
+    /// parent does not have to wait for it.
     fn let_go(&mut self, status: Status) -> Option<Milestone> {
         self.command = CommandState::Released;
         self.ending.status = Some(status);
-        self.explain_if_failed(Some(status));
+        self.report_pressure_if_failed(Some(status));
         self.tags = None;
         if !matches!(self.phase, Phase::Signalling { .. }) {
             self.sample();
@@ -59,7 +61,8 @@ impl Supervisor<'_> {
         let CommandState::Running { expected } = self.command else {
             return None;
         };
-        // What a resource's command leaves running when it succeeds is its own.
+        // If a resource's script succeeds, leave its background processes running, such as a server that `setup`
+        // started.
         if self.job.kind.is_script()
             && status == Some(Status::Exited(0))
             && matches!(self.phase, Phase::Running)
@@ -68,7 +71,7 @@ impl Supervisor<'_> {
         }
         self.command = CommandState::Ended;
         self.ending.status = status.or(expected);
-        self.explain_if_failed(self.ending.status);
+        self.report_pressure_if_failed(self.ending.status);
         if matches!(self.phase, Phase::Running) {
             if self.ending.status.is_none() {
                 self.job.kind.end_without_status(&mut self.ending);
@@ -83,9 +86,11 @@ impl Supervisor<'_> {
         may_take_a_while.then_some(Milestone::CleaningUp)
     }
 
-    /// The input of a plain hold has ended without a line. If that is the parent's end, it is noticed as any other.
+    /// Handles a plain hold whose input has ended without an order. If the parent has died, its exit is handled in the
+    /// usual way. Otherwise the run ends with no status.
     fn give_up_on_parent(&mut self) {
-        // A parent that dies closes its descriptors a moment before it can be seen to have ended.
+        // Wait briefly, because a dying process closes its file descriptors a moment before it can be seen to have
+        // ended.
         const DYING_MOMENT: Duration = Duration::from_millis(250);
         if let Some(exit) = self.started.command.watch() {
             poll::readable(&[exit.as_fd()], DYING_MOMENT);

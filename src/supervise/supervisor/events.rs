@@ -16,29 +16,29 @@ use crate::sys::fork::{Reaped, Status};
 use crate::sys::signal_pipe::SignalPipe;
 use crate::sys::{ExitWatch, Process, Signal, fork, poll};
 
-/// A process whose end no descriptor tells of is looked at this often.
+/// How often to check on a process if no file descriptor can report its exit.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// A request to stop that comes from another pid namespace brings no signal with it.
+/// How often to check for a stop request. A request from another pid namespace comes with no signal to wake the keeper.
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(400);
-/// A wrapper that is suspended must not keep the lock from others, so the keeper waits only this long for an answer.
+/// How long the keeper waits for the wrapper's answer. A suspended wrapper must not keep others waiting for the lock.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a keeper listens to. Each is `None` once it has ended.
 #[derive(Default)]
 pub struct KeeperInputs {
-    /// Its end tells that the wrapper has gone.
+    /// Messages from the wrapper. End of file means that the wrapper has gone.
     pub wrapper: Option<Receiver<WrapperMessage>>,
     pub orders: Option<Box<dyn Orders>>,
 }
 
 pub enum RunEvent {
-    /// Not every system tells the status to others than the command's parent.
+    /// The status may be unknown, because some systems report it only to the command's parent.
     CommandEnded(Option<Status>),
     Order(Order),
     WrapperGone,
     Stop(StopReason),
     LateSignal(Signal),
-    /// This follows every waking, after the events that it brought.
+    /// Sent each time the supervisor wakes, after any other events.
     Tick,
 }
 
@@ -57,7 +57,7 @@ impl Watched {
     }
 }
 
-/// How the command's end is learned.
+/// How the supervisor learns that the command has ended.
 enum CommandWatch {
     Child(Process),
     Other(Watched),
@@ -127,15 +127,15 @@ impl<'a> Events<'a> {
         self.has_children
     }
 
-    /// A limit that has just been reached begins anew, with that much time.
-    pub fn put_off_time_limit(&mut self, time: Duration) {
+    /// Extends the time limit by `time`. If the limit has just been reached, it is set to `time` from now.
+    pub fn extend_time_limit(&mut self, time: Duration) {
         self.time_limit = self
             .time_limit
             .unwrap_or_else(Instant::now)
             .checked_add(time);
     }
 
-    /// Sleeps for at most `patience` if there is no event yet. `alarm` ends the sleep too.
+    /// Returns the next event. If there is none yet, it sleeps for at most `patience`, or until `alarm` is readable.
     pub fn next(
         &mut self,
         held_lock: &mut HeldLock,
@@ -149,7 +149,8 @@ impl<'a> Events<'a> {
         self.queue.pop_front().unwrap_or(RunEvent::Tick)
     }
 
-    /// The end of a named FIFO wakes no sleeper on macOS. It is seen at the next sample, within a second.
+    /// Sleeps until something may have happened. On macOS, end of file on a named FIFO does not wake a sleeper, so it
+    /// is noticed only at the next sample, within a second.
     fn sleep(&self, held_lock: &HeldLock, mut limit: Duration, alarm: Option<BorrowedFd>) {
         let mut alarms = vec![self.signals.as_fd()];
         alarms.extend(self.inputs.wrapper.as_ref().map(AsFd::as_fd));
@@ -183,7 +184,8 @@ impl<'a> Events<'a> {
         if let Some(signal) = signals::respond(self.signals, &received, stage, command) {
             self.queue.push_back(RunEvent::LateSignal(signal));
         }
-        // The end is looked for first and told last, because a parent may give an order and exit in one breath.
+        // Check for the command's end before reading orders, but queue it after them. A parent may send an order and
+        // exit immediately, and that order must be handled first.
         let end = self.look_for_end();
         self.collect_orders();
         self.queue.extend(end);
@@ -211,9 +213,10 @@ impl<'a> Events<'a> {
         if let CommandWatch::Other(Watched { process, exit }) = &self.command
             && process.has_ended()
         {
-            // This comes first, since older kernels forget the status once the shell has collected it.
+            // Read the status first, because older kernels forget it once the shell has reaped the process.
             let status = exit.as_ref().and_then(|exit| process.status(exit));
-            // Its shell has been woken too, often on this core, and need not wait out the search for leftovers.
+            // Yield the processor. The parent's shell has been woken too, often on this core, and should not have to
+            // wait for the search for leftovers.
             poll::let_others_run();
             end = Some(RunEvent::CommandEnded(status));
         }
@@ -223,7 +226,7 @@ impl<'a> Events<'a> {
         end
     }
 
-    fn collect_wrappers_messages(&mut self) {
+    fn collect_wrapper_messages(&mut self) {
         while let Some(wrapper) = self
             .inputs
             .wrapper
@@ -234,7 +237,7 @@ impl<'a> Events<'a> {
                 Some(WrapperMessage::Stop) => {
                     self.queue.push_back(RunEvent::Stop(StopReason::Requested))
                 }
-                // This answer came too late to be waited for.
+                // Ignore an answer that arrived after the keeper had stopped waiting for it.
                 Some(WrapperMessage::WasInterrupted(_)) => {}
                 None => {
                     self.inputs.wrapper = None;
@@ -246,7 +249,7 @@ impl<'a> Events<'a> {
 
     /// Whether the wrapper has closed its pipe, as of this moment.
     pub fn is_wrapper_gone(&mut self) -> bool {
-        self.collect_wrappers_messages();
+        self.collect_wrapper_messages();
         self.inputs.wrapper.is_none()
     }
 
@@ -262,7 +265,7 @@ impl<'a> Events<'a> {
     }
 
     fn collect_orders(&mut self) {
-        self.collect_wrappers_messages();
+        self.collect_wrapper_messages();
         while let Some(order) = self
             .inputs
             .orders

@@ -1,4 +1,4 @@
-//! Taking samples of a run, holding it to its limits, and saying if the machine has failed it.
+//! Samples a run, enforces its limits, and reports resource pressure if the run fails.
 
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ impl Supervisor<'_> {
         let Some(monitor) = &mut self.monitor else {
             return;
         };
-        // A run is not idle while it waits for a call of its own that is in the queue.
+        // A run does not count as idle while one of its nested calls is waiting in the queue.
         if monitor.idle_since().is_some() && self.held_lock.has_waiting_call() {
             monitor.count_as_busy();
         }
@@ -37,7 +37,8 @@ impl Supervisor<'_> {
         }
     }
 
-    /// If the queue cannot be read, nobody is known to wait, and the next sample asks again.
+    /// Whether another call is waiting for this run. If the queue cannot be read, the answer is no, and the next sample
+    /// checks again.
     fn is_awaited(&self) -> bool {
         self.held_lock.must_give_way().unwrap_or(false)
     }
@@ -51,25 +52,28 @@ impl Supervisor<'_> {
         members.unwrap_or_default()
     }
 
-    /// Time under Ctrl-Z does not count towards the time limit, unless it keeps another call waiting.
+    /// Extends the time limit while the run is suspended by Ctrl-Z, unless the run keeps another call waiting. Returns
+    /// whether the limit was extended.
     pub(super) fn stop_clock_while_suspended(&mut self) -> bool {
         let since_last_look =
             std::mem::replace(&mut self.last_clock_look, Instant::now()).elapsed();
         if self.job.options.time_limit.is_none() {
             return false;
         }
-        // Ctrl-Z suspends the caller's job, and a command that stops only itself does not.
+        // Check the wrapper, or the parent of a hold. Ctrl-Z suspends the caller's whole job, whereas a command that
+        // stops only itself does not.
         let header = self.held_lock.header();
         let job = header.parent.unwrap_or(header.process);
         let is_paused = job.life().is_ok_and(|life| life == Life::Suspended) && !self.is_awaited();
         if is_paused {
             self.events
-                .put_off_time_limit(since_last_look.max(Duration::from_millis(100)));
+                .extend_time_limit(since_last_look.max(Duration::from_millis(100)));
         }
         is_paused
     }
 
-    /// A runner is given one sample's time to end by itself.
+    /// Records that a test runner is still running although its tests have ended. The runner first gets one sampling
+    /// interval in which to exit.
     fn show_if_tests_have_ended(&mut self) {
         if !matches!(self.command, CommandState::Running { expected: Some(_) }) {
             return;
@@ -85,8 +89,8 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Whoever has interrupted a run knows why it has ended.
-    pub(super) fn explain_if_failed(&mut self, status: Option<Status>) {
+    /// Reports resource pressure after a failure, unless the user interrupted the run or runlock stopped it.
+    pub(super) fn report_pressure_if_failed(&mut self, status: Option<Status>) {
         let has_failed = match status {
             None | Some(Status::Exited(0 | 130 | 143)) => false,
             Some(Status::Signaled(signal)) => {
@@ -95,12 +99,12 @@ impl Supervisor<'_> {
             Some(Status::Exited(_)) => true,
         };
         if has_failed && self.ending.stopped.is_none() && !self.ending.is_interrupted {
-            self.explain();
+            self.report_pressure();
         }
     }
 
-    /// This is said at most once.
-    pub(super) fn explain(&mut self) {
+    /// Reports any resource pressure, at most once for each run.
+    pub(super) fn report_pressure(&mut self) {
         let ran = self.started.at.elapsed();
         let Some(pressure) = self
             .monitor

@@ -1,5 +1,5 @@
-//! Sees a run through to its end, in one loop over one kind of event. That is the keeper's job, or the wrapper's
-//! if the keeper has been killed.
+//! The event loop that supervises a run until it ends. The keeper runs this loop, or the wrapper does if the keeper has
+//! been killed.
 
 mod closing;
 mod command;
@@ -46,8 +46,9 @@ pub enum SupervisorRole {
     Wrapper,
 }
 
+/// A `SupervisorRole` without its data.
 #[derive(Clone, Copy, PartialEq)]
-enum Post {
+enum RoleKind {
     Keeper,
     /// A wrapper must return to its caller, so it waits for nothing that cannot be killed.
     Wrapper,
@@ -64,23 +65,24 @@ enum Phase {
         escalation: Escalation,
         reach: Reach,
     },
-    /// No call may nest any more. Those that have, and processes that cannot be killed, keep the lock.
+    /// No new call may nest in the run. Existing nested calls and unkillable processes keep the lock held.
     Closed {
         nested_call: WakeFifo,
     },
     Over,
-    /// The holders cannot be listed. The record stays, and counts for as long as any call runs inside it.
+    /// The holders cannot be listed. The record is left in place, and holds the lock for as long as any call runs
+    /// inside it.
     LeftOnRecord,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum CommandState {
-    /// The parent of a hold may have told the status that it expects.
+    /// `expected` is the exit status that the parent of a hold has announced, if any.
     Running {
         expected: Option<Status>,
     },
     Ended,
-    /// The parent of a hold has let go, and may live on.
+    /// The parent of a hold has released the lock, and may still be running.
     Released,
 }
 
@@ -88,7 +90,7 @@ enum CommandState {
 #[derive(PartialEq)]
 pub enum Milestone {
     CleaningUp,
-    /// The caller need not wait for the rest.
+    /// The lock is still held, but the wrapper can return to its caller.
     Lingering,
     Over,
 }
@@ -101,18 +103,18 @@ pub struct Supervisor<'a> {
     signals: &'a SignalPipe,
     events: Events<'a>,
     membership: Membership,
-    post: Post,
+    role_kind: RoleKind,
     /// Only a keeper has a monitor.
     monitor: Option<Monitor>,
     last_clock_look: Instant,
     samples_since_tests: u32,
-    /// While this lasts, the processes that the parent of a hold starts are known as the run's.
+    /// Until this is dropped, the processes that the parent of a hold starts count as part of the run.
     tags: Option<Box<dyn Any>>,
     phase: Phase,
     command: CommandState,
     ending: Ending,
     unkillable: Vec<Process>,
-    has_said_unlisted: bool,
+    has_reported_unlisted: bool,
     next_refresh: Instant,
 }
 
@@ -126,35 +128,35 @@ impl<'a> Supervisor<'a> {
         observer: &'a dyn JobObserver,
     ) -> Self {
         let mut membership = Membership::new(held_lock.header(), started.keeper, started.command);
-        let keepers_events =
+        let keeper_events =
             |inputs, is_child| Events::for_keeper(signals, job, started, is_child, inputs);
         let mut monitor = None;
         let mut tags = None;
-        let post = match role {
-            SupervisorRole::Wrapper => Post::Wrapper,
-            _ => Post::Keeper,
+        let role_kind = match role {
+            SupervisorRole::Wrapper => RoleKind::Wrapper,
+            _ => RoleKind::Keeper,
         };
         let events = match role {
             SupervisorRole::KeeperOfChild {
                 inputs,
-                monitor: keepers_monitor,
+                monitor: keeper_monitor,
                 adopts_orphans,
             } => {
                 if adopts_orphans {
                     membership.adopt_orphans();
                 }
-                monitor = Some(keepers_monitor);
-                keepers_events(inputs, true)
+                monitor = Some(keeper_monitor);
+                keeper_events(inputs, true)
             }
             SupervisorRole::KeeperOfParent {
                 inputs,
-                monitor: keepers_monitor,
-                tags: parents_tags,
+                monitor: keeper_monitor,
+                tags: parent_tags,
             } => {
                 membership.remember_parent();
-                monitor = Some(keepers_monitor);
-                tags = Some(parents_tags);
-                keepers_events(inputs, false)
+                monitor = Some(keeper_monitor);
+                tags = Some(parent_tags);
+                keeper_events(inputs, false)
             }
             SupervisorRole::Wrapper => Events::for_wrapper(signals, job, started),
         };
@@ -166,7 +168,7 @@ impl<'a> Supervisor<'a> {
             signals,
             events,
             membership,
-            post,
+            role_kind,
             monitor,
             last_clock_look: Instant::now(),
             samples_since_tests: 0,
@@ -175,7 +177,7 @@ impl<'a> Supervisor<'a> {
             command: CommandState::Running { expected: None },
             ending: Ending::default(),
             unkillable: Vec::new(),
-            has_said_unlisted: false,
+            has_reported_unlisted: false,
             next_refresh: Instant::now() + REFRESH_INTERVAL,
         }
     }
@@ -184,7 +186,7 @@ impl<'a> Supervisor<'a> {
         &mut self.held_lock
     }
 
-    /// Goes on to the next milestone.
+    /// Handles events until the next milestone is reached.
     pub fn run(&mut self) -> Milestone {
         loop {
             let patience = match (&self.phase, &self.monitor) {
@@ -214,7 +216,7 @@ impl<'a> Supervisor<'a> {
         self.events.await_answer()
     }
 
-    /// For a signal that the wrapper has seen.
+    /// Marks the run as interrupted, because the wrapper has received a signal or has not answered.
     pub fn note_interruption(&mut self) {
         self.ending.is_interrupted = true;
     }
@@ -226,7 +228,7 @@ impl<'a> Supervisor<'a> {
             RunEvent::Order(order) => return self.obey(order),
             RunEvent::WrapperGone => {
                 self.held_lock.adopt();
-                // A wrapper is meant to leave a keeper that lingers.
+                // Stop the job, unless the run is closed already. A wrapper exits normally when its keeper lingers.
                 if self.job.kind.dies_with_wrapper() && !self.held_lock.is_closed() {
                     self.stop(StopReason::WrapperKilled);
                 }
@@ -244,17 +246,18 @@ impl<'a> Supervisor<'a> {
         matches!(self.command, CommandState::Running { .. })
     }
 
-    /// Whether it is proved that the run has no process left, without any search.
+    /// Whether the run certainly has no processes left, so that there is no need to search for any.
     fn is_childless(&self) -> bool {
         self.membership.adopts_orphans() && !self.events.has_children()
     }
 
-    /// The run's time ends with its command, and does not count the clean-up.
+    /// Records how long the run took, if that is not recorded yet. The time ends with the command, and excludes the
+    /// clean-up.
     fn note_duration(&mut self) {
         self.ending.ran.get_or_insert(self.started.at.elapsed());
     }
 
-    /// Looks at how things stand, and moves on to the next phase if it is time.
+    /// Does the current phase's periodic work, and moves on to the next phase when it is time.
     fn tick(&mut self) -> Option<Milestone> {
         self.refresh();
         match self.phase {
@@ -281,7 +284,7 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-/// The loss of the lock is told only once.
+/// Reports a problem to the observer. The loss of the lock is reported only once.
 fn report(trouble: &Error, ending: &mut Ending, observer: &dyn JobObserver) {
     let is_loss = matches!(trouble.cause(), Cause::Lost(_));
     if !(is_loss && ending.is_lock_lost) {

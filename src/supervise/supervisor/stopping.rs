@@ -12,7 +12,7 @@ use crate::sys::port;
 use crate::sys::port::PortState;
 use crate::sys::{ProcessInfo, Signal, retry};
 
-/// Without the server, another machine may have the lock already.
+/// The longest grace period after the server is lost. It is short because another machine may already have the lock.
 const GRACE_WITHOUT_SERVER: Duration = Duration::from_secs(1);
 
 impl Supervisor<'_> {
@@ -27,7 +27,7 @@ impl Supervisor<'_> {
             return;
         }
         if self.command == CommandState::Released {
-            // The calls that a resource's command has left inside it are part of its work.
+            // Stopping a script's nested calls counts as stopping the script, because they are part of its work.
             if self.job.kind.is_script() {
                 self.ending.stopped = Some(reason);
             }
@@ -37,7 +37,7 @@ impl Supervisor<'_> {
         self.sample();
         self.membership.begin_ending();
         let members = self.living(Reach::Stop);
-        // A command that has ended keeps its status. One that died with its wrapper was stopped all the same.
+        // A command that has already ended keeps its own status, unless it died together with its wrapper.
         if self.is_command_running() || reason == StopReason::WrapperKilled {
             self.ending.stopped = Some(reason);
         } else if matches!(self.phase, Phase::Settling { .. }) && members.is_empty() {
@@ -45,9 +45,9 @@ impl Supervisor<'_> {
         }
         self.observer.job_event(JobEvent::Stopping(reason));
         if self.ending.stopped == Some(StopReason::TimeLimit) {
-            self.explain();
+            self.report_pressure();
         }
-        // A suspended wrapper could not return.
+        // Resume the wrapper, which could not return to its caller while suspended.
         let _ = self.held_lock.header().process.signal(Signal::CONT);
         let schedule = if reason == StopReason::KeeperKilled {
             // When its keeper dies, the command is sent SIGTERM by the kernel, so it is too late for SIGINT.
@@ -63,7 +63,7 @@ impl Supervisor<'_> {
         };
     }
 
-    /// Signals the leftovers, once they have had their moment to end by themselves.
+    /// Waits until `until` for leftover processes to end by themselves, and then starts to signal them.
     pub(super) fn await_leftovers(&mut self, until: Instant, reach: Reach) -> Option<Milestone> {
         let left = self.living(reach);
         if left.is_empty() {
@@ -104,14 +104,14 @@ impl Supervisor<'_> {
         }
         self.observer.job_event(JobEvent::Unkillable(&infos(&left)));
         self.unkillable = left.iter().map(|member| member.info.process).collect();
-        // Even without this line on record, the keeper that lingers keeps the lock.
+        // Carry on if this cannot be recorded, because the lingering keeper holds the lock anyway.
         if let Err(error) = self.held_lock.record_stuck(self.unkillable.clone()) {
             self.observer.job_event(JobEvent::PassedOver(&error));
         }
         self.close()
     }
 
-    pub(super) fn name_daemons(&mut self) {
+    pub(super) fn report_daemons(&mut self) {
         let spares_daemons = self.job.options.stop_rules.leftovers != Leftovers::All;
         if self.ending.was_cut_short() && self.unkillable.is_empty() && spares_daemons {
             let daemons = infos(&self.living(Reach::Daemons));
@@ -121,10 +121,11 @@ impl Supervisor<'_> {
         }
     }
 
-    /// The living processes within `reach`. Where they cannot be listed, that is said, and only the command counts.
+    /// Returns the run's living processes within `reach`. If they cannot be listed, it reports that once and counts
+    /// only the command.
     pub(super) fn living(&mut self, reach: Reach) -> Vec<Member> {
         let mut found = self.walk(reach);
-        // A walk can miss a process whose parent ends under it, so it takes two to find nobody.
+        // Confirm an empty result with a second walk, because a walk can miss a process whose parent exits during it.
         if found.is_empty() {
             found = self.walk(reach);
         }
@@ -141,9 +142,9 @@ impl Supervisor<'_> {
         }
         let mut found = match retry(|| self.membership.living(reach)) {
             Ok(found) => found,
-            Err(_) if self.has_said_unlisted => return Vec::new(),
+            Err(_) if self.has_reported_unlisted => return Vec::new(),
             Err(error) => {
-                self.has_said_unlisted = true;
+                self.has_reported_unlisted = true;
                 self.observer
                     .job_event(JobEvent::Trouble(&Cause::Unlisted(error).into()));
                 return Vec::new();
