@@ -8,10 +8,10 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 
 class _PlainImports:
-    """Has Python load this package's modules, and no others, before pytest's import hook sees them.
+    """An import finder that loads this package's modules, and no others, before pytest's import hook sees them.
 
-    That hook takes three times as long for each. It also passes over the bytecode that was installed, so where it may
-    not write its own, as in many containers, it compiles the whole plugin in every session.
+    pytest's hook takes three times as long for each module. It also ignores the installed bytecode, so if it
+    cannot write its own, as in many containers, it compiles the whole plugin in every session.
     """
 
     @staticmethod
@@ -20,7 +20,10 @@ class _PlainImports:
 
     @classmethod
     def end(cls) -> None:
-        """No test should see this finder. It would also keep pytest's modules alive, which slows Python's exit."""
+        """Removes the finder, so that no test sees it.
+
+        If it stayed, it would also keep pytest's modules alive, which slows Python's exit.
+        """
         if cls in sys.meta_path:
             sys.meta_path.remove(cls)
 

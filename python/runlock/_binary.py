@@ -30,9 +30,9 @@ def failure_to_start(error: OSError) -> str:
 
 
 def binary_path() -> str:
-    """The binary that was installed with this very package, whatever `PATH` says."""
+    """Returns the path of the binary that was installed with this package, regardless of `PATH`."""
     site = os.path.dirname(os.path.dirname(__file__))
-    # `pip install --target` moves the binary here, and leaves its old place on record.
+    # `pip install --target` moves the binary here, but still lists its old path in the RECORD file.
     if os.path.isfile(moved := os.path.join(site, "bin", "runlock")):
         return moved
     for folder in (site, *sys.path):
@@ -43,7 +43,10 @@ def binary_path() -> str:
 
 
 def _installed_files(site: str) -> list[str]:
-    """Asking importlib.metadata for these would take longer than all the rest of the plugin."""
+    """Lists the package's files from its RECORD file.
+
+    Using importlib.metadata would take longer than all the rest of the plugin.
+    """
     with contextlib.suppress(OSError):
         for name in os.listdir(site):
             if name.startswith("runlock-") and name.endswith(".dist-info"):

@@ -18,7 +18,8 @@ class GivenVariables:
         self._values = {name: os.environ[name] for name in names if name in os.environ}
 
     def _replaced(self) -> list[str]:
-        # A driver's name in a URL's scheme, or a worker's suffix, still leads to this run's own data.
+        # A value counts as unchanged if it still contains the original, ignoring any URL scheme. Adding a
+        # driver's name to the scheme, or a worker's suffix, still leads to this run's own data.
         return [
             name
             for name, value in self._values.items()
@@ -26,7 +27,7 @@ class GivenVariables:
         ]
 
     def replacement(self) -> str | None:
-        """What is wrong, if a variable has been replaced."""
+        """Returns an error message if a variable has been replaced, and otherwise None."""
         names = ", ".join(self._replaced())
         if not names:
             return None
@@ -36,7 +37,10 @@ class GivenVariables:
         )
 
     def put_back_after_early_hooks(self, config: pytest.Config, folder: Path) -> None:
-        """pytest-env sets its variables in such a hook, and pytest-django reads the settings in a later one."""
+        """Restores the variables after each `pytest_load_initial_conftests` hook of another plugin.
+
+        pytest-env sets its variables in one such hook, and pytest-django reads the settings in a later one.
+        """
         for hook in _early_hooks_of_other_plugins(config):
             if not _is_wrapper(hook):
                 hook.function = self._putting_back(hook.function, folder)
@@ -45,7 +49,8 @@ class GivenVariables:
         def hook(*arguments: object) -> object:
             modules_before = set(sys.modules)
             result = function(*arguments)
-            # The project's own code may have read the other value by now, so that is left to be noticed.
+            # Restore the values only if the hook imported none of the project's modules. Such a module may
+            # have read the wrong value, so in that case the change stays, and is reported later.
             if self._replaced() and imported_modules(folder) <= modules_before:
                 os.environ.update(self._values)
             return result
@@ -63,7 +68,10 @@ def _is_wrapper(hook: Any) -> bool:
 
 
 def skip_early_hooks(config: pytest.Config) -> None:
-    """For a pytest that did not get the lock. The hook of pytest-cov would erase the holder's data."""
+    """Disables other plugins' early hooks in a pytest that did not get the lock.
+
+    Otherwise pytest-cov's hook would erase the coverage data of the run that has the lock.
+    """
     for hook in _early_hooks_of_other_plugins(config):
         hook.function = _empty_wrapper if _is_wrapper(hook) else _empty_hook
 

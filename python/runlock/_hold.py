@@ -20,10 +20,10 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 class Hold:
-    """Asks for the lock as soon as it is made. Once that is had, it puts the run's variables into the environment.
+    """Asks for the lock when it is created. Once it has the lock, it puts the run's variables in the environment.
 
-    `runlock hold` exits as soon as the lock is had, so the tests see no child. Its keeper stays, reads orders from
-    a pipe, and closes its output once it has given the lock back.
+    `runlock hold` exits as soon as it has the lock, so the tests see no child process. Its keeper stays,
+    reads orders from a pipe, and closes its output once it has released the lock.
     """
 
     def __init__(self, folder_of_tests: Path, options: Sequence[str]) -> None:
@@ -37,7 +37,7 @@ class Hold:
         self._start([f"--tests-in={folder_of_tests}", *options])
 
     def wait(self) -> bool:
-        """Gives False if the binary finds that no lock is needed. It raises NotHeld if one is, and is not had."""
+        """Waits for the lock. Returns False if no lock is needed, and raises NotHeld if runlock cannot get it."""
         if self._failure_to_start:
             print(failure_to_start(self._failure_to_start), file=sys.stderr)
             raise NotHeld(RUNLOCK_FAILED)
@@ -58,27 +58,27 @@ class Hold:
         return [name for name in self.guarded if self._replaced.get(name) != self.variables.get(name)]
 
     def set_variables(self, variables: dict[str, str]) -> None:
-        """They last until the release."""
+        """Sets environment variables until the lock is released."""
         self.variables.update(variables)
         self._replaced.update({name: os.environ.get(name) for name in variables})
         os.environ.update(variables)
 
     def _start(self, options: Sequence[str]) -> None:
-        keepers_end, own_end = os.pipe()
+        keeper_end, own_end = os.pipe()
         self._orders = io.FileIO(own_end, "w")
-        link = [f"--for={self._owner}", f"--orders-fd={keepers_end}"]
+        link = [f"--for={self._owner}", f"--orders-fd={keeper_end}"]
         try:
             self._process = subprocess.Popen(
                 [binary_path(), "hold", *link, *options],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                pass_fds=[keepers_end],
+                pass_fds=[keeper_end],
             )
         except OSError as error:
             self._orders.close()
             self._failure_to_start = error
         finally:
-            os.close(keepers_end)
+            os.close(keeper_end)
 
     def _await_grant(self) -> bytes:
         assert self._process.stdout
@@ -86,7 +86,7 @@ class Hold:
             grant = self._process.stdout.readline()
             status = self._process.wait()
         except KeyboardInterrupt:
-            # The signal ends a wait. The order ends a hold that began in the same instant.
+            # The signal cancels the wait. The order releases the lock if it was granted at the same instant.
             self._process.terminate()
             self._let_go(_INTERRUPTED)
             raise NotHeld(_INTERRUPTED) from None
@@ -96,7 +96,7 @@ class Hold:
         return grant
 
     def _order(self, order: object) -> None:
-        # If the keeper has been killed, the lock lasts as long as this process.
+        # Ignore errors. If the keeper has been killed, the lock lasts as long as this process.
         with contextlib.suppress(OSError):
             self._orders.write(json.dumps(order).encode() + b"\n")
 
@@ -107,18 +107,22 @@ class Hold:
             self._process.communicate()
 
     def note_interruption(self) -> None:
-        """The tests may have left anything in the run's slots, which no status tells."""
+        """Tells the keeper that the tests were interrupted.
+
+        They may have left the run's slots in any state, and the exit status does not show that.
+        """
         if os.getpid() == self._owner:
             self._order("interrupted")
 
     def keep_to_the_end(self, status: int) -> None:
-        """Tells the status for the history. The lock lasts until this process has ended."""
-        # A test that forks may let its child run on to pytest's end.
+        """Sends the exit status for the history, and keeps the lock until this process has ended."""
+        # Do nothing in a forked child, because a test may let its child run on to the end of pytest.
         if os.getpid() == self._owner:
             self._order({"status": status})
             self._status = status
             assert self._process.stdout
-            # The keeper may have a line to say about a failure, which belongs before the shell's prompt.
+            # After a failure, wait for the keeper's reply, so that any message from it precedes the shell's
+            # prompt.
             if status != 0:
                 self._process.stdout.readline()
             if not self._has_after:
@@ -126,7 +130,10 @@ class Hold:
                 self._process.stdout.close()
 
     def _wait_for_after(self) -> None:
-        """Has the keeper run `after` now, because a container or a CI job may end as soon as this process does."""
+        """Asks the keeper to run `after` now, and waits for it to finish.
+
+        A container or a CI job may end as soon as this process does, which would cut `after` short.
+        """
         if os.getpid() == self._owner:
             self._order({"end": self._status})
             assert self._process.stdout

@@ -1,4 +1,4 @@
-"""Asks for what a pytest needs, at each moment at which it learns more. PYTEST_DONT_REWRITE"""
+"""Takes the locks that a pytest session needs, as it learns what they are. PYTEST_DONT_REWRITE"""
 
 from __future__ import annotations
 
@@ -21,18 +21,19 @@ if TYPE_CHECKING:
     from runlock._given import GivenVariables
     from runlock._xdist import Worker
 
-# For a program that calls `pytest.main()` again: the resources' variables with which each module was imported.
+# The values of the resources' variables when each module was imported. They matter if a program calls
+# `pytest.main()` more than once.
 _imported_with: dict[str, dict[str, str]] = {}
 
 
 class Locker:
     """The plugin of one pytest session. It ends its holds with the session's status."""
 
-    # xdist's workers find in this variable the names that they must guard.
+    # This variable tells xdist's workers which variables the project's code must not replace.
     GUARDED = "RUNLOCK_GUARDED"
 
     def __init__(self, config: pytest.Config, start: Start, folder: Path, options: Sequence[str]) -> None:
-        """`options` are pytest's settings, as the binary takes them."""
+        """`options` holds pytest's settings, translated into the binary's options."""
         self._rules = Rules(config.getini("runlock_needs"))
         self._folder = folder
         self._config = config
@@ -47,14 +48,14 @@ class Locker:
         self._refusal: int | None = None
 
     def __dir__(self) -> list[str]:
-        """Only the hooks, for the same reason as in plugin.py."""
+        """Lists only the hooks, because pytest examines every listed name, which takes time."""
         return [name for name in vars(Locker) if name.startswith("pytest_")]
 
     def _wait_for(self, hold: Hold) -> None:
         if not hold.wait():
             return
         if not self._holds:
-            # Clean-ups run in reverse order, so one that is added early follows every other.
+            # Clean-ups run in reverse order, so adding this one early makes it run after all the others.
             self._config.add_cleanup(self._end)
         self._holds.append(hold)
 
@@ -65,7 +66,8 @@ class Locker:
         except NotHeld as refusal:
             from runlock._given import skip_early_hooks
 
-            # An exception would not become the result of `pytest.main()`.
+            # Save the status for `pytest_cmdline_main` to return, and load nothing more. An exception raised
+            # here would not become the result of `pytest.main()`.
             self._refusal = refusal.status
             self._config.known_args_namespace.noconftest = True
             args.clear()
@@ -76,7 +78,10 @@ class Locker:
             self.guard(hold.guarded)
 
     def _refuse_early_imports(self, hold: Hold) -> None:
-        """pytest imports the modules that `-p` and `filterwarnings` name before any plugin can act."""
+        """Fails if a module of the project was imported before the resources' variables were set.
+
+        pytest imports the modules that `-p` and `filterwarnings` name before any plugin can act.
+        """
         changed = hold.changed_variables()
         if not changed:
             return
@@ -97,7 +102,7 @@ class Locker:
                 _imported_with.setdefault(module, hold.variables)
 
     def _take_late(self, needs: set[str], workers: Sequence[int] = ()) -> dict[str, str]:
-        """Asks for all that is new at once, and returns its variables."""
+        """Takes one hold for all the needs that have not been asked for yet, and returns its variables."""
         new = needs - self._asked
         if not new or not self._runs_tests:
             return {}
@@ -111,7 +116,7 @@ class Locker:
         return hold.variables
 
     def _give_up(self, why: str, status: int) -> NoReturn:
-        # A worker that exits is taken for one that crashed.
+        # In a worker, fail the test instead of exiting, because xdist treats a worker's exit as a crash.
         if self._start is Start.WORKER:
             pytest.fail(why, pytrace=False)
         pytest.exit(why, status)
@@ -136,7 +141,11 @@ class Locker:
         return ask(self._folder, [*unread, *self._options]) if unread else None
 
     def refuse_if_replaced_at_start(self) -> None:
-        """A conftest.py may use the database in its very first hook. A worker tells its controller later."""
+        """Refuses to run if a resource's variable was replaced while the first conftest.py files loaded.
+
+        The check must be this early, because a conftest.py may use the database in its very first hook. An
+        xdist worker reports the problem to its controller later instead.
+        """
         if self._start is not Start.WORKER and (problem := self._replacement()):
             print(problem, file=sys.stderr)
             self._refusal = RUNLOCK_FAILED
@@ -149,7 +158,7 @@ class Locker:
             self._worker = Worker(self._config)
         return self._refusal
 
-    # xdist starts its workers in this hook, last.
+    # This must run before xdist's own hook, which comes last and starts the workers.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
@@ -183,7 +192,7 @@ class Locker:
         if self._worker:
             os.environ.update(self._worker.await_variables())
 
-    # No test lists a fixture that is fetched by `getfixturevalue`.
+    # Check each fixture as it is set up, because no test lists a fixture that `getfixturevalue` fetches.
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> None:
         if needs := self._rules.needs_of_fixture(fixturedef.argname) - self._asked:
@@ -196,7 +205,7 @@ class Locker:
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
             yield
 
-    # pytest also calls this for errors in collection and for `pytest.exit`, with exceptions of its own.
+    # Check the exception's type, because pytest also calls this hook for collection errors and `pytest.exit`.
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if excinfo.type is KeyboardInterrupt:
             for hold in self._holds:

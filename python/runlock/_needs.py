@@ -50,7 +50,10 @@ class Rules:
 
 
 def _is_django_database_case(item: pytest.Item) -> bool:
-    """pytest-django gives these no marker and no fixture. A TestCase is a TransactionTestCase too."""
+    """Returns whether the test is in one of Django's database test classes.
+
+    pytest-django gives such tests no marker and no fixture. TestCase is a subclass of TransactionTestCase.
+    """
     base = getattr(sys.modules.get("django.test"), "TransactionTestCase", None)
     case = getattr(item, "cls", None)
     return base is not None and case is not None and issubclass(case, base)

@@ -19,22 +19,26 @@ _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
 def folder_of_tests(config: pytest.Config) -> Path:
-    """An editor may start pytest outside the project, and `-c` or `--rootdir` may point outside it."""
+    """Returns the folder that identifies the project, preferring the paths of tests to the current folder.
+
+    An editor may start pytest outside the project, and `-c` or `--rootdir` may point outside it.
+    """
     started_in = config.invocation_params.dir
     paths = [started_in / str(word).partition("::")[0] for word in config.known_args_namespace.file_or_dir]
     folders = [(path if path.is_dir() else path.parent).resolve() for path in paths if path.exists()]
-    # The value of an option that only a conftest.py knows looks like a path of tests too, so the likeliest come first.
+    # Try folders inside pytest's root first. The value of an option that only a conftest.py defines looks
+    # like a path of tests too.
     folders.sort(key=lambda folder: not folder.is_relative_to(config.rootpath))
     return next((folder for folder in folders if _top(folder)), started_in)
 
 
 def has_settings_file(folder: Path) -> bool:
-    """Without one, a pytest that has no setting need not ask the binary."""
+    """Returns whether a .runlock.toml applies. If none does, a pytest with no settings skips the binary."""
     return bool(_with_settings_file(_at_and_above(folder), folder))
 
 
 def folders_with_unread_file(folder: Path, items: Iterable[pytest.Item]) -> list[Path]:
-    """The folders above these tests whose settings file a call for `folder` does not read."""
+    """Returns the folders above these tests that have a settings file which a call for `folder` does not read."""
     read = set(_at_and_above(folder))
     unread: set[Path] = set()
     for place in {path.parent for path in {item.path for item in items}}:
@@ -83,7 +87,7 @@ def _top(folder: Path) -> Path | None:
 
 
 def _with_settings_file(places: Iterable[Path], folder: Path) -> list[Path]:
-    """Those of `places` that have a file, either here or at the same place in the main worktree of `folder`."""
+    """Returns the places that have a settings file, either in this worktree or in the main worktree."""
     top = _nearest_with(folder, *_REPOSITORY_FOLDERS)
     main = _main_worktree(top) if top else None
 

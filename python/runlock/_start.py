@@ -9,12 +9,12 @@ from types import FrameType
 
 RUNLOCK_FAILED = 125
 _OWN_PACKAGES = ("_pytest", "pytest", "pluggy", "runlock")
-# VS Code and PyCharm call `pytest.main()` as the last step of these.
+# The scripts with which VS Code and PyCharm run tests. Calling `pytest.main()` is their last step.
 _EDITORS_RUNNERS = ("run_pytest_script.py", "_jb_pytest_runner.py")
 
 
 class NotHeld(Exception):
-    """The lock was not had, and stderr has been told why."""
+    """runlock could not get the lock. The reason has already been printed to stderr."""
 
     def __init__(self, status: int) -> None:
         self.status = status
@@ -28,7 +28,7 @@ class Start(enum.Enum):
 
 
 def how_pytest_was_started() -> Start:
-    """No hook tells, so the stack is asked."""
+    """Inspects the call stack, because no hook says how pytest was started."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_PACKAGES:
         if frame.f_code.co_name.endswith("console_main"):

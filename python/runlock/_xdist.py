@@ -1,4 +1,4 @@
-"""Under xdist, the workers find out what the tests need, and the controller takes it for all. PYTEST_DONT_REWRITE"""
+"""Under xdist, the workers find out what the tests need, and the controller locks it. PYTEST_DONT_REWRITE"""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from runlock._start import RUNLOCK_FAILED
 
 # The name under which a worker finds its channel to the controller.
 _CHANNEL = "runlock_channel"
-# The name under which one that replaces a crashed worker finds the variables, if the lock is had already.
+# The name under which the replacement for a crashed worker finds the variables, if the lock is already held.
 _VARIABLES = "runlock_variables"
 
 
 class Controller:
-    """It waits until every worker has collected, so that all their processes become the run's."""
+    """Takes the lock once every worker has collected its tests, so that all the workers become part of the run."""
 
     def __init__(self, take: Callable[[set[str], Sequence[int]], dict[str, str]]) -> None:
         self._take = take
@@ -32,8 +32,9 @@ class Controller:
     @pytest.hookimpl(optionalhook=True, trylast=True)
     def pytest_configure_node(self, node: Any) -> None:
         self._channels[node] = node.workerinput[_CHANNEL] = node.gateway.newchannel()
-        # xdist may give tests to a replacement, and yet never say that it has collected. Nor can the answer be sent
-        # now: execnet drops what comes for a channel that the worker has not been given yet.
+        # Give a replacement worker its variables in `workerinput`, because xdist may send it tests without
+        # ever reporting that it has collected. The channel cannot be used yet, because execnet drops messages
+        # for a channel that the worker has not received.
         if self._has_answered:
             node.workerinput[_VARIABLES] = dict(self._variables)
         else:
@@ -74,14 +75,15 @@ class Controller:
 
 class Worker:
     def __init__(self, config: pytest.Config) -> None:
-        # The project's hooks may expect nothing but plain data there.
+        # Remove runlock's entries from `workerinput`, because the project's hooks may expect only plain data
+        # there.
         given = getattr(config, "workerinput", {})
         self._channel = given.pop(_CHANNEL, None)
         self._variables: dict[str, str] | None = given.pop(_VARIABLES, None)
         self._must_wait = False
 
     def report(self, find_needs: Callable[[], set[str]], problem: str | None) -> set[str]:
-        """Tells the controller what it has collected, and returns what that will take."""
+        """Tells the controller what the collected tests need, and returns those needs."""
         if self._channel is None:
             return set()
         try:

@@ -33,12 +33,13 @@ _ONLY_LOOKS = (
     "version",
 )
 _NOT_SET = object()
-# How and where pytest was started, for as long as only a marker could ask for a lock.
+# How and where pytest was started. It is kept while the plugin is dormant, which means that no setting asks
+# for a lock but a marker still might.
 _DORMANT: pytest.StashKey[tuple[Start, Path]] = pytest.StashKey()
 
 
 def __dir__() -> list[str]:
-    """pytest examines each of these twice, for hooks and for fixtures."""
+    """Lists only the hooks. That saves time, because pytest examines each name twice, for hooks and fixtures."""
     return [name for name in globals() if name.startswith("pytest_")]
 
 
@@ -152,7 +153,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     else:
         from runlock._hold import Hold
 
-        # The locker is loaded while the binary is at work.
+        # Start the hold first, so that the locker's module is imported while the binary works.
         hold = Hold(folder, _options_for_binary(early_config))
         locker = _new_locker(early_config, start, folder)
         locker.wait_before_imports(hold, args)
@@ -160,7 +161,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     locker.refuse_if_replaced_at_start()
 
 
-# Under xdist, only the workers see the markers, and they tell the controller's locker.
+# Under xdist, always create the controller's locker. Only the workers see the markers, and they report to it.
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     if _DORMANT in session.config.stash and session.config.pluginmanager.has_plugin("dsession"):

@@ -2,7 +2,7 @@
 //! the wrapper must not forward it.
 //!
 //! `kill` and `killpg` look the same to their target, but only `killpg` also reaches other processes in the group. So
-//! the wrapper keeps a *sentinel*, an idle child in the same group, and sees whether the signal kills it.
+//! the wrapper keeps a *sentinel*, an idle process in the same group, and sees whether the signal kills it.
 
 use std::time::{Duration, Instant};
 

@@ -4,7 +4,7 @@
 const RUNLOCK_FAILED = 125;
 const PLATFORMS = ["darwin-arm64", "darwin-x64", "linux-arm64", "linux-x64"];
 
-/** Ends the process with advice if there is none. */
+/** Returns the binary's path. If there is no binary, it prints advice and ends the process. */
 function binaryPath() {
   const platform = `${process.platform}-${process.arch}`;
   const name = `@runlock/${platform}`;

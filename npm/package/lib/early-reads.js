@@ -1,10 +1,11 @@
-// Notes which variables the runner's settings read. They are read before the lock is taken, so they would miss the
-// values of a resource.
+// Records which environment variables the test runner's config reads. The config is loaded before the lock is taken, so
+// it would miss the values that a resource sets.
 "use strict";
 
 const { existsSync, readFileSync } = require("node:fs");
 
-// Vite runs the settings from a folder in node_modules.
+// Matches a stack frame in the project's own code. That includes `.vite-temp`, the folder in node_modules from which
+// Vite runs the config.
 const OWN_CODE = /^(?!.*(node:|node_modules)).*[/\\]|\.vite-temp/;
 const WRITTEN_READ = /process\.env(?:\.(\w+)\b|\[["'](\w+)["']\])(?!\s*(?:\?\?|\|\|)?=[^=])/g;
 const COMMENT = /\/\*.*?\*\/|(?<!\S)\/\/[^\n]*/gs;
@@ -14,17 +15,17 @@ class EarlyReads {
   #values = new Map();
   /** @type {NodeJS.ProcessEnv | undefined} */
   #realEnvironment;
-  /** What `process.env` would be without the watching. A config may assign another object to it. */
+  /** The object behind the proxy in `process.env`. A config may assign another object to `process.env`. */
   #environment = process.env;
   /** @type {WeakMap<NodeJS.ProcessEnv, NodeJS.ProcessEnv>} */
   #behindProxy = new WeakMap();
   #isWatching = false;
-  /** A copy of the whole environment reads every name once, and means none of them. */
+  /** Names whose next read is ignored. Copying the whole environment reads every name once without using any. */
   #enumerated = new Set();
   /** @type {string | undefined} */
   #lastRead;
 
-  /** Watches from now on, until the first lock is had. */
+  /** Starts to record reads, until the first lock is taken. */
   begin() {
     if (this.#realEnvironment) {
       return;
@@ -51,7 +52,7 @@ class EarlyReads {
         return Reflect.get(environment, name);
       },
       set: (environment, name, value) => {
-        // `process.env.NAME ??= value` only sets it.
+        // A read that is followed by a write, as in `process.env.NAME ??= value`, does not count as a read.
         if (name === this.#lastRead) {
           this.#values.delete(name);
         }
@@ -84,7 +85,8 @@ class EarlyReads {
   }
 
   /**
-   * For the part of a file that ran before the watching began. Only what it reads in so many words is found.
+   * Adds the reads in the part of a file that ran before recording began. It searches the file's text, so it finds only
+   * literal reads such as `process.env.NAME`.
    * @param {string | undefined} file
    */
   addWrittenIn(file) {
@@ -95,7 +97,7 @@ class EarlyReads {
     }
   }
 
-  /** Gives each variable that was read since the last call, with the value that it had. */
+  /** Stops recording, and returns each variable that was read since the last call, with the value that it had. */
   finish() {
     if (this.#isWatching) {
       this.#isWatching = false;
@@ -116,7 +118,7 @@ function splitAtAdapter(file) {
   return text.split(/["']runlock\/(?:jest|vitest)["']/);
 }
 
-/** The frames of the stack, with those that await it. */
+/** Returns the frames of the call stack, including the async functions that are awaiting this call. */
 function callers() {
   const limit = Error.stackTraceLimit;
   Error.stackTraceLimit = 30;

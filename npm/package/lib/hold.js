@@ -1,7 +1,7 @@
 // One `runlock hold` for this process, from its wait to its release.
 //
-// `hold` exits as soon as the lock is had. Its keeper stays, reads orders from a descriptor, and closes its output
-// once it has given the lock back.
+// `hold` exits as soon as it has the lock. Its keeper stays, reads orders from a file descriptor, and closes its output
+// once it has released the lock.
 "use strict";
 
 const { spawn } = require("node:child_process");
@@ -23,7 +23,7 @@ const ORDERS_FD = 3;
 const POLL_MILLISECONDS = 2;
 
 class Hold {
-  /** Whatever is put here is undone when the lock is given back. */
+  /** Changes made through this overlay are undone when the lock is released. */
   overlay = new Overlay();
   /** @type {Record<string, string>} */
   variables = {};
@@ -37,23 +37,27 @@ class Hold {
   #status = 0;
   #orders;
   #output;
-  /** Covers a runner that exits before its tests have ended. */
+  /** Sends the exit code to the keeper if the runner exits before its tests have ended. */
   #tellExitCode = (/** @type {number} */ code) => this.#order({ status: code });
-  /** Has the keeper run `after` now, because a container or a CI job may end as soon as this process does. */
+  /**
+   * Asks the keeper to run `after` now and waits for it, because a container or a CI job may end as soon as this
+   * process does.
+   */
   #waitForAfter = (/** @type {number} */ code) => {
     this.#order({ end: code || this.#status });
     blockUntilEnd(this.#output);
   };
 
   /**
-   * Waits for the lock, and puts the run's variables into the environment. The binary decides what `words` take,
-   * and that may be nothing. If a lock is needed and not had, this process ends with runlock's status.
+   * Waits for the lock, and puts the run's variables into the environment. `words` are options for the binary. Returns
+   * undefined if the binary decides that no lock is needed. If runlock cannot get the lock, this process exits with
+   * runlock's exit code.
    * @param {string} folder
    * @param {string[]} words
    */
   static async take(folder, words) {
     const link = [`--for=${process.pid}`, `--orders-fd=${ORDERS_FD}`, `--tests-in=${folder}`];
-    // A runner that sets its title has overwritten the command line that the system shows.
+    // Pass the command line, because a runner that sets its process title overwrites the one that the system shows.
     const command = process.argv.map((word) => `--word=${word}`);
     const child = spawn(binaryPath(), ["hold", ...link, ...command, ...words], {
       stdio: ["ignore", "pipe", "inherit", "pipe"],
@@ -97,7 +101,7 @@ class Hold {
   constructor(orders, output) {
     this.#orders = orders;
     this.#output = output;
-    // If the keeper has been killed, the lock lasts as long as this process.
+    // Ignore errors. If the keeper has been killed, the lock lasts as long as this process.
     orders.on("error", () => {});
   }
 
@@ -120,13 +124,16 @@ class Hold {
     this.#orders.write(`${JSON.stringify(order)}\n`);
   }
 
-  /** The tests may have left anything in the run's slots, which no status tells. */
+  /**
+   * Tells the keeper that the tests were interrupted. They may have left the run's slots in any state, and the exit
+   * code does not show that.
+   */
   noteInterruption() {
     this.#orders.write('"interrupted"\n');
   }
 
   /**
-   * Tells the status for the history. The lock lasts until this process has ended.
+   * Sends the exit code for the history, and keeps the lock until this process has ended.
    * @param {number} status
    */
   async keepToTheEnd(status) {
@@ -136,7 +143,7 @@ class Hold {
       // Adding the listener again puts it behind those that the tests and their set-up have added.
       process.once("exit", this.#waitForAfter);
     }
-    // The keeper may have a line to say about a failure, which belongs before the shell's prompt.
+    // After a failure, wait for the keeper's reply, so that any message from it precedes the shell's prompt.
     if (status !== 0 && !this.#output.closed) {
       await firstLine(this.#output.ref());
       this.#output.unref();
@@ -155,7 +162,7 @@ class Hold {
 }
 
 /**
- * Gives an empty string if the stream ends first.
+ * Resolves to the stream's next line, or to an empty string if the stream ends first.
  * @param {Socket} stream
  * @returns {Promise<string>}
  */
@@ -195,7 +202,7 @@ function blockUntilEnd(stream) {
 }
 
 /**
- * The status as a shell would give it.
+ * Resolves to the child's exit code as a shell would report it, which is 128 + N for signal N.
  * @param {import("node:child_process").ChildProcess} child
  * @returns {Promise<number>}
  */

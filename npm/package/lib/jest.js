@@ -1,5 +1,6 @@
-// The adapter for jest. It leaves `globalSetup` and `globalTeardown` alone, because presets and projects bring
-// their own. jest awaits the sequencer before all of those, and the processor of results after them.
+// The adapter for jest. It takes the lock in a test sequencer, which jest awaits before every `globalSetup`, and ends
+// the run in a results processor, which jest awaits after every `globalTeardown`. It does not use those two hooks
+// themselves, because presets and projects bring their own.
 "use strict";
 
 const { earlyReads } = require("./early-reads.js");
@@ -28,8 +29,8 @@ function withRunlock(config = {}, options = {}) {
     return config.then((resolved) => withRunlock(resolved, checked));
   }
   const { testSequencer, testResultsProcessor, setupFiles = [] } = /** @type {JestConfig} */ (config);
-  round.wishes.add(checked);
-  // jest reads the root's settings first, and only those can have these two.
+  round.selection.add(checked);
+  // Keep the values from the first config. jest reads the root config first, and only the root can set these two.
   round.replaced ??= { testSequencer, testResultsProcessor };
   guardDefaultSequencer();
   return {

@@ -28,8 +28,8 @@ function checkOptions(options) {
   return { use, workers };
 }
 
-/** What all the adapters of one runner have been given. Each project of a monorepo may have its own. */
-class Wishes {
+/** The combined options of all the adapters in one runner. Each project of a monorepo may have its own adapter. */
+class Selection {
   /** @type {Set<string>} */
   #words = new Set();
   /** @type {Options["workers"]} */
@@ -44,16 +44,16 @@ class Wishes {
     this.#workers ??= workers;
   }
 
-  /** The options in the binary's words. */
+  /** Returns the options as command-line arguments for the binary. */
   words() {
     return this.#workers === undefined ? [...this.#words] : [...this.#words, `--workers=${this.#workers}`];
   }
 
-  /** The most workers that a run which has its lock may use. */
+  /** Returns the most workers that the run may use. Call this after the lock has been taken. */
   workerLimit() {
     const granted = Number(process.env.RUNLOCK_WORKERS) || Infinity;
     return Math.min(granted, Number(this.#workers) || Infinity);
   }
 }
 
-module.exports = { Wishes, checkOptions };
+module.exports = { Selection, checkOptions };

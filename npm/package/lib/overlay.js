@@ -1,4 +1,4 @@
-// Changes to objects that last for one round.
+// Changes properties of objects for one round of tests, and undoes the changes afterwards.
 "use strict";
 
 class Overlay {

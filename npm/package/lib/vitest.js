@@ -5,7 +5,7 @@ const { availableParallelism } = require("node:os");
 
 const { earlyReads } = require("./early-reads.js");
 const { Hold } = require("./hold.js");
-const { Wishes, checkOptions } = require("./options.js");
+const { Selection, checkOptions } = require("./options.js");
 
 earlyReads.begin();
 
@@ -38,13 +38,13 @@ earlyReads.begin();
  * @typedef {{ plugins: { name: string }[], test?: { resolvedProjects?: { viteConfig: ViteConfig }[] } }} ViteConfig
  */
 
-// Beside maxWorkers, vitest 3 has these counts.
+// vitest 3 has these worker counts in addition to maxWorkers.
 const WORKER_COUNTS = ["minWorkers", "maxForks", "minForks", "maxThreads", "minThreads"];
 
 let hasReachedVitest = false;
 
 class LockReporter {
-  wishes = new Wishes();
+  selection = new Selection();
   #vitest;
   /** @type {Promise<Hold | undefined> | undefined} */
   #taking;
@@ -64,7 +64,8 @@ class LockReporter {
   }
 
   /**
-   * Runs the project's code outside a round of tests. That is a run too, if there are variables to give.
+   * Runs the project's code outside a round of tests, as when vitest collects tests or runs the global teardown. The
+   * lock is taken for that too, if there are variables to set.
    * @template Result
    * @param {() => Promise<Result>} work
    */
@@ -91,15 +92,17 @@ class LockReporter {
   /** @param {string[]} words */
   async #takeAndApply(words) {
     const { root, watch } = this.#vitest.config;
-    // The global set-up runs only once, so what it starts stays on the first round's ports and slots.
-    const hold = await Hold.take(root, [...this.wishes.words(), ...words, ...(watch ? ["--same-again"] : [])]);
+    // In watch mode, ask for the same ports and slots in every round. The global set-up runs only once, so whatever it
+    // starts keeps using those of the first round.
+    const hold = await Hold.take(root, [...this.selection.words(), ...words, ...(watch ? ["--same-again"] : [])]);
     if (!hold) {
       return undefined;
     }
-    const limit = this.wishes.workerLimit();
+    const limit = this.selection.workerLimit();
     const ownCount = this.#vitest.config.maxWorkers ?? defaultWorkers(this.#vitest.config.watch);
     for (const config of this.#configs()) {
-      // `test.env` comes before the environment, and often has the developer's own database.
+      // Override `test.env` too. It takes precedence over the environment, and often names the developer's own
+      // database.
       hold.overlay.put((config.env ??= {}), hold.variables);
       if (limit !== Infinity) {
         lowerWorkers(hold, config, ownCount, limit);
@@ -116,7 +119,7 @@ class LockReporter {
     this.#rounds += 1;
     this.#hasRun = true;
     await this.take();
-    // vitest starts a round at once unless it sees another one running, so they must not wake together.
+    // Resume waiting rounds one at a time, because vitest starts a round at once unless it sees another one running.
     await new Promise((resolve) => setImmediate(resolve));
   }
 
@@ -129,12 +132,13 @@ class LockReporter {
     const status = reason === "passed" && errors.length === 0 ? 0 : 1;
     const hold = await this.#taking;
     this.#rounds -= 1;
-    // A run that bails is called interrupted too, but its tests have ended in order.
+    // Ignore "interrupted" if `bail` is set. vitest gives that reason when it bails too, but the tests then end
+    // cleanly.
     if (reason === "interrupted" && !this.#vitest.config.bail) {
       hold?.noteInterruption();
     }
     if (!this.#vitest.config.watch) {
-      // The global teardown is still to come.
+      // Keep the lock, because the global teardown has yet to run.
       await hold?.keepToTheEnd(status);
     } else if (this.#rounds === 0) {
       this.#taking = undefined;
@@ -143,7 +147,10 @@ class LockReporter {
     }
   }
 
-  /** A worker that was kept would have an earlier round's variables, and a stop would not know it. */
+  /**
+   * Ends vitest's workers after a round. A reused worker would keep this round's variables, and runlock would not
+   * recognise it when stopping a later round.
+   */
   async #endWorkers() {
     const { pool } = this.#vitest;
     if (![...this.#configs()].some((config) => config.browser?.enabled)) {
@@ -185,23 +192,24 @@ function attach(vitest, options) {
   const { reporters, coverage, mergeReports } = vitest.config;
   const attached = reporters.find((reporter) => reporter instanceof LockReporter);
   if (attached) {
-    attached.wishes.add(options);
+    attached.selection.add(options);
     return;
   }
   if (mergeReports) {
     return;
   }
-  // The root's settings may have been read before any project's loaded this file.
+  // Search the root config's text, because it may have run before any project's config loaded this module.
   earlyReads.addWrittenIn(vitest.vite.config.configFile);
   const reporter = new LockReporter(vitest);
-  reporter.wishes.add(options);
+  reporter.selection.add(options);
   reporters.push(reporter);
-  // A restart attaches a new reporter to the same object, so these start from the class's own methods.
+  // Wrap the class's own methods rather than earlier wrappers, because a restart attaches a new reporter to the same
+  // object.
   const { collectTests, close } = Object.getPrototypeOf(vitest);
   vitest.collectTests = (specifications) => reporter.asRound(() => collectTests.call(vitest, specifications));
   vitest.close = () => (reporter.owesGlobalTeardown() ? reporter.asRound(() => close.call(vitest)) : close.call(vitest));
   if (coverage?.enabled) {
-    // `start` begins by erasing the coverage folder, which whoever has the lock may be writing.
+    // Take the lock before `start`, which erases the coverage folder that the current holder may be writing to.
     const start = vitest.start;
     vitest.start = async (filters) => {
       vitest.start = start;
@@ -225,13 +233,14 @@ function runlock(options = {}) {
 }
 
 /**
- * vitest hands itself only to the plugins of its projects, so one that only the root has would take no lock.
+ * Throws if no project has the plugin. vitest calls `configureVitest` only on its projects' plugins, so a plugin that
+ * is only in the root config would take no lock.
  * @param {{ config: ViteConfig }} server
  */
 function refuseIfLeftOut({ config }) {
   const has = (/** @type {ViteConfig} */ { plugins }, /** @type {string} */ name) =>
     plugins.some((plugin) => plugin.name === name);
-  // By now vitest 5 has only resolved its projects, and the earlier ones have called their plugins.
+  // At this point vitest 5 has only resolved its projects, whereas earlier versions have called their plugins.
   const projects = config.test?.resolvedProjects;
   const isLeftOut = projects
     ? projects.length > 0 && !projects.some((project) => has(project.viteConfig, "runlock"))

@@ -1,4 +1,5 @@
-// jest's own sequencer. If jest calls it directly, the adapter is in a place where it cannot act.
+// Finds and guards jest's default sequencer. If jest calls that sequencer directly, the adapter is configured in a
+// place where it cannot take the lock.
 "use strict";
 
 const { createRequire } = require("node:module");
@@ -8,13 +9,19 @@ const { round } = require("./round.js");
 
 let isGuarded = false;
 
-/** Only jest's own packages are sure to find it, under pnpm and Yarn too. */
+/**
+ * Loads the default sequencer through jest-config, because under pnpm and Yarn only jest's own packages are sure to
+ * find it.
+ */
 function defaultSequencer() {
   const jestConfig = Object.keys(require.cache).find((file) => file.endsWith("/jest-config/build/index.js"));
   return jestConfig && createRequire(jestConfig)("@jest/test-sequencer").default;
 }
 
-/** A project's settings have no hook before the global set-up, so this is the last moment to refuse. */
+/**
+ * Makes the default sequencer fail if the adapter was bypassed. A project's config has no hook before the global
+ * set-up, so sorting is the last chance to refuse.
+ */
 function guardDefaultSequencer() {
   const prototype = defaultSequencer()?.prototype;
   if (isGuarded || !prototype) {

@@ -17,14 +17,15 @@ const CONFIG_NAMES = ["js", "mjs", "ts", "mts"].map((extension) => `jest.config.
  */
 let atStart;
 
-/** The config itself is still loading, so it is left out, and so is a script that has started jest. */
+/** Records the loaded modules, except the config, which is still loading, and any script that started jest. */
 function noteLoadedModules() {
   const files = Object.entries(require.cache).filter(([, module]) => module?.loaded && module !== require.main);
   atStart = { files: files.map(([file]) => file), variables: { ...process.env } };
 }
 
 /**
- * Ends the process if such a module may have read a variable that `hold` has changed. It checks only the first round.
+ * Ends the process if a module that was loaded before the adapter may have read a variable that `hold` has changed.
+ * Only the first round is checked.
  * @param {import("../hold.js").Hold} hold
  * @param {string} rootDir
  */
@@ -46,7 +47,8 @@ async function refuseEarlyImports(hold, rootDir) {
 }
 
 /**
- * Node keeps no list of loaded ES modules, so these come from the text of the config.
+ * Finds the relative imports that precede the adapter in the config's text, because Node keeps no list of loaded ES
+ * modules.
  * @param {string} rootDir
  */
 function importsBeforeAdapter(rootDir) {
@@ -71,7 +73,8 @@ function topOfWorktree(folder) {
 }
 
 /**
- * A name that starts with a dot is either `..` or belongs to a tool, as Yarn's `.pnp.cjs` does.
+ * Whether a file is the project's own code. A path component that starts with a dot rules that out, because it is
+ * either `..` or belongs to a tool, as Yarn's `.pnp.cjs` does.
  * @param {string} file
  * @param {string} top
  */

@@ -1,11 +1,11 @@
-// What the modules that jest loads by their paths share.
+// State and helpers that are shared by the adapter's modules, which jest loads separately by their paths.
 "use strict";
 
 const { createRequire } = require("node:module");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 
-const { Wishes } = require("../options.js");
+const { Selection } = require("../options.js");
 
 /**
  * The parts of jest that are used here.
@@ -20,7 +20,7 @@ const { Wishes } = require("../options.js");
  * @typedef {{ context: { config: { runner: string, setupFiles: string[] } } }} Test
  *
  * @typedef {object} Round
- * @property {Wishes} wishes
+ * @property {Selection} selection
  * @property {{ testSequencer?: string, testResultsProcessor?: string }} [replaced] The project's own settings.
  * @property {boolean} [isProgram] Whether jest is the program, so that the process ends with it.
  * @property {GlobalConfig} [config]
@@ -29,7 +29,7 @@ const { Wishes } = require("../options.js");
  */
 
 /** @type {Round} */
-const round = { wishes: new Wishes() };
+const round = { selection: new Selection() };
 
 /**
  * Loads a module that jest's settings name, in either module system.

@@ -13,7 +13,8 @@ const { load, round } = require("./round.js");
  */
 
 /**
- * jest's own handler only marks the round as interrupted, which a wait would not notice.
+ * Exits when the user presses q during a wait. jest's own handler only marks the round as interrupted, which the wait
+ * would not notice.
  * @param {Buffer | string} key
  */
 function quitOnQ(key) {
@@ -23,7 +24,7 @@ function quitOnQ(key) {
 }
 
 /**
- * jest 29 tells its sequencer nothing.
+ * Reconstructs the global config from the command line, because jest 29 does not pass it to the sequencer.
  * @returns {GlobalConfig}
  */
 function configFromCommandLine() {
@@ -67,7 +68,7 @@ class LockSequencer {
       return sorted;
     }
     round.hold ??= await this.#take();
-    const maxWorkers = round.wishes.workerLimit();
+    const maxWorkers = round.selection.workerLimit();
     if (round.hold && maxWorkers !== Infinity) {
       await lowerWorkers(round.hold, sorted, maxWorkers, config.rootDir);
     }
@@ -76,7 +77,7 @@ class LockSequencer {
 
   async #take() {
     const { rootDir, collectTests, watch, watchAll } = this.#config;
-    const words = round.wishes.words();
+    const words = round.selection.words();
     if (collectTests) {
       process.env.RUNLOCK_ONLY_LOOKS = "1";
       words.push("--only-looks");
@@ -108,7 +109,7 @@ class LockSequencer {
 }
 
 /**
- * jest's settings are frozen by now, so the count is changed on its way to the runner.
+ * Limits the number of workers. jest's config is frozen by now, so this wraps the runner and changes the count there.
  * @param {Hold} hold
  * @param {Test[]} tests
  * @param {number} maxWorkers

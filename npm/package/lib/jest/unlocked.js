@@ -1,4 +1,4 @@
-// jest runs this before each file of tests. It fails them where the adapter never got to take the lock.
+// jest runs this before each test file. It fails the file if jest never let the adapter take the lock.
 "use strict";
 
 if (!process.env.RUNLOCK_RUN && !process.env.RUNLOCK_ONLY_LOOKS) {
