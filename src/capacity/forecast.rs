@@ -1,4 +1,4 @@
-//! When a waiter's turn should come, by how long the commands ahead of it usually take.
+//! Estimates when a waiter's turn will come, from how long the commands ahead of it usually take.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -7,7 +7,8 @@ use crate::lock::store::folder::Location;
 use crate::record::listing::{HistoryKey, Listing, State};
 use crate::sys::clock;
 
-/// A run that has taken this much longer than usual, and a second more, is no longer like its past runs.
+/// A run is overdue once it has taken this many times its usual duration, plus one second. Its past runs then no longer
+/// predict its end.
 const OVERDUE_FACTOR: f64 = 1.25;
 
 pub struct Forecast {
@@ -16,7 +17,7 @@ pub struct Forecast {
     durations: HashMap<HistoryKey, Option<f64>>,
 }
 
-/// A run that has the lock, or will have.
+/// A run that holds the lock or is expected to get it.
 struct Expected {
     end: f64,
     max_holders: usize,
@@ -28,7 +29,7 @@ fn has_free_slot(running: &[Expected], max_holders: usize) -> bool {
         .all(|run| running.len() < run.max_holders.min(max_holders))
 }
 
-/// Lets runs end, the earliest first, until one more with `max_holders` fits. Returns what time it is then.
+/// Removes runs in the order in which they end, until a run with `max_holders` fits. Returns the time at which it fits.
 fn make_way(running: &mut Vec<Expected>, max_holders: usize, mut time: f64) -> f64 {
     running.sort_by(|a, b| b.end.total_cmp(&a.end));
     while !has_free_slot(running, max_holders)
@@ -77,13 +78,14 @@ impl Forecast {
         }
     }
 
+    /// Returns how many seconds the command usually takes, if the history knows it.
     pub fn usual_duration(&mut self, listing: &Listing) -> Option<f64> {
         self.learn(&[listing]);
         *self.durations.get(listing.details.history_key.as_ref()?)?
     }
 
-    /// The start of each waiter in turn, and then of one more with `max_holders`. It ends at the first that depends
-    /// on a command which is not known.
+    /// Returns the expected start time of each waiter in order, and then of one more call with `max_holders`. The list
+    /// stops at the first time that depends on a command with no known duration.
     pub fn starts(
         &mut self,
         holders: &[&Listing],
@@ -98,7 +100,7 @@ impl Forecast {
         let Some(mut running) = self.expected_ends(holders, time) else {
             return Vec::new();
         };
-        // If the first in line waits although the counts leave room for it, no more can run than are running now.
+        // If the first waiter is blocked although a slot seems free, assume that no more can run than are running now.
         // For example, calls inside one run take turns on that run's slot, however many slots the resource has.
         let first = waiters
             .first()
@@ -129,11 +131,11 @@ impl Forecast {
         starts
     }
 
-    /// Gives `None` if the end of any holder cannot be told.
+    /// Returns when each holder is expected to end, or `None` if that cannot be estimated for one of them.
     fn expected_ends(&mut self, holders: &[&Listing], now: f64) -> Option<Vec<Expected>> {
         let mut running = Vec::new();
         for holder in holders {
-            // A nested call ends before the run around it.
+            // Skip a nested call, because it ends before its enclosing run.
             if holder.inside.is_some() && holders.iter().any(|outer| outer.id == holder.inside) {
                 continue;
             }

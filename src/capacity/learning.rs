@@ -1,4 +1,4 @@
-//! What the history says of a command: how long it usually takes, and how much of the machine it needs.
+//! Learns from the history how long a command usually takes, and how much memory and how many cores it needs.
 
 use std::collections::HashMap;
 
@@ -10,6 +10,7 @@ use crate::record::Capacity;
 const RUNS_COUNTED: usize = 5;
 const MILLICPUS_STEP: u64 = 250;
 
+/// What the recent runs of one command have shown.
 #[derive(Clone, Copy)]
 pub struct Known {
     pub median_s: f64,
@@ -22,7 +23,8 @@ struct PastMeasure {
     need: Capacity,
 }
 
-/// The known commands that `is_wanted` picks, by the digests of their project and of themselves.
+/// Returns what is known of a user's commands, keyed by the hash of the command. `is_wanted` selects runs by the hashes
+/// of their project and their command.
 pub fn known(
     location: &Location,
     user: u32,
@@ -46,7 +48,8 @@ pub fn known(
         .collect()
 }
 
-/// The memory gets a fifth more, to be safe. The cores are rounded down, so that a run that mostly waits needs none.
+/// Returns the capacity that a run needed. A fifth is added to the memory as a margin. The cores are rounded down, so
+/// that a run that mostly waits needs none.
 fn need_of(run: &Measures) -> Capacity {
     let millicpus = (run.cpu_s / run.ran_s.max(1e-3) * 1000.0) as u64;
     Capacity {
@@ -57,7 +60,8 @@ fn need_of(run: &Measures) -> Capacity {
     }
 }
 
-/// A run that failed may have ended early, so failures count only if there is nothing else.
+/// Summarises a command's latest runs. Failed runs count only if none passed, because a failed run may have ended
+/// early.
 fn summary(mut runs: Vec<PastMeasure>) -> Known {
     runs.drain(..runs.len().saturating_sub(RUNS_COUNTED));
     if runs.iter().any(|run| run.has_passed) {

@@ -15,17 +15,17 @@ use crate::lock::wait::place::MAX_PLACE_OFFSET;
 use crate::record::{Capacity, Signature};
 use crate::sys::{machine, user};
 
-/// With `--priority auto`, a call counts as later by this many times its duration.
+/// With `--priority auto`, a call is queued as if it had arrived later, by this many times its usual duration.
 const DELAY_FACTOR: f64 = 10.0;
 
 #[derive(Default)]
 pub struct Sharing {
     pub priority: Priority,
     pub waits_for_capacity: bool,
-    /// A need that is not given is learned.
+    /// The memory and cores that the call needs. A value that is not given is learned from the history.
     pub memory_bytes: Option<u64>,
     pub millicpus: Option<u64>,
-    /// A budget that is not given is the machine's.
+    /// The memory and cores that all runs may use together. A value that is not given comes from the machine's size.
     pub machine_memory_bytes: Option<u64>,
     pub machine_millicpus: Option<u64>,
 }
@@ -39,7 +39,7 @@ pub enum Priority {
     Auto,
 }
 
-/// All of the machine that runs may have together. A fifth of the memory is left for everything else.
+/// Returns the capacity that all runs may use together. By default, a fifth of the memory is left for other programs.
 pub fn budget(sharing: &Sharing) -> Result<Capacity> {
     let memory_bytes = match sharing.machine_memory_bytes {
         Some(given) => given,
@@ -54,7 +54,8 @@ pub fn budget(sharing: &Sharing) -> Result<Capacity> {
     })
 }
 
-/// The history is read only if the call's options need it.
+/// Works out the capacity that a call asks for and its priority in the queue. The history is read only if the call's
+/// options need it.
 pub fn intent(
     sharing: &Sharing,
     location: &Location,
@@ -88,7 +89,8 @@ pub fn intent(
     Ok(intent)
 }
 
-/// A new command is taken to be like the largest of its project, or else to need half the machine.
+/// Guesses that a new command needs as much as the largest known command of its project, or half the budget if none is
+/// known.
 fn guess_need(in_project: &HashMap<String, Known>, budget: Capacity) -> Capacity {
     let needs = in_project.values().map(|known| known.need);
     let largest = needs.max_by_key(|need| (need.memory_bytes, need.millicpus));

@@ -181,7 +181,7 @@ pub struct HoldArgs {
     pub run: RunArgs,
 }
 
-// The pytest plugin and the Node package give these. They ship with their binary, so these may change.
+// The pytest plugin and the Node package pass these options. Each ships with its own binary, so the options may change.
 #[derive(Args)]
 pub struct AdapterArgs {
     /// Read orders from this descriptor, and close stdout when the lock has been given back

@@ -1,4 +1,4 @@
-//! `runlock -h`, which fits a screen of 24 lines, and `runlock --help`, which has everything.
+//! The help: `runlock -h` fits a screen of 24 lines, and `runlock --help` has everything.
 
 use std::ffi::OsString;
 
@@ -8,7 +8,7 @@ use super::args::{Arguments, EXAMPLES, EXIT_CODES, SETTINGS_FILE, VARIABLES};
 
 const ON_ONE_SCREEN: [&str; 6] = ["name", "wait", "nonblock", "time-limit", "port", "fresh"];
 
-/// The main help, a subcommand's help or the version.
+/// Returns the text that `words` ask for: the main help, a subcommand's help or the version.
 ///
 /// This parses the words a second time, so that an ordinary run does not pay for writing the main help.
 pub fn asked_for_by(words: &[OsString]) -> String {
@@ -46,7 +46,8 @@ fn one_screen() -> String {
         .to_string()
 }
 
-/// One template of clap's cannot put the subcommands between two groups of options, so there are two.
+/// Renders the full help from two templates, because one clap template cannot put the subcommands between two groups of
+/// options.
 fn whole_help() -> String {
     format!("{}\n{}", first_screen(), details())
 }
@@ -72,7 +73,7 @@ fn details() -> String {
         .mut_subcommands(|subcommand| subcommand.hide(true))
         .help_template("{all-args}")
         .render_help();
-    // These stay out of the template, where braces would be clap's.
+    // Add these sections after rendering, because clap would read their braces as placeholders.
     let sections = [
         section("The file .runlock.toml", SETTINGS_FILE),
         section("Environment", VARIABLES),

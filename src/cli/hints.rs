@@ -1,4 +1,5 @@
-//! What to do next. Following a hint must never lead to a lock that excludes nobody.
+//! Warnings, and hints that tell the user what to do next. Following a hint must never lead to a lock that excludes
+//! nobody.
 
 use std::io::{IsTerminal, stderr};
 use std::path::Path;
@@ -18,7 +19,7 @@ use crate::text;
 const OTHER_FOLDER: &str = "the holder uses another lock folder, as a sandbox with a private /tmp does, so \
     `runlock status` does not show it here";
 
-/// Options that work as they are given, but hardly as they are meant.
+/// Returns warnings about options that are valid, but probably do not do what the user intends.
 pub fn warnings(settings: &Settings) -> Vec<String> {
     let lock = &settings.call.lock;
     let mut warnings = Vec::from_iter(about_relative_folder(settings));
@@ -28,7 +29,7 @@ pub fn warnings(settings: &Settings) -> Vec<String> {
     warnings
 }
 
-/// Says so if a variable, which is easy to forget, has narrowed what a subcommand covers.
+/// Tells the user if `RUNLOCK_NAME` has limited a subcommand to one lock, because a variable is easy to forget.
 pub fn say_if_narrowed(settings: &Settings) {
     if settings.source("lock") == Source::Variable(NAME_VARIABLE) {
         let name = text::decode(variable(NAME_VARIABLE).unwrap_or_default());
@@ -81,7 +82,7 @@ fn subcommand(name: &str, holder: &Listing, settings: &Settings) -> Option<Strin
     Some(quoted(&words))
 }
 
-/// The reason and the way out, for a holder whose state is unknown.
+/// Explains why a holder's state is unknown, and gives the command that removes the holder.
 pub fn unknown(holder: &Listing, settings: &Settings) -> Option<String> {
     let who = messages::who(holder);
     let why = holder.reason.as_ref()?;
@@ -122,7 +123,8 @@ pub fn about_holder(
         ));
     }
     if holder.idle_s.is_some_and(|idle| idle >= IDLE_TOLD_S) {
-        // An agent would follow the advice, and the holder may be a person's debugger.
+        // Suggest stopping the holder only on a terminal. An agent would follow the advice, and the holder may be a
+        // person's debugger.
         let advice = if stderr().is_terminal() {
             or_stop()
         } else {

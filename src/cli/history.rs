@@ -21,7 +21,7 @@ struct HistoryJson {
     runs: Vec<PastRun>,
 }
 
-/// The rows on the lock that is named, or on all, that ended within `since`.
+/// Returns the rows that ended within `since`, for the lock that the call names, or for all locks if it names none.
 pub fn rows(
     settings: &Settings,
     kinds: &[RowKind],
@@ -38,7 +38,8 @@ pub fn rows(
     Ok(runs)
 }
 
-/// A pytest's row is written only once it has ended, and by then the next line of a script may be looking for it.
+/// Waits briefly for holds that are ending to write their rows. A hold writes its row only after its pytest has exited,
+/// and by then the next line of a script may already be reading the history.
 fn await_rows_of_ending_holds(lock: &Options) -> Result<()> {
     const PATIENCE: Duration = Duration::from_secs(3);
     let began = Instant::now();
@@ -47,7 +48,7 @@ fn await_rows_of_ending_holds(lock: &Options) -> Result<()> {
         poll::pause(Duration::from_millis(2).max(began.elapsed() / 4));
         let still_ending = status::ending_holds(lock)?;
         awaited.retain(|id| still_ending.contains(id));
-        // A hold that lingers has its row already.
+        // Stop waiting for a hold that is only lingering, because it has already written its row.
         if !awaited.is_empty() {
             let written = history::read(&lock.location, &[RowKind::Run], None)?;
             awaited.retain(|&id| written.iter().all(|run| run.report.id != Some(id)));

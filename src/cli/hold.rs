@@ -52,7 +52,7 @@ pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
     ))
 }
 
-/// The process to hold for.
+/// Finds the process on whose behalf the lock is held.
 fn parent(args: &HoldArgs) -> Result<HoldParent> {
     let Some(ancestor) = args.ancestor else {
         return HoldParent::direct();
@@ -70,8 +70,8 @@ fn parent(args: &HoldArgs) -> Result<HoldParent> {
         .with_words(&adapter.word))
 }
 
-/// `eval` has the status of what it is given, so a hold that failed must end the script itself. That goes for one
-/// whose options did not even parse.
+/// Prints an `exit` command if `hold --shell` has failed, even if its options did not parse. `eval` returns the status
+/// of the text that it is given, so the script would otherwise continue without the lock.
 pub fn end_script_if_refused(words: &[std::ffi::OsString], exit: Exit) {
     let has = |wanted: &str| {
         words
@@ -80,7 +80,7 @@ pub fn end_script_if_refused(words: &[std::ffi::OsString], exit: Exit) {
             .any(|word| word == wanted)
     };
     if exit.code() != 0 && has("hold") && has("--shell") {
-        // Without a reader, there is no script to end.
+        // Ignore a failed write, because without a reader there is no script to end.
         let _ = output::answer(&format!("exit {}\n", exit.code()));
     }
 }

@@ -42,7 +42,8 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
         Ok(lease) => lease,
         Err(exit) => return Ok(exit),
     };
-    // A caller that ends this call while its output is blocked has not been told of the lease, so it is not kept.
+    // Give up the lease if the call is killed while stdout is blocked, because the caller has not been told about the
+    // lease.
     if poll::is_clogged(stdout().as_fd(), Duration::MAX)
         && let Some(signal) = signal_pipe::pending_fatal()
     {
@@ -105,7 +106,7 @@ pub fn renew(settings: &Settings, holder: &HolderName, ttl: &Ttl) -> Result<()> 
 fn run_after(settings: &Settings, holder: &str, due: &DueAfter) -> Result<()> {
     let lock = &settings.call.lock;
     if due.has_lapsed {
-        // Only a lease that is in force can have steps.
+        // Renew the lease briefly, because a lease that has lapsed cannot run a step.
         renewal::renew(lock, holder, Duration::from_secs(60))?;
     }
     let mut args = CallArgs::default();

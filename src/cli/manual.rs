@@ -45,7 +45,7 @@ fn verbatim(heading: &str, body: &str) -> String {
     roff.control("fi", []).to_roff()
 }
 
-/// The subcommands are on this page, since no page of their own is installed.
+/// Renders the subcommands as a section of the main page, because they have no pages of their own.
 fn subcommands(command: &clap::Command) -> String {
     let mut roff = Roff::new();
     roff.control("SH", ["SUBCOMMANDS"]);
@@ -65,7 +65,8 @@ fn subcommands(command: &clap::Command) -> String {
     roff.to_roff()
 }
 
-/// A lease's `--holder` has the name of a run's option, and another meaning.
+/// Returns whether the page's main list of options already describes `argument`. A lease's `--holder` does not count,
+/// because the run's option of that name has a different meaning.
 fn is_under_options(argument: &clap::Arg, run: &clap::Command) -> bool {
     let is_holder_of_lease = argument.get_id() == "holder" && argument.get_help_heading().is_none();
     !is_holder_of_lease

@@ -1,4 +1,4 @@
-//! How holders, commands and shortages are put into words.
+//! Describes holders, commands and shortages of capacity for messages.
 
 use std::path::Path;
 
@@ -11,15 +11,16 @@ use crate::shell::words::quoted;
 use crate::sys::ProcessInfo;
 use crate::text;
 
-/// People are told that a run is idle from this many seconds on.
+/// Messages call a run idle once it has been idle for this many seconds.
 pub const IDLE_TOLD_S: f64 = 30.0;
 /// A message shows this much of a holder's command.
 const COMMAND_COLUMNS: usize = 400;
-/// A short form shows this much of a holder's folder, whose end tells the worktree.
+/// A short description shows this much of the end of a holder's folder, because the end identifies the worktree.
 const FOLDER_COLUMNS: usize = 20;
 const PROCESSES_NAMED: usize = 20;
 
-/// A command as people know it. The kernel shows a script with its whole path, after its interpreter.
+/// Formats a command as the user would have typed it. The kernel shows a script as its interpreter followed by its full
+/// path, so this shortens that form.
 pub fn running_command(words: &[String]) -> String {
     let name = |word: &String| text::last_part(word).to_owned();
     match words {
@@ -59,7 +60,7 @@ pub fn capacity(capacity: Capacity) -> String {
     )
 }
 
-/// The slots of its resources and its ports, as in `db 1, PORT=20412`.
+/// Describes a call's slots and ports, as in `db 1, PORT=20412`.
 pub fn allocation(allocation: &Allocation) -> Option<String> {
     let slots = allocation
         .slots
@@ -124,7 +125,8 @@ pub fn shortage(shortage: &Shortage) -> String {
     }
 }
 
-/// A pid of another namespace would only mislead, so there the id stands in its place.
+/// Identifies a holder. If the holder is in another PID namespace, this gives its id instead of its pid, which would be
+/// misleading.
 pub fn who(holder: &Listing) -> String {
     let on_host = holder
         .host
@@ -153,7 +155,7 @@ pub fn who(holder: &Listing) -> String {
     }
 }
 
-/// What is amiss with a holder, if anything is.
+/// Describes anything unusual about a holder, for example that it is suspended.
 pub fn condition(holder: &Listing) -> Option<String> {
     match holder.state {
         State::Suspended => Some("suspended".into()),
@@ -171,7 +173,7 @@ pub fn condition(holder: &Listing) -> Option<String> {
     }
 }
 
-/// A holder in four lengths, each of which has the id that `stop` takes. The longest is
+/// Returns four descriptions of a holder, of different lengths. Each includes the id that `stop` takes. The longest is
 /// `held 42s by run ykc3z1ada7 (pid 4121) in ~/src/wt1`.
 pub fn holder_forms(holder: &Listing) -> [String; 4] {
     let held = match holder.since {
@@ -202,7 +204,7 @@ pub fn holder_forms(holder: &Listing) -> [String; 4] {
     ]
 }
 
-/// What a holder is doing, as it follows one of `holder_forms`.
+/// Describes a holder's command, or a lease's remaining time. The text is meant to follow one of `holder_forms`.
 pub fn task(holder: &Listing) -> String {
     match holder.expires {
         Some(expires) => format!(", for at most {} more", time_until(expires)),
@@ -219,7 +221,7 @@ pub fn held(holder: &Listing) -> String {
     full + &task(holder)
 }
 
-/// A holder in few words that do not change while it holds.
+/// Describes a holder briefly, in words that stay the same for as long as it holds the lock.
 pub fn brief(holder: &Listing) -> String {
     let is_run = holder.holder.is_none() && !holder.command.is_empty();
     match holder.id {

@@ -17,7 +17,8 @@ pub fn explain(error: &clap::Error, words: &[OsString]) -> String {
     if let Some(start) = start_of_command(error, &words) {
         return with_dashes(&words[..start], &words[start..]);
     }
-    // Clap's first paragraph is the complaint. Of its tips, only a similar name is of use here.
+    // Keep clap's first paragraph, which states the error. Of its tips, only the suggestion of a similar name is useful
+    // here.
     let rendered = error.to_string();
     let paragraph = rendered.split("\n\n").next().unwrap_or_default();
     let complaint = paragraph
@@ -30,7 +31,7 @@ pub fn explain(error: &clap::Error, words: &[OsString]) -> String {
     }
 }
 
-/// Where the command begins, if the error is about one that lacks its `--`.
+/// Returns the index at which the command begins, if the error was caused by a missing `--`.
 fn start_of_command(error: &clap::Error, words: &[String]) -> Option<usize> {
     let context = match error.kind() {
         ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
@@ -50,7 +51,7 @@ fn start_of_command(error: &clap::Error, words: &[String]) -> Option<usize> {
     Some(start)
 }
 
-/// The right form of a command line that lacks its `--`, or that has flock(1)'s form.
+/// Shows how to correct a command line that lacks its `--`, or that is written as for flock(1).
 fn with_dashes(options: &[String], rest: &[String]) -> String {
     let line = |middle: &[&str], command: &[String]| {
         let middle: Vec<String> = middle.iter().map(ToString::to_string).collect();
@@ -88,7 +89,7 @@ fn is_lock_file(word: &str) -> bool {
 }
 
 fn similar_subcommand(word: &str) -> Option<String> {
-    // Clap suggests one only where no argument could stand.
+    // Parse with only the subcommands, because clap suggests a subcommand only where no argument is allowed.
     let only_subcommands = Action::augment_subcommands(clap::Command::new("runlock"));
     let error = only_subcommands
         .try_get_matches_from(["runlock", word])
@@ -101,8 +102,8 @@ fn similar_subcommand(word: &str) -> Option<String> {
     }
 }
 
-/// The `--report` of a command line that did not parse. The search ends at the first word that may be the start of
-/// a command, whose own `--report` must not be overwritten.
+/// Finds the `--report` of a command line that did not parse. The search ends at the first word that may start the
+/// wrapped command, so that a file named by that command's own `--report` is not overwritten.
 pub fn report_path(words: &[OsString]) -> Option<&Path> {
     let mut parser = Arguments::command();
     parser.build();

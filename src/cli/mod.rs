@@ -1,4 +1,4 @@
-//! Flags, subcommands, and every word that is printed.
+//! The command line: its options, its subcommands, and all the text that runlock prints.
 
 pub mod args;
 mod completions;
@@ -47,7 +47,7 @@ pub fn command_line(words: Vec<OsString>) -> ! {
     let exit = parse_and_act(&words);
     hold::end_script_if_refused(&words, exit);
     match exit {
-        // All output is flushed, and libc's own tidying would only cost page faults.
+        // Skip libc's clean-up, which would only cost page faults, because all output has been flushed.
         Exit::Code(code) => fork::exit_now(code),
         Exit::Signal(signal) => signal_pipe::die_by(signal),
     }

@@ -1,4 +1,4 @@
-//! Printing. runlock's own words go to stderr, and a subcommand's answer to stdout.
+//! Printing. runlock's own messages go to stderr, and a subcommand's result goes to stdout.
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write, stderr, stdout};
@@ -14,7 +14,8 @@ use crate::sys::{poll, terminal};
 use crate::text;
 use crate::text::secrets;
 
-/// A keeper that blocked on a message could not stop its run, so the message is dropped instead.
+/// How long to wait for a blocked stderr before dropping a message. A keeper that blocked on a message could not stop
+/// its run.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 const WIDEST_CELL: usize = 60;
@@ -33,11 +34,12 @@ impl Verbosity {
     }
 }
 
-/// This is said whatever the verbosity.
+/// Prints a message on stderr, whatever the verbosity.
 pub fn error(message: &impl Display) {
     write_stderr(&format!("{}\n", line(message)));
 }
 
+/// Formats a message as runlock prints it, without the final newline.
 pub fn line(message: &impl Display) -> String {
     format!("runlock: {}", plain(&message.to_string()))
 }
@@ -48,7 +50,8 @@ pub fn write_stderr(text: &str) {
     }
 }
 
-/// The columns of a line that is drawn over and over. Room is left for the `^C` that the terminal echoes.
+/// Returns the width of a live line, which is a line that is redrawn in place. It leaves space for the `^C` that the
+/// terminal echoes.
 pub fn live_columns() -> usize {
     crate::sys::terminal::size(stderr())
         .columns
@@ -67,11 +70,12 @@ pub fn erase_live_line() {
     write_stderr("\r\x1b[K");
 }
 
+/// Prints a subcommand's result on stdout.
 pub fn answer(text: &str) -> Result<()> {
     Ok(terminal::print(text)?)
 }
 
-/// Text that may be someone else's, made safe to show.
+/// Masks passwords and escapes control characters, so that text from another user is safe to show.
 pub fn plain(text: &str) -> String {
     let mut plain = String::new();
     for c in secrets::mask_passwords(text).chars() {
@@ -88,7 +92,7 @@ pub fn width(text: &str) -> usize {
     text.chars().map(|c| c.width().unwrap_or(0)).sum()
 }
 
-/// Cuts `text` to so many columns of a terminal.
+/// Shortens `text` to at most `columns` terminal columns.
 pub fn fit(text: &str, columns: usize) -> String {
     if width(text) <= columns {
         return text.to_owned();
@@ -106,7 +110,7 @@ pub fn fit(text: &str, columns: usize) -> String {
     kept
 }
 
-/// The same for a path, which differs from others at its end.
+/// Works like `fit`, but keeps the end of the text, because that is where paths differ.
 pub fn fit_end(text: &str, columns: usize) -> String {
     let reversed: String = text.chars().rev().collect();
     fit(&reversed, columns).chars().rev().collect()
@@ -116,7 +120,8 @@ pub fn can_redraw(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && variable("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// Aligned columns. Only the last cell of a row may be long, so that one row does not pad all the others.
+/// Aligns rows in columns. Every cell but the last is shortened, so that one long cell does not widen all the other
+/// rows.
 pub fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut writer = tabwriter::TabWriter::new(Vec::new()).minwidth(0).padding(2);
     for row in rows {
@@ -131,7 +136,7 @@ pub fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
-/// Aligned columns, cut to the terminal's width if there is one.
+/// Aligns rows in columns, and cuts them to the terminal's width if stdout is a terminal.
 pub fn table(rows: impl Iterator<Item = Vec<String>>) -> String {
     let columns = if stdout().is_terminal() {
         terminal::size(stdout()).columns
@@ -148,7 +153,7 @@ pub fn table(rows: impl Iterator<Item = Vec<String>>) -> String {
         .collect()
 }
 
-/// Narrows the widest of the other columns, until the start of the last one shows.
+/// Narrows the widest of the other columns until the start of the last column is visible.
 fn make_room_for_last_column(rows: &mut [Vec<String>], columns: usize) {
     const LAST_COLUMN: usize = 20;
     const NARROWEST: usize = 14;

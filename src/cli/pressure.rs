@@ -1,5 +1,5 @@
-//! The line after a run that failed while the machine was short of something. It says what was seen, and never
-//! that the code is right.
+//! The message after a run that failed under resource pressure. It reports what was measured, and never claims that the
+//! tested code is correct.
 
 use super::units;
 use crate::supervise::monitor::pressure::ResourcePressure;

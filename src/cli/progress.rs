@@ -1,4 +1,4 @@
-//! What a waiter sees: one live line on a terminal, or a few lines every 30 s in a log.
+//! Shows the progress of a wait: one live line on a terminal, or a few lines every 30 s in a log.
 
 use std::io::stderr;
 use std::time::{Duration, Instant};
@@ -23,7 +23,7 @@ pub struct WaitDisplay<'a> {
     logged_at: Option<Instant>,
     has_live_line: bool,
     hints_given: Vec<String>,
-    /// The first few holders that were in the way, as the last line of a log names them.
+    /// The first few holders that blocked this call, for the line that ends the wait in a log.
     seen: Vec<String>,
 }
 
@@ -63,7 +63,8 @@ impl<'a> WaitDisplay<'a> {
             self.draw(status);
             return;
         }
-        // Whoever has the terminal now may have written on that line.
+        // Forget the live line without erasing it, because the job that now has the terminal may have written on that
+        // line.
         self.has_live_line = false;
         if self
             .logged_at
@@ -74,7 +75,7 @@ impl<'a> WaitDisplay<'a> {
         self.give_hints(status, false);
     }
 
-    /// Tells a call that gives up who was in its way, unless a log has that already.
+    /// Tells a call that gives up who was blocking it, unless that has already been logged.
     pub fn show_refusal(&mut self, status: &WaitStatus) {
         if self.logged_at.is_none() && self.settings.verbosity != Verbosity::Quiet {
             self.log(status, "cannot take");
@@ -82,7 +83,8 @@ impl<'a> WaitDisplay<'a> {
         }
     }
 
-    /// If the wait was announced in a log, this says whom it was for.
+    /// Returns the words that name the holders which this call waited for, or `None` if the wait was not announced in a
+    /// log.
     pub fn logged_wait(&self) -> Option<String> {
         self.logged_at?;
         Some(match self.seen.len() {
@@ -102,7 +104,8 @@ impl<'a> WaitDisplay<'a> {
         }
     }
 
-    /// How long it should be until this call's turn. Room and ports can come free in too many ways to tell.
+    /// Estimates the time until this call's turn. There is no estimate when it waits for capacity or ports, because
+    /// those can become free in too many ways.
     fn time_to_turn(&mut self, status: &WaitStatus) -> Option<String> {
         if !status.is_for_lock() {
             return None;
@@ -115,11 +118,11 @@ impl<'a> WaitDisplay<'a> {
             .map(|&start| units::time_until(start))
     }
 
-    /// How many are ahead, and how long that should take.
+    /// Says how many calls are ahead in the queue, and how long they should take.
     fn outlook(&mut self, status: &WaitStatus) -> Option<String> {
         let mut parts = Vec::new();
         if let Some(count) = ahead(status) {
-            parts.push(format!("{count} ahead of you{}", for_room(status)));
+            parts.push(format!("{count} ahead of you{}", capacity_note(status)));
         }
         if status.is_for_lock()
             && let Some((_, holder)) = status.holders.first()
@@ -160,16 +163,16 @@ impl<'a> WaitDisplay<'a> {
             lines[0] += &format!(" ({outlook})");
         }
         self.logged_at = Some(Instant::now());
-        // This is one write, so that the lines stay together in a shared log.
+        // Write all lines at once, so that they stay together in a shared log.
         let text: String = lines.iter().map(|line| output::line(line) + "\n").collect();
         output::write_stderr(&text);
     }
 
-    /// What stands in brackets on the live line.
+    /// Returns the details that appear in brackets on the live line.
     fn live_notes(&mut self, status: &WaitStatus) -> String {
         let mut notes = Vec::new();
         if let Some(count) = ahead(status) {
-            notes.push(format!("{count} ahead{}", for_room(status)));
+            notes.push(format!("{count} ahead{}", capacity_note(status)));
         }
         if status.holders.len() > 1 {
             notes.push(format!("{} holders", status.holders.len()));
@@ -216,7 +219,7 @@ impl<'a> WaitDisplay<'a> {
         self.has_live_line = true;
     }
 
-    /// Each hint is given once, on a line that stays.
+    /// Prints each hint once, on a line that is not redrawn.
     fn give_hints(&mut self, status: &WaitStatus, is_live: bool) {
         let hint = |(_, holder): &(String, Listing)| {
             hints::about_holder(holder, self.settings, self.is_for_run, is_live)
@@ -248,12 +251,17 @@ fn ahead(status: &WaitStatus) -> Option<String> {
     }
 }
 
-/// Why a lock that nobody holds is not had yet.
-fn for_room(status: &WaitStatus) -> &'static str {
+/// Returns a note if nobody holds the lock and the first waiter is waiting for capacity, which explains why the queue
+/// is not moving.
+fn capacity_note(status: &WaitStatus) -> &'static str {
     let first = status.waiters.iter().flatten().next();
-    let lacks_room =
+    let lacks_capacity =
         status.holders.is_empty() && first.is_some_and(|waiter| waiter.memory_bytes.is_some());
-    if lacks_room { ", waiting for room" } else { "" }
+    if lacks_capacity {
+        ", waiting for room"
+    } else {
+        ""
+    }
 }
 
 fn holder_lines(status: &WaitStatus) -> Vec<String> {
@@ -277,7 +285,8 @@ fn holder_lines(status: &WaitStatus) -> Vec<String> {
         .collect()
 }
 
-/// A live line would erase the output of another job, or of a holder in this job, as under `make -j`.
+/// Returns whether a live line is safe to draw. It is not if it would erase the output of another job, or of a holder
+/// in this job, as under `make -j`.
 fn suits_live_line(status: &WaitStatus) -> bool {
     let shares_terminal = |(_, holder): &(String, Listing)| {
         holder.host.is_none()

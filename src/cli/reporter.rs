@@ -1,4 +1,4 @@
-//! Turns what a run has to tell into lines on stderr.
+//! Prints the events of a run as lines on stderr.
 
 use std::cell::{OnceCell, RefCell};
 use std::ffi::OsStr;
@@ -22,9 +22,10 @@ use crate::supervise::outcome::{CancelReason, NotRun, Outcome};
 use crate::text;
 use crate::text::secrets;
 
+/// What the call takes the lock for, which decides the wording of its messages.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose<'a> {
-    /// This holds the program's name as it was typed.
+    /// Running a command. The value is the program's name as it was typed.
     Run(&'a OsStr),
     Hold {
         is_for_runner: bool,
@@ -36,7 +37,7 @@ pub struct Reporter<'a> {
     settings: &'a Settings,
     purpose: Purpose<'a>,
     lock: OnceCell<String>,
-    /// What people call the process that a hold is for.
+    /// The name that messages use for the process that a hold is for.
     held_program: OnceCell<String>,
     display: RefCell<WaitDisplay<'a>>,
     script_display: RefCell<ScriptDisplay>,
@@ -93,7 +94,7 @@ impl<'a> Reporter<'a> {
         });
     }
 
-    /// A wait that was announced in a log gets a line that ends it.
+    /// Says that the lock was acquired, if the wait was announced in a log or the call is verbose.
     fn say_acquired(&self, waited: Duration, slot: Option<Slot>) {
         let verbosity = self.settings.verbosity;
         let behind = match self.display.borrow().logged_wait() {
@@ -111,7 +112,7 @@ impl<'a> Reporter<'a> {
         ));
     }
 
-    /// The last word on a call that never got to run.
+    /// Returns the final message for a call that did not get to run.
     fn final_message(&self, outcome: &Outcome, waited_s: f64) -> Option<String> {
         let lock = self.lock();
         let unmet = match self.purpose {
@@ -153,7 +154,7 @@ impl<'a> Reporter<'a> {
             (Outcome::NotRun(NotRun::Stopped(reason)), _) => {
                 Some(format!("stopped the set-up: {reason}; {unmet}"))
             }
-            // The script may have run the very program that the command names.
+            // Say that no tests ran instead of naming the program, because the script may have run that same program.
             (Outcome::NotRun(NotRun::Failed(error)), Purpose::Run(_))
                 if matches!(error.cause(), Cause::Script(_)) =>
             {
@@ -231,7 +232,8 @@ impl SlotObserver for Reporter<'_> {
                 label,
                 elapsed,
             } => {
-                // The parent of a hold may have gone by the time of `after`, and a line would land behind the prompt.
+                // Show no progress for a hold's `after`. The hold's parent may have exited by then, and the line would
+                // appear after the shell's prompt.
                 let is_unattended =
                     kind == ScriptKind::After && matches!(self.purpose, Purpose::Hold { .. });
                 if verbosity != Verbosity::Quiet && !is_unattended {

@@ -1,4 +1,4 @@
-//! The questions that the pytest plugin asks about `.runlock.toml`, which only the binary parses. They take no lock.
+//! Answers the pytest plugin's questions about `.runlock.toml`, which only the binary parses. No lock is taken.
 //!
 //! The answer is a JSON string that the plugin shows to the user, or `null` if there is nothing to say.
 

@@ -1,4 +1,4 @@
-//! What people see of a resource's commands: that a long one is alive, and the end of its output.
+//! Shows a resource's scripts to the user: progress while a long script runs, and the end of its output.
 
 use std::io::stderr;
 use std::time::Duration;
@@ -46,10 +46,10 @@ impl ScriptDisplay {
     }
 }
 
-/// It is the project's own output, so it is shown as it was written.
+/// Prints the end of a script's output. It is not escaped, because it is the project's own output.
 pub fn show_output(tail: &Tail) {
     let text = text::decode_bytes(&tail.bytes);
-    // The first line of a tail may have lost its start.
+    // Skip the first line if the output was truncated, because that line may have lost its start.
     let has_cut_line = !tail.is_whole && text.trim_end().contains('\n');
     let lines: Vec<&str> = text.lines().skip(has_cut_line.into()).collect();
     let shown = &lines[lines.len().saturating_sub(LINES_SHOWN)..];

@@ -1,4 +1,4 @@
-//! Times, sizes and cores, as people read them.
+//! Formats times, sizes and numbers of cores for people to read.
 
 use crate::sys::clock;
 
@@ -16,7 +16,7 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// With tenths, for what may have been brief.
+/// Formats a duration, with tenths of a second if it is under ten seconds.
 pub fn exact_duration(seconds: f64) -> String {
     if seconds < 9.95 {
         format!("{:.1}s", seconds.max(0.0)).replace(".0", "")
@@ -44,7 +44,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// A number and its noun, as in `1 slot` or `3 slots`.
+/// Formats a number with its noun, as in `1 slot` or `3 slots`.
 pub fn counted(count: f64, noun: &str) -> String {
     let plural = if count == 1.0 { "" } else { "s" };
     format!("{count} {noun}{plural}")

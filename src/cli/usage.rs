@@ -27,7 +27,8 @@ fn bare_run(words: &[OsString]) -> Option<CallArgs> {
     Some(call)
 }
 
-/// If there is nothing more to do, this says why and returns how to exit.
+/// Parses the command line. After a usage error, or a request for help or the version, this prints the text and returns
+/// how to exit.
 pub fn parse(words: &[OsString]) -> Result<(Option<Action>, CallArgs), Exit> {
     if let Some(call) = bare_run(words) {
         return Ok((None, call));

@@ -1,4 +1,4 @@
-//! The history's files. Each user has one for each kind of row, and the one before it.
+//! The files that store the history. For each kind of row, each user has a current file and the previous, rotated file.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -14,22 +14,22 @@ use crate::sys::{Access, Context, Dir, Errno, Stat, unless_missing, user};
 pub const ROWS_KEPT: usize = 1000;
 /// Lines are counted only when a file grows past a multiple of this, so that most runs just append.
 const COUNT_EVERY_BYTES: u64 = 64 * 1024;
-/// No more is read of a file, whoever wrote it.
+/// The most that is read from one file, because another user may have written a file of any size.
 const MAX_FILE_BYTES: u64 = 64 << 20;
-/// A marker that is older than this was left by a writer that was killed.
+/// A rotation marker that is older than this was left by a writer that was killed.
 const ROTATION_PATIENCE: Duration = Duration::from_secs(60);
 
-/// Each kind has files of its own, so that many of one push none of another out.
+/// The kinds of row. Each kind has its own files, so that many rows of one kind do not push out the rows of another.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowKind {
     Run,
     Lease,
-    /// A call that gave up or left the queue. A script that polls makes many.
+    /// A call that gave up or left the queue. A script that polls for the lock produces many of these.
     Refusal,
 }
 
 impl RowKind {
-    /// The older file comes first.
+    /// Returns the names of a user's two files, the older one first.
     fn file_names(self, user: u32) -> [String; 2] {
         let name = match self {
             Self::Run => user.to_string(),
@@ -56,6 +56,7 @@ impl HistoryFolder {
         ))
     }
 
+    /// Returns the ids of the users who have a history here.
     pub fn users(&self) -> sys::Result<BTreeSet<u32>> {
         let names = self.0.names()?;
         Ok(names
@@ -97,8 +98,9 @@ impl HistoryFolder {
         Ok(())
     }
 
+    /// Appends a line to the current user's file, and rotates the file if it is full.
     pub fn append(&self, kind: RowKind, line: &[u8]) -> sys::Result<()> {
-        // A newline comes first, so that a line that was cut short spoils only itself.
+        // Start with a newline, so that an earlier line that was cut short does not corrupt this one.
         let line = [b"\n", line].concat();
         let [old, name] = kind.file_names(user::real());
         let (mut file, before) = self.open_own(&name)?;
@@ -115,7 +117,8 @@ impl HistoryFolder {
         Ok(())
     }
 
-    /// In a shared folder, somebody else may have put a file or a link there. That is moved aside, and never written.
+    /// Opens the user's own file. In a shared folder, somebody else may have put a file or a link at that name. Such a
+    /// file is moved aside and never written to.
     fn open_own(&self, name: &str) -> sys::Result<(File, Stat)> {
         match self.open_or_create_file(name) {
             Ok((file, stat)) if self.is_own(name, &stat) => return Ok((file, stat)),
@@ -140,7 +143,8 @@ impl HistoryFolder {
     }
 
     fn is_own(&self, name: &str, stat: &Stat) -> bool {
-        // A backup may have made a second link to the history itself.
+        // Accept a file with several hard links if it starts like a history, because a backup may have linked to the
+        // real file.
         let begins_as_history = || {
             let mut start = [0; 11];
             let file = self.0.open_file(name, Access::Read);
@@ -152,7 +156,8 @@ impl HistoryFolder {
             && (stat.links == 1 || begins_as_history())
     }
 
-    /// Only one writer at a time may, or the second would replace the full file with the new one.
+    /// Renames the full file to `old`. A marker file lets only one writer do so at a time, because a second writer
+    /// would replace the full file with the new one.
     fn rotate(&self, name: &str, old: &str, full: &Stat) -> sys::Result<()> {
         let marker = format!("{name}.rotating");
         if self

@@ -1,4 +1,4 @@
-//! Past runs and leases.
+//! The history of past runs and leases, and the report of a single call.
 
 pub mod files;
 pub mod recorder;
@@ -25,7 +25,7 @@ use crate::text;
 
 const HAND_OFF_S: f64 = 0.005;
 
-/// A row that cannot be written fails nothing else.
+/// Adds a row to the history. If the row cannot be written, the call does not fail.
 pub fn append(location: &Location, header: &Header, run: PastRun, observer: &dyn JobObserver) {
     let kind = match (&run.holder, run.report.outcome) {
         (Some(_), _) => RowKind::Lease,
@@ -64,7 +64,7 @@ pub fn append_killed(location: &Location, cleared: &Judged, observer: &dyn JobOb
     append(location, &record.header, row, observer);
 }
 
-/// Visits the measures of a user's runs, oldest first. A history that is damaged or missing has fewer or none.
+/// Visits the measures of a user's runs, oldest first. Damaged or missing parts of the history are skipped.
 pub fn for_each_measured(location: &Location, user: u32, mut visit: impl FnMut(Measures)) {
     if let Ok(Some(folder)) = HistoryFolder::open(location) {
         let _ = folder.for_each_line(RowKind::Run, user, |line| {
@@ -75,7 +75,8 @@ pub fn for_each_measured(location: &Location, user: u32, mut visit: impl FnMut(M
     }
 }
 
-/// Every user's last rows, or only those on `keys`, oldest first. A line that is damaged or newer is skipped.
+/// Returns every user's recent rows, or only those on `keys`, oldest first. Lines that are damaged or have a newer
+/// format are skipped.
 pub fn read(location: &Location, kinds: &[RowKind], keys: Option<&Keys>) -> Result<Vec<PastRun>> {
     let Some(folder) = HistoryFolder::open(location)? else {
         return Ok(Vec::new());
@@ -109,13 +110,14 @@ pub fn read(location: &Location, kinds: &[RowKind], keys: Option<&Keys>) -> Resu
     Ok(with_lease_endings(rows))
 }
 
-/// When each outermost run that has ended lately had the machine.
+/// Returns the start and end times of each outermost run that ended in the last `within`.
 pub fn recent_runs(location: &Location, within: Duration) -> Vec<Range<f64>> {
     let earliest = clock::unix_time() - within.as_secs_f64();
     let runs = read(location, &[RowKind::Run], None).unwrap_or_default();
     let is_counted =
         |run: &&PastRun| run.report.ran && run.inside.is_none() && run.ended() > earliest;
-    // The times of a hand-off are a little off, and must not make two runs of one.
+    // Start each span slightly late. The times of a hand-off are imprecise, and consecutive runs must not appear to
+    // overlap.
     let span = |run: &PastRun| run.started() + HAND_OFF_S..run.ended();
     runs.iter()
         .filter(is_counted)
@@ -124,7 +126,7 @@ pub fn recent_runs(location: &Location, within: Duration) -> Vec<Range<f64>> {
         .collect()
 }
 
-/// A lease has one row from when it was taken, and another if it was ended by hand. They are shown as one.
+/// Merges each lease's rows into one. A lease has a row from when it was taken, and another if it was ended by hand.
 fn with_lease_endings(rows: Vec<PastRun>) -> Vec<PastRun> {
     let mut merged: Vec<PastRun> = Vec::new();
     let mut first_rows = HashMap::new();

@@ -1,4 +1,4 @@
-//! What is written down about a call: its report and its row in the history.
+//! Records a call: writes its report and its row in the history.
 
 use std::io;
 use std::path::Path;
@@ -20,7 +20,8 @@ use crate::sys;
 use crate::sys::{Errno, Signal, Stat, SysError, poll, signal_pipe};
 
 const READER_POLL: Duration = Duration::from_millis(10);
-/// A reader that was started along with runlock is there by then, so nothing is said before.
+/// How long to wait for a FIFO's reader before saying so. A reader that was started together with runlock has opened
+/// the FIFO by then.
 const READER_MOMENT: Duration = Duration::from_secs(1);
 
 pub struct Recorder<'a> {
@@ -29,7 +30,7 @@ pub struct Recorder<'a> {
     conflict_code: Option<u8>,
     observer: &'a dyn JobObserver,
     report: Option<ReportFile>,
-    /// This is known once the call has been found to make sense.
+    /// The call's header, which is set once the call has been validated.
     pub header: Option<Header>,
     pub waited: Duration,
     pub waited_for: Vec<Id>,
@@ -38,7 +39,8 @@ pub struct Recorder<'a> {
     has_lost_lease: bool,
 }
 
-/// Reports a call that failed before it was understood, so that no earlier report is taken for its own.
+/// Writes the report of a call that failed before its options were resolved, so that nobody mistakes an earlier report
+/// for this call's.
 pub fn report_failure(path: &Path, error: Error) {
     let report = Report::of(
         &Outcome::NotRun(NotRun::Failed(error)),
@@ -74,7 +76,8 @@ impl<'a> Recorder<'a> {
         self.lock.wait.unwrap_or(Duration::MAX)
     }
 
-    /// A FIFO's reader is waited for as long as the lock would be.
+    /// Opens the report's destination. If it is a FIFO, this waits for a reader for as long as the call would wait for
+    /// the lock.
     pub fn open_report(&mut self, on_wait: impl Fn(&Path)) -> sys::Result<()> {
         let Some(path) = self.report_path else {
             return Ok(());
@@ -104,19 +107,21 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    /// The keeper of a hold closes the descriptors that it inherited, and the report may go to one of them.
+    /// Duplicates the report's file descriptor, because the keeper of a hold closes the descriptors that it inherited,
+    /// and the report may go to one of them.
     pub fn copy_report_descriptor(&mut self) {
         if let Some(report) = &mut self.report {
             report.copy_descriptor();
         }
     }
 
-    /// A keeper that lingers must not keep the report's reader waiting.
+    /// Closes the report, so that a keeper which lingers does not keep the report's reader waiting.
     pub fn close_report(&mut self) {
         self.report = None;
     }
 
-    /// Takes over what a wait has learned so far. Returns the lease that this step has lost, the first time only.
+    /// Records how long the call has waited so far, and for whom. If the call is a step of a lease that has lapsed,
+    /// this returns the lapse, but only the first time.
     pub fn note_wait<'w>(&mut self, wait: &'w Wait, waited: Duration) -> Option<&'w Lapse> {
         self.waited = waited;
         self.waited_for.clone_from(&wait.waited_for);
@@ -142,7 +147,8 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Writes a report that says runlock was killed. It is replaced at the end, unless that comes true.
+    /// Writes a provisional report which says that runlock was killed. The real report replaces it at the end, so it
+    /// remains only if runlock is killed.
     pub fn expect_kill(&self, ran: bool) -> sys::Result<()> {
         let Some(file) = self.report.as_ref().filter(|file| file.can_be_rewritten()) else {
             return Ok(());
@@ -158,10 +164,12 @@ impl<'a> Recorder<'a> {
         file.write(&report, self.patience())
     }
 
-    /// Returns the signal that ended the wait for the report's reader, if one did.
+    /// Writes the history's row and the final report. Returns the signal that interrupted the wait for the report's
+    /// reader, if there was one.
     pub fn record(&self, outcome: &Outcome) -> Option<Signal> {
         let report = self.report_of(outcome);
-        // runlock's own failure leaves nothing behind, and has been told already.
+        // Add no row if runlock itself failed. Such a call should leave nothing behind, and the error has already been
+        // printed.
         let has_failed = matches!(outcome, Outcome::NotRun(NotRun::Failed(error)) if !matches!(error.cause(), Cause::Script(_)));
         if !has_failed && let Some(header) = &self.header {
             let row = PastRun {

@@ -1,4 +1,4 @@
-//! `--report`: how a call ended, as one JSON object.
+//! The JSON object that `--report` writes, which says how a call ended.
 
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use crate::supervise::monitor::pressure::Pressure;
 use crate::supervise::outcome::{Ending, NotRun, Outcome};
 use crate::text::secrets;
 
+/// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -20,7 +21,7 @@ pub enum Kind {
     Error,
 }
 
-/// Its JSON form is promised: fields may be added, never changed.
+/// The report of one call. Its JSON form is a stable interface: fields may be added, but never changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub outcome: Kind,
@@ -29,7 +30,7 @@ pub struct Report {
     pub exit_code: i32,
     pub waited_s: f64,
     pub ran_s: f64,
-    /// The time of the resources' `setup`, `before` and `after`.
+    /// The seconds that the resources' `setup`, `before` and `after` took.
     #[serde(default)]
     pub setup_s: f64,
     pub lock_lost: bool,
@@ -42,6 +43,7 @@ pub struct Report {
     pub allocation: Allocation,
 }
 
+/// Rounds a number of seconds to whole microseconds.
 pub fn in_microseconds(seconds: f64) -> f64 {
     (seconds * 1e6).round() / 1e6
 }

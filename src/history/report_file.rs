@@ -1,4 +1,4 @@
-//! Where a report goes: a file, a descriptor or a FIFO.
+//! Writes a report to its destination: a file, a file descriptor or a FIFO.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -18,11 +18,12 @@ pub(super) struct ReportFile {
 }
 
 enum Sink {
-    /// It is opened afresh each time, in case the suite has removed it.
+    /// A regular file. It is opened again for each write, in case the suite has removed it.
     Regular,
-    /// Opening such a name anew would fail on a socket, and would lose the position in a file.
+    /// An inherited file descriptor. It is used directly, because opening its path again would fail on a socket and
+    /// would lose the position in a file.
     Descriptor(RawFd),
-    /// A FIFO or a terminal is written to once.
+    /// A FIFO or a terminal, which is written to only once.
     Stream(File),
 }
 
@@ -39,7 +40,7 @@ fn descriptor_named(path: &Path) -> Option<RawFd> {
 }
 
 impl ReportFile {
-    /// This never blocks. On a FIFO that has no reader, it fails with ENXIO.
+    /// Opens the destination without blocking. Fails with `ENXIO` on a FIFO that has no reader.
     pub fn open(path: &Path) -> sys::Result<Self> {
         let path = files::absolute(&expand_home(path))?;
         let sink = match descriptor_named(&path) {
@@ -58,7 +59,8 @@ impl ReportFile {
         Ok(Self { path, sink })
     }
 
-    /// For a process that is about to close the descriptors that it inherited.
+    /// Duplicates the destination's file descriptor, for a process that is about to close the descriptors that it
+    /// inherited.
     pub fn copy_descriptor(&mut self) {
         if let Sink::Descriptor(fd) = self.sink
             && let Ok(copy) = descriptors::copy_inherited(fd)
@@ -71,7 +73,7 @@ impl ReportFile {
         matches!(self.sink, Sink::Regular)
     }
 
-    /// A reader that takes nothing is waited for no longer than `patience`.
+    /// Writes the report. If the reader is not accepting data, this waits for at most `patience` and then fails.
     pub fn write(&self, report: &Report, patience: Duration) -> sys::Result<()> {
         let line = text::json_line(report);
         let send = |mut file: &File| {

@@ -8,7 +8,7 @@ use crate::record::{Header, Id};
 pub const FORMAT: u32 = 1;
 const MEASURES_OPENING: &[u8] = br#"{"format":1,"measures":"#;
 
-/// Its JSON form is promised: fields may be added, never changed.
+/// One past run or lease. Its JSON form is a stable interface: fields may be added, but never changed.
 #[derive(Serialize, Deserialize)]
 pub struct PastRun {
     pub command: Vec<String>,
@@ -20,9 +20,9 @@ pub struct PastRun {
     #[serde(default)]
     pub waited_for: Vec<Id>,
     pub holder: Option<String>,
-    /// The run around it.
+    /// The id of the enclosing run, if this call was nested.
     pub inside: Option<Id>,
-    /// The paths of the lock's keys. Two projects may have one name.
+    /// The paths of the lock's keys, which tell apart two projects that have the same name.
     #[serde(skip)]
     pub keys: Vec<String>,
 }
@@ -42,12 +42,12 @@ impl PastRun {
         }
     }
 
-    /// This is the same for the runs of one lock.
+    /// Returns a value that is equal for all runs on the same lock.
     pub fn lock_identity(&self) -> (&str, &[String]) {
         (&self.lock, &self.keys)
     }
 
-    /// When its wait ended.
+    /// Returns the time at which the run's wait ended.
     pub fn started(&self) -> f64 {
         self.since + self.report.waited_s
     }
@@ -57,7 +57,8 @@ impl PastRun {
     }
 }
 
-/// What can be learned from a run that came to its end. It opens its line, so that it is read without the rest.
+/// The duration and usage of a run that exited by itself. They come first in the stored line, so that they can be read
+/// without parsing the rest.
 #[derive(Serialize, Deserialize)]
 pub struct Measures<'a> {
     pub project: &'a str,

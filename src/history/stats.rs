@@ -1,4 +1,4 @@
-//! Where the time went: what each command ran, waited, and made others wait.
+//! Adds up how long each command ran, waited, and made others wait.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub const ADVISED_IDLE_LIMIT_S: f64 = 300.0;
 const LEAST_SAVING_S: f64 = 1.0;
 const LEAST_SAVED_SHARE: f64 = 0.1;
 
-/// Its JSON form is promised: fields may be added, never changed.
+/// The totals of one command on one lock. Its JSON form is a stable interface: fields may be added, but never changed.
 #[derive(Default, Serialize)]
 pub struct CommandTotals {
     pub command: Vec<String>,
@@ -24,7 +24,7 @@ pub struct CommandTotals {
     pub setup_s: f64,
     pub waited_s: f64,
     pub caused_s: f64,
-    /// How many runs failed with evidence against the machine.
+    /// How many runs failed under resource pressure.
     pub hindered: u64,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Ledger<'a> {
         for waiter in runs.iter().filter(|run| run.report.waited_s > 0.0) {
             let obstacles = in_the_way(waiter, runs);
             let total_s: f64 = obstacles.iter().map(|(_, seconds)| seconds).sum();
-            // Runs that were in the way together share the wait.
+            // Runs that blocked the waiter at the same time share the blame for its wait.
             let share = (waiter.report.waited_s / total_s).min(1.0);
             for (index, seconds) in obstacles {
                 caused_s[index] += seconds * share;
@@ -60,7 +60,8 @@ impl<'a> Ledger<'a> {
         Self { runs, caused_s }
     }
 
-    /// Worst first. `name` gives the runs of one command the same name.
+    /// Returns each command's totals, starting with the command that caused the most waiting. Runs count as one command
+    /// if `name` gives them the same name.
     pub fn totals(&self, name: impl Fn(&[String]) -> String) -> Vec<CommandTotals> {
         let mut by_command: BTreeMap<_, CommandTotals> = BTreeMap::new();
         for (run, caused_s) in self.runs.iter().zip(&self.caused_s) {
@@ -124,7 +125,7 @@ impl<'a> Ledger<'a> {
     }
 }
 
-/// The runs that `waiter` waited for, by their index, with the time that each was in its way.
+/// Returns the index of each run that `waiter` waited for, with the seconds for which that run blocked it.
 fn in_the_way(waiter: &PastRun, runs: &[PastRun]) -> Vec<(usize, f64)> {
     let mut meanwhile = Vec::new();
     for (index, run) in runs.iter().enumerate() {
@@ -133,7 +134,8 @@ fn in_the_way(waiter: &PastRun, runs: &[PastRun]) -> Vec<(usize, f64)> {
             meanwhile.push((index, seconds));
         }
     }
-    // A row names only the holders that its waiter saw, and version 0.1 named none. So their locks count.
+    // Blame every run on the waiter's lock or on the lock of a holder that it saw. A row names only the holders that
+    // its waiter saw, and rows from version 0.1 name none.
     let was_seen = |run: &&PastRun| {
         run.report
             .id

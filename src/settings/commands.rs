@@ -1,4 +1,4 @@
-//! `commands` and `except`: lists of commands in the file, and whether a call runs one of them.
+//! Parses `commands` and `except`, the lists of commands in the file, and checks whether a call runs a listed command.
 
 use std::path::{Path, PathBuf};
 
@@ -31,7 +31,8 @@ impl CommandList {
         })
     }
 
-    /// Whether a command that is typed in `folder`, or one that a launcher in it starts, is on the list.
+    /// Returns whether a command that is typed in `folder`, or a command that it starts through a launcher, is on the
+    /// list.
     pub fn has(&self, reading: &Interpretation, folder: &Path) -> bool {
         let is_listed = |words: &&[&str]| {
             self.entries
@@ -41,7 +42,7 @@ impl CommandList {
         reading.commands.iter().any(is_listed)
     }
 
-    /// The same, and for each command in a `sh -c` too.
+    /// Works like `has`, but also checks each command inside a `sh -c`.
     pub fn has_any_of(&self, words: &[&str], folder: &Path) -> bool {
         !self.entries.is_empty() && self.has_any_at_depth(words, folder, 0)
     }
@@ -62,7 +63,8 @@ impl CommandList {
         })
     }
 
-    /// A word with a `/` names one file, or matches as it is written. Any other names a program, wherever it is.
+    /// Returns whether `words` start with `entry`. A word of the entry that contains a `/` matches the same file or the
+    /// same text. A program's name without a `/` matches that program in any folder.
     fn matches(&self, entry: &[String], words: &[&str], folder: &Path) -> bool {
         let entry: Vec<&str> = entry.iter().map(String::as_str).collect();
         let [entry, words] = [&entry, words].map(without_optional_run);
@@ -79,7 +81,7 @@ impl CommandList {
     }
 }
 
-/// `pnpm run test:db` and `pnpm test:db` are one command.
+/// Removes a package manager's `run`, because `pnpm run test:db` and `pnpm test:db` are the same command.
 fn without_optional_run<'a>(words: &[&'a str]) -> Vec<&'a str> {
     match words {
         [manager, "run", script @ ..]

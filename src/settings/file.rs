@@ -1,4 +1,4 @@
-//! Every `.runlock.toml` from the top of the worktree down to the call's folder, read as one.
+//! Reads and merges every `.runlock.toml` from the top of the worktree down to the call's folder.
 //!
 //! A worktree that has none of these files gets the main worktree's, so that a branch which is older than the file does
 //! not run its tests on the developer's own database.
@@ -18,15 +18,16 @@ use crate::sys::{Stat, files, user};
 pub const FILE_NAME: &str = ".runlock.toml";
 const MAX_BYTES: u64 = 64 * 1024;
 
+/// The merged contents of the files that apply to a folder.
 #[derive(Debug, Default)]
 pub struct SettingsFile {
-    /// The places of the files in this worktree, the nearest last.
+    /// The paths of the files in this worktree. The file nearest to the call's folder comes last.
     pub paths: Vec<PathBuf>,
     /// The main worktree's files, if they were read in place of `paths`.
     pub paths_in_main_worktree: Vec<PathBuf>,
     pub values: FileValues,
     pub uses: Option<UseList>,
-    /// The project's own suites, for the hook.
+    /// The project's own test commands, which the hook treats as suites.
     pub commands: CommandList,
     /// The suites that the hook lets through.
     pub except: CommandList,
@@ -82,7 +83,8 @@ impl SettingsFile {
         Ok(true)
     }
 
-    /// A nearer file wins for each key, and for each resource as a whole.
+    /// Merges in a file that is nearer to the call's folder. It replaces each key that it sets, and replaces a resource
+    /// as a whole.
     fn add(&mut self, nearer: &Document) -> Result<()> {
         let table = nearer.parse()?;
         let assignments = nearer.assignments(table.get_ref());
@@ -151,7 +153,8 @@ impl UseList {
     }
 }
 
-/// PowerShell's `>` saves UTF-16. Other bytes that are not UTF-8 do no harm in a comment.
+/// Decodes a file as UTF-8, or as UTF-16 if it has that byte order mark, because PowerShell's `>` saves UTF-16. Invalid
+/// bytes are replaced, because they do no harm in a comment.
 fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
@@ -164,7 +167,8 @@ fn decode(bytes: &[u8]) -> String {
     }
 }
 
-/// The file is code, as a Makefile is, and anybody may have left one in a folder such as `/tmp`.
+/// Refuses a file unless its owner is trusted or owns the project's folder. The file can run commands, as a Makefile
+/// can, and anybody may have left one in a folder such as `/tmp`.
 fn refuse_strangers(path: &Path, file: &Stat, workplace: &Workplace) -> Result<()> {
     let owns = |folder: &Path| Stat::at(folder).is_ok_and(|folder| folder.owner == file.owner);
     if user::is_trusted(file.owner) || owns(workplace.project_folder()?) {
@@ -192,7 +196,8 @@ mod tests {
         Some(setting.parse(text).unwrap())
     }
 
-    /// The bounds are written out here, so that the judge owes nothing to the parsers that it judges.
+    /// Checks that the parsed values are within bounds. The bounds are repeated here, so that the check does not depend
+    /// on the parsers that it tests.
     fn is_sane(file: &SettingsFile) -> bool {
         let century = Duration::from_secs(100 * 365 * 24 * 3600);
         let limit = value(file, &table::TIME_LIMIT).and_then(|span| span.0);

@@ -1,4 +1,4 @@
-//! The flags of a call. Those that a variable or the file can give too are defined in `table`.
+//! The flags of a call. Flags that also have an environment variable or a key in the file are defined in `table`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -26,7 +26,8 @@ pub struct CallArgs {
     pub runner: RunnerArgs,
 }
 
-// The words of the pytest plugin and the Node adapters. They ship with their binary, so these may change.
+// The options that the pytest plugin and the Node adapters pass. Each ships with its own binary, so the options may
+// change.
 #[derive(Args, Debug, Default, PartialEq)]
 pub struct RunnerArgs {
     /// This call is a test runner's, whose tests are in this folder
@@ -52,7 +53,7 @@ pub struct RunnerArgs {
     pub same_again: bool,
 }
 
-// These may stand before a subcommand, after it, or in both places.
+// These options may come before a subcommand, after it, or in both places.
 #[derive(Args, Debug, Default, PartialEq)]
 pub struct CommonArgs {
     /// Take a named lock instead of the project's; repeatable
@@ -143,7 +144,7 @@ pub struct RunArgs {
     pub holder: Option<OsString>,
 }
 
-// These concern a command that runlock starts itself.
+// These options apply only to a command that runlock starts itself.
 #[derive(Args, Debug, Default, PartialEq)]
 pub struct CommandArgs {
     #[command(flatten)]
@@ -154,7 +155,8 @@ pub struct CommandArgs {
 }
 
 impl CommonArgs {
-    /// Names, paths and resources add up. Of any other option the later counts, as it does on one side of a subcommand.
+    /// Merges the options before a subcommand with those after it. Names, paths and resources accumulate. For any other
+    /// option the later value wins, as it does when an option is repeated.
     pub fn followed_by(self, later: Self) -> Self {
         Self {
             name: [self.name, later.name].concat(),

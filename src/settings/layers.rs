@@ -1,4 +1,5 @@
-//! Where a setting's value comes from. A flag beats a variable, which beats the file.
+//! Looks up each setting's value and records its source. A flag overrides an environment variable, which overrides the
+//! file.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -18,12 +19,12 @@ pub enum Source {
     Flag,
 }
 
-/// The text of each key that a file sets, and its place.
+/// The text of each key that a file sets, and the line that sets it.
 pub type FileValues = BTreeMap<&'static str, (String, FileLine)>;
 
 pub struct Layers {
     flags: BTreeMap<&'static str, OsString>,
-    /// This is empty for a call to which the file does not apply.
+    /// The file's values. The map is empty if the file does not apply to the call.
     pub file: FileValues,
     sources: BTreeMap<&'static str, Source>,
 }
@@ -41,7 +42,8 @@ impl Layers {
         }
     }
 
-    /// A variable is not even read where a flag beats it.
+    /// Returns a setting's value from the first source that has one. If a flag is given, the variable is not read, so a
+    /// bad value in it does no harm.
     pub fn get<T: Copy>(&mut self, setting: &Setting<T>) -> Result<Option<T>> {
         let parse = |typed: &str| setting.parse(typed).map_err(Error::invalid);
         let (value, source) = if let Some(typed) = self.flags.get(setting.key) {
@@ -59,7 +61,7 @@ impl Layers {
         Ok(Some(value))
     }
 
-    /// The very bytes of a setting that no file may give.
+    /// Returns the unparsed bytes of a setting that only a flag or a variable can give.
     pub fn as_typed(&mut self, setting: &Setting<()>) -> Option<OsString> {
         let (typed, source) = match self.flags.get(setting.key) {
             Some(typed) => (typed.clone(), Source::Flag),
@@ -72,11 +74,12 @@ impl Layers {
         Some(typed)
     }
 
+    /// Records where a setting's value came from.
     pub fn note(&mut self, key: &'static str, source: Source) {
         self.sources.insert(key, source);
     }
 
-    /// The source of a setting that has been read.
+    /// Returns the source of a setting that has been read.
     pub fn source(&self, key: &str) -> Source {
         self.sources.get(key).cloned().unwrap_or(Source::Default)
     }

@@ -1,4 +1,4 @@
-//! How long a call waits, what it waits for, and the limits of its run.
+//! Reads how long a call waits, the capacity that it waits for, and the limits on its run.
 
 use std::time::Duration;
 
@@ -67,7 +67,8 @@ impl Settings {
         call.sharing.memory_bytes = layers.get(&MEMORY)?;
         call.sharing.millicpus = layers.get(&CPUS)?;
         call.resource_request.own_millicpus = call.sharing.millicpus;
-        // A need implies `fit`, unless a variable switches that off for a need from the file.
+        // Giving `memory` or `cpus` implies `fit`. The exception is a value from the file when a variable switches
+        // `fit` off.
         let is_switched_off =
             fit == Some(false) && matches!(layers.source(FIT.key), Source::Variable(_));
         let implies_fit = |need| match layers.source(need) {

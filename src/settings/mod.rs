@@ -1,5 +1,5 @@
-//! Flags, `RUNLOCK_*` variables and `.runlock.toml` become one value here. A setting that does not apply to a call
-//! is not read for it.
+//! Resolves flags, `RUNLOCK_*` variables and `.runlock.toml` into one `Settings` value. A setting that does not apply
+//! to a call is not read, so a bad value there cannot fail the call.
 
 pub mod commands;
 pub mod file;
@@ -43,7 +43,7 @@ use crate::text::secrets;
 
 const HOLDER_VARIABLE: &str = "RUNLOCK_HOLDER";
 
-/// What a call does with its settings. Each reads all that the one before it does.
+/// The kind of call, which decides which settings are read. Each kind reads everything that the kinds before it read.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum CallKind {
     Look,
@@ -59,23 +59,24 @@ pub enum Verbosity {
     Verbose,
 }
 
+/// A resolved call, together with what the command line needs to write messages about it.
 pub struct Settings {
     pub call: Call,
     pub verbosity: Verbosity,
-    /// The options that a hint must repeat, for its command to find the same lock.
+    /// The options that a command in a hint must repeat in order to find the same lock.
     pub place_options: Vec<String>,
     pub file: SettingsFile,
     /// The resources whose variables the call gets.
     pub resources: Vec<ResourceTable>,
-    /// For a test runner: the runs around it on the same project.
+    /// For a test runner, the enclosing runs on the same project.
     pub outer: Option<OuterRuns>,
-    /// For a test runner: whether it turns out to need no lock.
+    /// For a test runner, whether it needs no lock at all.
     pub needs_nothing: bool,
     layers: Layers,
 }
 
 impl Settings {
-    /// `command` is what will have the lock.
+    /// Reads the settings that apply to a call of this `kind`. `command` is the command that will hold the lock.
     pub fn resolve(args: &CallArgs, kind: CallKind, command: &[OsString]) -> Result<Self> {
         let mut layers = Layers::new(args);
         let mut lock = lock(args, &mut layers)?;
@@ -122,14 +123,15 @@ impl Settings {
         self.layers.source(key)
     }
 
-    /// The machine's size is read only by what needs it, so that a bad variable fails nothing else.
+    /// Returns the capacity that all runs may use together. The machine's size is read only on demand, so that a bad
+    /// variable does not fail calls that have no use for it.
     pub fn machine_budget(&mut self) -> Result<Capacity> {
         self.read_machine_size()?;
         capacity::budget(&self.call.sharing)
     }
 }
 
-/// The lock as the flags and the variables name it.
+/// Returns the lock's options as the flags and the environment variables give them, before any file is read.
 fn lock(args: &CallArgs, layers: &mut Layers) -> Result<Options> {
     let server = layers.as_typed(&SERVER);
     if let Some(url) = &server {
@@ -146,7 +148,8 @@ fn lock(args: &CallArgs, layers: &mut Layers) -> Result<Options> {
         project: common.project.clone(),
         borrowed: None,
     };
-    // A flag for a lock beats the variable, which adds its lock to any resources. A runner's words are no such flags.
+    // A flag that selects a lock overrides `RUNLOCK_NAME`. Otherwise the variable's lock is taken in addition to any
+    // resources. The options that a test runner adds do not count as such flags.
     let has_flag = (target.scope.is_some() && !args.runner.late)
         || target.project.is_some()
         || target.names_other_locks();

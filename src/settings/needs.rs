@@ -1,7 +1,8 @@
-//! What a call takes, and whose variables it gets. This is the one answer for every way in.
+//! Decides which lock and resources a call takes, and so which variables it gets. The command line, the pytest plugin
+//! and the Node adapters all use these rules.
 //!
-//! Forgetting something may cost time, and never data: a call that says nothing gets every resource's variables,
-//! and where that would be a guess, it does not run.
+//! A forgotten setting may cost the user time, but must never cost data. A call that names no resource therefore gets
+//! every resource's variables, and fails if runlock would have to guess their values.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,10 +15,10 @@ use crate::lock::keys::kinds::Scope;
 use crate::record::Limit;
 use crate::resources::variables::slot_variable;
 
-/// What a call says of itself, apart from the file.
+/// What a call asks for through its flags, variables and command, before the file is considered.
 #[derive(Clone)]
 pub struct Selection<'a> {
-    /// The resources that it names.
+    /// The resources that the call names.
     pub named: Vec<String>,
     pub command: &'a [String],
     pub folder: &'a Path,
@@ -29,7 +30,7 @@ pub struct Selection<'a> {
     pub has_server: bool,
 }
 
-/// A lock that a call names, and that is no part of the project's.
+/// A lock that a call names and that is not part of the project's lock.
 #[derive(Clone, Copy, PartialEq)]
 pub enum OtherLock {
     NameOrLockFile,
@@ -40,17 +41,19 @@ pub enum OtherLock {
     Variable,
 }
 
+/// What a call takes.
 pub struct Needs {
-    /// How much of the project's lock the call takes beside its resources.
+    /// The scope of the project's lock that the call takes in addition to its resources, if any.
     pub scope: Option<Scope>,
-    /// It has a slot of each, and gets their variables. They are in the file's order.
+    /// The call takes a slot of each of these resources and gets their variables. They are in the file's order.
     pub resources: Vec<ResourceTable>,
 }
 
 pub fn decide(selection: &Selection, file: &SettingsFile) -> Result<Needs> {
-    // 1. A call that uses resources takes those. A server knows only the whole project.
+    // 1. A call that uses resources takes them. With a server it takes the whole project, because a server has no
+    // narrower lock.
     let mut resources = used(selection, file)?;
-    // Without `use`, a suite may need any resource. Its own lock stands in for the project's.
+    // Without `use`, a suite may need any resource. The lock that it names replaces the project's lock.
     if resources.is_empty()
         && selection.other_lock == Some(OtherLock::NameOfSuite)
         && file.uses.is_none()
@@ -68,12 +71,12 @@ pub fn decide(selection: &Selection, file: &SettingsFile) -> Result<Needs> {
         return Ok(Needs { scope, resources });
     }
 
-    // 2. Any other takes what it says. It gets no variables if the file or the call has said so.
+    // 2. Any other call takes the lock that it asks for. It gets no variables if the file or the call has chosen that.
     let has_chosen =
         file.uses.is_some() || !selection.follows_file() || selection.limit == Some(Limit::Shared);
     let has_variables = file.resources.iter().any(ResourceTable::has_variables);
     let scope = match selection.other_lock {
-        // The variable replaces the project's lock only where that loses no variables.
+        // `RUNLOCK_NAME` replaces the project's lock only if the call loses no variables that way.
         Some(OtherLock::Variable) if has_variables && !has_chosen => {
             Some(scope_of_plain_call(selection, file))
         }
@@ -94,7 +97,8 @@ pub fn decide(selection: &Selection, file: &SettingsFile) -> Result<Needs> {
         return Ok(without_resources);
     }
 
-    // 3. Nobody has said. Only a call that has the project to itself can have every resource.
+    // 3. Neither the file nor the call has chosen. The call can take every resource only if it has the project to
+    // itself.
     let Some(narrowing) = narrowing(selection, scope, file) else {
         return Ok(Needs {
             scope,
@@ -103,11 +107,11 @@ pub fn decide(selection: &Selection, file: &SettingsFile) -> Result<Needs> {
     };
     match file.resources.iter().find(|table| !table.env.is_empty()) {
         Some(table) => {
-            let doubt = format!(
+            let problem = format!(
                 "with {narrowing}, this call would run without the variables of {}",
                 table.name
             );
-            Err(refusal_to_guess(table, &doubt, file))
+            Err(refusal_to_guess(table, &problem, file))
         }
         None => Ok(without_resources),
     }
@@ -119,7 +123,7 @@ impl Selection<'_> {
     }
 }
 
-/// The resources that a call names, and those that the file names for it.
+/// Returns the resources that a call names, and those that the file's `use` and `commands` select for it.
 pub fn used(selection: &Selection, file: &SettingsFile) -> Result<Vec<ResourceTable>> {
     let mut names: Vec<&String> = selection.named.iter().collect();
     let mut undefined: Vec<ResourceTable> = Vec::new();
@@ -156,7 +160,8 @@ pub fn used(selection: &Selection, file: &SettingsFile) -> Result<Vec<ResourceTa
     Ok(defined.cloned().chain(undefined).collect())
 }
 
-/// The file's scope has no meaning across machines.
+/// Returns the scope of a call that uses no resources. With a server, the file's scope is ignored, because it has no
+/// meaning across machines.
 pub fn scope_of_plain_call(selection: &Selection, file: &SettingsFile) -> Scope {
     let in_file = file
         .values
@@ -166,7 +171,7 @@ pub fn scope_of_plain_call(selection: &Selection, file: &SettingsFile) -> Scope 
     selection.scope.or(in_file).unwrap_or(Scope::Project)
 }
 
-/// What keeps a call from having the project to itself, in words.
+/// Names the setting that keeps a call from having the project to itself, if there is one, for an error message.
 fn narrowing(
     selection: &Selection,
     scope: Option<Scope>,
@@ -196,16 +201,16 @@ pub fn every_resource(file: &SettingsFile) -> Result<Vec<ResourceTable>> {
                 .any(|rule| rule.value.differs_between_runs())
     };
     if let Some(table) = file.resources.iter().find(is_same_for_all) {
-        let doubt = format!(
+        let problem = format!(
             "the env of {} names no slot, port or run, so it may not be meant for every suite",
             table.name
         );
-        return Err(refusal_to_guess(table, &doubt, file));
+        return Err(refusal_to_guess(table, &problem, file));
     }
     Ok(file.resources.clone())
 }
 
-fn refusal_to_guess(table: &ResourceTable, doubt: &str, file: &SettingsFile) -> Error {
+fn refusal_to_guess(table: &ResourceTable, problem: &str, file: &SettingsFile) -> Error {
     let with_variables = file.resources.iter().filter(|table| table.has_variables());
     let lines: Vec<String> = with_variables
         .map(|table| format!("`use = [{:?}]`", table.name))
@@ -213,12 +218,13 @@ fn refusal_to_guess(table: &ResourceTable, doubt: &str, file: &SettingsFile) -> 
     flaw(
         table,
         format!(
-            "{doubt}; say at the top of the file what every call uses: {}, or `use = []` for none",
+            "{problem}; say at the top of the file what every call uses: {}, or `use = []` for none",
             lines.join(", ")
         ),
     )
 }
 
+/// Returns the resource called `name`, or an error if the file does not define it.
 pub fn defined<'a>(name: &str, file: &'a SettingsFile) -> Result<&'a ResourceTable> {
     file.resource(name)
         .ok_or_else(|| Error::invalid(no_such_resource(name, file)))
@@ -252,7 +258,8 @@ fn refuse_shared_variables(resources: &[ResourceTable]) -> Result<()> {
     shared_variable(resources).map_or(Ok(()), |(table, problem)| Err(flaw(table, problem)))
 }
 
-/// The first resource that sets a variable of an earlier one, and that in words.
+/// Finds the first resource that sets the same variable as an earlier resource. Returns it with a description of the
+/// conflict.
 fn shared_variable(resources: &[ResourceTable]) -> Option<(&ResourceTable, String)> {
     let mut setters: BTreeMap<String, &str> = BTreeMap::new();
     for table in resources {

@@ -1,4 +1,4 @@
-//! Reading the project's files for a call, and giving it the lock and the resources that they decide on.
+//! Reads the project's settings files, and gives the call the lock and the resources that they select.
 
 use std::ffi::OsString;
 use std::rc::Rc;
@@ -31,6 +31,7 @@ use crate::text;
 const PORTS_VARIABLE: &str = "RUNLOCK_PORTS";
 
 impl Settings {
+    /// Reads the files if they apply to this call, and decides the call's scope, limit and resources.
     pub(super) fn read_project(&mut self, args: &CallArgs, command: &[OsString]) -> Result<()> {
         let limit = self.limit_of_flags(args)?;
         let command: Vec<String> = command.iter().map(text::decode).collect();
@@ -126,13 +127,14 @@ impl Settings {
         }
     }
 
-    /// Both are for calls that have no resource, and that do not join a run around them.
+    /// Applies the file's `scope` and `slots`. They apply only to a call that has no resources and does not join an
+    /// enclosing run.
     fn apply_scope_and_slots_of_file(&mut self, limit_of_flags: Option<Limit>) -> Result<()> {
         let lock = &mut self.call.lock;
         if !self.resources.is_empty() || lock.target.borrowed.is_some() {
             return Ok(());
         }
-        // `needs` has taken the scope already. This notes its source.
+        // `needs` has already chosen the scope. Read the setting only to record where it came from.
         self.layers.get(&SCOPE)?;
         if limit_of_flags.is_none()
             && let Some(count) = self.layers.get(&SLOTS)?
@@ -142,14 +144,16 @@ impl Settings {
         Ok(())
     }
 
-    /// Returns whether `-x` applies to the resources. Beside `--name` or `--lock-file` with no `--use`, it is about that lock.
+    /// Returns whether `-x` applies to the resources. With `--name` or `--lock-file` and no `--use`, it applies to the
+    /// named lock instead.
     fn is_exclusive_on_resources(&self, args: &CallArgs) -> bool {
         let is_for_other_lock = self.other_lock() == Some(OtherLock::NameOrLockFile)
             && args.common.resources.is_empty();
         args.wait.exclusive && !is_for_other_lock
     }
 
-    /// Beside resources, `--slots` and `-x` give the count of each.
+    /// Adds the selected resources, with their variables and ports, to the call. If there are resources, `--slots` and
+    /// `-x` set the number of slots of each resource.
     pub(super) fn provide_resources(&mut self, args: &CallArgs) -> Result<()> {
         let mut count = self.is_exclusive_on_resources(args).then_some(1);
         let Call {
@@ -169,12 +173,12 @@ impl Settings {
             count = Some(slots);
             lock.limit = Limit::Exclusive;
         }
-        let selection = |table: &ResourceTable| SelectedResource {
+        let selected = |table: &ResourceTable| SelectedResource {
             name: table.name.clone(),
             count: count.unwrap_or(table.slots),
             ports: table.ports.clone(),
         };
-        lock.target.resources = self.resources.iter().map(selection).collect();
+        lock.target.resources = self.resources.iter().map(selected).collect();
         resource_request.env = self
             .resources
             .iter()
@@ -190,7 +194,8 @@ impl Settings {
         self.provide_ports(&args.wait.port)
     }
 
-    /// What the call needs to tell whether a slot is ready, and to make it so.
+    /// Gives the call each resource's recipe and a fingerprinter, so that it can tell whether a slot is ready and set
+    /// the slot up if not.
     pub(super) fn provide_recipes(&mut self, args: &CallArgs, command: &[OsString]) -> Result<()> {
         if self.resources.is_empty() {
             return Ok(());
@@ -215,7 +220,7 @@ impl Settings {
         Ok(())
     }
 
-    /// The variables of `--port` get a port, and so do those that the resources name.
+    /// Requests a port for each variable that `--port` or a resource's `ports` names.
     fn provide_ports(&mut self, flags: &[String]) -> Result<()> {
         let resource_request = &mut self.call.resource_request;
         if let Some(rule) = resource_request
@@ -244,7 +249,7 @@ impl Settings {
         Ok(())
     }
 
-    /// The variables that resources give to the call, those of the runs around it too.
+    /// Returns the names of the variables that resources set for this call, including the resources of enclosing runs.
     pub fn variables_of_resources(&self) -> Vec<String> {
         let outer = self
             .outer
@@ -258,7 +263,8 @@ impl Settings {
             .collect()
     }
 
-    /// A mistyped resource would show as one that nobody has.
+    /// Fails if `--use` names a resource that no file defines. Otherwise a mistyped name would look like a free
+    /// resource.
     pub fn refuse_undefined_resources(&self, args: &CallArgs) -> Result<()> {
         let named = &self.call.lock.target.resources;
         if named.is_empty() || args.common.no_config {

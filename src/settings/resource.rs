@@ -1,4 +1,4 @@
-//! `[resources.NAME]` in `.runlock.toml`.
+//! Parses the `[resources.NAME]` tables of `.runlock.toml`.
 
 use super::commands::CommandList;
 use super::toml_input::{Assignment, FileLine, refuse_repeated_keys};
@@ -17,17 +17,18 @@ const MAX_PORTS: usize = 100;
 #[derive(Clone, Debug)]
 pub struct ResourceTable {
     pub name: String,
-    /// This is `None` for a resource that is known only by its name.
+    /// Where the resource is defined, or `None` if it is known only by its name.
     pub line: Option<FileLine>,
     pub slots: Slot,
     pub ports: Vec<String>,
     pub env: Vec<EnvRule>,
-    /// A call that runs one of these uses the resource.
+    /// A call that runs one of these commands uses the resource.
     pub commands: CommandList,
     pub recipe: Recipe,
 }
 
 impl ResourceTable {
+    /// Makes a resource that has only a name, with the default for every key.
     pub fn named(name: String) -> Self {
         Self {
             name,
@@ -44,7 +45,7 @@ impl ResourceTable {
         text::is_same_name(&self.name, name)
     }
 
-    /// The names of its ports and of its `env`.
+    /// Returns the names of the variables that the resource's `ports` and `env` set.
     pub fn variables(&self) -> impl Iterator<Item = &String> {
         self.ports
             .iter()
@@ -55,7 +56,8 @@ impl ResourceTable {
         self.variables().next().is_some()
     }
 
-    /// A plain resource is only a lock, so it can be taken after the project's code has been imported.
+    /// Returns whether the resource is only a lock, with one slot and no variables or scripts. Such a resource can be
+    /// taken after the project's code has been imported.
     pub fn is_plain(&self) -> bool {
         self.slots == 1 && !self.has_variables() && !self.recipe.has_scripts()
     }
@@ -86,7 +88,7 @@ impl ResourceTable {
         table.recipe.folder = resource.line.folder().into();
         let mut assignments = resource.table("[resources.db]")?;
         refuse_repeated_keys(&assignments)?;
-        // The variables come last, since they may name the ports.
+        // Parse `env` last, because its values may refer to the ports.
         assignments.sort_by_key(|assignment| assignment.key() == "env");
         for assignment in &assignments {
             table.set(assignment)?;
@@ -158,13 +160,15 @@ fn parse_script(script: &Assignment) -> Result<String> {
         Some(text) if has_slot_placeholder(text) => Err(script.flaw(
             "{slot} is filled in only in `env`; in a script, write $RUNLOCK_SLOT instead, or $((RUNLOCK_SLOT + N)) for {slot+N}",
         )),
-        // A file that was saved on Windows must give the same fingerprint, and a shell takes a CR for part of a word.
+        // Convert CRLF, because a file that was saved on Windows must give the same fingerprint, and a shell treats a
+        // CR as part of a word.
         Some(text) if !text.trim().is_empty() => Ok(text.replace("\r\n", "\n")),
         _ => Err(script.flaw(r#"write a shell command as one string, such as "make db""#)),
     }
 }
 
-/// Whether a script contains `{slot}` or `{slot+N}`, other than as the shell's own `${slot}` or in a comment line.
+/// Returns whether a script contains `{slot}` or `{slot+N}`, other than as the shell's own `${slot}` or in a comment
+/// line.
 fn has_slot_placeholder(script: &str) -> bool {
     let mut lines = script
         .lines()

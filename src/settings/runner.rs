@@ -1,5 +1,6 @@
-//! The call of a test runner that locks by itself. It cannot know whether it was started under the prefix, and it
-//! may ask when the project's code has read its variables already.
+//! Decides what a test runner takes when it locks through the pytest plugin or a Node adapter. Such a runner does not
+//! know whether it was started with `runlock --`, and it may ask after the project's code has already read its
+//! variables.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -17,10 +18,11 @@ use crate::lock::request::outer_run::OuterRuns;
 pub enum RunnerNeeds {
     Nothing,
     Own(Needs),
-    /// It takes the keys of the run around it in place of the project's, and these resources.
+    /// The runner takes the enclosing run's keys in place of the project's, and these resources.
     AsOuterRun(Vec<ResourceTable>),
 }
 
+/// Validates the names of resources that the user typed.
 pub fn checked_names(typed: &[OsString]) -> Result<Vec<String>> {
     typed
         .iter()
@@ -48,7 +50,8 @@ pub fn decide(
     Ok(needs)
 }
 
-/// The resources of the runs around the call, as far as the file knows them.
+/// Returns the resources of the enclosing runs. A resource that the file does not define has only its name and its
+/// number of slots.
 pub fn of_outer_runs(outer: &OuterRuns, file: &SettingsFile) -> Vec<ResourceTable> {
     let table = |(name, slots): (&String, _)| match file.resource(name) {
         Some(table) => table.clone(),
@@ -65,7 +68,7 @@ pub fn of_outer_runs(outer: &OuterRuns, file: &SettingsFile) -> Vec<ResourceTabl
         .collect()
 }
 
-/// The resources whose variables `runlock -- pytest` would get in `folder`, if it also used those in `named`.
+/// Returns the resources whose variables `runlock -- pytest` would get in `folder`, if it also used those in `named`.
 pub fn giving_variables<'a>(
     file: &'a SettingsFile,
     named: &[String],
@@ -83,13 +86,15 @@ pub fn giving_variables<'a>(
         .collect()
 }
 
+/// Decides what a runner takes before it has imported any of the project's code.
 fn before_imports(
     mut selection: Selection,
     runner: &RunnerArgs,
     file: &SettingsFile,
     outer: Option<&OuterRuns>,
 ) -> Result<RunnerNeeds> {
-    // Modules read variables as they are imported, so only a plain resource can wait until a test needs it.
+    // Take every resource that is not plain now, because modules read variables as they are imported. Only a plain
+    // resource can wait until a test needs it.
     for name in checked_names(&runner.may_need)? {
         if !defined(&name, file)?.is_plain() {
             selection.named.push(name);
@@ -114,7 +119,9 @@ fn before_imports(
     let plain_part_takes_project = runner.plain && needs::used(&plain_selection, file)?.is_empty();
     match outer {
         Some(outer) if plain_part_takes_project || used.is_empty() => {
-            // The run around it may be a released binary's, which gives a plain run no variables.
+            // The enclosing run has the project to itself but took no resources, for example because it started in a
+            // folder above the file. Take every resource now, as a plain call would, so that the tests do not use the
+            // developer's own database.
             if used.is_empty()
                 && outer.has_project_alone
                 && outer_resources.is_empty()
@@ -136,7 +143,8 @@ fn before_imports(
     }
 }
 
-/// `wish.scope` is set if a test asks for the whole project.
+/// Decides what a runner takes after it has imported the project's code, when it is too late to set variables.
+/// `selection.scope` is set if a test asks for the whole project.
 fn after_imports(
     selection: Selection,
     file: &SettingsFile,

@@ -1,4 +1,5 @@
-//! What a setting is: a flag, and perhaps a variable and a key in the file, all with the same values.
+//! The type of a setting. A setting has a flag, and may have an environment variable and a key in the file. All three
+//! accept the same values.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -10,11 +11,11 @@ use super::values::{Choices, Parse};
 use crate::text;
 
 pub struct Setting<T: 'static> {
-    /// The name of its flag, and its key in the file.
+    /// The name of the setting's flag, which is also its key in the file.
     pub key: &'static str,
     pub variable: Option<&'static str>,
     pub values: Values<T>,
-    /// Adds the flag's help, and any other forms.
+    /// Adds the flag's help text, and any short form or alias.
     pub flag: fn(Arg) -> Arg,
 }
 
@@ -32,7 +33,7 @@ impl<T: Copy> Setting<T> {
     }
 }
 
-/// A setting, whatever the type of its value.
+/// A setting with the type of its value erased, so that different settings can be in one list.
 pub trait AnySetting: Sync {
     fn key(&self) -> &'static str;
     fn check(&self, typed: &str) -> Result<(), String>;
@@ -64,7 +65,7 @@ impl<T: Copy + Sync> AnySetting for Setting<T> {
     }
 }
 
-/// Keeps a flag's value as it was typed, if it is a good one.
+/// A value parser for clap that validates a flag's value and then keeps it as it was typed.
 #[derive(Clone)]
 struct Checked(&'static dyn AnySetting);
 
@@ -93,7 +94,7 @@ impl TypedValueParser for Checked {
     }
 }
 
-/// Settings that the same subcommands take.
+/// A group of settings that the same subcommands accept.
 pub trait Group {
     const SETTINGS: &[&dyn AnySetting];
 }
@@ -106,6 +107,7 @@ pub struct Flags<G> {
 }
 
 impl<G> Flags<G> {
+    /// Merges in flags from later on the command line, which win.
     pub fn followed_by(mut self, later: Self) -> Self {
         self.typed.extend(later.typed);
         self

@@ -1,4 +1,5 @@
-//! Whether a call's command runs tests. A test suite uses the file's resources even if the call names another lock.
+//! Decides whether a call's command runs tests. A test suite uses the file's resources even if the call names another
+//! lock.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Each setting that has a variable or a key in the file, defined once.
+//! The single definition of each setting that has an environment variable or a key in the file.
 
 use std::time::Duration;
 
@@ -54,7 +54,8 @@ impl Group for ForCommands {
     const SETTINGS: &[&dyn AnySetting] = &[&PRIVATE_TMP];
 }
 
-/// The file may not name a folder, a backend or a server, since all callers must agree on those.
+/// Returns the settings that the file may contain. They exclude the lock folder, the backend and the server, because
+/// all callers must agree on those.
 pub fn in_file() -> Vec<&'static dyn AnySetting> {
     [
         &[&SCOPE as &dyn AnySetting],
@@ -65,7 +66,8 @@ pub fn in_file() -> Vec<&'static dyn AnySetting> {
     .concat()
 }
 
-/// A negative value gets the setting's own complaint, and is not taken for a flag.
+/// Makes a flag take a value. The value may start with `-`, so that a negative number gets the setting's own error
+/// instead of being read as a flag.
 fn with_value(flag: Arg, name: &'static str) -> Arg {
     flag.value_name(name).allow_hyphen_values(true)
 }

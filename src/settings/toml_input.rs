@@ -1,4 +1,4 @@
-//! Reading TOML as people write it, with the line of whatever is wrong.
+//! Reads TOML, accepting different spellings of a key, and keeps line numbers for error messages.
 
 use std::fmt;
 use std::path::Path;
@@ -9,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::error::{Error, Result};
 
+/// A line in a settings file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileLine {
     pub path: Rc<Path>,
@@ -33,7 +34,7 @@ impl fmt::Display for FileLine {
     }
 }
 
-/// A file's text.
+/// The text of one settings file, and where it came from.
 pub struct Document {
     pub path: Rc<Path>,
     /// The folder that the file applies to. It is in the call's worktree, even if the file is in the main worktree.
@@ -71,7 +72,7 @@ impl Document {
         })
     }
 
-    /// The assignments of a table, in the order of the file.
+    /// Returns the assignments of a table, in the order in which the file has them.
     pub fn assignments<'a>(&'a self, table: &'a DeTable<'a>) -> Vec<Assignment<'a>> {
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
@@ -85,7 +86,8 @@ impl Document {
     }
 }
 
-/// TOML does not notice two spellings of one key.
+/// Fails if two spellings of one key are both set, such as `time_limit` and `time-limit`. To TOML, they are different
+/// keys.
 pub fn refuse_repeated_keys(assignments: &[Assignment]) -> Result<()> {
     let mut lines = std::collections::BTreeMap::new();
     for assignment in assignments {
@@ -97,11 +99,12 @@ pub fn refuse_repeated_keys(assignments: &[Assignment]) -> Result<()> {
 }
 
 impl<'a> Assignment<'a> {
-    /// The key, whatever its letter case, and with `-` for `_`.
+    /// Returns the key in its standard spelling: in lower case, and with `-` in place of `_`.
     pub fn key(&self) -> String {
         self.name.trim().to_lowercase().replace('_', "-")
     }
 
+    /// Makes an error that points to this assignment.
     pub fn flaw(&self, why: impl fmt::Display) -> Error {
         self.line.error(format!("{:.40}: {why}", self.name))
     }
@@ -120,7 +123,7 @@ impl<'a> Assignment<'a> {
         self.value.as_str()
     }
 
-    /// Gives `None` unless the value is a list of strings.
+    /// Returns the value as a list of strings, or `None` if it is anything else.
     pub fn strings(&self) -> Option<Vec<&'a str>> {
         self.value
             .as_array()?
@@ -129,7 +132,7 @@ impl<'a> Assignment<'a> {
             .collect()
     }
 
-    /// `example` shows a table of the kind that belongs here.
+    /// Returns the assignments in the value, which must be a table. If it is not, the error shows `example`.
     pub fn table(&self, example: &str) -> Result<Vec<Assignment<'a>>> {
         match self.value.as_table() {
             Some(table) => Ok(self.document.assignments(table)),

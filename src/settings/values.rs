@@ -1,4 +1,4 @@
-//! Values as people type them. A flag and its variable go through the same function.
+//! Parses the values of settings as people type them. A flag and its environment variable use the same parser.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::resources::request::Workers;
 use crate::shell::words::is_variable_name;
 use crate::text::chosen;
 
-/// A century. Longer would overflow a clock somewhere.
+/// The longest duration that is accepted, a century. A longer one could overflow when it is added to a clock's time.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 const MOST_MEMORY: u64 = 1 << 50;
@@ -17,7 +17,7 @@ const MOST_CORES: f64 = 65_536.0;
 
 pub type Parse<T> = fn(&str) -> Result<T, String>;
 
-/// A duration, or `None` for no limit. That undoes a setting from further down.
+/// A duration, or `None` for no limit. With `None`, a flag or a variable can undo a limit that the file sets.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span(pub Option<Duration>);
 
@@ -41,7 +41,7 @@ pub const PRIORITIES: Choices<Priority> = &[
     ("auto", Priority::Auto),
 ];
 
-/// A path or a URL, which is judged where it is used.
+/// Accepts any text that is not empty. It is for paths and URLs, which are validated where they are used.
 pub fn anything_but_nothing(text: &str) -> Result<(), String> {
     if text.is_empty() {
         Err("it is empty".into())
@@ -50,7 +50,7 @@ pub fn anything_but_nothing(text: &str) -> Result<(), String> {
     }
 }
 
-/// A bare number is seconds.
+/// Parses a duration such as `1m30s`. A number without a unit means seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
     let is_bare = text
@@ -72,7 +72,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Each part is parsed alone, because humantime panics if their sum overflows in its nanoseconds.
+/// Parses each part of a duration separately and adds them, because humantime panics if its own sum overflows in the
+/// nanoseconds.
 fn sum_of_parts(text: &str) -> Option<Duration> {
     let mut rest = text;
     let mut sum = Duration::ZERO;
@@ -113,7 +114,8 @@ pub fn switch(text: &str) -> Result<bool, String> {
     )
 }
 
-/// Every unit is a power of 1,024. A bare number is refused, because people mean different things by it.
+/// Parses a size into bytes. Every unit is a power of 1,024. A number without a unit is refused, because people mean
+/// different things by it.
 pub fn size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let has_unit = text.ends_with(char::is_alphabetic);
@@ -128,6 +130,7 @@ pub fn size_limit(text: &str) -> Result<Option<u64>, String> {
     unless_unlimited(text, size)
 }
 
+/// Parses a number of cores into thousandths of a core.
 pub fn millicpus(text: &str) -> Result<u64, String> {
     match text.trim().parse::<f64>() {
         Ok(cores @ 0.0..=MOST_CORES) => Ok((cores * 1000.0).round() as u64),
@@ -172,7 +175,7 @@ pub fn port_range(text: &str) -> Result<PortRange, String> {
     }
 }
 
-/// The name of a variable that runlock is to set.
+/// Checks the name of an environment variable that runlock is asked to set.
 pub fn variable_name(text: &str) -> Result<String, String> {
     let name = text.trim();
     if !is_variable_name(name) || name.len() > 200 {

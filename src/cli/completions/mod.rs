@@ -1,5 +1,5 @@
-//! `runlock completions`. Clap's script for runlock's own words goes into a frame, which completes ids, and hands
-//! what follows `--` to that command's completion.
+//! `runlock completions`. clap generates the script for runlock's own options. A hand-written script around it
+//! completes ids, and passes the words after `--` to the wrapped command's completion.
 
 use clap::CommandFactory;
 
@@ -18,7 +18,8 @@ pub fn print(shell: Shell) -> Result<()> {
     output::answer(&frame.replace("# GENERATED\n", &String::from_utf8_lossy(&script)))
 }
 
-/// The command line without the wrapped command, which zsh would expect before a subcommand.
+/// Returns the command line's definition without the wrapped command, which zsh would otherwise expect before a
+/// subcommand.
 fn own_words() -> clap::Command {
     let whole = Arguments::command();
     clap::Command::new("runlock")

@@ -1,4 +1,4 @@
-//! `runlock doctor`: what a call with these options would use here, and what its surroundings take away.
+//! `runlock doctor`: shows what a call with these options would use here, and what a sandbox or container prevents.
 
 mod settings;
 mod slots;
@@ -86,7 +86,8 @@ impl Findings {
             self.add(&name, state);
         }
         for (key, value) in values_of(&settings.call) {
-            // The resources' rows have their counts, each with its place.
+            // Leave out the default `slots` if there are resources, because each resource's row gives its own count and
+            // where it was set.
             if key != "slots"
                 || settings.resources.is_empty()
                 || settings.source(key) != Source::Default

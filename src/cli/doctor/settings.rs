@@ -1,4 +1,4 @@
-//! A call's settings, in words.
+//! Describes a call's settings for `runlock doctor`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::settings::resource::ResourceTable;
 use crate::settings::toml_input::FileLine;
 use crate::settings::{Settings, values};
 
-/// With one file, its name is enough.
+/// Describes a line of a settings file. The folder is left out if only one file was read.
 pub fn short_place(line: &FileLine, settings: &Settings) -> String {
     match settings.file.paths.len() {
         1 => format!("{FILE_NAME}, line {}", line.number),
@@ -60,7 +60,8 @@ pub fn what_it_takes(settings: &Settings) -> String {
     parts.join(", ")
 }
 
-/// What came from the caller's variables may be a secret, so it stays a placeholder.
+/// Lists the variables that the call gets. Placeholders are not expanded, because the caller's variables may contain
+/// secrets.
 pub fn what_it_gets(settings: &Settings) -> String {
     let mut variables = Vec::new();
     for table in &settings.resources {
@@ -100,7 +101,7 @@ fn name_of<T: PartialEq>(choices: values::Choices<T>, value: T) -> String {
     found.map_or("", |(name, _)| name).into()
 }
 
-/// Each setting's key, and its value in words.
+/// Returns each setting's key and a description of its value.
 pub fn values_of(call: &Call) -> [(&'static str, String); 16] {
     let Call {
         lock, sharing, run, ..

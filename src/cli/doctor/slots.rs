@@ -1,4 +1,4 @@
-//! The state of each slot of a call's resources, in words.
+//! Describes the state of each slot of a call's resources for `runlock doctor`.
 
 use crate::cli::{messages, units};
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::status;
 
 const SLOTS_SHOWN: Slot = 32;
 
-/// A name and a description for each slot.
+/// Returns a name and a description for each slot, and for each resource's inputs.
 pub fn describe(
     settings: &Settings,
     request: &Request,
@@ -38,7 +38,7 @@ pub fn describe(
             let found = chooser.look_at(resource, slot);
             let mut parts = vec![readiness(&found, &holders)];
             parts.extend(last_use(&found));
-            // What came from the caller's variables may be a secret, so it stays a placeholder.
+            // Expand only the slot, because the caller's variables may contain secrets.
             let rules = resource_request.env_of(&resource.name);
             parts.extend(rules.map(|rule| format!("{}={}", rule.name, rule.value.with_slot(slot))));
             let log = folder

@@ -1,4 +1,4 @@
-//! What a sandbox or a container takes away, and what to do about it.
+//! Finds what a sandbox or a container prevents runlock from doing, and says what the user can do about it.
 
 use crate::lock::request::Request;
 use crate::record::BackendKind;

@@ -1,4 +1,4 @@
-//! When each worktree ran and waited, in plain characters.
+//! Draws a text chart of when each worktree ran and waited.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -84,7 +84,8 @@ fn by_worktree(runs: &[PastRun]) -> BTreeMap<String, Vec<&PastRun>> {
     rows
 }
 
-/// A folder that is in no worktree, or no longer, stands for itself.
+/// Returns the name of the worktree that contains `folder`. If there is none, for example because it was removed, the
+/// folder's own name is used.
 fn worktree_name(folder: &str) -> String {
     let top = Workplace::top_around(Path::new(folder)).map(text::decode);
     output::plain(&messages::folder(top.as_deref().unwrap_or(folder)))

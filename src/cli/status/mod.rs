@@ -26,7 +26,7 @@ const LEAVE_ALTERNATE_SCREEN: &str = "\x1b[?1049l";
 pub enum Form {
     Table,
     Json,
-    /// The ids that `stop` takes, for completion.
+    /// Only the ids that `stop` takes, for shell completion.
     Ids,
 }
 
@@ -84,13 +84,13 @@ fn render(settings: &Settings, form: Form, budget: Option<Capacity>) -> Result<S
     }
     let mut text = table::render(&locks, settings);
     if let (Some(in_use), Some(budget)) = (capacity_in_use, budget) {
-        text += &room_line(in_use, budget);
+        text += &capacity_line(in_use, budget);
     }
     Ok(text)
 }
 
 fn catch_ctrl_c() -> Result<Receiver<()>> {
-    // The handler has a thread of its own.
+    // Forbid forking from here on, because the Ctrl-C handler starts a thread.
     fork::forbid();
     let (interrupt, interrupted) = mpsc::channel();
     ctrlc::set_handler(move || interrupt.send(()).unwrap_or_default())
@@ -107,7 +107,7 @@ fn repeat(interrupted: &Receiver<()>, mut show: impl FnMut() -> Result<()>) -> R
     }
 }
 
-/// A frame is drawn over the last one, which does not flicker as clearing would.
+/// Returns the text that draws a frame over the previous one. Clearing the screen first would flicker.
 fn frame(text: &str) -> String {
     let lines = text.lines().take(terminal::size(stdout()).rows - 1);
     let lines: String = lines.map(|line| format!("\x1b[K{line}\n")).collect();
@@ -124,7 +124,7 @@ fn own_ids(locks: &[LockStatus]) -> String {
 }
 
 fn add_expected_starts(locks: &mut [LockStatus], forecast: &mut Forecast) {
-    // A waiter inside a run is not in line with the others.
+    // Leave out nested waiters, because they do not queue with the others.
     let is_in_line = |waiter: &Listing| waiter.inside.is_none() && waiter.state == State::Alive;
     for lock in locks.iter_mut().filter(|lock| !lock.waiters.is_empty()) {
         let holders: Vec<&Listing> = lock.holders.iter().collect();
@@ -141,7 +141,7 @@ fn add_expected_starts(locks: &mut [LockStatus], forecast: &mut Forecast) {
     }
 }
 
-fn room_line(in_use: Capacity, budget: Capacity) -> String {
+fn capacity_line(in_use: Capacity, budget: Capacity) -> String {
     format!(
         "\nroom in use: {} of {} of memory, {} of {}\n",
         units::size(in_use.memory_bytes),

@@ -11,14 +11,14 @@ struct Row<'a> {
     lock: &'a str,
     role: String,
     listing: &'a Listing,
-    /// How many of the runs that are shown it is inside.
+    /// How deeply the call is nested in other runs that the table shows.
     depth: usize,
 }
 
 struct Column {
     heading: &'static str,
     cell: fn(&Row) -> Option<String>,
-    /// Whether it is left out when no row has anything for it.
+    /// Whether the column is left out when it is empty in every row.
     is_optional: bool,
 }
 
@@ -100,7 +100,7 @@ fn rows_of(lock: &LockStatus) -> Vec<Row<'_>> {
     rows
 }
 
-/// Puts each nested call right below the first row of the run around it.
+/// Puts each nested call directly below the first row of its enclosing run.
 fn with_nested_calls_below(rows: Vec<Row>) -> Vec<Row> {
     let shown: HashSet<Id> = rows.iter().filter_map(|row| row.listing.id).collect();
     let mut outermost = Vec::new();
@@ -125,7 +125,8 @@ fn with_nested_calls_below(rows: Vec<Row>) -> Vec<Row> {
         }));
         ordered.push(row);
     }
-    // Only forged records can be inside each other, and they are shown all the same.
+    // Append the rows that remain. They are nested in each other in a cycle, which only forged records can be, but they
+    // should still be shown.
     ordered.extend(inside.into_values().flatten());
     ordered
 }
