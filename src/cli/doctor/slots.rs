@@ -76,11 +76,16 @@ fn readiness(found: &ChosenSlot, holders: &[Id]) -> String {
     }
 }
 
+/// Says when and where the slot was last used, if its note records the folder.
 fn last_use(found: &ChosenSlot) -> Option<String> {
-    let note = found.state.note.as_ref()?;
-    let ago = units::time_since(note.at);
-    Some(match note.path.as_str() {
-        "" => format!("last used {ago} ago by runlock 0.3"),
-        path => format!("last used {ago} ago in {}", messages::folder(path)),
-    })
+    let note = found
+        .state
+        .note
+        .as_ref()
+        .filter(|note| !note.path.is_empty())?;
+    Some(format!(
+        "last used {} ago in {}",
+        units::time_since(note.at),
+        messages::folder(&note.path)
+    ))
 }
