@@ -251,13 +251,14 @@ impl Settings {
 
     /// Returns the names of the variables that resources set for this call, including the resources of enclosing runs.
     pub fn variables_of_resources(&self) -> Vec<String> {
-        let outer = self
+        let outer: Vec<ResourceTable> = self
             .outer
             .iter()
-            .flat_map(|outer| runner::of_outer_runs(outer, &self.file));
-        let tables: Vec<ResourceTable> = outer.chain(self.resources.clone()).collect();
-        tables
+            .flat_map(|outer| runner::of_outer_runs(outer, &self.file))
+            .collect();
+        outer
             .iter()
+            .chain(&self.resources)
             .flat_map(ResourceTable::variables)
             .cloned()
             .collect()
