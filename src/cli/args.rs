@@ -82,7 +82,7 @@ pub enum Action {
         #[command(flatten)]
         common: CommonArgs,
     },
-    /// Show where the time went, and which setting would save most
+    /// Show where the time went
     Stats {
         /// Print JSON
         #[arg(long)]

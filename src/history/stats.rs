@@ -7,13 +7,6 @@ use serde::Serialize;
 use super::report::in_microseconds;
 use super::row::PastRun;
 
-/// A run that uses less than this share of one core counts as idle.
-const IDLE_SHARE: f64 = 0.01;
-pub const ADVISED_IDLE_LIMIT_S: f64 = 300.0;
-/// Advice must save this much, and this share of all the waiting.
-const LEAST_SAVING_S: f64 = 1.0;
-const LEAST_SAVED_SHARE: f64 = 0.1;
-
 /// The totals of one command on one lock. Its JSON form is a stable interface: fields may be added, but never changed.
 #[derive(Default, Serialize)]
 pub struct CommandTotals {
@@ -26,17 +19,6 @@ pub struct CommandTotals {
     pub caused_s: f64,
     /// How many runs failed under resource pressure.
     pub hindered: u64,
-}
-
-pub enum Remedy<'a> {
-    /// This run's lock, with so many slots.
-    Slots(&'a PastRun, usize),
-    IdleLimit,
-}
-
-pub struct Saving<'a> {
-    pub remedy: Remedy<'a>,
-    pub seconds: f64,
 }
 
 /// Outermost runs, oldest first, each with the waiting that it caused.
@@ -85,44 +67,6 @@ impl<'a> Ledger<'a> {
         });
         totals
     }
-
-    /// The one setting that would have saved most, if any is worth naming.
-    pub fn best_saving(&self) -> Option<Saving<'a>> {
-        let mut by_lock: BTreeMap<_, Vec<&PastRun>> = BTreeMap::new();
-        for run in self.runs.iter().filter(|run| run.report.ran) {
-            by_lock.entry(run.lock_identity()).or_default().push(run);
-        }
-        let waited_s: f64 = self.runs.iter().map(|run| run.report.waited_s).sum();
-        let least_s = LEAST_SAVING_S.max(waited_s * LEAST_SAVED_SHARE);
-        let idle = self.saving_of_idle_limit();
-        let savings = by_lock.values().map(|runs| saving_of_one_more_slot(runs));
-        // A slot that only stands beside an idle run does not remove the cause.
-        let best = savings.max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
-        let best = if idle.seconds * 2.0 >= best.seconds {
-            idle
-        } else {
-            best
-        };
-        (best.seconds >= least_s).then_some(best)
-    }
-
-    fn saving_of_idle_limit(&self) -> Saving<'a> {
-        let mut seconds = 0.0;
-        for (run, caused_s) in self.runs.iter().zip(&self.caused_s) {
-            let ran_s = run.report.ran_s;
-            if run
-                .report
-                .cpu_s
-                .is_some_and(|cpu_s| cpu_s < ran_s * IDLE_SHARE)
-            {
-                seconds += caused_s * (1.0 - ADVISED_IDLE_LIMIT_S / ran_s).max(0.0);
-            }
-        }
-        Saving {
-            remedy: Remedy::IdleLimit,
-            seconds,
-        }
-    }
 }
 
 /// Returns the index of each run that `waiter` waited for, with the seconds for which that run blocked it.
@@ -150,40 +94,4 @@ fn in_the_way(waiter: &PastRun, runs: &[PastRun]) -> Vec<(usize, f64)> {
     locks.dedup();
     meanwhile.retain(|&(index, _)| locks.contains(&runs[index].lock_identity()));
     meanwhile
-}
-
-/// Replays the calls on one lock, as they came, with the slots that it had and with one more.
-fn saving_of_one_more_slot<'a>(runs: &[&'a PastRun]) -> Saving<'a> {
-    let slots = most_at_once(runs);
-    let waited_s: f64 = runs.iter().map(|run| run.report.waited_s).sum();
-    let seconds = replayed_wait(runs, slots).min(waited_s) - replayed_wait(runs, slots + 1);
-    Saving {
-        remedy: Remedy::Slots(runs[0], slots + 1),
-        seconds,
-    }
-}
-
-fn most_at_once(runs: &[&PastRun]) -> usize {
-    // The times of a hand-off overlap a little, so each run is looked at in its middle.
-    let beside = |run: &&PastRun| {
-        let middle = run.started().midpoint(run.ended());
-        runs.iter()
-            .filter(|other| (other.started()..other.ended()).contains(&middle))
-            .count()
-    };
-    runs.iter().map(beside).max().unwrap_or(1).max(1)
-}
-
-fn replayed_wait(runs: &[&PastRun], slots: usize) -> f64 {
-    let mut free_from = vec![f64::MIN; slots];
-    let mut waited_s = 0.0;
-    for run in runs {
-        let Some(slot) = free_from.iter_mut().min_by(|a, b| a.total_cmp(b)) else {
-            break;
-        };
-        let start = slot.max(run.since);
-        waited_s += start - run.since;
-        *slot = start + run.report.setup_s + run.report.ran_s;
-    }
-    waited_s
 }

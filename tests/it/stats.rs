@@ -29,7 +29,7 @@ fn with_history(rows: &[Value]) -> Sandbox {
 }
 
 #[test]
-fn each_wait_goes_to_the_runs_in_its_way_and_the_text_says_what_would_help() {
+fn each_wait_goes_to_the_runs_in_its_way_and_the_text_ends_with_the_timeline() {
     let mut nested = row("inner", "app", 1.0, 0.0, 90.0);
     nested["inside"] = json!("rvn0000001");
     let s = with_history(&[
@@ -47,10 +47,7 @@ fn each_wait_goes_to_the_runs_in_its_way_and_the_text_says_what_would_help() {
     ];
     assert_eq!(s.answer("stats --json"), json!({"commands": wanted}));
 
-    let shown = s
-        .run("stats")
-        .success()
-        .stdout(contains("slots = 2 for app would have saved about 2m"));
+    let shown = s.run("stats").success();
     let text = String::from_utf8_lossy(&shown.get_output().stdout).into_owned();
     let bar = text
         .lines()
@@ -60,20 +57,10 @@ fn each_wait_goes_to_the_runs_in_its_way_and_the_text_says_what_would_help() {
         bar.len() == 80 && bar.contains(" ...") && bar.ends_with("###|"),
         "{text}"
     );
-}
-
-#[test]
-fn an_idle_holder_gets_other_advice_and_no_waiting_gets_none() {
-    let mut idle = row("watch", "app", 0.0, 0.0, 3000.0);
-    idle["cpu_s"] = json!(1.0);
-    let s = with_history(&[idle.clone(), row("quick", "app", 0.0, 3000.0, 10.0)]);
-    s.run("stats")
-        .success()
-        .stdout(contains("idle_limit = \"5m\"").and(contains("45m")));
-    with_history(&[idle])
-        .run("stats")
-        .success()
-        .stdout(contains("saved").not());
+    assert!(
+        text.lines().last().unwrap().starts_with("# running"),
+        "{text}"
+    );
 }
 
 #[test]

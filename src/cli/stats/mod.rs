@@ -9,9 +9,8 @@ use super::{history, messages, output, units};
 use crate::error::Result;
 use crate::history::files::RowKind;
 use crate::history::row::PastRun;
-use crate::history::stats::{ADVISED_IDLE_LIMIT_S, CommandTotals, Ledger, Remedy, Saving};
+use crate::history::stats::{CommandTotals, Ledger};
 use crate::settings::Settings;
-use crate::settings::file::FILE_NAME;
 use crate::supervise::monitor::pressure::Pressure;
 use crate::sys::terminal;
 use crate::text;
@@ -30,8 +29,7 @@ pub fn show(settings: &Settings, is_json: bool, since: Option<Duration>) -> Resu
     runs.retain(|run| {
         run.inside.is_none() && (run.report.ran || run.report.waited_s + run.report.setup_s > 0.0)
     });
-    let ledger = Ledger::of(&runs);
-    let commands = ledger.totals(messages::running_command);
+    let commands = Ledger::of(&runs).totals(messages::running_command);
     if is_json {
         return output::answer(&text::json_for_terminal(&StatsJson { commands }));
     }
@@ -45,8 +43,7 @@ pub fn show(settings: &Settings, is_json: bool, since: Option<Duration>) -> Resu
         table(&commands),
         timeline::draw(&runs, terminal::size(stdout()).columns),
     ];
-    parts.extend(hindered(&runs));
-    parts.extend(ledger.best_saving().map(advice));
+    parts.extend(failures_under_pressure(&runs));
     output::answer(&parts.join("\n"))
 }
 
@@ -78,7 +75,8 @@ fn table(commands: &[CommandTotals]) -> String {
     table
 }
 
-fn hindered(runs: &[PastRun]) -> Option<String> {
+/// Returns a line that counts the runs which failed under resource pressure, if there were any.
+fn failures_under_pressure(runs: &[PastRun]) -> Option<String> {
     let count = |is_counted: &dyn Fn(&[Pressure]) -> bool| {
         runs.iter()
             .filter(|run| is_counted(&run.report.hindered_by))
@@ -97,40 +95,4 @@ fn hindered(runs: &[PastRun]) -> Option<String> {
             causes.join(", ")
         )
     })
-}
-
-fn advice(saving: Saving) -> String {
-    let saved = format!(
-        "would have saved about {} of waiting",
-        units::exact_duration(saving.seconds)
-    );
-    let sentence = match saving.remedy {
-        Remedy::IdleLimit => {
-            let limit = units::duration(ADVISED_IDLE_LIMIT_S);
-            format!("idle_limit = \"{limit}\" in {FILE_NAME} {saved} for runs that hardly worked")
-        }
-        Remedy::Slots(run, count) => {
-            format!(
-                "slots = {count} for {} {saved}, if each run has its own ports and data",
-                slotted_part(run)
-            )
-        }
-    };
-    output::plain(&sentence) + "\n"
-}
-
-/// Of several resources, the history does not tell which one was short.
-fn slotted_part(run: &PastRun) -> String {
-    let resources: Vec<&str> = run
-        .report
-        .allocation
-        .slots
-        .keys()
-        .map(String::as_str)
-        .collect();
-    match resources[..] {
-        [] => run.lock.clone(),
-        [resource] => format!("[resources.{resource}]"),
-        _ => format!("the scarcest of {}", resources.join(", ")),
-    }
 }
