@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::obstacle::{Blocked, Obstacle};
 use super::place::QueuePlace;
-use super::situation::{Situation, WaitReason};
+use super::situation::Situation;
 use crate::error::{Cause, Result};
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::deadlock;
@@ -46,8 +46,10 @@ pub struct Attempts<'a> {
     pub has_waited: bool,
 }
 
-fn blocked(situation: &Situation, reason: WaitReason) -> Tried {
-    Tried::Blocked(Box::new(situation.describe(reason)))
+impl From<Blocked> for Tried {
+    fn from(blocked: Blocked) -> Self {
+        Self::Blocked(Box::new(blocked))
+    }
 }
 
 impl Attempts<'_> {
@@ -55,7 +57,7 @@ impl Attempts<'_> {
         if let Some(server) = &mut self.server
             && server.is_connecting()?
         {
-            return Ok(Tried::Blocked(Box::new(Blocked::connecting())));
+            return Ok(Blocked::connecting().into());
         }
         // 1. Look at the holders.
         let store = Arc::clone(&self.store);
@@ -138,7 +140,7 @@ impl Attempts<'_> {
                 &waiters,
                 self.request.budget,
             );
-            let reason = match decision {
+            let blocked = match decision {
                 Decision::WaitBehind(waiter) => self.behind_waiter(situation, waiter)?,
                 Decision::WaitForShare {
                     of,
@@ -169,17 +171,17 @@ impl Attempts<'_> {
                 Decision::WaitForShare { of, .. } => Some(situation.for_share(of, None)),
                 Decision::Go(slots) => match self.lack_real_memory(situation) {
                     None => return self.go(situation, allocator, slots, may_wait),
-                    reason => reason,
+                    blocked => blocked,
                 },
             };
-            if let Some(reason) = reason {
-                return Ok(blocked(situation, reason));
+            if let Some(blocked) = blocked {
+                return Ok(blocked.into());
             }
         }
     }
 
     /// The runs' needs leave room for this call, but any program may be using the memory.
-    fn lack_real_memory(&mut self, situation: &Situation) -> Option<WaitReason> {
+    fn lack_real_memory(&mut self, situation: &Situation) -> Option<Blocked> {
         if !self.request.heeds_real_memory {
             return None;
         }
@@ -190,14 +192,15 @@ impl Attempts<'_> {
         )?;
         self.header.stands_back =
             clock::unix_time() - self.header.since < capacity::STANDS_BACK_FOR.as_secs_f64();
-        Some(WaitReason {
-            available_bytes: Some(available),
-            ..situation.for_share(Pool::Capacity, None)
-        })
+        let mut blocked = situation.for_share(Pool::Capacity, None);
+        if let Some(shortage) = &mut blocked.status_mut().shortage {
+            shortage.available_bytes = Some(available);
+        }
+        Some(blocked)
     }
 
     /// Gives `None` if that waiter has left.
-    fn behind_waiter(&self, situation: &mut Situation, waiter: Id) -> Result<Option<WaitReason>> {
+    fn behind_waiter(&self, situation: &mut Situation, waiter: Id) -> Result<Option<Blocked>> {
         let Some((entry, found)) = situation.queue.confirm(&self.store, waiter)? else {
             return Ok(None);
         };
@@ -206,18 +209,19 @@ impl Attempts<'_> {
         } else {
             Obstacle::Waiter(entry, found.verdict.witness())
         };
-        let mut reason = WaitReason::new(obstacle, false);
-        // Whoever holds the lock file or the repository has no record here.
-        if situation.rivals().is_empty() {
-            let sites = &self.request.foreign_sites;
-            reason.others.extend(backend::other_occupant(
-                sites,
-                &self.header,
-                &self.store.judge,
-            ));
-        }
-        reason.is_transient = reason.others.is_empty() && situation.is_moving(&found);
-        Ok(Some(reason))
+        // If no holder here is in the way, look for one that has the lock file or the repository lock. Such a
+        // holder has no record in this lock folder.
+        let other = if situation.rivals().is_empty() {
+            backend::other_occupant(&self.request.foreign_sites, &self.header, &self.store.judge)
+        } else {
+            None
+        };
+        let is_transient = other.is_none() && situation.is_moving(&found);
+        Ok(Some(
+            situation
+                .blocked(obstacle, is_transient)
+                .with_other_holders(other),
+        ))
     }
 
     fn go(
@@ -243,31 +247,26 @@ impl Attempts<'_> {
             Choice::AwaitRelease(holder) => {
                 // Other slots are free, so later calls need not queue behind this one.
                 self.header.stands_back = true;
-                let reason = WaitReason {
-                    is_transient: true,
-                    ..situation.behind_holders(&[holder])
-                };
-                return Ok(blocked(situation, reason));
+                return Ok(situation.awaiting_release(holder).into());
             }
             Choice::TooFewPorts => {
-                return Ok(blocked(situation, situation.for_share(Pool::Ports, None)));
+                return Ok(situation.for_share(Pool::Ports, None).into());
             }
         };
         let slot = match self.ask_server(situation, slots, may_wait)? {
             Answer::Granted(slot) => slot,
             Answer::Pending => {
-                return Ok(blocked(situation, WaitReason::new(Obstacle::Asking, false)));
+                return Ok(situation.blocked(Obstacle::Asking, false).into());
             }
             Answer::Wait {
                 holders,
                 ahead,
                 trouble,
             } => {
-                let reason = situation.held_elsewhere(holders, ahead, trouble);
-                return Ok(blocked(situation, reason));
+                return Ok(situation.held_elsewhere(holders, ahead, trouble).into());
             }
         };
-        let reason = match Claim::make(&admitted, &store, slot, proposal)? {
+        let blocked = match Claim::make(&admitted, &store, slot, proposal)? {
             Claimed::Stands(mut claim) => {
                 match allocator.confirm(&admitted, claim.held_lock().header())? {
                     Confirmation::Stands => {
@@ -275,16 +274,18 @@ impl Attempts<'_> {
                         return Ok(Tried::Claimed(claim));
                     }
                     Confirmation::ChooseAgain => return Ok(Tried::ChooseAgain),
-                    Confirmation::Collided => WaitReason::new(Obstacle::Collision, true),
+                    Confirmation::Collided => {
+                        drop(claim);
+                        situation.blocked(Obstacle::Collision, true)
+                    }
                 }
             }
-            Claimed::Collided => WaitReason::new(Obstacle::Collision, true),
-            Claimed::Occupied(site, occupant) => WaitReason {
-                others: vec![occupant.listing],
-                ..WaitReason::new(Obstacle::Backend(site), occupant.is_transient)
-            },
+            Claimed::Collided => situation.blocked(Obstacle::Collision, true),
+            Claimed::Occupied(site, occupant) => situation
+                .blocked(Obstacle::Backend(site), occupant.is_transient)
+                .with_other_holders([occupant.listing]),
         };
-        Ok(blocked(situation, reason))
+        Ok(blocked.into())
     }
 
     fn ask_server(

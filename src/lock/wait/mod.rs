@@ -11,10 +11,10 @@ pub mod sleep;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use self::attempt::{Attempts, Tried};
-use self::obstacle::{Blocked, Obstacle, Outlook};
+use self::obstacle::{Blocked, Obstacle};
 use self::place::QueuePlace;
 use self::sleep::Sleep;
 use super::allocator::Allocator;
@@ -28,10 +28,6 @@ use crate::record::listing::{Lapse, WaitStatus};
 use crate::record::{Header, Id, Judged};
 use crate::sys::{Errno, ProcessInfo};
 
-/// How long past its limit a call waits out something that is about to pass, so that a free lock is won.
-const PASSING_PATIENCE: Duration = Duration::from_secs(2);
-/// The same for a lock that is known not to be busy, where a loaded machine may only be slow.
-const FREE_PATIENCE: Duration = Duration::from_secs(30);
 const HOLDERS_REMEMBERED: usize = 100;
 
 pub enum Progress {
@@ -251,12 +247,12 @@ impl<'a> Wait<'a> {
             best_seen.most_holders = best_seen.most_holders.max(holders);
             best_seen.last_improved = Instant::now();
         }
-        let patience = match (&blocked.obstacle, blocked.outlook) {
-            // The server's link has time limits of its own.
-            (Obstacle::Connecting | Obstacle::Asking, _) => return None,
-            (_, Outlook::Lasting) => return self.deadline,
-            (_, Outlook::Passing) => PASSING_PATIENCE,
-            (_, Outlook::Free) => FREE_PATIENCE,
+        // The server's link has time limits of its own.
+        if matches!(blocked.obstacle, Obstacle::Connecting | Obstacle::Asking) {
+            return None;
+        }
+        let Some(patience) = blocked.patience else {
+            return self.deadline;
         };
         Some(self.deadline?.max(best_seen.last_improved) + patience)
     }

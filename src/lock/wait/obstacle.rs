@@ -2,6 +2,7 @@
 
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::error::Result;
 use crate::lock::backend;
@@ -9,16 +10,19 @@ use crate::lock::backend::site::Site;
 use crate::lock::store::holders::{Holders, contender};
 use crate::lock::store::queue::QueueEntry;
 use crate::lock::store::records::Store;
-use crate::record::listing::WaitStatus;
+use crate::record::listing::{Listing, WaitStatus};
 use crate::record::{Activity, Header, Id, Judged, LockSpec, Verdict};
 use crate::sys::Process;
 
 /// Each costs two descriptors. The ends of any more holders are noticed at the next check.
 const MAX_WATCHED: usize = 64;
 
+/// Why a call must wait: what it watches while it sleeps, and what it tells the user.
 pub struct Blocked {
     pub obstacle: Obstacle,
-    pub outlook: Outlook,
+    /// How long past its deadline the call waits for an obstacle that will probably go away in a moment.
+    /// This is `None` for a lasting obstacle.
+    pub patience: Option<Duration>,
     /// How many waiters of any lock are ahead.
     pub queue_length: usize,
     /// The holders in the way whose commands have ended.
@@ -26,20 +30,11 @@ pub struct Blocked {
     pub status: Arc<WaitStatus>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Outlook {
-    Lasting,
-    /// The obstacle will probably be out of the way, or show itself to be a holder, in a moment.
-    Passing,
-    /// The lock has room for this call and for all who are ahead. They are only going in one by one.
-    Free,
-}
-
 impl Blocked {
     pub fn connecting() -> Self {
         Self {
             obstacle: Obstacle::Connecting,
-            outlook: Outlook::Lasting,
+            patience: None,
             queue_length: usize::MAX,
             ending: Vec::new(),
             status: Arc::default(),
@@ -47,7 +42,29 @@ impl Blocked {
     }
 
     pub fn is_transient(&self) -> bool {
-        self.outlook != Outlook::Lasting
+        self.patience.is_some()
+    }
+
+    pub fn status_mut(&mut self) -> &mut WaitStatus {
+        Arc::make_mut(&mut self.status)
+    }
+
+    /// Adds holders that have no record in this lock folder to the status.
+    pub fn with_other_holders(mut self, others: impl IntoIterator<Item = Listing>) -> Self {
+        let WaitStatus { lock, holders, .. } = self.status_mut();
+        holders.extend(others.into_iter().map(|other| (lock.clone(), other)));
+        self
+    }
+
+    /// Adds waiters that are ahead for capacity, for ports or on a server to the status. They are only counted,
+    /// so the status can no longer list everyone who is ahead.
+    pub fn with_other_waiters(mut self, count: usize) -> Self {
+        if count > 0 {
+            let status = self.status_mut();
+            status.ahead += count;
+            status.waiters = None;
+        }
+        self
     }
 }
 

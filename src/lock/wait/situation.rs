@@ -1,8 +1,9 @@
 //! What one attempt has seen, and what it says of that if it must wait.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::obstacle::{Blocked, HolderSnapshot, Obstacle, Outlook};
+use super::obstacle::{Blocked, HolderSnapshot, Obstacle};
 use crate::error::{Cause, Error, Result};
 use crate::lock::admission;
 use crate::lock::admission::capacity;
@@ -16,6 +17,14 @@ use crate::lock::store::records::Store;
 use crate::record::listing::{Listing, Shortage, WaitStatus};
 use crate::record::{Capacity, Id, Judged, PortRange};
 
+/// How long past its deadline a call waits for an obstacle that will probably either go away or turn out to be a
+/// holder in a moment. Without this, a call with `-n` could fail on a free lock.
+const PASSING_PATIENCE: Duration = Duration::from_secs(2);
+/// The longer patience that applies when the lock has a slot for this call and for every waiter ahead of it.
+/// Those waiters are only entering one by one, which can be slow on a loaded machine.
+const FREE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The holders and the queue, as one attempt has seen them.
 pub struct Situation<'a> {
     store: &'a Store,
     pub me: Contender<'a>,
@@ -25,36 +34,6 @@ pub struct Situation<'a> {
     /// Whether every waiter that could matter has been read.
     pub is_all_read: bool,
     budget: Capacity,
-}
-
-/// Why a call cannot go now.
-pub struct WaitReason {
-    pub obstacle: Obstacle,
-    /// Whether it will probably be out of the way, or show itself to be a holder, in a moment.
-    pub is_transient: bool,
-    /// What is lacking, if it is no lock.
-    pub pool: Option<Pool>,
-    /// Holders that have no record here.
-    pub others: Vec<Listing>,
-    /// Waiters that are ahead for something else than a lock in this folder.
-    pub others_ahead: usize,
-    /// The memory that is really available, if only that is lacking.
-    pub available_bytes: Option<u64>,
-    pub server_trouble: Option<String>,
-}
-
-impl WaitReason {
-    pub fn new(obstacle: Obstacle, is_transient: bool) -> Self {
-        Self {
-            obstacle,
-            is_transient,
-            pool: None,
-            others: Vec::new(),
-            others_ahead: 0,
-            available_bytes: None,
-            server_trouble: None,
-        }
-    }
 }
 
 impl<'a> Situation<'a> {
@@ -150,17 +129,18 @@ impl<'a> Situation<'a> {
         Ok(())
     }
 
-    pub fn behind_holders(&self, blockers: &[Id]) -> WaitReason {
+    pub fn behind_holders(&self, blockers: &[Id]) -> Blocked {
         let snapshot = self.snapshot(blockers);
-        WaitReason::new(Obstacle::Holders(snapshot), self.is_any_transient(blockers))
+        self.blocked(Obstacle::Holders(snapshot), self.is_any_transient(blockers))
+    }
+
+    /// Describes a wait for a holder that is about to release its slot.
+    pub fn awaiting_release(&self, holder: Id) -> Blocked {
+        self.blocked(Obstacle::Holders(self.snapshot(&[holder])), true)
     }
 
     /// That waiter has said that it lacks only its share. Gives `None` if it has left.
-    pub fn behind_waiter_for_share(
-        &mut self,
-        pool: Pool,
-        waiter: Id,
-    ) -> Result<Option<WaitReason>> {
+    pub fn behind_waiter_for_share(&mut self, pool: Pool, waiter: Id) -> Result<Option<Blocked>> {
         let Some((entry, found)) = self.queue.confirm(self.store, waiter)? else {
             return Ok(None);
         };
@@ -169,22 +149,19 @@ impl<'a> Situation<'a> {
     }
 
     /// `ahead` is a waiter that is due to get its share first.
-    pub fn for_share(&self, pool: Pool, ahead: Option<(QueueEntry, Judged)>) -> WaitReason {
+    pub fn for_share(&self, pool: Pool, ahead: Option<(QueueEntry, Judged)>) -> Blocked {
         let (entry, found) = ahead.unzip();
         let snapshot = self.snapshot(&self.owners_of(pool));
         self.lacking_share(pool, Obstacle::Share(snapshot, entry), found.as_ref())
     }
 
-    fn lacking_share(&self, pool: Pool, obstacle: Obstacle, ahead: Option<&Judged>) -> WaitReason {
+    fn lacking_share(&self, pool: Pool, obstacle: Obstacle, ahead: Option<&Judged>) -> Blocked {
         let is_transient = match ahead {
             Some(waiter) => self.is_moving(waiter),
             None => self.is_any_transient(&self.owners_of(pool)),
         };
-        WaitReason {
-            pool: Some(pool),
-            others_ahead: usize::from(ahead.is_some()),
-            ..WaitReason::new(obstacle, is_transient)
-        }
+        self.describe(obstacle, is_transient, Some(pool))
+            .with_other_waiters(usize::from(ahead.is_some()))
     }
 
     /// The server has other holders or waiters than this folder shows.
@@ -193,15 +170,14 @@ impl<'a> Situation<'a> {
         mut holders: Vec<Listing>,
         ahead: usize,
         trouble: Option<String>,
-    ) -> WaitReason {
+    ) -> Blocked {
         let rivals = self.rivals();
         holders.retain(|holder| holder.id.is_none_or(|id| !rivals.contains(&id)));
-        WaitReason {
-            others: holders,
-            others_ahead: ahead,
-            server_trouble: trouble,
-            ..WaitReason::new(Obstacle::Server(self.snapshot(&rivals)), false)
-        }
+        let mut blocked = self.blocked(Obstacle::Server(self.snapshot(&rivals)), false);
+        blocked.status_mut().server_trouble = trouble;
+        blocked
+            .with_other_holders(holders)
+            .with_other_waiters(ahead)
     }
 
     /// The error for a wait that could never end.
@@ -233,10 +209,15 @@ impl<'a> Situation<'a> {
         })
     }
 
-    pub fn describe(&self, reason: WaitReason) -> Blocked {
-        let in_the_way = reason
-            .pool
-            .map_or_else(|| self.rivals(), |pool| self.owners_of(pool));
+    /// Describes a wait for a lock. An obstacle is transient if it will probably either go away or turn out to be
+    /// a holder in a moment.
+    pub fn blocked(&self, obstacle: Obstacle, is_transient: bool) -> Blocked {
+        self.describe(obstacle, is_transient, None)
+    }
+
+    /// Describes a wait for a share of `pool`, or for a lock if `pool` is `None`.
+    fn describe(&self, obstacle: Obstacle, is_transient: bool, pool: Option<Pool>) -> Blocked {
+        let in_the_way = pool.map_or_else(|| self.rivals(), |pool| self.owners_of(pool));
         let mut ending = self.with_nested_calls(&in_the_way);
         ending.retain(|holder| holder.is_ending());
         let in_the_way: Vec<&Judged> = in_the_way
@@ -248,23 +229,26 @@ impl<'a> Situation<'a> {
             .entries
             .partition_point(|entry| entry.place < self.me.place);
         let has_slots_for_all = in_the_way.len() + queue_length < self.me.terms.max_holders();
-        let outlook = match reason.obstacle {
-            _ if !reason.is_transient => Outlook::Lasting,
-            Obstacle::Waiter(..) | Obstacle::Collision if has_slots_for_all => Outlook::Free,
-            _ => Outlook::Passing,
+        let patience = match obstacle {
+            Obstacle::Waiter(..) | Obstacle::Collision if has_slots_for_all => FREE_PATIENCE,
+            _ => PASSING_PATIENCE,
         };
         Blocked {
-            outlook,
+            patience: is_transient.then_some(patience),
             queue_length,
             ending: ending.into_iter().cloned().collect(),
-            status: Arc::new(self.status(&reason, &in_the_way)),
-            obstacle: reason.obstacle,
+            status: Arc::new(self.status(&obstacle, pool, &in_the_way)),
+            obstacle,
         }
     }
 
-    fn status(&self, reason: &WaitReason, in_the_way: &[&Judged]) -> WaitStatus {
+    fn status(
+        &self,
+        obstacle: &Obstacle,
+        pool: Option<Pool>,
+        in_the_way: &[&Judged],
+    ) -> WaitStatus {
         let mine = self.me.terms;
-        let lock = mine.keys.label();
         let named = |holder: &&Judged| {
             (
                 holder.terms().keys.label_beside(&mine.keys),
@@ -275,7 +259,7 @@ impl<'a> Situation<'a> {
         // Behind another waiter, those that keep both out come first.
         let mut shown: Vec<&Judged> = Vec::new();
         if matches!(
-            reason.obstacle,
+            obstacle,
             Obstacle::Waiter(..) | Obstacle::WaiterForProject(..)
         ) {
             let blockers = order::first_blockers(self.me, &self.contenders, &waiters);
@@ -283,35 +267,25 @@ impl<'a> Situation<'a> {
             shown.retain(|blocker| in_the_way.iter().all(|rival| rival.id != blocker.id));
         }
         shown.extend(in_the_way);
-        let mut holders: Vec<(String, Listing)> = shown.iter().map(named).collect();
-        holders.extend(
-            reason
-                .others
-                .iter()
-                .map(|other| (lock.clone(), other.clone())),
-        );
-
         let ahead: Vec<Id> = order::ahead(self.me, &self.contenders, &waiters)
             .map(|waiter| waiter.id)
             .collect();
-        let are_few_and_known =
-            self.is_all_read && reason.others_ahead == 0 && ahead.len() <= READ_AT_ONCE;
+        let are_few_and_known = self.is_all_read && ahead.len() <= READ_AT_ONCE;
         let listing = |&id| {
             let entry = self.queue.entry(id)?;
             let waiter = self.queue.examine(self.store, entry).ok()??;
             Some(Listing::of(&waiter))
         };
         let mut status = WaitStatus {
-            lock,
+            lock: mine.keys.label(),
             max_holders: mine.max_holders(),
-            holders,
-            ahead: ahead.len() + reason.others_ahead,
+            holders: shown.iter().map(named).collect(),
+            ahead: ahead.len(),
             may_be_more_ahead: !self.is_all_read,
             waiters: are_few_and_known.then(|| ahead.iter().filter_map(listing).collect()),
-            server_trouble: reason.server_trouble.clone(),
             ..WaitStatus::default()
         };
-        match reason.pool {
+        match pool {
             Some(Pool::Ports) => status.full_range = mine.ports.as_ref().map(|ports| ports.range),
             Some(Pool::Capacity) => {
                 let (_, in_use) = capacity::in_use(&self.contenders);
@@ -319,7 +293,7 @@ impl<'a> Situation<'a> {
                     need,
                     in_use,
                     budget: self.budget,
-                    available_bytes: reason.available_bytes,
+                    available_bytes: None,
                 });
             }
             None => {}
