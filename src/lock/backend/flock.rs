@@ -49,21 +49,11 @@ fn is_flock_around_me(owner: Pid) -> sys::Result<bool> {
 pub fn take_own(name: &str, claimant: &Claimant, mode: LockMode) -> sys::Result<Taken<FlockLock>> {
     let locks = claimant.store.folder.part_or_create(Part::Locks)?;
     let path = locks.path().join(name);
-    let file = match lock(&path, mode, || open_own(&locks, name))? {
-        Ok(file) => file,
-        Err(occupant) => return Ok(Err(occupant)),
-    };
-    let is_empty = Stat::of(&file, &path)?.size == 0;
-    let held = FlockLock {
+    let locked = lock(&path, mode, || open_own(&locks, name))?;
+    Ok(locked.map(|file| FlockLock {
         file,
         own: Some((locks, name.to_owned())),
-    };
-    if is_empty {
-        return Ok(Ok(held));
-    }
-    // Version 0.1 links its record as the file of each of its locks. Keeping a killed run's would block the others.
-    held.release()?;
-    take_own(name, claimant, mode)
+    }))
 }
 
 fn lock(
