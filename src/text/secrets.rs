@@ -21,15 +21,15 @@ const SECRET_ENDINGS: [&str; 8] = [
 
 /// A command line as records keep it: its first 4 KiB, with passwords masked.
 pub fn recorded_command(arguments: &[impl AsRef<OsStr>]) -> Vec<String> {
-    let mut capacity = MAX_COMMAND_BYTES;
+    let mut bytes_left = MAX_COMMAND_BYTES;
     let mut kept = Vec::new();
     for mut word in masked_words(arguments) {
         // It was masked first, because a cut could remove the `@` by which a password is recognised.
-        let end = (0..=capacity.min(word.len())).rfind(|&end| word.is_char_boundary(end));
+        let end = (0..=bytes_left.min(word.len())).rfind(|&end| word.is_char_boundary(end));
         word.truncate(end.unwrap_or(0));
-        capacity = capacity.saturating_sub(word.len() + 1);
+        bytes_left = bytes_left.saturating_sub(word.len() + 1);
         kept.push(word);
-        if capacity == 0 {
+        if bytes_left == 0 {
             break;
         }
     }

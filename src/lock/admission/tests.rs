@@ -100,7 +100,7 @@ impl Call {
     }
 
     /// The choice, of the 27 that there are, with this number.
-    fn allot(&mut self, choice: u16) {
+    fn allocate(&mut self, choice: u16) {
         for (resource, slot) in self
             .terms
             .resources
@@ -198,7 +198,7 @@ impl Machine {
                 // Whatever a claim's check would let stand must be safe, and there must be such a choice.
                 let holders: Vec<Contender> = self.holders.iter().map(Call::contender).collect();
                 let stands = (0..27).any(|choice| {
-                    call.allot(choice);
+                    call.allocate(choice);
                     is_admitted(call.contender(), &holders, BUDGET)
                 });
                 assert!(stands, "{call:?} {self:?}");
@@ -386,7 +386,7 @@ fn inside_the_whole_project_calls_run_side_by_side_and_inside_a_resource_they_ta
             },
             ..Call::using(1, db, &[])
         };
-        outer.allot(1);
+        outer.allocate(1);
         let mut machine = Machine {
             holders: vec![outer],
             ..Machine::default()
@@ -399,7 +399,7 @@ fn inside_the_whole_project_calls_run_side_by_side_and_inside_a_resource_they_ta
                 let slot =
                     free_slots(call.contender(), &call.terms.resources[0], &holders).unwrap()[0];
                 slots.push(slot);
-                call.allot(slot);
+                call.allocate(slot);
                 machine.holders.push(call);
             }
         }
@@ -422,7 +422,7 @@ fn a_resource_passes_a_waiter_for_the_project_only_while_a_lasting_holder_keeps_
             age: age * SECOND,
             ..Call::using(1, RESOURCES[1], &[])
         };
-        server.allot(0);
+        server.allocate(0);
         let machine = Machine {
             holders: vec![server],
             waiters: vec![Call::new(1000 * SECOND, &[PROJECT], Limit::Exclusive, &[])],
@@ -507,7 +507,7 @@ fn nobody_passes_an_earlier_waiter_that_wants_the_same() {
 }
 
 #[test]
-fn room_is_never_overdrawn_but_by_a_run_that_is_alone() {
+fn capacity_is_never_overdrawn_but_by_a_run_that_is_alone() {
     for mut random in cases() {
         Machine::after_random_steps(&mut random, true, |machine| {
             // A call inside a run never waits for room.
@@ -525,7 +525,7 @@ fn room_is_never_overdrawn_but_by_a_run_that_is_alone() {
 }
 
 #[test]
-fn a_small_run_waits_behind_a_large_one_only_if_that_lacks_nothing_but_room() {
+fn a_small_run_waits_behind_a_large_one_only_if_that_lacks_nothing_but_capacity() {
     let needing = |memory_bytes, number, key| Call {
         need: Some(Capacity {
             memory_bytes,

@@ -133,7 +133,7 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock
         }
         (Site::SlotInRepository(objects, bytes), _) => {
             return Ok(repository_lock::take_slot(objects, bytes.clone())
-                .map(|mark| mark.map(BackendLock::Slot)));
+                .map(|range_lock| range_lock.map(BackendLock::Slot)));
         }
         (Site::Own(name), BackendKind::Flock) => {
             flock::take_own(name, claimant, mode)?.map(BackendLock::Flock)
@@ -275,8 +275,8 @@ impl BackendLock {
             Self::Flock(lock) => Ok(lock.release()?),
             Self::Mkdir(lock) => lock.release(claimant),
             Self::Repository(folder) => Ok(repository_lock::release(&folder)?),
-            Self::Slot(mark) => {
-                mark.release();
+            Self::Slot(range_lock) => {
+                range_lock.release();
                 Ok(())
             }
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::scope_locks;
-use super::scope_locks::ScopeMarks;
+use super::scope_locks::ScopeLocks;
 use super::site::{Occupant, RepositoryLock, Taken};
 use crate::lock::admission::contender::Contender;
 use crate::lock::keys::kinds::is_same_project;
@@ -54,8 +54,8 @@ pub fn take_slot(objects: &Path, bytes: Range<i64>) -> Taken<Option<RangeLock>> 
     let Ok(folder) = files::open_to_lock(objects, false) else {
         return Ok(None);
     };
-    if let Some(mark) = RangeLock::take(folder, bytes) {
-        return Ok(Some(mark));
+    if let Some(range_lock) = RangeLock::take(folder, bytes) {
+        return Ok(Some(range_lock));
     }
     // Such a mark names no process, but whoever has one has the folder's flock too. So it is the mark of a run around
     // this call if nobody else has the flock.
@@ -69,9 +69,9 @@ pub fn take_slot(objects: &Path, bytes: Range<i64>) -> Taken<Option<RangeLock>> 
 /// Takes the flock and marks the call's scopes. Where the folder cannot be opened or locked at all, there is no
 /// repository lock, and the records alone decide.
 pub fn take(repository_lock: &RepositoryLock, terms: &LockSpec) -> Taken<Option<File>> {
-    let marks = ScopeMarks::of(terms);
-    match lock(&repository_lock.objects, repository_lock.mode, &marks) {
-        Ok(Some(folder)) if marks.take(&folder) => return Ok(Some(folder)),
+    let scopes = ScopeLocks::of(terms);
+    match lock(&repository_lock.objects, repository_lock.mode, &scopes) {
+        Ok(Some(folder)) if scopes.take(&folder) => return Ok(Some(folder)),
         Ok(_) => {}
         Err(_) => return Ok(None),
     }
@@ -79,9 +79,9 @@ pub fn take(repository_lock: &RepositoryLock, terms: &LockSpec) -> Taken<Option<
 }
 
 /// Returns the locked folder, or `None` if another call is in the way. It makes no marks, so it can serve as a probe.
-fn lock(objects: &Path, mode: LockMode, marks: &ScopeMarks) -> sys::Result<Option<File>> {
+fn lock(objects: &Path, mode: LockMode, scopes: &ScopeLocks) -> sys::Result<Option<File>> {
     let folder = files::open_to_lock(objects, false)?;
-    if marks.are_in_conflict(&folder) {
+    if scopes.are_in_conflict(&folder) {
         return Ok(None);
     }
     let try_lock = |mode| flock::try_lock(&folder, mode).at("lock", objects);
@@ -98,7 +98,7 @@ fn lock(objects: &Path, mode: LockMode, marks: &ScopeMarks) -> sys::Result<Optio
 }
 
 pub fn is_occupied(objects: &Path, mode: LockMode, terms: &LockSpec) -> bool {
-    matches!(lock(objects, mode, &ScopeMarks::of(terms)), Ok(None))
+    matches!(lock(objects, mode, &ScopeLocks::of(terms)), Ok(None))
 }
 
 pub fn release(folder: &File) -> sys::Result<()> {

@@ -25,12 +25,12 @@ fn first_byte(scope: &[&str], held: Held) -> i64 {
     (digest as u64 >> 3) as i64 * 2
 }
 
-pub struct ScopeMarks {
+pub struct ScopeLocks {
     own: Vec<Range<i64>>,
     conflicting: Vec<Range<i64>>,
 }
 
-impl ScopeMarks {
+impl ScopeLocks {
     pub fn of(terms: &LockSpec) -> Self {
         let is_alone = i64::from(terms.limit.max_holders() == 1);
         let (mut own, mut conflicting) = (Vec::new(), Vec::new());

@@ -95,11 +95,11 @@ impl Claim {
     }
 
     pub fn held_lock(&self) -> &HeldLock {
-        self.held_lock.as_ref().expect("a claim has its tenure")
+        self.held_lock.as_ref().expect("a claim has its lock")
     }
 
     pub fn held_lock_mut(&mut self) -> &mut HeldLock {
-        self.held_lock.as_mut().expect("a claim has its tenure")
+        self.held_lock.as_mut().expect("a claim has its lock")
     }
 
     pub(super) fn add_session(&mut self, session: Option<Session>) {
@@ -108,7 +108,7 @@ impl Claim {
 
     /// From here on, nothing but `Tenure::give_back` frees the lock.
     pub fn hand_over(mut self) -> HeldLock {
-        self.held_lock.take().expect("a claim has its tenure")
+        self.held_lock.take().expect("a claim has its lock")
     }
 }
 

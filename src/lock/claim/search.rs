@@ -29,12 +29,12 @@ struct Caller {
     inside: Option<usize>,
     /// A caller that needs memory has a lock of its own, so that only room can keep it out.
     memory: Option<u64>,
-    part: Option<Allotted>,
+    part: Option<Allocated>,
 }
 
 /// What a caller's slot stands for, if not for a slot of its lock.
 #[derive(Clone, Copy)]
-enum Allotted {
+enum Allocated {
     Resource,
     /// Its lock is its own, so that only the port can keep it out.
     Port,
@@ -43,7 +43,7 @@ enum Allotted {
 const PROJECT: &str = "project/p/";
 const RESOURCE: &str = "project/p/use.db/";
 
-impl Allotted {
+impl Allocated {
     fn put_into(self, header: &mut Header) {
         let number = header.slot.take();
         header.terms.limit = Limit::Exclusive;
@@ -69,7 +69,7 @@ impl Allotted {
     }
 }
 
-fn lowest_unallotted(holders: &[Contender]) -> Option<Slot> {
+fn lowest_unallocated(holders: &[Contender]) -> Option<Slot> {
     let has = |holder: &Contender, number| {
         holder.allocation.has_port(number) || holder.slot_of(RESOURCE) == Some(number)
     };
@@ -285,7 +285,7 @@ impl Model for Cast {
             return;
         };
         claim.slot = match self.callers[me].part {
-            Some(_) => lowest_unallotted(&holders.contenders()),
+            Some(_) => lowest_unallocated(&holders.contenders()),
             None => slots[0],
         };
         steps.call(Call::Publish(claim));
@@ -448,16 +448,16 @@ fn casts(checks_claims: bool) -> Vec<(&'static str, Cast, World)> {
         (
             "a resource and its project",
             [
-                wanting(Allotted::Resource),
-                wanting(Allotted::Resource),
+                wanting(Allocated::Resource),
+                wanting(Allocated::Resource),
                 alone,
             ],
             World::default(),
         ),
-        ("two ports", [wanting(Allotted::Port); 3], World::default()),
+        ("two ports", [wanting(Allocated::Port); 3], World::default()),
         ("siblings", [alone, inside(0), inside(0)], World::default()),
         (
-            "room",
+            "capacity",
             [2, 2, 3].map(|memory| Caller {
                 memory: Some(memory),
                 ..alone

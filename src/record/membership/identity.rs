@@ -131,14 +131,14 @@ impl RunIdentity {
             info.is_plain_fork
                 && untagged_parent.is_some_and(|image| *image == Image::of(info.process))
         };
-        let may_lack_marks = !machine::SHOWS_EVERY_MARK || untagged_parent.is_some();
+        let may_lack_tags = !machine::SHOWS_EVERY_MARK || untagged_parent.is_some();
         Some(info.session) == self.session
-            && ((may_lack_marks && self.is_unmarked_in_own_group(info.process)) || is_fork())
+            && ((may_lack_tags && self.is_untagged_in_own_group(info.process)) || is_fork())
             && is_orphan(info)
     }
 
     /// Where a mark may not show, a process group that the run leads has to serve as one.
-    fn is_unmarked_in_own_group(&self, process: Process) -> bool {
+    fn is_untagged_in_own_group(&self, process: Process) -> bool {
         let own_groups = [Some(self.wrapper.pid), Some(self.command.pid)];
         own_groups.contains(&process.group()) && (self.is_hold || process.environment().is_empty())
     }

@@ -15,7 +15,7 @@ use crate::sys;
 use crate::sys::{Dir, Errno, Pid, SysError, unless_missing};
 
 /// What a contender has written there.
-pub struct OwnerMarks {
+pub struct OwnerFiles {
     pub id: Id,
     /// The pids that it has put in `pid`.
     pub pids: Vec<Pid>,
@@ -26,7 +26,7 @@ pub struct OwnerMarks {
 pub struct RealDisk<'a> {
     pub place: &'a LockPlace,
     pub claimant: &'a Claimant<'a>,
-    pub marks: &'a mut OwnerMarks,
+    pub written: &'a mut OwnerFiles,
 }
 
 pub fn owner_name(id: Id) -> String {
@@ -89,34 +89,34 @@ impl Disk for RealDisk<'_> {
 
     fn survey(&mut self, folder: &Dir) -> sys::Result<Survey> {
         self.place
-            .survey(folder, &self.claimant.store.judge, Some(self.marks.id))
+            .survey(folder, &self.claimant.store.judge, Some(self.written.id))
     }
 
     fn add_owner(&mut self, folder: &Dir) -> Result<bool> {
-        let id = self.marks.id;
-        self.marks.record_copy = None;
+        let id = self.written.id;
+        self.written.record_copy = None;
         // A link is the cheaper by far, but cannot cross file systems.
         if self.claimant.link_record(folder, &owner_name(id)).is_ok() {
             return Ok(true);
         }
         let header = self.claimant.header.to_line();
         let copy = folder.publish(&id.draft_name(), owner_name(id), &header);
-        self.marks.record_copy = unless_missing(copy).map_err(|error| self.name_owner(error))?;
-        Ok(self.marks.record_copy.is_some())
+        self.written.record_copy = unless_missing(copy).map_err(|error| self.name_owner(error))?;
+        Ok(self.written.record_copy.is_some())
     }
 
     fn has_owner(&mut self) -> sys::Result<bool> {
-        let owner = self.in_lock(&owner_name(self.marks.id));
+        let owner = self.in_lock(&owner_name(self.written.id));
         Ok(self.place.parent.stat_of(owner)?.is_some())
     }
 
     fn write_pid_and_read_it_back(&mut self, folder: &Dir) -> Result<()> {
         let pid = self.claimant.header.process.pid;
         match folder.create(PID, format!("{pid}\n").as_bytes()) {
-            Err(error) if error.is(Errno::EEXIST) => replace_pid(folder, self.marks.id, pid),
+            Err(error) if error.is(Errno::EEXIST) => replace_pid(folder, self.written.id, pid),
             created => created,
         }?;
-        self.marks.pids = vec![pid];
+        self.written.pids = vec![pid];
         let why = match read_pid(&self.place.parent, self.in_lock(PID))? {
             Some((found, _)) if found == PidFile::Names(pid) => return Ok(()),
             Some((PidFile::Empty, _)) => "it is empty",
@@ -132,12 +132,12 @@ impl Disk for RealDisk<'_> {
 
     fn pid_is_anothers(&mut self) -> bool {
         let found = read_pid(&self.place.parent, self.in_lock(PID));
-        matches!(found, Ok(Some((PidFile::Names(pid), _))) if !self.marks.pids.contains(&pid))
+        matches!(found, Ok(Some((PidFile::Names(pid), _))) if !self.written.pids.contains(&pid))
     }
 
-    fn mark_leaving(&mut self) -> sys::Result<bool> {
-        let owner = self.in_lock(&owner_name(self.marks.id));
-        let leaving = self.in_lock(&leaving_name(self.marks.id));
+    fn rename_to_leaving(&mut self) -> sys::Result<bool> {
+        let owner = self.in_lock(&owner_name(self.written.id));
+        let leaving = self.in_lock(&leaving_name(self.written.id));
         let renamed = unless_missing(self.place.parent.rename(owner, leaving))?;
         Ok(renamed.is_some())
     }
@@ -164,8 +164,8 @@ impl Disk for RealDisk<'_> {
     fn remove(&mut self, folder: &Dir, item: Item) -> sys::Result<()> {
         let name: OsString = match item {
             Item::Pid => PID.into(),
-            Item::MyOwner => owner_name(self.marks.id).into(),
-            Item::MyLeaving => leaving_name(self.marks.id).into(),
+            Item::MyOwner => owner_name(self.written.id).into(),
+            Item::MyLeaving => leaving_name(self.written.id).into(),
             Item::Named(name) => name.into(),
         };
         folder.remove_any(name).map(drop)

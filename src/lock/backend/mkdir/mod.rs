@@ -10,7 +10,7 @@ mod survey;
 use std::fs::File;
 use std::path::Path;
 
-use self::disk::{OwnerMarks, RealDisk};
+use self::disk::{OwnerFiles, RealDisk};
 use self::place::{LockPlace, PRIVATE_INFIX};
 use self::protocol::{Name, Released};
 use self::survey::{Blocker, PID, PidFile};
@@ -28,7 +28,7 @@ const SUFFIX: &str = ".d";
 
 pub struct MkdirLock {
     place: LockPlace,
-    marks: OwnerMarks,
+    written: OwnerFiles,
 }
 
 /// The digest in a name among runlock's own locks, if it is a mkdir lock or a private copy of one.
@@ -69,7 +69,7 @@ pub fn take_lock_file(file: &Path, claimant: &Claimant) -> Result<Taken<MkdirLoc
 }
 
 fn take(place: LockPlace, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
-    let mut marks = OwnerMarks {
+    let mut written = OwnerFiles {
         id: claimant.header.id,
         pids: Vec::new(),
         record_copy: None,
@@ -77,10 +77,10 @@ fn take(place: LockPlace, claimant: &Claimant) -> Result<Taken<MkdirLock>> {
     let taken = protocol::take(&mut RealDisk {
         place: &place,
         claimant,
-        marks: &mut marks,
+        written: &mut written,
     })?;
     Ok(taken
-        .map(|_| MkdirLock { place, marks })
+        .map(|_| MkdirLock { place, written })
         .map_err(|obstacle| Box::new(obstacle.into())))
 }
 
@@ -148,7 +148,7 @@ impl From<Blocker> for Occupant {
 
 impl MkdirLock {
     pub fn record_copy(&self) -> Option<&File> {
-        self.marks.record_copy.as_ref()
+        self.written.record_copy.as_ref()
     }
 
     fn open_if_still_mine(&self) -> Option<Dir> {
@@ -156,8 +156,8 @@ impl MkdirLock {
         let (PidFile::Names(pid), _) = place::read_pid(&folder, PID).ok()?? else {
             return None;
         };
-        folder.stat_of(disk::owner_name(self.marks.id)).ok()??;
-        self.marks.pids.contains(&pid).then_some(folder)
+        folder.stat_of(disk::owner_name(self.written.id)).ok()??;
+        self.written.pids.contains(&pid).then_some(folder)
     }
 
     pub fn refresh(&self) {
@@ -169,8 +169,8 @@ impl MkdirLock {
 
     pub fn adopt(&mut self, pid: Pid) {
         if let Some(folder) = self.open_if_still_mine() {
-            self.marks.pids.push(pid);
-            let _ = disk::replace_pid(&folder, self.marks.id, pid);
+            self.written.pids.push(pid);
+            let _ = disk::replace_pid(&folder, self.written.id, pid);
         }
     }
 
@@ -178,7 +178,7 @@ impl MkdirLock {
         let mut disk = RealDisk {
             place: &self.place,
             claimant,
-            marks: &mut self.marks,
+            written: &mut self.written,
         };
         let released = match self.place.open(Name::Lock)? {
             Some(folder) => protocol::release(&mut disk, &folder)?,

@@ -44,7 +44,7 @@ pub trait Disk {
     /// Whether the path `L/pid` names a process that is not mine.
     fn pid_is_anothers(&mut self) -> bool;
     /// Renames the path `L/owner.<me>` to `L/leaving.<me>`. False if there is none.
-    fn mark_leaving(&mut self) -> sys::Result<bool>;
+    fn rename_to_leaving(&mut self) -> sys::Result<bool>;
     /// Replaces nothing, except an empty folder under a private name.
     fn rename(&mut self, from: Name, to: Name) -> sys::Result<Renamed>;
     fn remove(&mut self, folder: &Self::Folder, item: Item) -> sys::Result<()>;
@@ -159,7 +159,7 @@ pub fn release<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Released> {
 
 fn leave<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Released> {
     // 1. If my entry is not there to rename, the lock is not mine to touch.
-    if !disk.mark_leaving()? {
+    if !disk.rename_to_leaving()? {
         return Ok(Released::TakenOver);
     }
     // 2. Move the folder out of everyone's way. In a sticky parent, only its owner can.

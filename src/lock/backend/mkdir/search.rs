@@ -57,7 +57,7 @@ enum Call {
     HasOwner,
     WritePid(u8),
     ReadPid,
-    MarkLeaving,
+    RenameToLeaving,
     Rename(Name, Name),
     RemovePid(u8),
     RemoveEntry(u8, usize, u8),
@@ -209,12 +209,12 @@ impl Model for Trial {
             Call::ReadPid => {
                 return Reply::Number(world.named(Name::Lock).and_then(|folder| folder.pid));
             }
-            Call::MarkLeaving => {
-                let marked = world
+            Call::RenameToLeaving => {
+                let renamed = world
                     .named(Name::Lock)
                     .filter(has_owner)
                     .map(|folder| folder.entries[me] ^= OWNER | LEAVING);
-                return Reply::Flag(marked.is_some() || self.without == Without::Release1);
+                return Reply::Flag(renamed.is_some() || self.without == Without::Release1);
             }
             Call::Rename(from, to) => return Reply::Renamed(world.rename(from, to)),
             Call::RemovePid(inode) => {
@@ -358,9 +358,9 @@ impl Disk for FakeDisk<'_> {
             .is_some_and(|pid| usize::from(pid) != self.me)
     }
 
-    fn mark_leaving(&mut self) -> sys::Result<bool> {
+    fn rename_to_leaving(&mut self) -> sys::Result<bool> {
         self.taking = None;
-        Ok(self.flag(Call::MarkLeaving))
+        Ok(self.flag(Call::RenameToLeaving))
     }
 
     fn rename(&mut self, from: Name, to: Name) -> sys::Result<Renamed> {
