@@ -1,4 +1,4 @@
-//! Variables, and the two defaults that the command and the library both take from them.
+//! Reads environment variables, including the two defaults that the command and the library both take from them.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -26,7 +26,7 @@ pub const BACKENDS: &[(&str, BackendKind)] = &[
     ("mkdir", BackendKind::Mkdir),
 ];
 
-/// A variable that is blank counts as unset.
+/// Returns the value of an environment variable. A blank variable counts as unset.
 pub fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
 }
@@ -47,7 +47,7 @@ pub fn backend() -> Result<Option<BackendKind>> {
     parsed_variable(BACKEND_VARIABLE, |name| text::chosen(BACKENDS, name))
 }
 
-/// No shell expands the `~` in `--dir=~/locks`, or in a CI variable.
+/// Expands a leading `~`, because no shell does so in `--dir=~/locks` or in a CI variable.
 pub fn expand_home(path: &Path) -> PathBuf {
     if let Ok(below) = path.strip_prefix("~")
         && let Some(home) = std::env::home_dir()

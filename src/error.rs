@@ -1,4 +1,4 @@
-//! Why a lock was not taken. Busy and broken are different things.
+//! The errors that taking or releasing a lock can give. A busy lock is kept distinct from a failure.
 
 use std::path::PathBuf;
 
@@ -44,7 +44,10 @@ impl From<SysError> for Error {
     }
 }
 
-/// No way out that is named here may lead to a lock that excludes nobody, as a `--dir` for one caller would.
+/// The cause of an error, with its message.
+///
+/// A message must never suggest a remedy that leads to a lock which excludes nobody. For example, it must not suggest
+/// that one caller use a different `--dir`.
 #[derive(Debug, thiserror::Error)]
 pub enum Cause {
     #[error("{} is busy", .0.lock)]
@@ -149,7 +152,7 @@ pub enum Cause {
     StillInUse { id: Id, call: Id },
     #[error("cannot stop {id}: {why}")]
     NotStoppable { id: Id, why: String },
-    /// These are the keeper's own words for why the command did not start.
+    /// The keeper's explanation of why the command did not start.
     #[error("{0}")]
     Keeper(String),
     /// How a resource's `setup`, `before` or `after` has failed.

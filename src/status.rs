@@ -1,4 +1,4 @@
-//! Who holds what, and who waits. Nothing here changes anything.
+//! Lists the holders and waiters of each lock. Nothing here changes the lock folder.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,13 +17,14 @@ use crate::record::{Activity, BackendKind, Capacity, Id, Judge, Judged, Key, Key
 
 pub struct Overview {
     pub locks: Vec<LockStatus>,
-    /// The room that the runs of every lock have, if any has asked for room.
+    /// The capacity that the runs of all locks use, if any run has asked for capacity.
     pub capacity_in_use: Option<Capacity>,
 }
 
 /// The holders, oldest first, and the waiters in their order.
 fn records(store: &Store) -> Result<(Vec<Judged>, Vec<Judged>)> {
-    // The queue first: one that moves on meanwhile then shows twice, rather than not at all.
+    // Read the queue before the holders. A call that gets its lock in between then appears twice, instead of not at
+    // all.
     let queue = Queue::list(store)?;
     let mut waiters = Vec::new();
     for &entry in &queue.entries {
@@ -135,7 +136,7 @@ impl LockTable<'_> {
                 .header()
                 .map_or(store.judge.backend, |header| header.backend);
             let listing = store.listing(entry);
-            // A resource's command is shown wherever its run is.
+            // Show a resource's script whenever the run that it belongs to is shown.
             let run = entry.header().and_then(|header| header.script_of);
             let run = records.iter().find(|other| Some(other.id) == run);
             for key in entry.terms().keys.iter() {
@@ -149,7 +150,7 @@ impl LockTable<'_> {
         }
     }
 
-    /// A lock file that no record here holds may be held by flock(1) or by a script.
+    /// Adds flock(1) or a shell script as the holder of a lock file, if no record here holds that file.
     fn add_other_tool(&mut self, file: &Path, judge: &Judge) -> Result<()> {
         let Some(key) = self.wanted.and_then(|keys| keys.iter().next()) else {
             return Ok(());
@@ -170,7 +171,8 @@ impl LockTable<'_> {
     }
 }
 
-/// The server tells who holds and in what order they wait; a record here tells more about each.
+/// Merges the server's view of a lock with this machine's. The server says who holds it and in what order calls wait,
+/// and the local records add details about each call.
 fn merged(mut there: LockStatus, here: Option<LockStatus>) -> LockStatus {
     let Some(LockStatus {
         mut holders,

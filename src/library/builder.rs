@@ -1,4 +1,4 @@
-//! The builder: which lock, and how to wait for it.
+//! The builder, which describes a lock and how to wait for it.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -9,7 +9,8 @@ use crate::lock::wait::sleep::CHECK_INTERVAL;
 use crate::record::Grant;
 use crate::sys::{Pid, poll};
 
-/// How long cleaners of `/tmp` are told to spare the files of a program, which does not refresh them.
+/// How far ahead the record is dated, so that cleaners of `/tmp` leave it alone. A program that uses the library does
+/// not refresh its record.
 const KEPT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Holds a lock until it is dropped or [released](Self::release), or this process ends.

@@ -1,4 +1,4 @@
-//! Acting on someone's record by its id: finding it for `stop`, and `break`.
+//! Finds a record by its id for `runlock stop`, and clears one for `runlock break`.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ fn no_such(id: Id) -> Error {
     Cause::NoSuchId(id).into()
 }
 
-/// A holder or a waiter, which can be looked at again and again.
+/// A handle on a holder or a waiter, through which its current state can be read repeatedly.
 pub struct RecordWatch {
     store: Rc<Store>,
     id: Id,
@@ -34,7 +34,7 @@ impl RecordWatch {
         Ok((watch, found))
     }
 
-    /// Another record in the same folder.
+    /// Returns a handle on another record in the same lock folder.
     pub fn of(&self, id: Id) -> Self {
         Self {
             store: Rc::clone(&self.store),
@@ -46,7 +46,7 @@ impl RecordWatch {
         Escalation::begin(&self.store.folder, self.id, schedule)
     }
 
-    /// Leaves a request that the call's keeper, or the waiter itself, finds at its next check.
+    /// Writes a stop request. The call's keeper, or the waiter itself, finds the request at its next check.
     pub fn request_stop(&self) -> Result<()> {
         Ok(self.store.folder.request_stop(self.id)?)
     }
@@ -63,9 +63,10 @@ impl RecordWatch {
         &self.store
     }
 
-    /// `None` once it neither holds nor waits.
+    /// Returns the call's current record, or `None` if the call no longer holds or waits.
     pub fn now(&self) -> Result<Option<Judged>> {
-        // The queue first, since that is the way it moves.
+        // Read the queue before the holders. A call moves from the queue to the holders, so this order cannot miss
+        // it.
         let queue = Queue::list(&self.store)?;
         let entry = queue.entries.iter().find(|entry| entry.id == self.id);
         let waiter = match entry {
@@ -93,7 +94,7 @@ pub fn break_unknown(options: &Options, id: Id) -> Result<()> {
         lock_files.extend(files.map(PathBuf::from));
     }
 
-    // The record goes last, so that a `break` that fails halfway can be repeated.
+    // Remove the record last, so that a `break` that fails halfway can be repeated.
     let mut is_found = backend::break_entries(id, store.as_ref(), &lock_files, &judge)?;
     if let Some(store) = &store {
         is_found |= break_waiter(store, id)?;
@@ -117,7 +118,7 @@ fn breakable_holder(store: &Store, id: Id) -> Result<Option<Judged>> {
     Ok(Some(holder.clone()))
 }
 
-/// Returns whether `id` was in the queue.
+/// Removes the waiter `id` unless it is alive. Returns whether it was in the queue.
 fn break_waiter(store: &Store, id: Id) -> Result<bool> {
     let queue = Queue::list(store)?;
     for &entry in queue.entries.iter().filter(|entry| entry.id == id) {
@@ -137,7 +138,8 @@ fn refuse_if_alive(found: &Judged) -> Result<()> {
     }
 }
 
-/// Does what a run would do first in the lock folder, and takes no lock. Returns whether the folder is local.
+/// Checks that a run could use the lock folder, without taking a lock. Returns whether the folder is on a local file
+/// system.
 pub fn try_folder(options: &Options, header: &Header) -> Result<bool> {
     let try_it = || {
         let store = Store::open_or_create(&options.location, &options.judge()?)?;

@@ -10,7 +10,7 @@ use super::store::records::Store;
 use crate::error::Result;
 use crate::record::{Allocation, Fingerprints, Header, Id};
 
-/// What an attempt has seen, once admission has said that the call may go.
+/// What an attempt has seen by the time that admission lets the call go.
 pub struct Admitted<'a> {
     pub request: &'a Request,
     /// The call's header, with the runs that it is inside.
@@ -27,19 +27,21 @@ pub struct Admitted<'a> {
 #[derive(Default)]
 pub struct Proposal {
     pub allocation: Allocation,
-    /// Variables that anybody may read.
+    /// Environment variables that go into the record, where any user may read them.
     pub env: BTreeMap<String, String>,
     pub fingerprints: Fingerprints,
 }
 
+/// The result of `Allocator::choose`.
 pub enum Choice {
     Made(Proposal),
     /// This holder is about to release a slot that is better than any free one.
     AwaitRelease(Id),
-    /// Other programs have too many of the ports. They may free some.
+    /// Other programs are using too many of the ports, but may free some later.
     TooFewPorts,
 }
 
+/// The result of `Allocator::confirm`.
 pub enum Confirmation {
     Stands,
     /// Something that was chosen is not free after all. The next attempt chooses again, without waiting.
@@ -49,10 +51,11 @@ pub enum Confirmation {
 }
 
 pub trait Allocator {
-    /// Is called before the claim is published.
+    /// Chooses the slots and ports. This is called before the claim is published.
     fn choose(&mut self, admitted: &Admitted) -> Result<Choice>;
 
-    /// Is called once the claim stands and has the backend's locks. `written` is the claim's header.
+    /// Checks that the choice is still good. This is called once the claim stands and has the backend's locks.
+    /// `written` is the claim's header.
     fn confirm(&mut self, admitted: &Admitted, written: &Header) -> Result<Confirmation>;
 }
 

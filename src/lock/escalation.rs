@@ -1,7 +1,7 @@
-//! The signals that end a run's processes, from the gentlest to SIGKILL.
+//! Sends the signals that end a run's processes, from the gentlest to SIGKILL.
 //!
-//! The schedule is on record. So a run is interrupted once however many stop it, and whoever finds its keeper
-//! killed carries on where that left off.
+//! The schedule is stored in the lock folder. A run is therefore interrupted only once, however many callers stop it.
+//! If its keeper is killed, the caller that notices continues the schedule.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -13,10 +13,10 @@ use crate::record::{Id, Member};
 use crate::sys::{Process, Signal, clock};
 use crate::text;
 
-/// After this, a process that was sent SIGKILL counts as one that cannot be killed.
+/// A process that is still alive this long after SIGKILL counts as one that cannot be killed.
 const KILL_PATIENCE_S: f64 = 2.0;
 
-/// The times count from the first signal.
+/// When each signal is due, in seconds after the first signal.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Schedule {
     began: f64,
@@ -26,7 +26,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// SIGINT comes first because it lets pytest tear its fixtures down.
+    /// Returns the schedule for stopping a run. SIGINT comes first, because it lets pytest tear down its fixtures.
     pub fn for_stop(grace: Duration, is_interrupt_ignored: bool) -> Self {
         let terminate_after = if is_interrupt_ignored {
             Duration::ZERO
@@ -49,7 +49,7 @@ impl Schedule {
         }
     }
 
-    /// Puts this on record for `run`. Returns whether it is the first.
+    /// Stores this schedule for `run`, unless the run has one already. Returns whether this was the first.
     pub(in crate::lock) fn claim(self, folder: &Folder, run: Id) -> bool {
         folder.begin_stop(run, &text::json_line(&self))
     }
@@ -76,26 +76,27 @@ impl Schedule {
 #[derive(PartialEq)]
 pub enum Prospect {
     MayStillEnd,
-    /// SIGKILL has had time to work.
+    /// The processes are still alive although SIGKILL has had time to work.
     Unkillable,
 }
 
+/// The progress of a `Schedule`: which signals have been sent, and which are still to come.
 pub struct Escalation {
     began: Instant,
-    /// The seconds for which somebody else had been ending the run by then.
+    /// How long another process had already been ending the run at `began`, in seconds.
     head_start_s: f64,
     /// Each signal before SIGKILL that has not been sent yet, and when it is due.
     gentle: Vec<(f64, Signal)>,
     kill_s: f64,
     first_killed_s: Option<f64>,
-    /// These have had their SIGINT from a nested call.
+    /// The processes that have already received SIGINT from a nested call.
     interrupted: HashSet<Process>,
     is_first: bool,
 }
 
 impl Escalation {
-    /// Follows `wanted`, unless the run is being ended already. Then the first signals have been sent, and the
-    /// schedule on record goes on, with its SIGKILL no later than `wanted` would have it.
+    /// Starts ending the run according to `wanted`. If the run is already being ended, the first signals have been
+    /// sent, so this continues the stored schedule instead. SIGKILL then comes no later than it would under `wanted`.
     pub(in crate::lock) fn begin(folder: &Folder, run: Id, wanted: Schedule) -> Self {
         let is_first = wanted.claim(folder, run);
         let mut schedule = wanted;
@@ -152,7 +153,7 @@ impl Escalation {
         if elapsed_s - first_killed_s >= KILL_PATIENCE_S {
             return Prospect::Unkillable;
         }
-        // This is sent every time, for those that were forked since the last.
+        // Send SIGKILL every time, to reach processes that were forked since the last one.
         self.send(Signal::KILL, members);
         Prospect::MayStillEnd
     }
@@ -160,7 +161,8 @@ impl Escalation {
     fn send(&self, signal: Signal, members: &[Member]) {
         for member in members {
             let process = member.info.process;
-            // A second SIGINT would cut a teardown short, and a nested call's command gets its own directly.
+            // Avoid signalling a process twice, because a second SIGINT would cut its teardown short. The wrapper of
+            // a nested call would forward the signal to a command that also gets it directly.
             let would_be_second = match signal {
                 Signal::INT => member.relays || self.interrupted.contains(&process),
                 Signal::TERM => member.relays,
@@ -169,7 +171,7 @@ impl Escalation {
             if would_be_second {
                 continue;
             }
-            // A signal is sent only once per step, so a passing failure gets one more try.
+            // Each step sends its signal only once, so retry in case the failure was temporary.
             if process.signal(signal).is_err() {
                 let _ = process.signal(signal);
             }

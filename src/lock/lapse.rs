@@ -1,4 +1,4 @@
-//! Finding out what became of a lease that is no longer in force.
+//! Finds out what happened to a lease that is no longer in force.
 
 use super::store::holders::Holders;
 use super::store::records::Store;
@@ -6,7 +6,7 @@ use crate::record::listing::Lapse;
 use crate::record::{Judged, Keys, Verdict};
 use crate::sys::{clock, user};
 
-/// What became of a holder's lease on `keys`, or on any lock, if it is no longer in force.
+/// Returns what happened to a holder's lease, if it has lapsed. With no `keys`, a lease on any lock counts.
 pub fn find(store: &Store, holders: &Holders, holder: &str, keys: Option<&Keys>) -> Option<Lapse> {
     let is_on_lock = |theirs: &Keys| keys.is_none_or(|keys| keys.overlap(theirs));
     let is_wanted = |entry: &&Judged| {

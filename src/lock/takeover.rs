@@ -1,4 +1,4 @@
-//! Ending what is left of a run whose keeper did not live to do so.
+//! Ends the leftover processes of a run whose keeper was killed before it could do so.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -20,7 +20,8 @@ pub struct Takeover {
 }
 
 impl Takeover {
-    /// Sends whatever signal is due, to this user's processes only. Returns those that it has begun to end now.
+    /// Sends any signal that is due to the leftovers of killed runs, but only to this user's processes. Returns the
+    /// processes that it has just begun to end.
     pub fn end_leftovers(
         &mut self,
         folder: &Folder,

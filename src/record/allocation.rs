@@ -15,10 +15,10 @@ pub struct Resource {
     /// The path of its key.
     pub key: String,
     pub count: Slot,
-    /// The variables that get a port with it.
+    /// The environment variables that each get a port along with the slot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<String>,
-    /// A watcher's later round wants the slot of its first.
+    /// The only slot that the call accepts. A watcher's later rounds ask for the slot of its first round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_slot: Option<Slot>,
     /// For each slot, a digest of the values of the resource's `env`, if that contains the slot. Slots of two
@@ -83,7 +83,7 @@ impl WantedPorts {
     }
 }
 
-/// Its JSON form is promised: fields may be added, never changed.
+/// The slots and ports that a call was given. Its JSON form is stable: fields may be added, but never changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Allocation {
     /// The slot of each resource, by the resource's name.
@@ -95,7 +95,7 @@ pub struct Allocation {
 }
 
 impl PortRange {
-    /// This is below the ports that outgoing connections use.
+    /// The default range, which lies below the ports that the system uses for outgoing connections.
     pub const DEFAULT: Self = Self {
         low: 20_000,
         high: 29_999,

@@ -1,4 +1,4 @@
-//! An amount of the machine: what a run needs, what is in use, or what there is.
+//! Amounts of memory and CPU, such as what a run needs, what is in use, or what the machine has.
 
 use serde::{Deserialize, Serialize};
 

@@ -22,7 +22,8 @@ pub struct Id(u64);
 pub struct NotAnId;
 
 impl Id {
-    /// The standard library seeds its hasher at random. The pid tells a forked child from its parent.
+    /// Returns a random id. The standard library seeds its hasher randomly, and hashing the pid gives a forked child
+    /// different ids from its parent.
     pub fn random() -> Self {
         Self::from_bits(RandomState::new().hash_one(Pid::this()))
     }
@@ -36,7 +37,8 @@ impl Id {
         Self(bits & ((1 << (5 * LENGTH)) - 1))
     }
 
-    /// The number with which a hold tags its processes. It is too large to be anybody's real limit.
+    /// Returns the number with which a hold tags its processes. The tag is stored as a resource limit, and is too
+    /// large to be a real limit.
     pub fn tag(self) -> u64 {
         1 << 62 | self.0
     }

@@ -1,4 +1,4 @@
-//! Reading a record, and finding out whether its holder is alive. Only proof makes it gone.
+//! Reads a record and decides whether its holder is alive. A holder counts as gone only if there is proof.
 
 use std::fs::File;
 use std::path::Path;
@@ -11,14 +11,15 @@ use super::{
 use crate::sys;
 use crate::sys::{Contents, Dir, Domain, Life, Process, Stat, clock, flock};
 
+/// Judges records from this process's point of view.
 #[derive(Clone)]
 pub struct Judge {
     pub domain: Domain,
-    /// The mkdir backend makes no flock call, not even to test another's.
+    /// The backend in use. The mkdir backend never calls flock, even to test another holder's lock.
     pub backend: BackendKind,
 }
 
-/// What has been noted of a lease since its grant.
+/// How a lease has changed since it was granted.
 pub enum LaterState {
     Unchanged,
     Changed(LeaseState),
@@ -34,12 +35,12 @@ struct Kinship {
 }
 
 impl Judge {
-    /// Reads and judges the record of `id`, which is that of no lease.
+    /// Reads and judges the record of `id`, which must not be a lease.
     pub fn examine(&self, folder: &Dir, name: &Path, id: Id) -> sys::Result<Option<Judged>> {
         self.examine_holder(folder, name, id, || Ok(LaterState::Unchanged))
     }
 
-    /// Reads and judges the record of `id`. `later_state` is asked only if that is a lease.
+    /// Reads and judges the record of `id`. `later_state` is called only if the record is a lease.
     pub fn examine_holder(
         &self,
         folder: &Dir,
@@ -124,7 +125,8 @@ impl Judge {
         let mine = &self.domain;
         let is_boot_hidden = theirs.boot.is_empty() || mine.boot.is_empty();
         let has_same_boot = !is_boot_hidden && theirs.boot == mine.boot;
-        // A sandbox may hide the boot's id, or have one of its own. A local file system has only one kernel.
+        // A sandbox may hide the boot id, or have its own. But if both sides see the folder on a local file system,
+        // they share a kernel.
         let has_same_kernel = has_same_boot || (header.local && folder.is_local());
         let may_have_same_boot = has_same_boot || (has_same_kernel && is_boot_hidden);
         let has_same_namespaces = theirs.pid_namespace == mine.pid_namespace
@@ -155,7 +157,8 @@ impl Judge {
         })
     }
 
-    /// On the flock backend a holder locks its own record, so the kernel can speak for it.
+    /// Judges a holder by testing the flock on its record. On the flock backend every holder locks its own record,
+    /// and the kernel releases that lock when the holder dies.
     fn ask_kernel(&self, record: &Record, file: &File, kinship: &Kinship) -> Option<Verdict> {
         let both_use_flock =
             self.backend == BackendKind::Flock && record.header.backend == BackendKind::Flock;
@@ -185,7 +188,7 @@ impl Kinship {
     }
 }
 
-/// `contents` is `None` if the file could not even be read.
+/// Judges a record that cannot be parsed. `contents` is `None` if the file could not even be read.
 fn on_damage(
     folder: &Dir,
     name: &Path,
@@ -193,7 +196,7 @@ fn on_damage(
     damage: Damage,
     contents: Option<&Contents>,
 ) -> Judged {
-    // A power cut can leave a name without its contents.
+    // A power cut can leave a file without its contents. Such a record from before the last boot counts as gone.
     let is_left_by_power_cut = contents.is_some_and(|contents| {
         !damage.is_newer
             && Record::could_be(&contents.bytes)
@@ -239,7 +242,8 @@ fn on_processes(record: &Record) -> sys::Result<Verdict> {
             });
         }
     }
-    // A run that has closed has seen to its own leftovers, and version 0.1 put no session on record.
+    // A run that has closed has dealt with its own leftovers. Without a session, which records of version 0.1 lack,
+    // leftovers cannot be found.
     let may_have_leftovers = !record.is_closing && record.header.session.is_some();
     if !may_have_leftovers {
         return Ok(Verdict::Gone);
@@ -247,7 +251,8 @@ fn on_processes(record: &Record) -> sys::Result<Verdict> {
     let Some(mut membership) = Membership::of(record) else {
         return Ok(Verdict::Gone);
     };
-    // Where processes cannot be listed, nobody can see the leftovers, and waiting would not change that.
+    // If listing processes is denied, treat the run as gone. The leftovers cannot be seen, and waiting would not
+    // change that.
     Ok(match sys::retry(|| membership.abandoned()) {
         Ok(found) if !found.is_empty() => Verdict::Abandoned(found),
         Err(error) if !error.is_denied() => return Err(error),
@@ -255,7 +260,7 @@ fn on_processes(record: &Record) -> sys::Result<Verdict> {
     })
 }
 
-/// `witness_life` is that of the first process on record that lives.
+/// Returns what a living holder is doing. `witness_life` is the state of the first living process in its record.
 fn activity(record: &Record, witness_life: Life) -> sys::Result<Activity> {
     let life = match record.grant {
         Some(Grant::Run { command, .. }) if witness_life == Life::Running => command.life()?,
@@ -268,7 +273,8 @@ fn activity(record: &Record, witness_life: Life) -> sys::Result<Activity> {
     })
 }
 
-/// On a file system that other machines share, an old file proves nothing about this machine's boot.
+/// Whether the file was last changed before this machine booted. This is always false on a network file system, where
+/// the writer may be another machine.
 fn predates_boot(stat: &Stat, folder: &Dir) -> bool {
     clock::booted_at().is_ok_and(|boot| stat.modified < boot) && folder.is_local()
 }

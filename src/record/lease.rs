@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::sys;
 use crate::sys::{Domain, clock};
 
-/// The same moment on two clocks. The boot clock counts sleep and never steps, so it rules where it can.
+/// The end of a lease, on two clocks. The boot clock is used whenever the boot is the same, because it counts time
+/// spent in sleep and never steps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(Default))]
 pub struct Expiry {
@@ -37,7 +38,7 @@ impl Expiry {
         self.unix_time
     }
 
-    /// Negative once the lease has lapsed.
+    /// Returns the time until the lease lapses, which is negative once it has lapsed.
     pub fn seconds_left(&self, here: &Domain) -> sys::Result<f64> {
         let is_same_boot = self.boot == here.boot && !here.boot.is_empty();
         if is_same_boot {

@@ -1,4 +1,4 @@
-//! Holders, waiters and waits, as people and scripts see them.
+//! Describes holders, waiters and waits for messages and JSON output.
 
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub enum Whereabouts {
     OtherFolder,
 }
 
-/// Its JSON form is promised: fields may be added, never changed.
+/// A holder or waiter as `runlock status` shows it. Its JSON form is stable: fields may be added, but never changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listing {
     /// This is `None` for another tool's lock.
@@ -44,9 +44,9 @@ pub struct Listing {
     pub holder: Option<String>,
     pub expires: Option<f64>,
     pub user: Option<u32>,
-    /// This is set for those that the server knows.
+    /// The host name, for calls that the server knows.
     pub host: Option<String>,
-    /// Whether `pid` is of another pid namespace.
+    /// Whether `pid` belongs to another pid namespace.
     pub sandboxed: bool,
     /// The innermost run or lease around it.
     pub inside: Option<Id>,
@@ -60,21 +60,21 @@ pub struct Listing {
     pub details: Details,
 }
 
-/// What messages and forecasts know of a call beyond its JSON.
+/// Facts about a call that messages and forecasts use, but that are not part of its JSON.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Details {
     pub whereabouts: Whereabouts,
-    /// A lease has none.
+    /// Where to find the command's past runs. This is `None` for a lease.
     pub history_key: Option<HistoryKey>,
     /// How many may hold the lock at once, this one included.
     pub max_holders: usize,
     /// The processes that outlive a killed run.
     pub leftovers: Vec<ProcessInfo>,
-    /// Whether a test runner has told its status, and yet lives on.
+    /// Whether a test runner has reported its result but is still running.
     pub has_outlived_its_tests: bool,
 }
 
-/// Whose history knows a command, and under which digest.
+/// The user whose history contains a command, and the command's hash in that history.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HistoryKey {
     pub user: u32,
@@ -175,10 +175,10 @@ impl Listing {
     }
 }
 
-/// Its JSON form is promised: fields may be added, never changed.
+/// A lock with its holders and waiters. Its JSON form is stable: fields may be added, but never changed.
 #[derive(Serialize)]
 pub struct LockStatus {
-    /// The key's path, or on a server something as unique.
+    /// The key's path. For a key that only the server knows, this is another unique string.
     #[serde(skip)]
     pub key: String,
     pub name: String,
@@ -199,34 +199,34 @@ impl LockStatus {
     }
 }
 
-/// What stands between a request and its lock.
+/// Why a call is waiting, as it is shown to the user.
 #[derive(Clone, Debug, Default)]
 pub struct WaitStatus {
     pub lock: String,
-    /// How many may hold the lock at once, as far as the request goes.
+    /// How many calls may hold the lock at once, according to this request.
     pub max_holders: usize,
-    /// Each comes with the name of what it holds.
+    /// The holders in the way, each with the name of the lock that it holds.
     pub holders: Vec<(String, Listing)>,
     pub ahead: usize,
-    /// Whether more may be ahead than were counted. A long queue is not read whole.
+    /// Whether more waiters may be ahead than were counted, because a long queue is not read in full.
     pub may_be_more_ahead: bool,
-    /// Those ahead, in order, if they are few enough to read.
+    /// The waiters ahead, in order, if there are few enough to read them all.
     pub waiters: Option<Vec<Listing>>,
     pub shortage: Option<Shortage>,
-    /// The range of which too few ports are free.
+    /// The port range, if the call waits because too few of its ports are free.
     pub full_range: Option<PortRange>,
     /// Why the server cannot be asked just now.
     pub server_trouble: Option<String>,
 }
 
 impl WaitStatus {
-    /// Whether it is a lock that is lacking, and not room or ports.
+    /// Whether the call waits for a lock, and not for capacity or ports.
     pub fn is_for_lock(&self) -> bool {
         self.shortage.is_none() && self.full_range.is_none()
     }
 }
 
-/// The room that a request lacks.
+/// The capacity that a request lacks.
 #[derive(Clone, Copy, Debug)]
 pub struct Shortage {
     pub need: Capacity,

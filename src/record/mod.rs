@@ -1,4 +1,4 @@
-//! Who holds a lock or waits for one: the record, and the verdict on it.
+//! The record of a call that holds or waits for a lock, and the verdict on whether that call is alive.
 
 mod allocation;
 mod capacity;

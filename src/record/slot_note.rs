@@ -68,7 +68,7 @@ pub struct RunValues {
 pub struct SlotNote {
     /// The identity of the worktree that used the slot last.
     pub worktree: String,
-    /// That worktree's path, for people.
+    /// That worktree's path, for messages.
     pub path: String,
     pub holder: Option<Id>,
     /// When that call took the slot, or left it.
@@ -76,7 +76,7 @@ pub struct SlotNote {
     /// The fingerprint that the slot is ready for, once no call is unfinished.
     #[serde(rename = "stamp")]
     pub fingerprint: Option<Fingerprint>,
-    /// How many calls have taken or borrowed the slot, and were not seen to leave it in order.
+    /// How many calls have taken or borrowed the slot and have not been seen to finish cleanly.
     pub unfinished: u32,
     /// The last `--fresh` of the resource, as of when the slot was taken.
     pub generation: Option<Id>,

@@ -1,4 +1,4 @@
-//! What a record asks for: which keys, how many may have them at once, and inside which runs.
+//! What a record asks for: which keys, how many calls may hold them at once, and inside which runs.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ const RESOURCE_PREFIX: &str = "use.";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Key {
     pub path: String,
-    /// What people call it.
+    /// The name that users see.
     pub label: String,
 }
 
@@ -21,7 +21,8 @@ impl Key {
         Self { path, label }
     }
 
-    /// The key of a resource of this project. Every release's lock on the project covers it.
+    /// Returns the key of a resource of this project. It lies below the project's key, so a lock on the project
+    /// covers it in every release.
     pub fn resource(&self, name: &str) -> Self {
         let digest = text::digest(text::fold(name));
         Self {
@@ -44,7 +45,8 @@ impl Key {
     }
 }
 
-/// A key as a record has it. Versions 0.2 and 0.3 also stored version 0.1's name for it, as an alias.
+/// A key as it is stored. Versions 0.2 and 0.3 also stored version 0.1's name for each key as an alias, which is
+/// skipped on reading.
 #[derive(Deserialize)]
 struct StoredKey {
     #[serde(flatten)]
@@ -53,7 +55,7 @@ struct StoredKey {
     alias: bool,
 }
 
-/// Sorted, and with none covering another, so that one binary search tells whether a key is affected.
+/// A set of keys. They are sorted and none covers another, so one binary search finds those that overlap a given key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<StoredKey>")]
 pub struct Keys(Vec<Key>);
@@ -63,12 +65,12 @@ impl Keys {
         self.iter().map(|key| key.path.clone()).collect()
     }
 
-    /// Stands in for keys that cannot be read.
+    /// Returns a key that covers every lock. It is used in place of keys that cannot be read.
     pub fn everything() -> Self {
         Self(vec![Key::new(String::new(), "(every lock)".into())])
     }
 
-    /// No other call has this key.
+    /// Returns the key of a script, which no other call has.
     pub fn of_script(id: Id, label: String) -> Self {
         Self(vec![Key::new(format!("chore/{id}/"), label)])
     }
@@ -118,7 +120,7 @@ impl Keys {
         Self::try_from(covered).ok()
     }
 
-    /// The name of the first of these that `other` wants too, or else a name for all of them.
+    /// Returns the label of the first key that overlaps `other`, or else a label for all the keys.
     pub fn label_beside(&self, other: &Keys) -> String {
         let shared = self.iter().find(|key| other.touch(key));
         shared.map_or_else(|| self.label(), |key| key.label.clone())
@@ -176,6 +178,7 @@ impl Limit {
     }
 }
 
+/// The *terms* of a call: its keys, resources and ports, how it shares them, and the runs that it is inside.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LockSpec {
     pub keys: Keys,
@@ -208,12 +211,12 @@ impl LockSpec {
         self.resources.iter().find(|resource| resource.key == key)
     }
 
-    /// Whether these terms have the key of the resource itself, and not a wider one that covers it.
+    /// Whether these terms name the resource's own key, and not a wider key that covers it.
     pub fn has_only(&self, resource: &Resource) -> bool {
         self.keys.iter().any(|key| key.path == resource.key)
     }
 
-    /// How many may hold the lock at once, as far as these terms go.
+    /// Returns how many calls may hold the lock at once, according to these terms.
     pub fn max_holders(&self) -> usize {
         let fewest_slots = self
             .resources

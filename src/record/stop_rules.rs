@@ -1,4 +1,5 @@
-//! How a run is to be ended. This is on record, because whoever finds the run killed must end it too.
+//! The rules for ending a run. They are stored in its record, because a caller that finds the run killed has to end
+//! its leftovers in the same way.
 
 use std::time::Duration;
 
@@ -33,7 +34,8 @@ impl StopRules {
         Duration::from_millis(self.grace_ms)
     }
 
-    /// Leftovers get this long to end by themselves, as a `tee` does.
+    /// How long leftovers get to exit by themselves before they are signalled. For example, `tee` needs a moment to
+    /// finish writing.
     pub fn silent_moment(self) -> Duration {
         self.grace().min(Duration::from_secs(2))
     }

@@ -12,17 +12,18 @@ pub enum Activity {
     Ending,
 }
 
+/// Whether a holder is alive. An `Unknown` holder keeps its lock, because it may still be running.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Alive {
         activity: Activity,
-        /// The process that was found alive, if it is one of my domain.
+        /// The process that was found alive, if its pid is valid in this process's domain.
         witness: Option<Process>,
     },
     /// The wrapper, the keeper and the command have died, but these processes of the run have not.
     Abandoned(Vec<Member>),
     Gone,
-    /// A lease that has been past its TTL for so many seconds. It is as good as gone, but can be renewed.
+    /// A lease whose TTL expired this many seconds ago. It blocks nobody, but can still be renewed.
     Lapsed(f64),
     Unknown(String),
 }
@@ -71,10 +72,10 @@ pub struct Judged {
     pub verdict: Verdict,
     /// What has become of a lease.
     pub lease: Option<LeaseState>,
-    /// Whether its pids are this process's own, so that they can be signalled.
+    /// Whether its pids mean the same to this process, so that they can be signalled.
     pub is_in_my_domain: bool,
     pub is_in_other_namespace: bool,
-    /// Who owns the file. Unlike the record's own word, this can be trusted.
+    /// The owner of the file. Unlike the user id inside the record, this can be trusted.
     pub file_owner: Option<u32>,
     /// When the file was last written or touched.
     pub touched: f64,
@@ -100,7 +101,8 @@ impl Judged {
         self.file_owner == Some(user::effective())
     }
 
-    /// A lease that is in force or has lapsed. Two users' holders of one name are different, except to root.
+    /// Whether this is a lease, in force or lapsed, that this user controls. Holders with the same name but different
+    /// users are distinct, except that root controls them all.
     pub fn is_my_lease(&self) -> bool {
         matches!(self.grant(), Some(Grant::Lease { .. }))
             && self.verdict != Verdict::Gone
@@ -115,14 +117,14 @@ impl Judged {
         }
     }
 
-    /// Whether the run's command or the lease is over, whatever may still keep its lock.
+    /// Whether the run's command or the lease is over, even if something still keeps its lock held.
     pub fn has_ended(&self) -> bool {
         self.verdict.is_over()
             || self.is_ending()
             || self.record.as_ref().is_ok_and(|record| record.is_closing)
     }
 
-    /// Whether it is ending, or is a claim whose maker is finding out whether it stands.
+    /// Whether the holder is ending, or is a claim that is still being checked. Either state will change in a moment.
     pub fn is_transient(&self) -> bool {
         let is_claim = self.verdict.activity() == Some(Activity::Running)
             && self.grant().is_none()

@@ -1,4 +1,4 @@
-//! People's text on its way into a key or a record.
+//! Normalises users' text before it goes into a key or a record.
 
 pub mod secrets;
 
@@ -9,7 +9,7 @@ use std::path::Path;
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 
-/// Bytes that are not UTF-8 are read as Latin-1, which is what they most often are.
+/// Converts to a string. Bytes that are not valid UTF-8 are read as Latin-1, which is what they most often are.
 pub fn decode(text: impl AsRef<OsStr>) -> String {
     decode_bytes(text.as_ref().as_bytes())
 }
@@ -23,12 +23,13 @@ pub fn decode_bytes(bytes: &[u8]) -> String {
     decoded
 }
 
-/// Without the spaces or the CR that a settings file leaves around a path, which would make it another lock.
+/// Trims the spaces or CR that a settings file may leave around a path, because they would make it name a different
+/// lock.
 pub fn trim_path(path: &Path) -> &Path {
     Path::new(OsStr::from_bytes(path.as_os_str().as_bytes().trim_ascii()))
 }
 
-/// One spelling for composed and decomposed accents.
+/// Normalises to NFC, so that composed and decomposed accents compare equal.
 pub fn compose(text: &str) -> String {
     if text.is_ascii() {
         text.to_owned()
@@ -37,7 +38,7 @@ pub fn compose(text: &str) -> String {
     }
 }
 
-/// One spelling for every letter case, too: Unicode's canonical caseless form.
+/// Converts to Unicode's canonical caseless form, so that neither letter case nor the encoding of accents matters.
 pub fn fold(text: &str) -> String {
     if text.is_ascii() {
         text.to_ascii_lowercase()
@@ -67,7 +68,8 @@ pub fn last_part(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Part of the stored format: releases exclude each other only while this stays the same.
+/// Hashes bytes. The hash is part of the stored format: different releases exclude each other only while it stays the
+/// same.
 pub fn digest(bytes: impl AsRef<[u8]>) -> u128 {
     siphasher::sip128::SipHasher24::new()
         .hash(bytes.as_ref())
@@ -92,7 +94,7 @@ pub fn json_line(value: &impl serde::Serialize) -> Vec<u8> {
 /// A line of JSON that is safe to print on a terminal.
 pub fn json_for_terminal(value: &impl serde::Serialize) -> String {
     let text = serde_json::to_string(value).expect("answers hold only text and numbers");
-    // JSON allows these bare, but a terminal acts on them.
+    // Escape these characters although JSON does not require it, because a terminal would act on them.
     let escape = |c: char| {
         if is_disruptive(c) {
             format!("\\u{:04x}", c as u32)
@@ -103,7 +105,7 @@ pub fn json_for_terminal(value: &impl serde::Serialize) -> String {
     text.chars().map(escape).collect::<String>() + "\n"
 }
 
-/// Control characters, and those that break a line or reverse its direction.
+/// Whether `c` is a control character, or one that breaks a line or changes the direction of text.
 pub fn is_disruptive(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

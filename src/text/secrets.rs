@@ -1,4 +1,4 @@
-//! Passwords are masked here, before a command line is stored or shown.
+//! Masks passwords before a command line is stored or shown.
 
 use std::ffi::OsStr;
 
@@ -24,7 +24,7 @@ pub fn recorded_command(arguments: &[impl AsRef<OsStr>]) -> Vec<String> {
     let mut bytes_left = MAX_COMMAND_BYTES;
     let mut kept = Vec::new();
     for mut word in masked_words(arguments) {
-        // It was masked first, because a cut could remove the `@` by which a password is recognised.
+        // Truncate only after masking, because truncation could remove the `@` by which a password is recognised.
         let end = (0..=bytes_left.min(word.len())).rfind(|&end| word.is_char_boundary(end));
         word.truncate(end.unwrap_or(0));
         bytes_left = bytes_left.saturating_sub(word.len() + 1);
@@ -63,7 +63,8 @@ fn is_secret_option(word: &str) -> bool {
     word.starts_with("--") && !word.contains('=') && is_secret_name(word)
 }
 
-/// Masks the same forms within one argument, such as the line of `sh -c` or libpq's `host=db password=x`.
+/// Masks secret options and variables within one argument, such as the line of `sh -c` or libpq's `host=db
+/// password=x`.
 fn mask_in_line(mut line: &str) -> String {
     let mut masked = String::new();
     while let Some(end) = line.find(|c: char| c.is_whitespace() || c == '=') {
@@ -150,7 +151,7 @@ pub fn mask_passwords(text: &str) -> String {
 }
 
 fn mask_user_info(url: &str) -> String {
-    // Up to the last `@`, since people leave `@` and `/` in passwords unescaped.
+    // Split at the last `@`, because people leave `@` and `/` unescaped in passwords.
     let Some((user_info, host)) = url.rsplit_once('@') else {
         return url.to_owned();
     };

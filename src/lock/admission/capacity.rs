@@ -1,14 +1,15 @@
-//! Whether the machine has room for a call, beside the runs of every lock.
+//! Decides whether the machine has the capacity (memory and cores) for a call, counting the runs of every lock.
 
 use std::time::Duration;
 
 use super::contender::Contender;
 use crate::record::{Capacity, Id};
 
-/// Other programs may never give their memory back, so a waiter that lacks only that holds nobody up for this long.
+/// How long a waiter lets later calls pass when it lacks only memory that other programs are using. Those programs
+/// may never free their memory, so the waiter should not block the queue.
 pub const STANDS_BACK_FOR: Duration = Duration::from_secs(600);
 
-/// The memory that is available, if that is less than `me` needs while another run has room.
+/// Returns the available memory if it is less than `me` needs and another run is using capacity.
 pub fn real_shortage(
     me: Contender,
     holders: &[Contender],
@@ -20,7 +21,7 @@ pub fn real_shortage(
     available().filter(|&available| available < need.memory_bytes)
 }
 
-/// The holders whose needs count, and the sum of those needs. A run's need covers the calls inside it.
+/// Returns the holders that use capacity, and the sum of their needs. A run's need covers the calls inside it.
 pub fn in_use(holders: &[Contender]) -> (Vec<Id>, Capacity) {
     let mut counted = Vec::new();
     let mut sum = Capacity::default();
@@ -35,12 +36,14 @@ pub fn in_use(holders: &[Contender]) -> (Vec<Id>, Capacity) {
     (counted, sum)
 }
 
-/// A nested call never waits for room, because a run around it may be the one that has it.
+/// Whether the call has to wait for capacity. A nested call never does, because a run around it may be using the
+/// capacity that it would wait for.
 pub(super) fn is_asked_for(call: &Contender) -> bool {
     call.need.is_some() && call.terms.outer.is_empty()
 }
 
-/// The holders that have the room which `me` lacks. Any call fits a machine on which no room is in use.
+/// Returns the holders that use the capacity which `me` lacks. If no capacity is in use, any call fits, however large
+/// its need.
 pub(super) fn blockers(me: Contender, holders: &[Contender], budget: Capacity) -> Vec<Id> {
     if !is_asked_for(&me) {
         return Vec::new();

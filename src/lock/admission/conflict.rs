@@ -6,7 +6,7 @@ use super::contender::Contender;
 use super::resources;
 use crate::record::{Id, Key, Limit, Slot};
 
-/// Any of these slots will do, and the first is the best. Or else these holders are in the way.
+/// Either the slots that a call could take, with the best first, or the holders that are in its way.
 pub type Vacancy = Result<Vec<Option<Slot>>, Vec<Id>>;
 
 pub(super) fn competes(me: Contender, other: &Contender, holders: &[Contender]) -> bool {
@@ -16,7 +16,8 @@ pub(super) fn competes(me: Contender, other: &Contender, holders: &[Contender]) 
         .any(|key| max_holders_beside(me, key, other, holders).is_some())
 }
 
-/// The innermost run or lease around `contender` that holds `key` already, and so lends it.
+/// Returns the *lender* of `key`: the innermost run or lease around `contender` that already holds the key. The
+/// nested call *borrows* the key from the lender instead of waiting for it.
 pub fn lender<'a>(
     contender: Contender,
     key: &Key,
@@ -27,7 +28,8 @@ pub fn lender<'a>(
         .find(|outer| outer.terms.keys.cover(key))
 }
 
-/// How many may hold `key` at once as far as `me` and `other` go, or `None` if the two do not compete for it.
+/// Returns how many calls may hold `key` at once according to `me` and `other`, or `None` if the two do not compete
+/// for it.
 fn max_holders_beside(
     me: Contender,
     key: &Key,
@@ -35,12 +37,13 @@ fn max_holders_beside(
     holders: &[Contender],
 ) -> Option<usize> {
     let mut their_keys = other.terms.keys.overlapping(key).peekable();
-    // Without a key in common, even a damaged record is no rival.
+    // Calls with no key in common never compete, even if the other record is damaged.
     their_keys.peek()?;
     if other.is_damaged {
         return Some(1);
     }
-    // Whoever borrows a key competes for it only with those inside the lender. To the rest, the lender counts.
+    // A call that borrows a key competes for it only with other calls inside the same lender. Calls outside compete
+    // with the lender itself.
     let my_lender = lender(me, key, holders);
     if me.is_inside(other.id) || my_lender.is_some_and(|lender| !other.is_inside(lender.id)) {
         return None;
@@ -65,7 +68,7 @@ fn max_holders_beside(
         if take_turns(me, other, contested, holders) && !has_choice_of_slots {
             Some(1)
         } else if same_resource.is_some() {
-            // The resource's own slots decide between two that use it.
+            // Both calls use this resource, so the resource's own slots decide between them.
             None
         } else {
             Some(
@@ -79,7 +82,8 @@ fn max_holders_beside(
     their_keys.filter_map(max_holders).min()
 }
 
-/// Two calls inside one run take turns with that run's lock, unless both are shared.
+/// Whether the two calls must take turns with `key`. Two calls inside one run take turns with that run's lock, unless
+/// both are shared.
 fn take_turns(me: Contender, other: &Contender, key: &Key, holders: &[Contender]) -> bool {
     !me.shares_with(other)
         && me
@@ -87,7 +91,7 @@ fn take_turns(me: Contender, other: &Contender, key: &Key, holders: &[Contender]
             .any(|run| other.is_inside(run.id) && run.terms.keys.touch(key))
 }
 
-/// Whether the keys that `me` asks for have room for it beside `holders`.
+/// Checks whether `me` can hold all of its keys alongside `holders`.
 pub(super) fn vacancy(me: Contender, holders: &[Contender]) -> Vacancy {
     let mut blockers = BTreeSet::new();
     for key in me.terms.keys.iter() {
@@ -108,7 +112,7 @@ pub(super) fn vacancy(me: Contender, holders: &[Contender]) -> Vacancy {
     free_slots(me, holders)
 }
 
-/// A call that is lent its lock is lent the slot with it.
+/// Returns the slots of the lock that `me` could take. A call that borrows its lock also borrows the lender's slot.
 fn free_slots(me: Contender, holders: &[Contender]) -> Vacancy {
     let borrowed = me
         .terms
@@ -118,7 +122,7 @@ fn free_slots(me: Contender, holders: &[Contender]) -> Vacancy {
     let Limit::Slots(count) = me.terms.limit else {
         return Ok(vec![borrowed]);
     };
-    // A lock that is not lent may have fewer slots than the outer run's number.
+    // If the call also takes a lock that it does not borrow, the borrowed slot number may be too high for that lock.
     let is_all_lent = || {
         me.terms
             .keys

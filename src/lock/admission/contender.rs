@@ -1,12 +1,13 @@
-//! A holder, a waiter, or the one who asks, as a decision sees it.
+//! The view that admission has of a call, whether it is a holder, a waiter or the call that is asking.
 
 use std::time::Duration;
 
 use crate::record::{Allocation, Capacity, Header, Id, Limit, LockSpec, Resource, Slot};
 
-/// A position in the queue: the time, in microseconds, at which a waiter counts as having come.
+/// A position in the queue: the time, in microseconds, at which a waiter counts as having arrived.
 pub type Place = u64;
 
+/// A holder, a waiter or the asking call, reduced to what admission needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Contender<'a> {
     pub id: Id,
@@ -14,19 +15,19 @@ pub struct Contender<'a> {
     pub slot: Option<Slot>,
     pub allocation: &'a Allocation,
     pub place: Place,
-    /// A holder has had its lock from this time, which is counted as places are, and for this long.
+    /// When a holder got its lock, in the same units as `place`. `age` is how long ago that was.
     pub since: Place,
     pub age: Duration,
     pub need: Option<Capacity>,
     pub user: u32,
-    /// Its record cannot be read, so it may be inside any run.
+    /// Whether its record cannot be read. In that case it may be inside any run.
     pub is_damaged: bool,
     /// Whether it is a lease that this user could renew.
     pub is_renewable: bool,
 }
 
 impl<'a> Contender<'a> {
-    /// A contender that has no slot, no place and no need.
+    /// Creates a contender that has no slot, no place in the queue and no need for capacity.
     pub fn new(id: Id, terms: &'a LockSpec) -> Self {
         Self {
             id,
@@ -57,7 +58,7 @@ impl<'a> Contender<'a> {
         self.terms.outer.contains(&run)
     }
 
-    /// The runs and leases around this call, the innermost first.
+    /// Returns the runs and leases around this call, innermost first.
     pub(super) fn enclosing<'h>(
         self,
         holders: &'h [Contender<'h>],
@@ -70,19 +71,20 @@ impl<'a> Contender<'a> {
         self.terms.outer.iter().rev().filter_map(find)
     }
 
-    /// The slot that it has of the resource with this key.
+    /// Returns this call's slot of the resource that has the given key.
     pub fn slot_of(&self, resource_key: &str) -> Option<Slot> {
         let resource = self.terms.resource(resource_key)?;
         self.allocation.slots.get(&resource.name).copied()
     }
 
-    /// The slots of another project's resource that are the same as slots that this call has.
+    /// Returns the slots of another project's `resource` that name the same thing, such as a database, as one of this
+    /// call's slots.
     pub fn same_slots_of(&self, resource: &Resource) -> impl Iterator<Item = Slot> {
         let same_slot = |own: &Resource| resource.same_slot_as(own, self.slot_of(&own.key)?);
         self.terms.resources.iter().filter_map(same_slot)
     }
 
-    /// Whether the two calls are of different projects, and have a slot that is the same in both.
+    /// Whether the two calls belong to different projects and have slots that name the same thing.
     pub fn shares_a_slot_with(&self, other: &Contender) -> bool {
         self.terms.resources.iter().any(|resource| {
             let own = self.slot_of(&resource.key);
@@ -94,7 +96,8 @@ impl<'a> Contender<'a> {
         (self.place, self.id) < (other.place, other.id)
     }
 
-    /// Whether `holder` cannot be expected to end while this call waits.
+    /// Whether this call *holds up* `holder`, which means that `holder` cannot be expected to end while this call
+    /// waits. That is true of a run around the call, and of a lease with the same holder name.
     pub fn holds_up(&self, holder: &Contender) -> bool {
         self.is_inside(holder.id) || self.has_same_holder_as(holder)
     }

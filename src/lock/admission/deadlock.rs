@@ -1,10 +1,10 @@
-//! Whether a wait can ever end, for a call that is inside a run or whose holder has leases.
+//! Detects deadlocks. Only a call that is inside a run, or whose holder has leases, can be part of one.
 
 use super::contender::Contender;
 use super::vacancy;
 use crate::record::Id;
 
-/// The holders that `me` waits for, if they in turn wait for a holder that `me` holds up.
+/// Returns the holders that `me` waits for, if they in turn wait for a holder that `me` holds up.
 pub(super) fn cycle(
     me: Contender,
     holders: &[Contender],
@@ -16,7 +16,8 @@ pub(super) fn cycle(
     }
     let stuck = stuck(waiters.iter().filter(holds_up_any).chain([&me]), holders);
     let (_, my_blockers) = stuck.iter().find(|(waiter, _)| waiter.id == me.id)?;
-    // Only a call that is part of the cycle is refused. One that merely waits for it is freed by that refusal.
+    // Refuse the call only if it is part of the cycle. A call that merely waits for the cycle can go on once a member
+    // of the cycle has been refused.
     let mut reached = my_blockers.clone();
     let mut next = 0;
     while let Some(holder) = reached
@@ -39,7 +40,8 @@ pub(super) fn cycle(
     None
 }
 
-/// Lets every holder end that can, and every waiter then run that can. Returns the rest, with their blockers.
+/// Returns the waiters that can never run, each with its blockers. It finds them by repeatedly removing every holder
+/// that can end and every waiter that could then run.
 fn stuck<'a>(
     waiters: impl Iterator<Item = &'a Contender<'a>>,
     holders: &[Contender],
@@ -63,8 +65,9 @@ fn stuck<'a>(
     }
 }
 
-/// The holders here that cannot end while `me` waits: those around it, those with a call that waits for one of
-/// them, and so on. A server is told of them all, so that it can see a cycle that passes through this machine.
+/// Returns the holders on this machine that cannot end while `me` waits. These are the runs around `me`, the runs
+/// with a nested call that waits for one of those, and so on. A server is told about all of them, so that it can
+/// detect a cycle that passes through this machine.
 pub fn held_up_by(me: Contender, holders: &[Contender], waiters: &[Contender]) -> Vec<Id> {
     let mut held_up: Vec<Contender> = holders
         .iter()

@@ -1,17 +1,19 @@
-//! The one function that decides.
+//! The pure function that decides whether a call may go, must wait or is refused.
 
 use super::contender::Contender;
 use super::{capacity, deadlock, order, ports, resources, vacancy};
 use crate::record::{Capacity, Id, Limit, Resource, Slot};
 
+/// What admission says that a call must do.
 #[derive(Debug, PartialEq)]
 pub enum Decision {
-    /// Any of these slots will do, and the first is the best. There is at least one.
+    /// The call may take any of these slots. There is at least one, and the first is the best.
     Go(Vec<Option<Slot>>),
     WaitForHolders(Vec<Id>),
-    /// This is the nearest waiter ahead that wants the same lock.
+    /// The call must wait behind this waiter, which is the nearest one ahead that wants the same lock.
     WaitBehind(Id),
-    /// The locks are free. The holders have what is lacking, or a waiter is due to get its share first.
+    /// The locks are free, but the call lacks ports or capacity. Either `holders` are using them, or the waiter
+    /// `behind` is due to get its share first.
     WaitForShare {
         of: Pool,
         holders: Vec<Id>,
@@ -20,25 +22,27 @@ pub enum Decision {
     Refuse(Refusal),
 }
 
-/// What the runs of every lock share.
+/// Something that the runs of all locks share.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pool {
     Ports,
     Capacity,
 }
 
+/// Why a call is refused: waiting could never get it the lock.
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
     ExclusiveInsideShared(Id),
     LeaseInsideRun(Id),
     AlreadyLeased(Id),
-    /// These holders cannot end before a run or a lease that the asker holds up.
+    /// These holders cannot end before a run or a lease that the asking call holds up.
     Deadlock(Vec<Id>),
-    /// The same, where the holders have the ports that are lacking.
+    /// A deadlock in which the holders have the ports that the call lacks.
     NoPorts,
 }
 
-/// `waiters` are in the order of the queue. Neither list contains `me`. `budget` is the machine's room.
+/// Decides what `me` must do. `waiters` are in queue order, and neither list contains `me`. `budget` is the machine's
+/// total capacity.
 pub fn decide(
     me: Contender,
     holders: &[Contender],
@@ -86,7 +90,7 @@ pub fn decide(
     Decision::Go(slots)
 }
 
-/// Whether `me` can have the very slots and ports that it names, beside `holders`.
+/// Whether `me` can have the exact slots and ports that it has chosen, alongside `holders`.
 pub fn is_admitted(me: Contender, holders: &[Contender], budget: Capacity) -> bool {
     let has_free_slot = |resource: &Resource| {
         let free = resources::free_slots(me, resource, holders).unwrap_or_default();

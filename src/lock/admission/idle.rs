@@ -4,9 +4,10 @@ use super::contender::Contender;
 use super::decide::{Decision, decide};
 use crate::record::{Capacity, Id};
 
-/// The fewest of the `idle` holders whose end would let a waiter go, for the first waiter that they can help.
+/// Returns a minimal set of `idle` holders whose end would let a waiter go. It does so for the first waiter that
+/// stopping idle holders can help.
 ///
-/// `idle` has first those that are to be stopped first. `ending` are on their way out already.
+/// `idle` is in the order in which the holders should be stopped. `ending` lists the holders that are already ending.
 pub fn must_give_way(
     idle: &[Id],
     ending: &[Id],

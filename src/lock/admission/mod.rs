@@ -1,5 +1,5 @@
-//! Who may hold a lock. All of it is pure: slots, shared runs, scopes, paths, resources, ports, leases, nesting,
-//! room and the queue are one question about the same records, and `decide` answers it.
+//! Decides who may hold a lock. Everything here is pure. One function, `decide`, takes the records and accounts for
+//! slots, shared runs, scopes, paths, resources, ports, leases, nesting, capacity and the queue.
 
 pub mod capacity;
 pub mod conflict;

@@ -7,7 +7,7 @@ use super::contender::Contender;
 use super::{capacity, conflict, ports, resources, vacancy};
 use crate::record::{Id, Key, Resource};
 
-/// The waiters that `me` must let go first for a lock. `waiters` are in the order of the queue.
+/// Returns the waiters that `me` must let go first for a lock. `waiters` are in queue order.
 pub fn ahead<'a>(
     me: Contender,
     holders: &[Contender],
@@ -28,8 +28,9 @@ pub fn ahead<'a>(
     })
 }
 
-/// A call for resources passes a waiter for the whole project while a lasting holder keeps that waiter out. So a
-/// dev server and one plain waiter do not stop everybody.
+/// Returns a test for the waiters that `me` may pass. A call that needs only resources passes a waiter for the whole
+/// project while a long-running holder blocks that waiter. Otherwise, a dev server and one queued run would block
+/// every later call.
 fn passed_by(me: Contender, holders: &[Contender]) -> impl Fn(&Contender) -> bool {
     move |waiter| {
         if !could_pass(me, waiter) {
@@ -44,7 +45,7 @@ fn passed_by(me: Contender, holders: &[Contender]) -> impl Fn(&Contender) -> boo
     }
 }
 
-/// Whether `waiter` wants the whole project, and `me` has nothing in common with it but resources of that.
+/// Whether `waiter` wants the whole project, and overlaps with `me` only in resources of that project.
 pub fn could_pass(me: Contender, waiter: &Contender) -> bool {
     let mut in_common = me
         .terms
@@ -60,7 +61,9 @@ pub fn could_pass(me: Contender, waiter: &Contender) -> bool {
     in_common.peek().is_some() && in_common.all(is_only_covered)
 }
 
-/// A holder that came after the waiter must last ever longer to count, so no stream of suites starves the waiter.
+/// Whether `holder` counts as long-running from the point of view of `waiter`. A holder that was there first always
+/// does. A later holder must have run for over a minute, and for longer than the waiter had already waited. That
+/// threshold keeps growing, so a stream of suites cannot starve the waiter.
 fn is_lasting(holder: &Contender, waiter: &Contender) -> bool {
     const LONGER_THAN_A_SUITE: Duration = Duration::from_secs(60);
     let Some(waited_before) = holder.since.checked_sub(waiter.place) else {
@@ -69,7 +72,8 @@ fn is_lasting(holder: &Contender, waiter: &Contender) -> bool {
     holder.age > LONGER_THAN_A_SUITE && holder.age > Duration::from_micros(waited_before)
 }
 
-/// The holders that keep out `me`, or else the first of the waiters that it stands behind.
+/// Returns the holders that block `me`. If there are none, returns those that block the first waiter ahead of `me`,
+/// and so on up the queue.
 pub fn first_blockers(me: Contender, holders: &[Contender], waiters: &[Contender]) -> Vec<Id> {
     let mut call = me;
     loop {
@@ -83,7 +87,8 @@ pub fn first_blockers(me: Contender, holders: &[Contender], waiters: &[Contender
     }
 }
 
-/// `scarce` are the resources that have too few slots for all who are ahead and for `me`.
+/// Whether `me` must let the earlier `waiter` go first. `scarce` lists the resources that have too few slots for `me`
+/// and everyone ahead of it.
 fn yields(me: Contender, waiter: &Contender, scarce: &[&Resource], holders: &[Contender]) -> bool {
     // A nested call yields only to waiters in its own run, because the others may be waiting for that very run.
     let is_in_my_runs = me.terms.outer.iter().all(|&run| waiter.is_inside(run));
@@ -94,13 +99,14 @@ fn yields(me: Contender, waiter: &Contender, scarce: &[&Resource], holders: &[Co
     if conflict::competes(me, waiter, holders) || scarce.iter().copied().any(uses_too) {
         return true;
     }
-    // There is a slot for everybody. If the waiter can go, it is about to, and two claims at once would collide.
-    // If something else keeps it out, it is passed.
+    // There is a slot for everybody. Yield if the waiter can go, because it is about to claim and two claims at once
+    // would collide. If something else blocks the waiter, pass it.
     let can_go = || waiter.need.is_none() && vacancy::of_locks_and_ports(*waiter, holders).is_ok();
     me.terms.resources.iter().any(uses_too) && can_go()
 }
 
-/// A further lease of a holder passes the waiters that wait for that holder's leases, or behind one that does.
+/// Returns the waiters that wait, directly or behind another waiter, for a lease with the same holder as `me`. That
+/// holder's next lease passes them, because they cannot go until the holder has finished.
 fn stuck_behind_own_leases(
     me: Contender,
     holders: &[Contender],
@@ -129,7 +135,8 @@ fn stuck_behind_own_leases(
     stuck.iter().map(|waiter| waiter.id).collect()
 }
 
-/// The nearest earlier waiter that lacks nothing but room. One that waits for a lock holds up nobody's room.
+/// Returns the nearest earlier waiter that lacks only capacity. A waiter that still needs a lock does not delay
+/// anyone's capacity.
 pub(super) fn next_for_capacity(
     me: Contender,
     holders: &[Contender],
@@ -143,13 +150,14 @@ pub(super) fn next_for_capacity(
     })
 }
 
-/// The nearest earlier waiter that lacks nothing but ports, if there are too few for both.
+/// Returns the nearest earlier waiter that lacks only ports, if there are too few for both that waiter and `me`.
 pub(super) fn next_for_ports(
     me: Contender,
     holders: &[Contender],
     waiters: &[Contender],
 ) -> Option<Id> {
-    // That waiter may be waiting for the ports of a holder that cannot end before this call.
+    // Never queue for ports if this call holds up a holder, because an earlier waiter may be waiting for that
+    // holder's ports.
     if me.terms.ports.is_none() || holders.iter().any(|holder| me.holds_up(holder)) {
         return None;
     }

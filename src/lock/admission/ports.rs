@@ -1,4 +1,4 @@
-//! Ports, as far as the records tell. They are shared out among the runs of every lock.
+//! Decides which ports are free according to the records. The runs of all locks share the ports.
 
 use std::collections::BTreeSet;
 
@@ -6,8 +6,9 @@ use super::contender::Contender;
 use super::resources;
 use crate::record::{Id, Limit, PortRange, Resource};
 
-/// The port that `me` takes turns for with the others inside a run or a lease: that of the same resource and slot, or
-/// of the same `--port` on the same lock. A lease outlives the runs around it, so it borrows none.
+/// Returns the port that `me` borrows from a run or lease around it. That is the port of the same resource and slot,
+/// or of the same `--port` on the same lock. Calls inside the lender take turns with it. A lease borrows no port,
+/// because it outlives the runs around it.
 pub fn lent(me: Contender, name: &str, holders: &[Contender]) -> Option<u16> {
     if me.terms.holder.is_some() {
         return None;
@@ -27,12 +28,12 @@ fn resource_with_port<'a>(call: Contender<'a>, name: &str) -> Option<&'a Resourc
     call.terms.resources.iter().find(has_it)
 }
 
-/// The port that `me` has under this name without a choice: one that is lent, or that it has kept.
+/// Returns the port that is already fixed for `me` under this name, because `me` has borrowed or kept it.
 pub fn given(me: Contender, name: &str, holders: &[Contender]) -> Option<u16> {
     lent(me, name, holders).or_else(|| me.terms.ports.as_ref()?.kept.get(name).copied())
 }
 
-/// How many ports `me` has to choose.
+/// Returns how many ports `me` still has to choose.
 pub fn wanted(me: Contender, holders: &[Contender]) -> usize {
     let names = me.terms.ports.iter().flat_map(|ports| &ports.names);
     names
@@ -69,7 +70,7 @@ pub fn owners(range: PortRange, holders: &[Contender]) -> Vec<Id> {
         .collect()
 }
 
-/// The holders that have the ports which `me` lacks.
+/// Returns the holders that have the ports which `me` lacks.
 pub(super) fn blockers(me: Contender, holders: &[Contender]) -> Vec<Id> {
     let Some(ports) = &me.terms.ports else {
         return Vec::new();
@@ -77,7 +78,7 @@ pub(super) fn blockers(me: Contender, holders: &[Contender]) -> Vec<Id> {
     if taken(ports.range, holders).len() + wanted(me, holders) > ports.range.size() {
         return owners(ports.range, holders);
     }
-    // Version 0.3 does not know which ports are kept.
+    // A waiter of version 0.4 may ask for ports that it has kept. Any holder that has one of them blocks that waiter.
     let has_kept_port = |holder: &&Contender| {
         !me.is_inside(holder.id)
             && ports
@@ -105,7 +106,7 @@ pub(super) fn are_too_few_for_both(
     mine.range.overlaps(theirs.range) && needed > theirs.range.size()
 }
 
-/// Whether no holder has a port that `me` has chosen, other than by the same loan.
+/// Whether no holder has a port that `me` has chosen. Ports that `me` borrows do not count.
 pub(super) fn are_mine_alone(me: Contender, holders: &[Contender]) -> bool {
     me.allocation.ports.iter().all(|(name, &port)| {
         lent(me, name, holders) == Some(port)

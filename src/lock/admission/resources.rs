@@ -1,9 +1,11 @@
-//! The slots of a resource. They are counted across all its users, whichever runs those are inside.
+//! Shares out the slots of a resource. The slots are counted across all of its users, whichever runs they are inside.
 //!
-//! A call inside a run that has only the resource is *bound* to that run's slot, and takes turns on it. Inside a run
-//! that has the whole project, one call borrows the run's slot, and the others take those that are free.
+//! A call inside a run that holds only the resource is *bound* to that run's slot, and takes turns on it with the
+//! other calls inside. Inside a run that holds the whole project, one call borrows the run's slot, and the others
+//! take free slots.
 //!
-//! Two projects, such as a fork and its upstream, can name the same database. Such a slot is taken for both.
+//! Two projects, such as a fork and its upstream, can name the same database. When either project takes such a slot,
+//! it counts as taken in both.
 
 use std::collections::BTreeSet;
 
@@ -20,13 +22,14 @@ fn innermost_with_slot<'a>(
         .find(|outer| outer.slot_of(&resource.key).is_some())
 }
 
-/// Whether the call can have no other slot than that of a run around it.
+/// Whether the call must use the slot of a run around it.
 pub fn is_bound(call: Contender, resource: &Resource, holders: &[Contender]) -> bool {
     innermost_with_slot(call, resource, holders)
         .is_some_and(|outer| outer.terms.has_only(resource) || !call.terms.has_only(resource))
 }
 
-/// The run or lease around `me` whose slot it has. Before it has chosen, that is the one whose slot it could have.
+/// Returns the run or lease around `me` whose slot `me` borrows. If `me` has not chosen a slot yet, returns the one
+/// whose slot it would borrow.
 pub fn lender<'a>(
     me: Contender,
     resource: &Resource,
@@ -39,7 +42,8 @@ pub fn lender<'a>(
     (slot == outer.slot_of(&resource.key)).then_some(outer)
 }
 
-/// Those among `others` with whom `me` shares out the slots of the resource. Each comes with the count that it gives.
+/// Returns the calls among `others` that compete with `me` for slots of the resource, each with the number of slots
+/// that it allows.
 pub(super) fn users<'a>(
     me: Contender,
     resource: &Resource,
@@ -53,7 +57,7 @@ pub(super) fn users<'a>(
     })
 }
 
-/// Whether the resource has a slot for `me` beside these users. The smallest count rules.
+/// Whether the resource has a slot for `me` alongside these users. If their slot counts differ, the smallest applies.
 pub(super) fn has_free_slot<'a>(
     resource: &Resource,
     users: impl Iterator<Item = (&'a Contender<'a>, Slot)>,
@@ -65,7 +69,8 @@ pub(super) fn has_free_slot<'a>(
     counts.iter().all(|&count| counts.len() <= count.into())
 }
 
-/// The slots of the resource that `me` could have, with any that it would borrow first. Or else the holders in its way.
+/// Returns the slots of the resource that `me` could take, or else the holders in its way. A slot that `me` can
+/// borrow comes first.
 pub fn free_slots(
     me: Contender,
     resource: &Resource,
@@ -91,7 +96,8 @@ pub fn free_slots(
         .chain(others)
         .filter(|slot| !taken.contains(slot))
         .collect();
-    // No wait could bring a slot that a run around the call keeps to itself.
+    // Restrict the call to the slot that it asks for, unless a run around the call has that slot and does not lend
+    // it. Waiting could never free such a slot.
     if let Some(only) = resource
         .only_slot
         .filter(|only| Some(*only) == lent || !of_outer_runs.contains(only))

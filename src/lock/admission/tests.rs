@@ -1,4 +1,4 @@
-//! Random arrivals and departures, judged by rules that are written out here without `decide`'s help.
+//! Tests admission with random arrivals and departures, against rules that are written independently of `decide`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -99,7 +99,7 @@ impl Call {
         call
     }
 
-    /// The choice, of the 27 that there are, with this number.
+    /// Gives the call one of the 27 possible allocations, selected by `choice`.
     fn allocate(&mut self, choice: u16) {
         for (resource, slot) in self
             .terms
@@ -186,7 +186,7 @@ impl Machine {
         self.waiters.push(call);
     }
 
-    /// Whether the waiter left the queue.
+    /// Tries to admit a waiter, and returns whether it left the queue.
     fn serve(&mut self, index: usize) -> bool {
         match self.decide(&self.waiters[index]) {
             Decision::Go(slots) => {
@@ -195,7 +195,8 @@ impl Machine {
                     since: self.arrivals,
                     ..self.waiters.remove(index)
                 };
-                // Whatever a claim's check would let stand must be safe, and there must be such a choice.
+                // Every allocation that the claim's check would accept must be safe, and at least one must be
+                // accepted.
                 let holders: Vec<Contender> = self.holders.iter().map(Call::contender).collect();
                 let stands = (0..27).any(|choice| {
                     call.allocate(choice);
@@ -241,7 +242,7 @@ impl Machine {
         machine
     }
 
-    /// Those that hold `point` in their own right, not inside another holder of it.
+    /// Returns the calls that hold `point` in their own right, and not from inside another holder of it.
     fn seated(&self, point: &str) -> Vec<&Call> {
         let here: Vec<&Call> = self
             .holders
@@ -437,7 +438,7 @@ fn a_resource_passes_a_waiter_for_the_project_only_while_a_lasting_holder_keeps_
 fn no_stream_of_suites_starves_a_waiter_for_the_project() {
     const TICK: u64 = 10_000_000;
     for mut random in cases().take(200) {
-        // Every tick, a suite of this many ticks comes for each resource.
+        // On every tick, a suite that lasts this many ticks arrives for each resource.
         let length = random.u64(1..30);
         let waiter_comes = random.u64(1..40);
         let mut machine = Machine::default();
@@ -510,7 +511,7 @@ fn nobody_passes_an_earlier_waiter_that_wants_the_same() {
 fn capacity_is_never_overdrawn_but_by_a_run_that_is_alone() {
     for mut random in cases() {
         Machine::after_random_steps(&mut random, true, |machine| {
-            // A call inside a run never waits for room.
+            // A call inside a run never waits for capacity.
             let needs: Vec<Capacity> = machine
                 .holders
                 .iter()

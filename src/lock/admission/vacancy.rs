@@ -1,10 +1,10 @@
-//! Whether the holders leave a call its keys, its resources and its ports.
+//! Checks whether a call's keys, resources and ports are free, given the current holders.
 
 use super::conflict::Vacancy;
 use super::contender::Contender;
 use super::{conflict, ports, resources};
 
-/// The keys and the resources, which are taken all or none.
+/// Checks the keys and the resources together, because a call takes all of them or none.
 pub(super) fn of_locks(me: Contender, holders: &[Contender]) -> Vacancy {
     let vacancy = conflict::vacancy(me, holders);
     let mut blockers = vacancy.clone().err().unwrap_or_default();

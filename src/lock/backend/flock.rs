@@ -15,12 +15,13 @@ use crate::sys::{
 
 pub struct FlockLock {
     file: File,
-    /// Where the file is, if it is runlock's own. Any other is never written, touched or removed.
+    /// The file's folder and name, if runlock owns the file. A user's lock file is never written, touched or removed.
     own: Option<(Dir, String)>,
 }
 
 pub fn take_lock_file(path: &Path, mode: LockMode) -> Result<Taken<FlockLock>> {
-    // NFS gives an exclusive lock only on a descriptor that is open for writing.
+    // Retry with a writable descriptor if needed, because NFS gives an exclusive lock only on one that is open for
+    // writing.
     let locked = match lock(path, mode, || open_lock_file(path, false)) {
         Err(error) if error.is(Errno::EBADF) => lock(path, mode, || open_lock_file(path, true)),
         other => other,
@@ -38,7 +39,8 @@ pub fn take_lock_file(path: &Path, mode: LockMode) -> Result<Taken<FlockLock>> {
     Ok(locked.map(|file| FlockLock { file, own: None }))
 }
 
-/// flock(1) lets go only when its command ends. Any other ancestor may let go at any time.
+/// Whether `owner` is a flock(1) process among this process's ancestors. That is a deadlock, because flock(1)
+/// releases its lock only when its command ends. Any other ancestor may release at any time.
 fn is_flock_around_me(owner: Pid) -> sys::Result<bool> {
     let Some(owner) = ProcessInfo::of(owner)?.filter(|info| info.name == "flock") else {
         return Ok(false);
@@ -61,7 +63,8 @@ fn lock(
     mode: LockMode,
     open: impl Fn() -> sys::Result<File>,
 ) -> sys::Result<Taken<File>> {
-    // A lock on a file that the path no longer names keeps nobody out. That happens twice only by a rare race.
+    // Retry if the path no longer names the file that was locked, because such a lock excludes nobody. Only a rare
+    // race makes that happen twice.
     for _ in 0..100 {
         let file = open()?;
         if !flock::try_lock(&file, mode).at("lock", path)? {
@@ -78,7 +81,8 @@ fn lock(
     Err(Errno::ESTALE).at("lock", path)
 }
 
-/// It asks to create the file only if it must. That fails on a folder, and on another user's file in a sticky one.
+/// Opens a user's lock file, and asks to create it only if it is missing. Opening with `O_CREAT` fails on a folder,
+/// and on another user's file in a sticky folder.
 fn open_lock_file(path: &Path, is_writable: bool) -> sys::Result<File> {
     match unless_missing(files::open_to_lock(path, is_writable))? {
         Some(file) => Ok(file),
@@ -93,7 +97,7 @@ fn open_own(locks: &Dir, name: &str) -> sys::Result<File> {
     }
     let writable = locks.open_file(name, Access::ReadWrite);
     match writable.or_else(|_| locks.open_file(name, Access::Read)) {
-        // Its maker was killed before opening it to others, and so before locking it.
+        // Replace the file. Its creator was killed before making it accessible to others, and so never locked it.
         Err(error) if error.is_denied() || error.is(Errno::ENOENT) => {
             locks.remove(name)?;
             locks.create(name, b"")
@@ -120,11 +124,11 @@ impl FlockLock {
         }
     }
 
-    /// runlock's own file is removed while the claim still stands. Only a standing claim opens it, so nobody
-    /// else has it open, and the folder does not grow with every name ever used.
+    /// Releases the lock. If runlock owns the file, this removes it, so that the folder does not grow with every name
+    /// ever used. That is safe because the claim still stands, and only a standing claim opens the file.
     pub fn release(self) -> sys::Result<()> {
         let Some((locks, name)) = &self.own else {
-            // Closing would not be enough, because the wrapper and the keeper share the descriptor.
+            // Unlock explicitly. Closing is not enough, because the wrapper and the keeper share the open file.
             return flock::unlock(&self.file).doing("unlock the lock file");
         };
         let mine = Stat::of(&self.file, locks.path())?.identity;

@@ -32,7 +32,8 @@ use crate::sys::flock::LockMode;
 use crate::sys::flock::RangeLock;
 use crate::text;
 
-/// Keys past these rest on records alone, because each flock costs a descriptor and a request may have a thousand.
+/// The most keys that get a backend lock. Further keys are protected by records alone, because each flock costs a
+/// file descriptor and a request may have a thousand keys.
 const MAX_LOCKS: usize = 8;
 
 pub enum BackendLock {
@@ -42,7 +43,8 @@ pub enum BackendLock {
     Slot(RangeLock),
 }
 
-/// The locks that `me` needs. Leases and shared runs rest on records alone, unless other tools must see them.
+/// Returns the backend locks that `me` must take. Leases and shared runs are protected by records alone, unless other
+/// tools must see them.
 pub fn sites(
     foreign: &ForeignSites,
     me: Contender,
@@ -68,7 +70,8 @@ pub fn sites(
             sites.push(Site::Own(own_name(me, key, lender)));
         }
     }
-    // These come before the flock, so that the flock's owner is another call.
+    // Lock the slots before taking the repository's flock. Then, if a slot is taken, any owner of the flock is
+    // another call.
     if let Some(repository_lock) = &foreign.repository_lock
         && !repository_lock::is_in_unknown_run(named_run, holders)
     {
@@ -93,7 +96,7 @@ pub fn sites(
     sites
 }
 
-/// Whether a caller that sees another lock folder has this slot.
+/// Whether a caller that uses another lock folder has this slot.
 pub fn is_slot_taken_elsewhere(foreign: &ForeignSites, resource: &Resource, slot: Slot) -> bool {
     let is_taken = |repository_lock: &RepositoryLock| {
         repository_lock::is_slot_taken(
@@ -104,7 +107,8 @@ pub fn is_slot_taken_elsewhere(foreign: &ForeignSites, resource: &Resource, slot
     foreign.repository_lock.as_ref().is_some_and(is_taken)
 }
 
-/// Each slot of a key has a lock of its own, and so has each run that lends the key.
+/// Returns the file name of runlock's own lock for `key`. The name depends on the slot and the lender, so each slot,
+/// and each run that lends the key, has a separate lock.
 fn own_name(me: Contender, key: &Key, lender: Option<&Contender>) -> String {
     let slot = me.slot_of(&key.path).or(me.slot);
     let slot = slot.map(|slot| slot.to_string()).unwrap_or_default();
@@ -123,7 +127,8 @@ fn mode(header: &Header) -> LockMode {
     }
 }
 
-/// Takes the lock at `site` if it is free, without waiting. Only a repository lock can turn out to have no lock to take.
+/// Takes the lock at `site` if it is free, without waiting. The inner value is `None` if there is no lock to take,
+/// which happens only for a repository lock.
 pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock>>> {
     let mode = mode(claimant.header);
     let taken = match (site, claimant.header.backend) {
@@ -148,7 +153,8 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock
             mkdir::take_lock_file(file, claimant)?.map(BackendLock::Mkdir)
         }
     };
-    // One of runlock's own locks is almost always in the hands of a process that is on its way out.
+    // If one of runlock's own locks is taken although the records say that it is free, its owner is almost always
+    // exiting.
     let is_own = matches!(site, Site::Own(_));
     Ok(taken.map(Some).map_err(|mut occupant| {
         occupant.is_transient |= is_own;
@@ -156,7 +162,7 @@ pub fn take(site: &Site, claimant: &Claimant) -> Result<Taken<Option<BackendLock
     }))
 }
 
-/// A waiter's cheap look, which needs no claim.
+/// Whether the lock at `site` is still taken. A waiter can check this cheaply, without publishing a claim.
 pub fn is_occupied(site: &Site, store: &Store, header: &Header) -> bool {
     match (site, header.backend) {
         (Site::LockFile(file), BackendKind::Flock) => flock::is_locked(file, mode(header)),
@@ -168,12 +174,12 @@ pub fn is_occupied(site: &Site, store: &Store, header: &Header) -> bool {
             repository_lock.mode,
             &header.terms,
         ),
-        // Any other slot may have come free, so the call chooses again.
+        // Report these as free, so that the call makes a new attempt. Another slot may have become free.
         (Site::SlotInRepository(..) | Site::Own(_), _) => false,
     }
 }
 
-/// Who holds a lock file, as far as can be told without touching it.
+/// Returns the holder of a lock file, as far as that can be found out without locking it.
 pub fn occupant_of(file: &Path, judge: &Judge) -> Result<Option<Listing>> {
     Ok(match judge.backend {
         BackendKind::Flock => flock::owner(file).map(|pid| Listing::of_other_tool(Some(pid))),
@@ -181,14 +187,14 @@ pub fn occupant_of(file: &Path, judge: &Judge) -> Result<Option<Listing>> {
     })
 }
 
-/// Who keeps out the waiters ahead of a call, where no record here tells.
+/// Returns the holder that blocks the waiters ahead of a call, if that holder has no record in this lock folder.
 pub fn other_occupant(foreign: &ForeignSites, header: &Header, judge: &Judge) -> Option<Listing> {
     let of_file = |file: &PathBuf| occupant_of(file, judge).ok()?;
     if let Some(occupant) = foreign.lock_file.as_ref().and_then(of_file) {
         return Some(occupant);
     }
     match &foreign.repository_lock {
-        // A shared probe is in the way of no shared run, and of an exclusive one only for an instant.
+        // Probe with a shared flock. That never blocks a shared run, and blocks an exclusive run only for an instant.
         Some(RepositoryLock { objects, .. })
             if header.terms.outer.is_empty()
                 && repository_lock::is_occupied(objects, LockMode::Shared, &header.terms) =>
@@ -199,7 +205,8 @@ pub fn other_occupant(foreign: &ForeignSites, header: &Header, judge: &Judge) ->
     }
 }
 
-/// Marks `id` as gone in runlock's own mkdir locks and those of `lock_files`. Returns whether it was in any.
+/// Breaks the entries of `id` in runlock's own mkdir locks and in those of `lock_files`. Returns whether there were
+/// any.
 pub fn break_entries(
     id: Id,
     store: Option<&Store>,
@@ -224,7 +231,8 @@ pub fn break_entries(
     Ok(is_found)
 }
 
-/// Clears the locks of killed runs whose keys nobody has used since, in the one safe way: by taking them.
+/// Removes the locks of killed runs whose keys nobody has used since. It takes and releases each lock, which is the
+/// only safe way to remove it.
 pub fn clear_abandoned(claimant: &Claimant) {
     let Ok(Some(locks)) = claimant.store.folder.part(Part::Locks) else {
         return;
@@ -245,7 +253,7 @@ pub fn clear_abandoned(claimant: &Claimant) {
 }
 
 impl BackendLock {
-    /// A copy of the record, to which events must be appended as well.
+    /// Returns the lock's copy of the record, if it has one. Events must be appended to the copy as well.
     pub fn record_copy(&self) -> Option<&File> {
         match self {
             Self::Flock(_) | Self::Repository(_) | Self::Slot(_) => None,

@@ -1,5 +1,5 @@
-//! The repository as a repository lock. A sandbox with a private `/tmp` has a lock folder of its own, but it can still
-//! flock the clone's `objects` folder. Nothing is written there.
+//! The repository lock, which keeps apart callers that see different lock folders. A sandbox with a private `/tmp`
+//! has its own lock folder, but it can still flock the clone's `objects` folder. Nothing is written there.
 
 use std::fs::File;
 use std::ops::Range;
@@ -18,8 +18,8 @@ use crate::sys::flock::{LockMode, RangeLock};
 use crate::sys::{Context, Pid, Stat, files, flock, process};
 use crate::text;
 
-/// A run around this call may have the repository lock already, whether or not this lock folder knows that run.
-/// `named_run` is the one that the caller's environment names.
+/// Whether a run around this call may already hold the repository lock, even a run that has no record in this lock
+/// folder. `named_run` is the run that the caller's environment names.
 pub fn is_had_already(me: Contender, named_run: Option<Id>, holders: &Holders) -> bool {
     let outer = me.terms.outer.iter().filter_map(|&id| holders.get(id));
     let mut outer_keys = outer.flat_map(|holder| holder.terms().keys.iter());
@@ -37,7 +37,8 @@ pub fn is_in_unknown_run(named_run: Option<Id>, holders: &Holders) -> bool {
     named_run.is_some_and(|run| holders.get(run).is_none())
 }
 
-/// Each resource has a stretch of bytes, with one for each slot. A call that allows only one slot has them all.
+/// Returns the bytes to lock for a slot. Each resource has a range of bytes, with one byte for each slot. A call that
+/// allows only one slot locks the whole range.
 pub fn bytes_of(resource: &Resource, slot: Slot) -> Range<i64> {
     let first = (text::digest(&resource.key) as u64 >> 16) as i64 * i64::from(MAX_SLOTS);
     match resource.count {
@@ -57,8 +58,8 @@ pub fn take_slot(objects: &Path, bytes: Range<i64>) -> Taken<Option<RangeLock>> 
     if let Some(range_lock) = RangeLock::take(folder, bytes) {
         return Ok(Some(range_lock));
     }
-    // Such a mark names no process, but whoever has one has the folder's flock too. So it is the mark of a run around
-    // this call if nobody else has the flock.
+    // A range lock does not name its process, but its owner always holds the folder's flock too. So if only this
+    // call's ancestors hold the flock, the range lock belongs to a run around this call.
     let owners = owners(objects);
     match owners.iter().copied().find(|&owner| !is_ancestor(owner)) {
         None if !owners.is_empty() => Ok(None),
@@ -66,8 +67,8 @@ pub fn take_slot(objects: &Path, bytes: Range<i64>) -> Taken<Option<RangeLock>> 
     }
 }
 
-/// Takes the flock and marks the call's scopes. Where the folder cannot be opened or locked at all, there is no
-/// repository lock, and the records alone decide.
+/// Takes the flock, and the range locks for the call's scopes. If the folder cannot be opened or locked at all, there
+/// is no repository lock, and the records alone decide.
 pub fn take(repository_lock: &RepositoryLock, terms: &LockSpec) -> Taken<Option<File>> {
     let scopes = ScopeLocks::of(terms);
     match lock(&repository_lock.objects, repository_lock.mode, &scopes) {
@@ -78,15 +79,16 @@ pub fn take(repository_lock: &RepositoryLock, terms: &LockSpec) -> Taken<Option<
     occupant(&repository_lock.objects).map_or(Ok(None), Err)
 }
 
-/// Returns the locked folder, or `None` if another call is in the way. It makes no marks, so it can serve as a probe.
+/// Returns the locked folder, or `None` if another call is in the way. It takes no range locks, so it can also serve
+/// as a probe.
 fn lock(objects: &Path, mode: LockMode, scopes: &ScopeLocks) -> sys::Result<Option<File>> {
     let folder = files::open_to_lock(objects, false)?;
     if scopes.are_in_conflict(&folder) {
         return Ok(None);
     }
     let try_lock = |mode| flock::try_lock(&folder, mode).at("lock", objects);
-    // A run that has the clone to itself does not conflict with a resource's user, but their flocks do. The marks
-    // keep every other call out, so the later of the two makes do with a shared flock, or with none.
+    // A run that has the clone to itself does not conflict with a resource's user, but their flocks do. The range
+    // locks keep every other call out, so the later of the two goes ahead with a shared flock, or with none.
     let may_go = try_lock(mode)?
         || match mode {
             LockMode::Exclusive => {
@@ -109,7 +111,7 @@ pub fn release(folder: &File) -> sys::Result<()> {
 /// Returns a call that has the flock, or `None` if a run around this call has it.
 pub fn occupant(objects: &Path) -> Option<Box<Occupant>> {
     let owners = owners(objects);
-    // tox, for one, drops the variable by which a nested call would know its outer run.
+    // Check the ancestors, because tools such as tox drop the variable that names the outer run.
     let is_nested = owners.iter().copied().any(is_ancestor);
     (!is_nested).then(|| in_other_folder(owners.first().copied()))
 }

@@ -1,7 +1,7 @@
-//! The bytes of a clone's `objects` folder that show which scopes of the project are held, and how.
+//! Range locks on a clone's `objects` folder, which show which scopes of the project are held, and how.
 //!
 //! The folder's flock is only shared or exclusive, so it cannot tell one worktree from another, or a worktree from a
-//! resource. These marks follow the rule of the records instead: two calls conflict if the key of one covers the key
+//! resource. The range locks follow the same rule as the records: two calls conflict if the key of one covers the key
 //! of the other, and either of them runs alone.
 
 use std::fs::File;
@@ -12,7 +12,7 @@ use crate::record::LockSpec;
 use crate::sys::flock;
 use crate::text;
 
-/// What a pair of bytes says about a scope. Calls that share mark the first byte, and calls that run alone mark the
+/// What a pair of bytes says about a scope. Calls that share lock the first byte, and calls that run alone lock the
 /// second.
 #[derive(Clone, Copy)]
 enum Held {
@@ -25,6 +25,7 @@ fn first_byte(scope: &[&str], held: Held) -> i64 {
     (digest as u64 >> 3) as i64 * 2
 }
 
+/// The byte ranges that a call locks, and those that no other call may have locked.
 pub struct ScopeLocks {
     own: Vec<Range<i64>>,
     conflicting: Vec<Range<i64>>,
@@ -48,7 +49,7 @@ impl ScopeLocks {
             for depth in 0..steps.len() {
                 add(&steps[..depth], Held::InPart, &[Held::Whole]);
             }
-            // Between two users of a resource, the marks of its slots decide.
+            // Skip resources, because the range locks on a resource's slots decide between its users.
             if !key.is_resource() {
                 add(&steps, Held::Whole, &[Held::Whole, Held::InPart]);
             }
@@ -62,7 +63,8 @@ impl ScopeLocks {
             .any(|bytes| flock::is_range_locked(folder, bytes.clone()))
     }
 
-    /// Marks first and looks second, so of two calls that collide, at least one sees the other and returns false.
+    /// Takes the range locks and then checks for conflicts. Of two calls that collide, at least one therefore sees
+    /// the other and returns false.
     pub fn take(&self, folder: &File) -> bool {
         for bytes in &self.own {
             flock::mark_range(folder, bytes.clone());
@@ -71,13 +73,13 @@ impl ScopeLocks {
     }
 }
 
-/// Whether another call has marked that it runs alone in the clone.
+/// Whether another call's range lock shows that it runs alone in the clone.
 pub fn is_clone_held_alone(folder: &File) -> bool {
     let byte = first_byte(&[CLONE_STEP], Held::Whole) + 1;
     flock::is_range_locked(folder, byte..byte + 1)
 }
 
-/// Whether another call has marked a resource, or a scope that is narrower than the project.
+/// Whether another call has a range lock for a resource, or for a scope that is narrower than the project.
 pub fn is_project_held_in_part(folder: &File) -> bool {
     let first = first_byte(&[], Held::InPart);
     flock::is_range_locked(folder, first..first + 2)

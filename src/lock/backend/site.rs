@@ -1,4 +1,4 @@
-//! What both backends work with: where a lock is, who wants it, and who has it.
+//! The types that both backends use: where a lock is, who wants it, and who has it.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use crate::sys;
 use crate::sys::Dir;
 use crate::sys::flock::LockMode;
 
-/// A claim that is on record.
+/// A call that has published its claim, and so may take backend locks.
 pub struct Claimant<'a> {
     pub store: &'a Store,
     pub header: &'a Header,
@@ -37,6 +37,7 @@ pub struct ForeignSites {
     pub repository_lock: Option<RepositoryLock>,
 }
 
+/// The location of one backend lock.
 #[derive(Clone)]
 pub enum Site {
     /// A name among runlock's own locks.
@@ -47,7 +48,7 @@ pub enum Site {
     SlotInRepository(PathBuf, Range<i64>),
 }
 
-/// Who has a backend's lock that the records say is free.
+/// The owner of a backend lock that is taken although the records say that it is free.
 #[derive(Clone)]
 pub struct Occupant {
     pub listing: Listing,
@@ -55,4 +56,5 @@ pub struct Occupant {
     pub is_transient: bool,
 }
 
+/// The result of trying a backend lock: the lock, or whoever has it.
 pub type Taken<T> = Result<T, Box<Occupant>>;

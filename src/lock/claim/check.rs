@@ -1,7 +1,7 @@
-//! The step that safety rests on: having published a claim, look again.
+//! Checks a claim after it has been published. Mutual exclusion depends on this step.
 //!
-//! Every claimant publishes first and lists second, so of two whose claims conflict, the later listing shows
-//! the other. Both may withdraw; both cannot stand.
+//! Every claimant publishes first and lists the holders second. If two claims conflict, the later listing therefore
+//! shows the other claim. Both may withdraw, but they cannot both stand.
 
 use crate::error::Result;
 use crate::lock::admission::contender::Contender;
@@ -10,16 +10,17 @@ use crate::lock::request::nesting::Ancestry;
 use crate::lock::store::holders::{Holders, RecordStore, contender};
 use crate::record::{Capacity, Header, Judged, Limit, Resource};
 
+/// The result of checking a claim. `reclaimed` lists the lapsed leases that the claim displaced.
 pub enum Finding {
     Stands {
         reclaimed: Vec<Judged>,
     },
     MustWithdraw,
-    /// The claim is not on record as it was written, for this reason.
+    /// The claim could not be read back as it was written, for this reason.
     NotReadBack(String),
 }
 
-/// Checks the claim that was published as `written`, for `me`, who has chosen a slot.
+/// Checks whether the claim that was published as `written` may stand. `me` is the claimant, with its chosen slot.
 pub fn check(
     store: &impl RecordStore,
     written: &Header,
@@ -40,13 +41,14 @@ pub fn check(
                 "a listing of its folder does not show it".into(),
             ));
         }
-        // A run that has begun to close no longer waits for new calls, so it lends them nothing.
+        // Check the outer runs again too. A run that has begun to close no longer waits for new calls, so they cannot
+        // borrow from it.
         if ancestry.outer(&holders)? != me.terms.outer
             || !is_admitted(me, &holders.contenders(), budget)
         {
             return Ok(Finding::MustWithdraw);
         }
-        // A holder's own step leaves its lapsed lease alone, so that `renew` still works after it.
+        // A call does not displace its own holder's lapsed lease, so that `renew` still works afterwards.
         let displaced: Vec<&Judged> = holders
             .lapsed()
             .filter(|lease| displaces(me, contender(lease)) && !ancestry.is_step_of(lease))
@@ -54,7 +56,8 @@ pub fn check(
         if displaced.is_empty() {
             return Ok(Finding::Stands { reclaimed });
         }
-        // Removed, so that they cannot be renewed; then look again, for a run that got into one just before.
+        // Remove the displaced leases, so that they cannot be renewed. Then list again, in case a run entered one of
+        // them just before its removal.
         for lease in displaced {
             store.clear(lease)?;
             reclaimed.push(lease.clone());
@@ -62,6 +65,7 @@ pub fn check(
     }
 }
 
+/// Whether `me` takes something that the lapsed `lease` had, so that the lease must not be renewed.
 fn displaces(me: Contender, lease: Contender) -> bool {
     if me.allocation.shares_a_port_with(lease.allocation) || me.shares_a_slot_with(&lease) {
         return true;

@@ -1,4 +1,4 @@
-//! A claim: a record among the holders that has not been granted yet, and that is withdrawn if it is dropped.
+//! A claim is a record among the holders that has not been granted yet. Dropping a claim withdraws it.
 
 mod check;
 #[cfg(test)]
@@ -30,6 +30,7 @@ pub struct Claim {
     pub named_slots: Vec<(String, Slot)>,
 }
 
+/// The result of making a claim. Unless the claim stands, it has already been withdrawn.
 pub(super) enum Claimed {
     Stands(Box<Claim>),
     Collided,
@@ -37,7 +38,7 @@ pub(super) enum Claimed {
 }
 
 impl Claim {
-    /// Publishes the proposal, looks again, and takes the backend's locks.
+    /// Publishes the proposal as a record, checks it against the other holders, and takes the backend's locks.
     pub(super) fn make(
         admitted: &Admitted,
         store: &Arc<Store>,
@@ -106,7 +107,7 @@ impl Claim {
         self.held_lock_mut().session = session;
     }
 
-    /// From here on, nothing but `Tenure::give_back` frees the lock.
+    /// Returns the held lock. From then on, only `HeldLock::give_back` frees it.
     pub fn hand_over(mut self) -> HeldLock {
         self.held_lock.take().expect("a claim has its lock")
     }
@@ -120,7 +121,8 @@ impl Drop for Claim {
     }
 }
 
-/// The slots of the leases around a call, and then its own. On a lock that is lent, the lender's slot counts.
+/// Returns the slots of the leases around a call, followed by the call's own. For a borrowed lock, the slot is the
+/// lender's.
 fn named_slots(me: Contender, holders: &Holders) -> Vec<(String, Slot)> {
     let contenders = holders.contenders();
     let mut slots = Vec::new();

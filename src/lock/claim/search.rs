@@ -1,6 +1,6 @@
-//! Every interleaving of three callers through the real look, decision and check of a claim. Listing the
-//! records, reading one, and judging its processes are separate steps. Between any two, a wrapper may be
-//! killed, a command may end, and a lease may lapse.
+//! Searches every interleaving of three callers through the real code that lists holders, decides and checks a claim.
+//! Listing the records, reading one, and judging its processes are separate steps. Between any two steps, a wrapper
+//! may be killed, a command may end, or a lease may lapse.
 
 use super::check::{Finding, check};
 use crate::lock::admission::contender::Contender;
@@ -27,7 +27,7 @@ struct Caller {
     limit: Limit,
     /// The run or lease that it was started in.
     inside: Option<usize>,
-    /// A caller that needs memory has a lock of its own, so that only room can keep it out.
+    /// The memory that it needs. Such a caller has a lock of its own, so that only capacity can block it.
     memory: Option<u64>,
     part: Option<Allocated>,
 }
@@ -36,7 +36,7 @@ struct Caller {
 #[derive(Clone, Copy)]
 enum Allocated {
     Resource,
-    /// Its lock is its own, so that only the port can keep it out.
+    /// A port. The caller has a lock of its own, so that only the port can block it.
     Port,
 }
 
@@ -92,7 +92,7 @@ struct OnDisk {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct World {
     records: [Option<OnDisk>; ACTORS + 1],
-    /// For the lease: whether it has lapsed.
+    /// Whether each actor has been killed. The last entry says whether the lease has lapsed.
     is_killed: [bool; ACTORS + 1],
     /// What each running command was admitted as.
     running: [Option<OnDisk>; ACTORS],
@@ -125,7 +125,7 @@ fn whose(wanted: Id) -> usize {
     (0..=LEASE).find(|&whose| id(whose) == wanted).unwrap()
 }
 
-/// Written out here, so that the judge takes nothing from the code that it judges.
+/// Repeats `Limit::max_holders`, so that the test does not rely on the code that it checks.
 fn most_beside(limit: Limit) -> usize {
     match limit {
         Limit::Exclusive => 1,
@@ -168,7 +168,8 @@ struct FakeStore<'a> {
     cast: &'a Cast,
     steps: &'a Steps<Cast>,
     me: usize,
-    /// Nobody else changes a living caller's record, so reading it is no step.
+    /// The caller's own record. Nobody else changes it while the caller lives, so reading it does not count as a
+    /// step.
     own: Option<OnDisk>,
 }
 
@@ -388,7 +389,7 @@ impl Model for Cast {
         if !needs.is_empty() {
             return needs.len() > 1 && needs.iter().sum::<u64>() > BUDGET.memory_bytes;
         }
-        // A run and a call inside it are one.
+        // A run and a call inside it count as one holder.
         let innermost = running
             .iter()
             .filter(|(actor, _)| !running.iter().any(|(_, call)| call.inside == Some(*actor)));

@@ -10,7 +10,7 @@ use crate::sys;
 use crate::sys::clock;
 
 impl HeldLock {
-    /// Tells `status` since when the run has been idle, or that it no longer is.
+    /// Records when the run became idle, for `runlock status`. `None` means that it is no longer idle.
     pub fn show_idle(&self, since: Option<f64>) {
         self.store.folder.set_idle(self.run_id(), since);
     }
@@ -20,7 +20,7 @@ impl HeldLock {
         self.store.folder.has_waiter_inside(self.id())
     }
 
-    /// Whether this run, which is past its idle limit, is among the fewest whose end lets a waiter go.
+    /// Whether this run, which is past its idle limit, is one of those that must end so that a waiter can go.
     pub fn must_give_way(&self) -> sys::Result<bool> {
         let mut queue = Queue::list(&self.store)?;
         queue.read_all(&self.store)?;
@@ -39,7 +39,8 @@ impl HeldLock {
             .iter()
             .filter(is_ending)
             .map(|holder| holder.id)
-            // A run that has ended keeps its lock for as long as its `after` takes.
+            // Do not count this script's own run as ending, because the run keeps its lock until its `after` has
+            // finished.
             .filter(|&id| self.header.script_of != Some(id))
             .collect();
         let idle = self.past_idle_limit(&holders);
@@ -54,7 +55,8 @@ impl HeldLock {
             || self.session.as_ref().is_some_and(Session::is_awaited))
     }
 
-    /// Every keeper puts these in the same order, so they agree on who gives way: the first to be past its limit.
+    /// Returns the holders that are past their idle limits, starting with the one that passed its limit first. Every
+    /// keeper computes the same order, so they agree on which run gives way.
     fn past_idle_limit(&self, holders: &Holders) -> Vec<Id> {
         let now = clock::unix_time();
         let mut idle = Vec::new();

@@ -58,7 +58,8 @@ impl HeldLock {
         self.header.id
     }
 
-    /// The id of the run that others see and wait for. For a script, that is the call that the script is for.
+    /// Returns the id of the run that others see and wait for. For a script, this is the id of the call that runs the
+    /// script.
     fn run_id(&self) -> Id {
         self.header.script_of.unwrap_or(self.header.id)
     }
@@ -74,12 +75,13 @@ impl HeldLock {
         &self.store.folder
     }
 
-    /// Says that the claim will not be withdrawn in a moment, so that waiters show it and `-n` gives up on it.
+    /// Records that the claim stands and will not be withdrawn in a moment. Waiters then show it as a holder, and a
+    /// call with `-n` gives up.
     pub fn stand(&self) -> sys::Result<()> {
         self.append(&[Event::Since(clock::unix_time())]).map(drop)
     }
 
-    /// Confirms the claim by recording what holds it, and reads that back.
+    /// Confirms the claim by recording what holds the lock, and reads the record back to verify it.
     pub fn grant(&self, grant: Grant) -> Result<()> {
         if self.record.is_none() {
             return Ok(());
@@ -110,14 +112,14 @@ impl HeldLock {
         Ok(line)
     }
 
-    /// Shields the record from cleaners of `/tmp`, where no process will refresh it.
+    /// Protects the record from cleaners of `/tmp` for `time`. This is for locks that no process will refresh.
     pub fn keep_for(&self, time: Duration) {
         if let Some(record) = &self.record {
             sys::keep_until(record, time);
         }
     }
 
-    /// Looks by path, as a waiter would.
+    /// Whether the record is still in the lock folder. This checks by path, as a waiter would.
     fn is_on_record(&self) -> sys::Result<bool> {
         let Some(record) = &self.record else {
             return Ok(true);
@@ -135,7 +137,7 @@ impl HeldLock {
         .into()
     }
 
-    /// Keeps the files fresh against cleaners of `/tmp`. Fails if the record has gone.
+    /// Touches the lock's files, so that cleaners of `/tmp` leave them alone. Fails if the record has been removed.
     pub fn refresh(&self) -> Result<()> {
         self.record.iter().for_each(sys::touch);
         for lock in &self.locks {
@@ -148,7 +150,8 @@ impl HeldLock {
         }
     }
 
-    /// For a keeper that outlives its wrapper. Scripts that read the lock's pid must find a living one.
+    /// Writes this process's pid into the mkdir locks. A keeper that outlives its wrapper does this, because shell
+    /// scripts that read a lock's pid must find a living process.
     pub fn adopt(&mut self) {
         for lock in &mut self.locks {
             lock.adopt(Pid::this());
@@ -159,7 +162,8 @@ impl HeldLock {
         self.store.folder.take_stop_request(self.id())
     }
 
-    /// Admits no more nested calls. Should the mark fail, a late one still keeps others out by its own record.
+    /// Stops admitting nested calls. If the event cannot be written, a late nested call still excludes others through
+    /// its own record.
     pub fn close(&mut self) -> sys::Result<()> {
         self.is_closed = true;
         self.append(&[Event::Closing]).map(drop)
@@ -173,18 +177,19 @@ impl HeldLock {
         retry(|| self.append(&[Event::Stuck(processes.clone())])).map(drop)
     }
 
-    /// Removes the schedule that this run, or one around it, may have put on record.
+    /// Removes the stop schedule that this run, or a run around it, may have stored for it.
     pub fn forget_stop_schedule(&self) {
         self.store.folder.forget_stop_schedule(self.id());
     }
 
-    /// Removes the run's private `TMPDIR`. If a daemon may be left, it is first looked for.
+    /// Removes the run's private `TMPDIR`. If `may_have_daemons` is set, this first checks whether a daemon still
+    /// uses it.
     pub fn remove_tmp(&self, tmp: &Path, may_have_daemons: bool) -> sys::Result<()> {
         private_tmp::remove(&self.store.folder, &self.header, tmp, may_have_daemons)
     }
 
-    /// Gives back the backend's locks, then the server's, and last the record that others wait for.
-    /// Returns what went wrong, none of which changes a command's status.
+    /// Releases the backend's locks, then the server's lock, and last the record that others wait for. Returns any
+    /// errors, none of which changes the command's exit code.
     pub fn give_back(mut self) -> Vec<Error> {
         let locks = std::mem::take(&mut self.locks);
         let mut trouble = Vec::new();
@@ -213,14 +218,15 @@ impl HeldLock {
         Ok(())
     }
 
-    /// For the wrapper, once the keeper has given the lock back. The link to a server is the wrapper's child.
+    /// Reaps the process that talked to the server, which is the wrapper's child. The wrapper calls this once the
+    /// keeper has released the lock.
     pub fn reap_server_link(self) {
         if let Some(session) = self.session {
             session.reap();
         }
     }
 
-    /// Clears what earlier runs have left in the folder. Most of it is done only every few minutes.
+    /// Removes what earlier runs have left in the lock folder. Most of this work is done only every few minutes.
     pub fn tidy(&self) {
         let Ok(marks) = self.store.folder.marks() else {
             return;

@@ -1,4 +1,4 @@
-//! The calls inside a run, which keep its lock and are ended with it.
+//! Handles the calls inside a run. They keep the run's lock held, and they are stopped when the run is.
 
 use std::path::Path;
 
@@ -16,14 +16,15 @@ use crate::text::secrets;
 
 /// A call that still runs inside a run which has ended.
 pub struct NestedCall {
-    /// This tells of its end.
+    /// The FIFO that becomes readable when the call ends.
     pub fifo: WakeFifo,
     /// Whether its own command has ended too.
     pub is_ending: bool,
 }
 
 impl HeldLock {
-    /// The lock of a resource's script, as a call inside this one. No other call has its key, so it waits for nobody.
+    /// Creates the lock for a resource's script, as a call inside this one. No other call has the script's key, so
+    /// the script never waits.
     pub fn for_script(
         &self,
         label: String,
@@ -59,7 +60,8 @@ impl HeldLock {
         Ok(Self::new(&self.store, header, None, self.budget))
     }
 
-    /// Puts a script on record. It then keeps the slot from others for as long as it lives, whoever else is killed.
+    /// Publishes a script's record. The slot then stays taken for as long as the script lives, even if the run's
+    /// other processes are killed.
     pub fn publish(mut self) -> sys::Result<Self> {
         self.record = Some(self.store.publish_claim(&self.header)?);
         Ok(self)
@@ -91,17 +93,17 @@ impl HeldLock {
         }
     }
 
-    /// Asks the calls inside this one to stop, where their processes are no longer this run's.
+    /// Asks the calls inside this one to stop. This is for calls whose processes no longer belong to this run.
     pub fn stop_nested_calls(&self) {
         for call in self.nested_calls().unwrap_or_default() {
             let _ = self.store.folder.request_stop(call.id);
         }
     }
 
-    /// Begins to end `members`, or joins whoever has begun.
+    /// Begins to end `members`, or continues the schedule if another process has already begun.
     ///
-    /// The same schedule goes on record for the nested calls among them, so that their own limits send no second
-    /// SIGINT. The processes of one that is being ended already have had theirs.
+    /// The same schedule is stored for each nested call among the members, so that its own limits do not send a
+    /// second SIGINT. If a nested call is already being ended, its processes count as interrupted.
     pub fn escalate(&self, schedule: Schedule, members: &[Member]) -> Escalation {
         let folder = &self.store.folder;
         let mut escalation = Escalation::begin(folder, self.id(), schedule);

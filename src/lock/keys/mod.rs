@@ -1,4 +1,4 @@
-//! From what people ask for (a project, names, paths, a lock file) to keys.
+//! Turns what a user asks for (a project, names, paths or a lock file) into keys.
 
 pub mod kinds;
 mod paths;

@@ -1,4 +1,4 @@
-//! `--path`: one key for every spelling of a path, in every worktree of a clone.
+//! Makes the key for `--path`. Every spelling of a path, in every worktree of a clone, gives the same key.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use crate::record::Key;
 use crate::sys::machine;
 use crate::text;
 
-/// No system opens a longer path.
+/// No supported system can open a longer path.
 const MAX_PATH_BYTES: usize = 4096;
 
 pub fn check_length(option: &str, path: &Path) -> Result<()> {
@@ -35,7 +35,7 @@ fn within_clone(repository: &Repository, path: &Path) -> Option<PathBuf> {
     path.strip_prefix(top).ok().map(Path::to_owned)
 }
 
-/// The end of a path's key, and what people call it.
+/// Returns the last part of a path's key, and the label that users see.
 fn parts_and_label(relative: &Path) -> (String, String) {
     let label = text::compose(&text::decode(relative));
     if label.is_empty() {
@@ -62,7 +62,7 @@ pub fn key(repository: Option<&Repository>, cwd: &Path, path: &Path) -> Result<K
             "the path is blank; for the whole clone, use --path .",
         ));
     }
-    // A link that leads out of the clone is still a file of the clone.
+    // A symbolic link that points out of the clone still counts as a file of the clone.
     let as_link = || Some(resolve_from(cwd, path.parent()?).join(path.file_name()?));
     let relative = within_clone(repository, &resolve_from(cwd, path))
         .or_else(|| within_clone(repository, &as_link()?))

@@ -1,4 +1,4 @@
-//! What a call names as its lock.
+//! Describes which locks a call asks for.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -33,12 +33,13 @@ pub struct Target {
 pub struct SelectedResource {
     pub name: String,
     pub count: Slot,
-    /// The variables that get a port with it.
+    /// The environment variables that each get a port along with the slot.
     pub ports: Vec<String>,
 }
 
 impl SelectedResource {
-    /// A name is enough to look at a resource. One that is to be taken gets the rest from the file.
+    /// Selects a resource by name alone, which is enough to inspect it. To take the resource, fill in the other
+    /// fields from the settings file.
     pub fn named(name: String) -> Self {
         Self {
             name,
@@ -48,7 +49,7 @@ impl SelectedResource {
     }
 }
 
-/// The name of a lock, holder or ticket, without outer spaces. `text::fold` makes it comparable.
+/// Validates the name of a lock, holder or ticket, and trims its outer spaces. Use `text::fold` to compare names.
 pub fn checked_name(what: &str, typed: &OsStr) -> Result<String> {
     let is_padding = |c: char| c.is_whitespace() || c == '\u{feff}';
     let name = text::compose(text::decode(typed).trim_matches(is_padding));
@@ -62,7 +63,7 @@ pub fn checked_name(what: &str, typed: &OsStr) -> Result<String> {
 }
 
 impl Target {
-    /// Whether no lock was named. For a run, that means the project's.
+    /// Whether no lock was named. A run then takes the project's lock.
     pub fn is_unspecified(&self) -> bool {
         self.scope.is_none()
             && self.project.is_none()
@@ -99,7 +100,7 @@ impl Target {
         self.resources.iter().map(resource).collect()
     }
 
-    /// Where the call's project is looked for.
+    /// Returns the place in which to look for the call's project.
     pub fn workplace(&self) -> Result<Workplace> {
         match &self.project {
             Some(folder) => Workplace::of_project(&expand_home(text::trim_path(folder))),

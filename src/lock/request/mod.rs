@@ -25,29 +25,31 @@ use crate::sys::{Process, ProcessInfo, clock, user};
 use crate::text;
 use crate::text::secrets;
 
-/// What a call wants the lock for, beyond what its options say.
+/// What a call wants the lock for. This adds to its `Options`.
 #[derive(Default)]
 pub struct Intent<'a> {
     pub command: &'a [OsString],
     /// The call takes a lease for this holder.
     pub lease_for: Option<&'a str>,
-    /// The call holds the lock for this process, and so is shared inside a shared run.
+    /// The process for which a hold takes the lock. A hold inside a shared run becomes shared too.
     pub parent: Option<&'a ProcessInfo>,
     pub companions: &'a [Process],
     pub stop_rules: StopRules,
     pub idle_limit: Option<Duration>,
     pub signature: Option<Signature>,
     pub need: Option<Capacity>,
-    /// The room that the machine has for all calls with a need.
+    /// The machine's total capacity, which all calls with a need share.
     pub budget: Option<Capacity>,
     /// Whether the call also waits until its memory is really available.
     pub heeds_real_memory: bool,
-    /// The call counts as having come this many seconds later.
+    /// The call is queued as if it had arrived this many seconds later.
     pub delay_s: f64,
-    /// Nothing but its own limit ends the wait of a program that uses the library.
+    /// Whether the caller uses the library. Such a call ignores stop requests, so only its own time limit ends its
+    /// wait.
     pub is_library: bool,
 }
 
+/// Everything that a wait needs in order to get a lock.
 pub struct Request {
     pub header: Header,
     pub location: Location,
@@ -77,7 +79,7 @@ impl Request {
             ports: None,
         };
         let header = first_header(terms, &judge, workplace, &intent)?;
-        // No process stays to hold a flock for a lease.
+        // A lease takes no repository lock, because no process stays alive to hold the flock.
         let repository_lock = match intent.lease_for {
             Some(_) => None,
             None => repository_lock(options, workplace)?,
@@ -110,7 +112,7 @@ impl Request {
     }
 }
 
-/// The header as it is before any look at the lock folder.
+/// Builds the call's header from what is known before the lock folder is read.
 fn first_header(
     terms: LockSpec,
     judge: &Judge,
@@ -146,7 +148,7 @@ fn first_header(
         script_of: None,
         stands_back: false,
     };
-    // Half is kept free for what is appended later.
+    // Leave half of the maximum size for the events that are appended later.
     if header.to_line().len() as u64 > MAX_RECORD_BYTES / 2 {
         return Err(Error::invalid(
             "these names and paths are too long for one record; lock their folder",

@@ -8,7 +8,7 @@ use crate::record::{Grant, Id, Judged, RUN_VARIABLE, RunIdentity, Verdict};
 use crate::sys;
 use crate::sys::{Process, process};
 
-/// The holder whose leases a call is a step of.
+/// The holder in whose leases a call runs. Such a call is a *step* of that holder.
 #[derive(Clone, Debug)]
 pub struct LeaseHolder {
     pub name: String,
@@ -16,11 +16,12 @@ pub struct LeaseHolder {
     pub is_required: bool,
 }
 
+/// What shows which runs and leases a call is inside: its environment, its holder name and its ancestors.
 #[cfg_attr(test, derive(Default))]
 pub struct Ancestry {
     pub(in crate::lock) named_run: Option<Id>,
     pub(in crate::lock) holder: Option<LeaseHolder>,
-    /// This process and its ancestors. They are looked up only if there is a run that they could matter for.
+    /// This process and its ancestors. They are looked up only if there is a run that the call could be inside.
     pub(in crate::lock) lineage: OnceCell<Vec<Process>>,
 }
 
@@ -43,7 +44,7 @@ impl Ancestry {
             }
         }
         runs.sort_by_key(|run| (run.terms().outer.len(), run.id));
-        // Those around an open run count even if they are closing: they wait for it.
+        // Include the runs around each open run even if they are closing, because they wait for the open run.
         let runs = runs
             .iter()
             .flat_map(|run| run.terms().outer.iter().copied().chain([run.id]));
@@ -56,7 +57,7 @@ impl Ancestry {
         Ok(outer)
     }
 
-    /// Whether `lease` is one of the holder's that this call is a step of.
+    /// Whether `lease` belongs to the holder of which this call is a step.
     pub fn is_step_of(&self, lease: &Judged) -> bool {
         self.holder
             .as_ref()
@@ -93,7 +94,8 @@ impl Ancestry {
         if let Some(run) = RunIdentity::of(record) {
             return Ok(run.includes(lineage));
         }
-        // Only the children of a program with a guard are inside it, so that its threads exclude each other.
+        // Only the descendants of a program with a guard are inside the guard. The program itself is not, so that its
+        // threads exclude each other.
         Ok(lineage[1..].contains(&record.header.process))
     }
 

@@ -1,4 +1,5 @@
-//! Which lock, and how to wait for it, as plain data. The command line and the builder both make one.
+//! Says which lock to take and how to wait for it. The command line and the library's builder both produce these
+//! options.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -38,7 +39,8 @@ impl Options {
         }
     }
 
-    /// For subcommands that cover every lock unless one is named.
+    /// Returns the keys of the named lock, or `None` if no lock was named. This is for subcommands that cover every
+    /// lock by default.
     pub fn keys_if_named(&self) -> Result<Option<Keys>> {
         if self.target.is_unspecified() {
             return Ok(None);
@@ -56,7 +58,7 @@ impl Options {
         })
     }
 
-    /// Creates nothing, and gives `None` if no lock was ever taken there.
+    /// Opens the lock folder without creating anything. Returns `None` if no lock was ever taken there.
     pub fn open_store(&self) -> Result<Option<Store>> {
         Store::open(&self.location, &self.judge()?)
     }

@@ -1,4 +1,4 @@
-//! Finding the runs around a call that have a part of the same project's lock.
+//! Finds the runs around a call that hold part of the same project's lock.
 
 use super::nesting::Ancestry;
 use super::options::Options;
@@ -9,11 +9,11 @@ use crate::record::{Keys, Limit, Record, Resource};
 
 pub struct OuterRuns {
     pub innermost: Record,
-    /// The innermost one's keys, without those of other locks than the project's.
+    /// The innermost run's keys, restricted to the project's lock.
     pub keys: Keys,
     /// The resources that any of them has.
     pub resources: Vec<Resource>,
-    /// Whether any has more than resources.
+    /// Whether any of the runs holds a scope of the project, and not only resources.
     pub has_scope: bool,
     /// Whether the innermost one has the whole project to itself.
     pub has_project_alone: bool,

@@ -1,4 +1,4 @@
-//! Which lock a call takes on the repository, for callers that see another lock folder.
+//! Chooses the repository lock that a call takes, which excludes callers that see another lock folder.
 
 use super::options::Options;
 use crate::error::Result;

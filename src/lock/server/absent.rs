@@ -1,5 +1,5 @@
-//! Stands in for `server` in a build without the `postgres` feature. No address can be made, so none of the
-//! other types can be either.
+//! Replaces `server` in a build without the `postgres` feature. Parsing an address always fails, so none of the other
+//! types can be constructed.
 
 mod question;
 

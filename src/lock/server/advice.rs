@@ -1,4 +1,5 @@
-//! What a waiter should do next. The server's sessions go to the same `decide` as a folder's records.
+//! Decides what a waiter on the server should do next. The server's sessions are passed to the same `decide` as the
+//! records of a lock folder.
 
 use super::numbers;
 use super::numbers::{Role, Subject};
@@ -14,14 +15,14 @@ use crate::record::{Capacity, Id, Key, Limit, LockSpec, Slot};
 
 pub enum Advice {
     Try(Option<Slot>),
-    /// Nothing can change for the better before another session lets go of this lock.
+    /// The call cannot go until another session releases this advisory lock.
     WaitFor(i64),
     LookAgainSoon,
     Deadlock(Vec<Listing>),
 }
 
 impl ServerSnapshot {
-    /// Also returns how many are ahead.
+    /// Returns what the call should do next, and how many waiters are ahead of it.
     pub fn advise(
         &self,
         id: Id,
@@ -117,7 +118,8 @@ impl ServerSnapshot {
     }
 }
 
-/// The slot must be free both on this machine and on the server. A nested call may have been lent its slot here.
+/// Picks a slot that is free both on this machine and on the server. A nested call may also use a slot that it has
+/// borrowed on this machine.
 fn try_common_slot(
     me: Contender,
     holders: &[Contender],
@@ -134,7 +136,8 @@ fn try_common_slot(
     Advice::LookAgainSoon
 }
 
-/// Every call in a cycle sees it, and one refusal frees the rest.
+/// Whether `me` is the latest waiter in a deadlock. Every call in a cycle detects it, but only the latest is refused,
+/// because one refusal frees the rest.
 fn is_last_of_cycle(me: Contender, holders: &[Contender], waiters: &[Contender]) -> bool {
     !waiters
         .iter()

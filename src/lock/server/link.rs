@@ -1,7 +1,8 @@
-//! The link: the one process that talks to the server for a call.
+//! The link is the only process that talks to the server for a call.
 //!
-//! It is a new process of this program, and alone looks hosts up and loads the system's roots. It has a session of its own, so that it goes
-//! on speaking while the run is suspended, and it lives until both the wrapper and the keeper have gone.
+//! It is a fresh process of this program, and only the link resolves host names and loads the system's root
+//! certificates. It runs in its own process session, so that it keeps talking to the server while the run is
+//! suspended. It lives until both the wrapper and the keeper have ended.
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -24,18 +25,18 @@ use crate::sys::channel::{Receiver, Sender, channel};
 use crate::sys::fork::Environment;
 use crate::sys::{Life, Pid, Process, descriptors, fork, poll};
 
-/// A holder speaks this often, so that no proxy takes its connection for idle.
+/// How often a holder sends a query, so that no proxy closes its connection as idle.
 const HEARTBEAT: Duration = Duration::from_secs(3);
-/// PostgreSQL cannot wait for any one of several locks, so the first in line for a slot keeps looking.
+/// How often the first waiter for a slot polls. PostgreSQL cannot wait for whichever of several locks is freed first.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A waiter that nothing has woken looks at the whole queue only after this many waits.
+/// A waiter that has not been woken reads the whole queue again only after this many waits.
 const WAITS_BETWEEN_LOOKS: usize = 5;
 
 const ROLE: &str = "link";
 
 #[derive(Serialize, Deserialize)]
 pub enum LinkOrder {
-    /// This comes first. The URL may have a password, so it is no argument.
+    /// The first order. The URL is sent this way, and not as an argument, because it may contain a password.
     Connect {
         url: String,
         me: Identity,
@@ -111,7 +112,8 @@ impl Link {
         })
     }
 
-    /// Only its parent knows that the pid is still the link's.
+    /// Kills and reaps the link if this process is its parent. Only the parent can be sure that the pid has not been
+    /// reused.
     pub fn kill(self) {
         if self.parent == Pid::this() {
             fork::kill_and_reap(self.pid);
@@ -119,7 +121,7 @@ impl Link {
     }
 }
 
-/// If this process was started as a link, this is all its life.
+/// If this process was started as a link, does the link's work and exits. Otherwise it returns at once.
 pub fn serve_if_link(words: &[OsString]) {
     if !fork::was_started_anew(ROLE, words) {
         return;
@@ -138,7 +140,7 @@ fn serve(mut orders: Receiver<LinkOrder>, news: &Sender<LinkNews>) -> Result<(),
     let Some(LinkOrder::Connect { url, me }) = orders.receive() else {
         return Ok(());
     };
-    // The URL may name files from the caller's folder.
+    // Parse the URL before detaching, because it may name files relative to the caller's folder.
     let address = Address::parse(url.as_ref()).map_err(|error| error.to_string())?;
     let (address, me) = (&address, &me);
     descriptors::detach_from_caller();
@@ -151,7 +153,7 @@ fn serve(mut orders: Receiver<LinkOrder>, news: &Sender<LinkNews>) -> Result<(),
     Ok(())
 }
 
-/// Returns whether the lock was had.
+/// Waits for the lock on the server. Returns whether the call got it.
 fn wait(
     locks: &mut SessionLocks,
     me: &Identity,
@@ -175,7 +177,7 @@ fn wait(
             news.send(&LinkNews::SteppedBack);
             return Ok(false);
         }
-        // The snapshot only gives order. Whether the lock is had is for the server to say.
+        // The snapshot only decides the order. The server's answer decides whether the call gets the lock.
         match &advice {
             Advice::Try(slot) if locks.try_take(&keys, question.terms.limit, *slot)? => {
                 return Ok(news.send(&LinkNews::Granted {
@@ -189,7 +191,7 @@ fn wait(
             }
             _ => {}
         }
-        // There is another look after announcing, so that of two calls that close a cycle, at least one sees it.
+        // Take another snapshot after announcing, so that when two calls complete a cycle, at least one sees it.
         if question.may_wait && locks.announce(&keys, &question, place)? {
             continue;
         }
@@ -222,7 +224,7 @@ fn pause(
 ) -> Result<(), String> {
     match *advice {
         Advice::WaitFor(number) if question.may_wait => {
-            // A call that holds up others looks every time, because a cycle may close anywhere.
+            // A call that holds up others takes a snapshot after every wait, because a cycle may form anywhere.
             let waits = if question.holds_up.is_empty() {
                 WAITS_BETWEEN_LOOKS
             } else {
@@ -250,7 +252,7 @@ fn hold(
         if !orders.has_buffered() {
             poll::readable(&[orders.as_fd(), locks.connection.alarm()], HEARTBEAT);
         }
-        // A question may have crossed with the grant.
+        // Ignore a question, which may have been sent before the grant arrived. Anything else releases the lock.
         if orders.has_news() && !matches!(orders.receive(), Some(LinkOrder::Ask(..))) {
             return locks.release();
         }

@@ -1,7 +1,7 @@
-//! `--server`: the same lock as session-level advisory locks in PostgreSQL.
+//! Implements `--server`, which also takes the lock as session-level advisory locks in PostgreSQL.
 //!
-//! A call asks the server once this machine would admit it, and claims here once the server has. All talk with
-//! the server is left to a child process, the *link*, which owns the connection until the run is over.
+//! A call asks the server once this machine would admit it, and publishes its local claim once the server has granted
+//! the lock. A child process, the *link*, does all the communication, and owns the connection until the run is over.
 
 mod advice;
 mod link;
@@ -27,10 +27,10 @@ use crate::sys::poll;
 pub use self::link::serve_if_link;
 pub use self::question::{Answer, Question};
 
-/// A build without the `postgres` feature has another type of this name.
+/// The address of a server. A build without the `postgres` feature defines a placeholder with this name.
 pub type Address = crate::pg::address::Address;
 
-/// A waiter that has lost the server connects again after this.
+/// How long a waiter that has lost its connection waits before it reconnects.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -46,7 +46,7 @@ pub fn status(
         .status(wanted, known))
 }
 
-/// Connects as a run would, and says what it has reached. Fails if that cannot exclude.
+/// Connects as a run would, and describes the server. Fails if the server cannot provide mutual exclusion.
 pub fn examine(address: &Address) -> Result<String> {
     let id = Id::random();
     let connection =
@@ -59,7 +59,7 @@ pub fn examine(address: &Address) -> Result<String> {
     ))
 }
 
-/// A wait's dealings with the server.
+/// The state of a waiting call's exchange with the server.
 pub struct Server {
     address: Address,
     identity: Identity,
@@ -74,7 +74,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// The connection is made at once, so that a server that cannot be reached fails the call before any wait.
+    /// Starts connecting at once, so that an unreachable server fails the call before it waits for anything.
     pub fn connect(address: &Address, header: &Header) -> Result<Self> {
         let identity = Identity::of(header);
         Ok(Self {
@@ -97,11 +97,12 @@ impl Server {
         Ok(self.is_first_connection_pending)
     }
 
-    /// This never blocks. `alarm` turns readable when it is worth asking again.
+    /// Sends the question, and returns the latest answer without blocking. `alarm` becomes readable when the answer
+    /// may have changed.
     pub fn ask(&mut self, question: Question) -> Result<Answer> {
         self.hear(&question.terms.keys.label())?;
         if matches!(self.answer, Answer::Granted(slot) if !question.slots.contains(&slot)) {
-            // That slot has been taken on this machine meanwhile.
+            // Give the granted slot back, because another call on this machine has taken it in the meantime.
             self.stand_down();
         }
         if self.link.is_none() && Instant::now() >= self.retry_at {
@@ -168,7 +169,7 @@ impl Server {
         Ok(())
     }
 
-    /// Gives up whatever is held or waited for there, by ending the session.
+    /// Ends the session, which gives up any lock or place in the queue that the call has on the server.
     pub fn stand_down(&mut self) {
         if let Some(link) = self.link.take() {
             link.kill();
@@ -204,7 +205,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Turns readable when the session may have been lost.
+    /// Returns a file descriptor that becomes readable when the session may have been lost.
     pub fn alarm(&self) -> BorrowedFd<'_> {
         self.link.news.as_fd()
     }
@@ -224,7 +225,7 @@ impl Session {
         self.is_awaited
     }
 
-    /// Waits until the server has freed the locks, so that the next caller finds them free.
+    /// Releases the locks, and waits briefly for the server to confirm that, so that the next caller finds them free.
     pub fn close(mut self) {
         self.link.orders.send(&LinkOrder::Release);
         let deadline = Instant::now() + FAREWELL_PATIENCE;
@@ -237,7 +238,7 @@ impl Session {
         self.reap();
     }
 
-    /// Collects the link, once the session has been closed.
+    /// Reaps the link process, once the session has been closed.
     pub fn reap(self) {
         self.link.kill();
     }

@@ -1,11 +1,14 @@
-//! What each advisory lock's number means. This is a stored format: releases exclude each other only while it
-//! stays the same. The upper 48 bits are a digest of a key or of a run's id, or a place, and the lower 16 are a role.
+//! Defines the numbers of the advisory locks. This is a stored format: different releases exclude each other only
+//! while it stays the same.
+//!
+//! The upper 48 bits are the *subject*: a hash of a key, a hash of a run's id, or a place in the queue. The lower 16
+//! bits are the *role*.
 
 use crate::lock::admission::contender::Place;
 use crate::record::{Id, Key, Limit, MAX_SLOTS, Slot};
 use crate::text;
 
-/// The upper bits, with the lower ones zero.
+/// The upper 48 bits of a lock's number, with the lower bits set to zero.
 pub type Subject = i64;
 
 const FIRST_SLOT: u16 = 0x1000;
@@ -16,14 +19,14 @@ const AWAITED_EXCLUSIVELY: u16 = FIRST_AWAITED + MAX_SLOTS + 1;
 pub enum Role {
     /// The lock itself: taken exclusively by an exclusive run, and shared by all others.
     Gate,
-    /// Shared by the waiting calls inside a run, for others to see.
+    /// The waiting calls inside a run hold this in shared mode, so that others can see which run they hold up.
     Inside,
     /// A call holds this on its own id for as long as it is connected, so that others can wait for its end.
     Presence,
     /// A waiter holds this on its place in the queue, so that the next can wait for it to leave.
     Place,
     Slot(Slot),
-    /// Shared by those who wait for a key, for others to see.
+    /// The calls that wait for a key hold this in shared mode, so that others can see them.
     Awaited(Limit),
 }
 

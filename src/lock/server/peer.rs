@@ -7,7 +7,8 @@ use crate::record::listing::{Listing, State};
 use crate::record::{Header, Id, Limit, MAX_SLOTS};
 use crate::sys::machine;
 
-/// All that other machines learn of a call. The server cuts it to 63 bytes, so the lock's name comes last.
+/// Returns the session's `application_name`, which is all that other machines learn about a call. The server
+/// truncates it to 63 bytes, so the lock's name comes last.
 pub fn application_name(header: &Header) -> String {
     let host = machine::host_name().replace(' ', "_");
     let pid = header.parent.unwrap_or(header.process).pid;
@@ -74,12 +75,13 @@ impl Peer {
             Role::Slot(slot) => self.listing.slot = Some(slot),
             Role::Inside => self.inside.push(subject),
             Role::Awaited(_) => self.awaited.push(subject),
-            // Whoever waits for one of these two has it shared, for an instant.
+            // Only an exclusive lock shows ownership. A session that waits for one of these holds it in shared mode
+            // for an instant.
             Role::Place if is_exclusive => self.place = Some(numbers::place_of(subject)),
             Role::Presence if is_exclusive => self.is_present = true,
             Role::Place | Role::Presence => {}
         }
-        // A waiter that runs is always blocked or asking.
+        // An idle waiter must be suspended, because a running waiter is always either blocked or sending queries.
         if self.is_idle && !self.awaited.is_empty() {
             self.listing.state = State::Suspended;
         }
@@ -92,7 +94,7 @@ impl Peer {
         }
     }
 
-    /// A call that is in the middle of taking its locks is none yet.
+    /// Whether the call holds all of its locks. A call that is still taking them does not count as a holder.
     pub fn is_holder(&self) -> bool {
         let has_keys = self.awaited.iter().all(|key| self.held.contains(key));
         let has_slot = self.listing.slot.is_some() || !matches!(self.limit, Limit::Slots(_));

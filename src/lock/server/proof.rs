@@ -1,4 +1,4 @@
-//! Proving that a server can exclude, before any call relies on it.
+//! Verifies that a server can provide mutual exclusion, before any call relies on it.
 
 use std::time::Duration;
 
@@ -8,7 +8,8 @@ use crate::pg::address::Address;
 use crate::pg::connection::Connection;
 use crate::record::Id;
 
-/// A pooler in session mode that has no session to spare keeps a second connection waiting.
+/// The time limit for the second connection. A pooler in session mode keeps that connection waiting if it has no
+/// spare session.
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 const WHICH_SESSION: &str = "SELECT pg_backend_pid()";
 
@@ -21,7 +22,7 @@ const POOLER: &str = "it is a pooler in transaction mode, which gives one sessio
 const NO_LOCKS: &str =
     "an advisory lock that it granted is not in pg_locks; connect straight to a PostgreSQL server";
 
-/// Connects, and takes the lock by which others wait for the end of this call.
+/// Connects, verifies the server, and takes the presence lock that lets others wait for the end of this call.
 pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Connection, String> {
     let failed = |why| format!("cannot connect to the server at {address}: {why}");
     let refused = |why| Err(format!("the server at {address} cannot exclude: {why}"));
@@ -39,7 +40,8 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
             "its session is not as target_session_attrs asks".into(),
         ));
     }
-    // This comes before any setting or lock, which would stay behind in a pooler's session.
+    // Check for a pooler before changing any setting or taking any lock, because those would stay behind in the
+    // pooler's session.
     let is_direct = connection
         .ports
         .is_some_and(|ports| Some(ports) == client_port.parse().ok().zip(server_port.parse().ok()));
@@ -48,7 +50,8 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
     }
     connection.set_up().map_err(failed)?;
     let presence = numbers::number(numbers::of_run(id), Role::Presence);
-    // A session of this call that is just ending may still have the lock, so that one counts too.
+    // Check that the lock is listed, whoever holds it. An earlier session of this call that is just ending may still
+    // have it.
     let [is_shown] = connection
         .row(&format!(
             "SELECT pg_try_advisory_lock('{presence}'::int8);
@@ -63,8 +66,9 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
     }
 }
 
-/// Whether a second connection gets the first one's session, or the first gets another while the second keeps one
-/// busy. If there can be no second connection, that cannot be told, and the holder's heartbeat is left to notice.
+/// Whether a pooler shares sessions between connections. It does if a second connection gets the first one's session,
+/// or if the first gets a different session while the second is in a transaction. If no second connection can be
+/// opened, this returns false, and the holder's heartbeat has to detect the problem.
 fn shares_sessions(address: &Address, first: &Connection) -> Result<bool, String> {
     let Ok(second) = Connection::open_within(address, "runlock", PROBE_LIMIT) else {
         return Ok(false);

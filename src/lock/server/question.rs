@@ -1,4 +1,4 @@
-//! What a wait asks of a server, and what it hears back.
+//! The question that a waiting call sends to a server, and the answer that it gets.
 
 use serde::{Deserialize, Serialize};
 

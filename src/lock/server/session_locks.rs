@@ -1,5 +1,6 @@
-//! A session's advisory locks. They are taken all or none, and never waited for in the server's own queue, where
-//! a waiter would hold a snapshot for long and be given the lock even while it is suspended.
+//! Takes and releases a session's advisory locks. They are taken all or none, and are never waited for in the
+//! server's own lock queue. A waiter there would hold a snapshot for a long time, and would be granted the lock even
+//! while it is suspended.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,8 @@ use crate::lock::admission::contender::Place;
 use crate::pg::connection::Connection;
 use crate::record::{Limit, Slot};
 
-/// A statement holds a snapshot, for which the holder's `CREATE INDEX CONCURRENTLY` has to wait.
+/// The longest that one statement waits. A statement holds a snapshot, which blocks the holder's `CREATE INDEX
+/// CONCURRENTLY`.
 const LONGEST_WAIT: Duration = Duration::from_millis(900);
 
 type Result<T> = std::result::Result<T, String>;
@@ -85,7 +87,7 @@ impl SessionLocks {
             .collect())
     }
 
-    /// Takes every key, and leaves the queue, or else takes nothing.
+    /// Takes every key and leaves the queue, or else takes nothing. Returns whether it took the keys.
     pub fn try_take(&mut self, keys: &[Subject], limit: Limit, slot: Option<Slot>) -> Result<bool> {
         let gate = if limit == Limit::Exclusive {
             exclusive
@@ -111,7 +113,8 @@ impl SessionLocks {
         Ok(true)
     }
 
-    /// Shows other machines this call's place, what it waits for, and whom it holds up. Returns whether that is news.
+    /// Shows other machines this call's place, what it waits for, and which runs it holds up. Returns whether
+    /// anything new was announced.
     pub fn announce(
         &mut self,
         keys: &[Subject],
@@ -148,7 +151,7 @@ impl SessionLocks {
 
     /// Takes the first free place from `place` on.
     fn join_queue(&mut self, mut place: Place) -> Result<Place> {
-        // If even the link is frozen, the server takes it out of the queue.
+        // With this timeout, the server removes the call from the queue even if the link itself is frozen.
         self.connection
             .set_where_known(&[("idle_session_timeout", 5000)])?;
         // Without this, a waiter that is killed stays in the queue for up to a second. Some servers refuse it.
@@ -165,10 +168,11 @@ impl SessionLocks {
         }
     }
 
-    /// Waits until another session lets go of the lock `number`, or a moment has passed. Returns which it was.
+    /// Waits until another session releases the lock `number`, for at most `LONGEST_WAIT`. Returns whether the lock
+    /// was released.
     pub fn wait_a_moment_for(&self, number: i64) -> Result<bool> {
         let began = Instant::now();
-        // The block swallows the timeout, which would otherwise fill the server's log.
+        // The `DO` block catches the timeout error, which would otherwise fill the server's log.
         self.connection.rows(&format!(
             "DO $$ BEGIN SET LOCAL lock_timeout = {}; PERFORM pg_advisory_xact_lock_shared('{number}'::int8); \
              EXCEPTION WHEN lock_not_available THEN NULL; END $$",

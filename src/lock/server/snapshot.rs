@@ -1,4 +1,4 @@
-//! Who holds and who waits on the server, from views that every role may read.
+//! Reads the holders and waiters on the server, from views that every role may read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,8 @@ use crate::pg::connection::Connection;
 use crate::record::listing::{Listing, LockStatus};
 use crate::record::{Key, Keys, LockSpec};
 
-/// Another role's `state` is hidden.
+/// Lists the advisory locks of runlock's sessions. The server hides another role's `state`, so such a session never
+/// counts as idle.
 const QUERY: &str = "
     SELECT activity.application_name, classid::int8 << 32 | objid::int8, mode = 'ExclusiveLock', granted,
         coalesce(state = 'idle' AND state_change < now() - interval '2 s', false),
@@ -19,10 +20,10 @@ const QUERY: &str = "
     WHERE locktype = 'advisory' AND objsubid = 1 AND activity.datname = current_database()
         AND activity.application_name LIKE 'runlock %'
     ORDER BY pid";
-/// A place on the server is its clock, in these units.
+/// A place in the server's queue is a time on the server's clock, in these units.
 const PLACES_PER_SECOND: f64 = 10_000.0;
 
-/// The waiters are in the order of the queue.
+/// The sessions on the server at one moment, with the waiters in queue order.
 pub struct ServerSnapshot {
     pub peers: Vec<Peer>,
     clock: Place,
@@ -72,7 +73,7 @@ impl ServerSnapshot {
         self.peers.iter().filter(|peer| peer.is_holder())
     }
 
-    /// The keys that no run around the call holds here.
+    /// Returns the keys that the call must take itself, because no run around it holds them on the server.
     pub fn unlent_keys(&self, terms: &LockSpec) -> Vec<Subject> {
         let is_lent = |key: &Subject| {
             self.holders()
@@ -93,7 +94,7 @@ impl ServerSnapshot {
             .collect()
     }
 
-    /// `known` are keys that this machine can put a name to.
+    /// Returns the status of the locks on the server. `known` lists the keys whose labels this machine knows.
     pub fn status(&self, wanted: Option<&Keys>, known: &[&Keys]) -> Vec<LockStatus> {
         let known: Vec<&Key> = wanted
             .into_iter()

@@ -1,4 +1,4 @@
-//! The lock folder: where it is, whether to trust it, and its parts.
+//! Finds the lock folder, checks that it can be trusted, and opens its subfolders.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use crate::sys;
 use crate::sys::{Contents, Dir, Errno, Stat, SysError, files, unless_missing, user};
 use crate::text;
 
+/// A subfolder of the lock folder.
 #[derive(Clone, Copy)]
 pub enum Part {
     /// The records of claims and holders.
@@ -53,7 +54,7 @@ impl Location {
         ))
     }
 
-    /// Adds the way out to an error that concerns a file in this folder.
+    /// Adds a suggested remedy to an error that concerns a file in this folder.
     pub fn with_advice(&self, error: Error) -> Error {
         let folder = self.path();
         Error::from(match error.into_cause() {
@@ -76,7 +77,7 @@ impl Location {
         }
     }
 
-    /// `None` if there is no such folder yet.
+    /// Opens the folder and checks that it can be trusted. Returns `None` if it does not exist yet.
     pub fn open(&self) -> Result<Option<Folder>> {
         let path = self.path();
         let untrusted = |problem, remedy| {
@@ -131,7 +132,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// `None` if nobody has needed that part yet.
+    /// Opens a subfolder. Returns `None` if it has not been created yet.
     pub fn part(&self, part: Part) -> sys::Result<Option<Dir>> {
         unless_missing(self.root.folder(part.name()))
     }
@@ -140,7 +141,8 @@ impl Folder {
         if let Some(dir) = self.part(part)? {
             return Ok(dir);
         }
-        // It has another name until it is open to everyone who shares the folder.
+        // Create the subfolder under a temporary name, and rename it only once everyone who shares the lock folder
+        // can access it.
         let draft = Id::random().draft_name();
         self.root.make_folder(&draft)?;
         const UNSUPPORTED: [Errno; 4] =
@@ -165,7 +167,8 @@ impl Folder {
             .publish(&Id::random().draft_name(), name, bytes)
     }
 
-    /// No mark that is read in this way is needed for safety, so one that cannot be read counts as missing.
+    /// Reads a mark. One that cannot be read counts as missing, so marks that safety depends on must not be read in
+    /// this way.
     pub fn read_mark(&self, name: &str, limit: u64) -> Option<Contents> {
         let marks = self.part(Part::Marks).ok()??;
         marks.read(name, limit).ok()?
@@ -182,13 +185,15 @@ impl Folder {
         }
     }
 
-    /// What tells this lock folder from any other. Its path does not, because two private `/tmp` folders give the same.
+    /// Returns the device and inode that identify this lock folder. The path is not enough, because two private
+    /// `/tmp` folders have the same path.
     pub fn identity(&self) -> Vec<u8> {
         let (device, inode) = self.stat.identity;
         format!("{device:x}.{inode:x}\n").into_bytes()
     }
 
-    /// Carries a later `chmod` or `chgrp` of the folder over to its parts, if `sample` shows that there was one.
+    /// Copies the folder's mode and group to its subfolders, if the subfolder `sample` shows that a `chmod` or
+    /// `chgrp` has changed them.
     pub(super) fn pass_on_access(&self, sample: &Dir) {
         let differs =
             |part: Stat| (part.mode ^ self.stat.mode) & 0o077 != 0 || part.group != self.stat.group;

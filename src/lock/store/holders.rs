@@ -1,4 +1,4 @@
-//! A consistent look at who holds what.
+//! Takes a consistent snapshot of the holders.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,30 +11,33 @@ use crate::sys::clock;
 /// A lapsed lease that nobody has taken can be renewed for this long.
 pub const LAPSED_LEASE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// The holders' records. A trait, so that tests can put every interleaving through the real protocol.
+/// Access to the holders' records. This is a trait so that tests can run the real protocol through every
+/// interleaving.
 pub trait RecordStore {
     fn list(&self) -> sys::Result<Vec<Id>>;
     fn examine(&self, id: Id) -> sys::Result<Option<Judged>>;
-    /// My own record, which needs no verdict.
+    /// Reads the caller's own record, without judging whether it is alive.
     fn read_back(&self, me: Id) -> sys::Result<Option<Result<Record, Damage>>>;
-    /// Removes a record that is over, with all that belongs to it. Returns whether nobody else was quicker.
+    /// Removes a record that is over, and the files that belong to it. Returns false if another process removed it
+    /// first.
     fn clear(&self, over: &Judged) -> sys::Result<bool>;
 }
 
+/// The holders of all locks, each with its verdict.
 #[derive(Default)]
 pub struct Holders {
-    /// Alive, unknown, or over but with a call still running inside.
+    /// The holders that count: those that are alive, unknown, or over but with a call still running inside.
     pub living: Vec<Judged>,
     pub over: Vec<Judged>,
-    /// Whether the listing showed the record of the one who looked.
+    /// Whether the listing included the caller's own record.
     pub lists_me: bool,
 }
 
 impl Holders {
-    /// Everyone but `me`.
+    /// Reads and judges every holder except `me`.
     ///
-    /// Just before a holder ended, it may have put its command on record, or a call may have nested in it.
-    /// So an end counts only once a later listing has shown nothing new.
+    /// A holder counts as over only once a later listing shows nothing new. Just before it ended, the holder may have
+    /// recorded its command, or a call may have nested inside it.
     pub fn look(store: &impl RecordStore, me: Option<Id>) -> sys::Result<Self> {
         let mut known_over: BTreeMap<Id, Judged> = BTreeMap::new();
         loop {
@@ -69,7 +72,8 @@ impl Holders {
         }
     }
 
-    /// Clears what is over for good, and returns it. A record that cannot be removed is in nobody's way.
+    /// Removes the records that are over and cannot be renewed, and returns them. Failures are ignored, because such
+    /// a record blocks nobody.
     pub fn sweep(&self, store: &impl RecordStore) -> Vec<Judged> {
         let mut cleared = Vec::new();
         for entry in &self.over {
@@ -95,7 +99,7 @@ impl Holders {
         self.over.iter().find(|entry| entry.id == id)
     }
 
-    /// The call for whose sake a holder that is over still counts.
+    /// If the holder `id` is over but still counts, returns a call that is still running inside it.
     pub fn keeps_counting(&self, id: Id) -> Option<&Judged> {
         self.get(id).filter(|holder| holder.verdict.is_over())?;
         self.running_inside(id).next()
@@ -119,7 +123,7 @@ impl Holders {
     }
 }
 
-/// A holder counts if it is not over, or if it is among these.
+/// Returns the runs and leases that a running call is inside. These count as holders even if they are over.
 fn in_use(records: &[Judged]) -> BTreeSet<Id> {
     let running = records.iter().filter(|entry| !entry.verdict.is_over());
     running

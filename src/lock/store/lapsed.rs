@@ -1,4 +1,5 @@
-//! A note in `marks/` for a holder whose lapsed lease has been taken.
+//! Records in `marks/` that another caller has taken the lock of a lapsed lease, so that the lease's holder can be
+//! told.
 
 use serde::{Deserialize, Serialize};
 

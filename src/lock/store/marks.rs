@@ -1,4 +1,4 @@
-//! Every kind of small file in `marks/`: how it is named, and when it becomes litter.
+//! Lists every kind of *mark*, which is a small file in `marks/`, with its name and how long it is needed.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -59,7 +59,7 @@ enum Suffix {
     DigestAndSlot {
         kept: Duration,
     },
-    /// The mark is never litter.
+    /// The mark is never removed by tidying.
     Permanent,
 }
 
@@ -95,13 +95,14 @@ impl Mark {
         format!("{prefix}{suffix}")
     }
 
-    /// The name of the mark that is about `subject`, which is hashed.
+    /// Returns the name of this kind of mark for `subject`, which is hashed.
     pub fn name_by_digest(self, subject: impl AsRef<[u8]>) -> String {
         self.name(format_args!("{:032x}", text::digest(subject)))
     }
 }
 
-/// Returns `None` for a file that must stay, including any whose name is not one that runlock gives.
+/// Returns how long the file `name` is needed. Returns `None` if the file must never be removed, which includes any
+/// name that runlock does not use.
 pub fn lifetime(name: &str) -> Option<Lifetime> {
     MARKS.iter().find_map(|&(mark, prefix, suffix)| {
         let rest = name.strip_prefix(prefix)?;

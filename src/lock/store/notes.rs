@@ -12,7 +12,8 @@ use crate::sys;
 use crate::sys::{Contents, user};
 use crate::text;
 
-/// A waiter touches its record and its notes several times within this.
+/// A waiter counts as absent if it has not touched its files for this long. It touches them several times in that
+/// period.
 pub const SIGN_OF_LIFE: Duration = Duration::from_secs(3);
 const MAX_NOTE_BYTES: u64 = 256;
 
@@ -21,13 +22,14 @@ impl Folder {
         self.read_mark(name, MAX_NOTE_BYTES)
     }
 
-    /// In a shared folder anyone can leave a file, so only this user's or root's counts.
+    /// Reads a note only if this user or root owns it, because anyone can create a file in a shared folder.
     fn read_trusted_note(&self, name: &str) -> Option<Vec<u8>> {
         let note = self.read_note(name)?;
         user::is_trusted(note.stat.owner).then_some(note.bytes)
     }
 
-    /// The request holds its own name, so that no other file of this user can be renamed into one.
+    /// Asks a call to stop. The file contains its own name, so that nobody can forge a request by renaming another of
+    /// this user's files.
     pub fn request_stop(&self, id: Id) -> sys::Result<()> {
         let name = Mark::Stop.name(id);
         self.publish_mark(&name, name.as_bytes()).map(drop)
@@ -43,7 +45,8 @@ impl Folder {
             .is_some_and(|bytes| bytes == name.as_bytes())
     }
 
-    /// Removing the request tells its sender that it has been heard.
+    /// Returns whether there is a stop request, and removes it. The removal tells the sender that the request has
+    /// arrived.
     pub fn take_stop_request(&self, id: Id) -> bool {
         let is_requested = self.has_stop_request(id);
         if is_requested {
@@ -52,7 +55,8 @@ impl Folder {
         is_requested
     }
 
-    /// Returns whether the run had no schedule yet. A run is ended even if its schedule cannot be written.
+    /// Stores a run's stop schedule, and returns whether the run had none yet. That is also true if the schedule
+    /// cannot be written, because the run must still be ended.
     pub fn begin_stop(&self, id: Id, schedule: &[u8]) -> bool {
         let created = self
             .marks()
@@ -68,7 +72,8 @@ impl Folder {
         self.remove_mark(&Mark::StopSchedule.name(id));
     }
 
-    /// A waiter does this again and again for each run around it, so that those need not read the queue.
+    /// Notes that a call inside `run` is waiting, so that the run need not read the queue. A waiter repeats this
+    /// regularly for each run around it.
     pub fn note_waiter_inside(&self, run: Id) {
         let name = Mark::WaiterInside.name(run);
         if let Ok(marks) = self.marks()
@@ -83,7 +88,8 @@ impl Folder {
             .is_some_and(|note| note.stat.age() < SIGN_OF_LIFE)
     }
 
-    /// A waiter says that it has its locks but for room or ports. Those behind it then need not read further.
+    /// Notes that a waiter's locks are free and that it lacks only capacity or ports. Waiters behind it then need not
+    /// read the rest of the queue.
     pub fn note_lacking_share(&self, waiter: Id) {
         let _ = self
             .marks()
@@ -98,12 +104,13 @@ impl Folder {
         self.remove_mark(&Mark::LacksShare.name(waiter));
     }
 
-    /// The calls inside a run need its resources' variables, which no other user may read.
+    /// Stores a run's resource variables for the calls inside it, in a file that other users cannot read.
     pub fn keep_private_variables(&self, id: Id, variables: &impl Serialize) -> sys::Result<()> {
         let file = self
             .marks()?
             .create_private(Mark::Variables.name(id), &text::json_line(variables))?;
-        // Only its holder's end removes it, and that may be a lease's.
+        // Protect the file from cleaners of `/tmp`. It is needed until its holder ends, and that holder may be a long
+        // lease.
         sys::keep_until(&file, Duration::from_secs(365 * 24 * 3600));
         Ok(())
     }
@@ -120,7 +127,8 @@ impl Folder {
         self.remove_mark(&Mark::Variables.name(id));
     }
 
-    /// A runner with an open handle lives on after its tests. This is only for people, and is cleared as litter.
+    /// Notes that a runner's tests have ended, because a runner with an open handle keeps running afterwards. The
+    /// note is only used in messages, and tidying removes it.
     pub fn note_tests_ended(&self, id: Id) -> sys::Result<()> {
         self.publish_mark(&Mark::TestsEnded.name(id), b"").map(drop)
     }

@@ -1,5 +1,5 @@
-//! Removing a run's private `TMPDIR`. One that a daemon still uses is emptied but kept, with a note in
-//! `marks/tmp/` for the holder that finds the daemon gone.
+//! Removes a run's private `TMPDIR`. If a daemon still uses the folder, it is emptied but kept. A note in
+//! `marks/tmp/` then lets a later holder remove it once the daemon has ended.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,8 @@ use crate::text;
 
 const NOTES: &str = "tmp";
 const MAX_NOTE_BYTES: u64 = 1 << 20;
-/// A note from another namespace names processes that cannot be judged here. After this, a search alone decides.
+/// How long to keep a folder whose note comes from another namespace, where the daemons' pids cannot be checked.
+/// After this time, only a search for processes that use the folder decides.
 const FOREIGN_NOTE_KEPT: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +49,7 @@ pub fn remove(
     path: &Path,
     may_have_daemons: bool,
 ) -> sys::Result<()> {
-    // A look that fails only once must not leave the folder behind.
+    // Retry the check, so that one temporary failure does not leave the folder behind.
     let confirm = || if is_mine(path) { Ok(()) } else { Err(()) };
     if sys::retry(confirm).is_err() {
         return Ok(());
@@ -105,6 +106,6 @@ fn unused_folder(notes: &Dir, name: &OsStr, here: &Domain) -> Option<PathBuf> {
     if found.stat.owner != user::effective() || !have_daemons_ended {
         return None;
     }
-    // A daemon may have started another in its place.
+    // Search again, because a daemon may have started a successor before it ended.
     users_of(&note.path).is_empty().then_some(note.path)
 }

@@ -1,7 +1,8 @@
-//! The waiters' records. They give order only, so one that cannot be read or shows no life is skipped.
+//! The waiters' records. They only decide the order, so a waiter whose record is unreadable or stale can safely be
+//! skipped.
 //!
-//! A record's name holds its place and a digest of what it asks for. So a queue of a thousand waiters for one
-//! lock costs a listing and one record to read, and not a thousand.
+//! A record's file name contains its place and a hash of what it asks for. A queue of a thousand waiters for one lock
+//! therefore costs one listing and one read, instead of a thousand reads.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -18,12 +19,13 @@ use crate::sys;
 use crate::sys::Dir;
 use crate::text;
 
-/// The queue is read in steps of this many records, the nearest first, until one is in the way.
+/// The queue is read in batches of this many records, nearest first, until a waiter is found that blocks the call.
 pub const READ_AT_ONCE: usize = 8;
-/// After this, a silent waiter that cannot be judged is removed. Should it wake, it takes its place again.
+/// A waiter whose state is unknown is removed once it has not touched its record for this long. If it wakes up, it
+/// takes its old place again.
 const FORGOTTEN: Duration = Duration::from_secs(60);
 
-/// All that a decision needs to know of a waiter. Waiters with equal digests have equal terms.
+/// Everything that admission needs to know about a waiter. Waiters with equal digests have equal terms.
 struct WaiterTerms {
     terms: LockSpec,
     need: Option<Capacity>,
@@ -116,7 +118,7 @@ impl Queue {
         })
     }
 
-    /// Learns the terms of every waiter that asks for the same as `me`, without reading anything.
+    /// Records the terms of `me`, so that the records of waiters with the same digest need not be read.
     pub fn assume_like(&mut self, me: &Header) {
         if !self.entries.is_empty() {
             self.terms.insert(digest(me), WaiterTerms::of(me));
@@ -127,8 +129,8 @@ impl Queue {
         self.read_nearest(store, Place::MAX, usize::MAX).map(drop)
     }
 
-    /// Reads at most `count` records that are not after `place`, the nearest first, and clears away the dead that
-    /// it meets. Returns whether the terms of all waiters up to that place are known now.
+    /// Reads at most `count` records at or before `place`, nearest first, and removes any dead waiters that it finds.
+    /// Returns whether the terms of all waiters up to that place are now known.
     pub fn read_nearest(
         &mut self,
         store: &Store,
@@ -205,7 +207,7 @@ impl Queue {
         Ok(Some(found))
     }
 
-    /// The waiter `id`, if it is still worth waiting behind. If it is not, it drops out of this listing.
+    /// Returns the waiter `id` if it is alive and not suspended. Otherwise, drops it from this listing.
     pub fn confirm(&mut self, store: &Store, id: Id) -> sys::Result<Option<(QueueEntry, Judged)>> {
         let Some(entry) = self.entry(id) else {
             return Ok(None);
@@ -219,7 +221,8 @@ impl Queue {
         Ok(found.map(|found| (entry, found)))
     }
 
-    /// Only a call that is really waiting can be part of a deadlock. Returns whether any was not.
+    /// Drops absent or suspended waiters that could seem to be part of a deadlock, because only a call that is really
+    /// waiting can be. Returns whether it dropped any.
     pub fn drop_absent_from_cycles(&mut self, store: &Store) -> sys::Result<bool> {
         let may_hold_up =
             |waiter: &&Contender| !waiter.terms.outer.is_empty() || waiter.terms.holder.is_some();
@@ -260,7 +263,7 @@ impl QueueRecord {
         })
     }
 
-    /// Shows life, and returns whether the record is still there.
+    /// Touches the record to show that the waiter is alive. Returns whether the record is still there.
     pub fn touch(&self, store: &Store) -> bool {
         sys::touch(&self.file);
         self.entry.shows_life(store)

@@ -1,4 +1,4 @@
-//! The holders' records on disk. A record keeps its name for life, because a listing may miss a rename.
+//! The holders' records on disk. A record is never renamed, because a concurrent listing could then miss it.
 
 use std::fs::File;
 use std::io;
@@ -18,7 +18,7 @@ use crate::sys;
 use crate::sys::{Dir, clock, flock};
 use crate::text;
 
-/// An open lock folder, and the point of view from which its records are judged.
+/// An open lock folder, and the judge that decides whether its holders are alive.
 pub struct Store {
     pub folder: Folder,
     pub records: Dir,
@@ -56,7 +56,7 @@ impl Store {
         })
     }
 
-    /// Creates nothing. `None` if no lock was ever taken there.
+    /// Opens the store without creating anything. Returns `None` if no lock was ever taken there.
     pub fn open(location: &Location, judge: &Judge) -> Result<Option<Self>> {
         let Some(folder) = location.open()? else {
             return Ok(None);
@@ -76,7 +76,7 @@ impl Store {
         publish(&self.records, &header.id.to_string(), header)
     }
 
-    /// Publishes a record under a name that no reader looks at, and removes it again.
+    /// Checks that records can be written, by publishing one under a name that readers ignore and removing it again.
     pub fn try_publishing(&self, header: &Header) -> sys::Result<()> {
         let name = Id::random().draft_name();
         publish(&self.records, &name, header)
@@ -103,7 +103,7 @@ impl Store {
             .map(drop)
     }
 
-    /// A holder as people see it, with how long it has been idle.
+    /// Describes a holder for display, including how long it has been idle.
     pub fn listing(&self, holder: &Judged) -> Listing {
         let is_run = matches!(holder.grant(), Some(Grant::Run { .. }));
         let idle_s = || {
@@ -166,7 +166,8 @@ impl RecordStore for Store {
 
     fn clear(&self, over: &Judged) -> sys::Result<bool> {
         match (&over.record, &over.verdict) {
-            // Its keeper would have removed the private TMPDIR. The path can be believed only from a record of my own.
+            // Remove the private TMPDIR that the keeper would have removed. Trust the path only if this user owns the
+            // record.
             (
                 Ok(Record {
                     grant: Some(Grant::Run { tmp: Some(tmp), .. }),

@@ -1,5 +1,6 @@
-//! Removing a folder can wait for the disk, and would add a quarter to a hand-off. So the emptied folder of a mkdir
-//! lock is only set aside, and the next holder removes it while its own command runs.
+//! Defers the removal of a mkdir lock's emptied folder. Removing a folder can wait for the disk, which would make a
+//! hand-off about a quarter slower. So the folder is moved aside, and the next holder removes it while its own
+//! command runs.
 
 use std::ffi::OsStr;
 
@@ -11,7 +12,8 @@ use crate::sys::{Dir, Errno};
 
 const NAME: &str = "spent";
 
-/// `name` must be a private name, so that the folder is nobody's lock any more. Only an empty folder is replaced.
+/// Moves the folder `name` aside. It must be a private name, so that the folder is no longer anybody's lock. A folder
+/// that was set aside earlier is replaced only if it is empty.
 pub fn set_aside(folder: &Folder, parent: &Dir, name: impl AsRef<OsStr>) -> sys::Result<()> {
     parent.move_into(name.as_ref(), &folder.marks()?, NAME)
 }

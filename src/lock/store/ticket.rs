@@ -1,4 +1,5 @@
-//! `--ticket`: a place in the queue that outlives the call. It is no queue record, so it holds nobody up.
+//! Implements `--ticket`, which keeps a place in the queue after the call has ended. A ticket is not a queue record,
+//! so it blocks nobody.
 
 use std::fs::File;
 
@@ -41,7 +42,8 @@ impl Ticket {
         Ok(())
     }
 
-    /// Called all through the wait, so that the time counts from its end even if that is a SIGKILL.
+    /// Touches the ticket. The waiter does this throughout its wait, so that the ticket's lifetime counts from the
+    /// end of the wait even after a SIGKILL.
     pub fn refresh(&self) {
         if let Some(file) = &self.file {
             sys::touch(file);

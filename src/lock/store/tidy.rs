@@ -1,6 +1,7 @@
-//! Clears the litter of crashes and old tickets. None of it is in anyone's way, and this only bounds the folder.
+//! Removes files left by crashes, and expired tickets. These files block nobody, so this only limits the size of the
+//! folder.
 //!
-//! The folder may have had other uses before it was given to runlock, so only runlock's own names are removed.
+//! The folder may have had other uses before it was given to runlock, so only names that runlock uses are removed.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -29,9 +30,9 @@ pub fn old_names(dir: &Dir) -> Vec<String> {
         .collect()
 }
 
-/// Whether it is time, and this caller's turn, to tidy.
+/// Returns whether tidying is due. If so, it records the time, so that other callers skip the work.
 pub fn take_turn(marks: &Dir) -> sys::Result<bool> {
-    // A file is empty, so a file with contents is somebody else's.
+    // runlock's own file is empty, so a file with contents belongs to somebody else and must stay.
     if marks
         .stat_of(LAST_TIDIED)?
         .is_some_and(|file| file.age() < INTERVAL || file.size > 0)
@@ -56,7 +57,7 @@ pub fn clear_litter(store: &Store, marks: &Dir) -> sys::Result<()> {
     for name in old_names(marks) {
         let is_litter = match marks::lifetime(&name) {
             Some(Lifetime::OfCall(Mark::Bell, id)) => {
-                // This removes the FIFO. Anyone who still listens wakes, looks, and makes a new one.
+                // Notifying removes the FIFO. Any waiter that still listens wakes up, checks, and creates a new one.
                 store.folder.notify(id);
                 false
             }

@@ -1,8 +1,8 @@
-//! How a waiter is woken: by a FIFO named after the one it waits for.
+//! Wakes waiters through a FIFO that is named after the call that they wait for.
 //!
-//! The listener makes the FIFO, so a run that nobody waits for pays one failed `open`. A notice is a byte
-//! that nobody reads, which wakes every listener. This works across users and pid namespaces. It is only
-//! about speed: a waiter that hears nothing looks for itself within a second.
+//! The listener creates the FIFO, so a run that nobody waits for pays only for one failed `open`. To notify, a call
+//! writes a byte that nobody reads, which wakes every listener. This works across users and pid namespaces. It only
+//! affects speed, because a waiter that is not woken checks again within a second.
 
 use std::fs::File;
 use std::io::Write;
@@ -12,12 +12,13 @@ use super::folder::{Folder, Part};
 use super::marks::Mark;
 use crate::record::Id;
 
-/// The default one never wakes anybody, like one on a file system that has no FIFOs.
+/// A FIFO that a waiter listens on. The default value never wakes anybody, and is also used on file systems without
+/// FIFOs.
 #[derive(Default)]
 pub struct WakeFifo(Option<File>);
 
 impl WakeFifo {
-    /// Turns readable when the one it is named after has left.
+    /// Returns a file descriptor that becomes readable when the watched call has left.
     pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
         self.0.as_ref().map(File::as_fd)
     }
@@ -36,7 +37,7 @@ impl Folder {
         if let Ok(Some(marks)) = self.part(Part::Marks)
             && let Some(mut fifo) = marks.open_fifo(&name)
         {
-            // Removed first, so that a listener who wakes and listens again gets a new one.
+            // Remove the FIFO before writing, so that a listener that wakes and listens again gets a new one.
             let _ = marks.remove(&name);
             let _ = fifo.write(&[0]);
         }

@@ -1,4 +1,4 @@
-//! One look at the records, and the claim if they allow it.
+//! One attempt to get the lock: reads the records, and makes a claim if they allow it.
 
 use std::sync::Arc;
 
@@ -23,6 +23,7 @@ use crate::record::listing::Lapse;
 use crate::record::{Header, Id, Judged, Limit, Slot};
 use crate::sys::{clock, machine};
 
+/// The result of one attempt.
 pub enum Tried {
     Claimed(Box<Claim>),
     Blocked(Box<Blocked>),
@@ -30,7 +31,7 @@ pub enum Tried {
     ChooseAgain,
 }
 
-/// What lasts from one attempt to the next.
+/// The state that a wait keeps from one attempt to the next.
 pub struct Attempts<'a> {
     pub request: &'a Request,
     pub store: Arc<Store>,
@@ -38,9 +39,9 @@ pub struct Attempts<'a> {
     pub header: Header,
     pub place: QueuePlace,
     pub server: Option<Server>,
-    /// The lease that this step should have run in.
+    /// The lapsed lease in which this call should have run, if there is one.
     pub lapse: Option<Lapse>,
-    /// The records of the dead that this call has removed.
+    /// The records of dead holders that this call has removed.
     pub cleared: Vec<Judged>,
     /// Whether the call has waited since the allocator was last asked.
     pub has_waited: bool,
@@ -80,12 +81,12 @@ impl Attempts<'_> {
         };
         let mut situation = Situation::new(&store, me, &holders, queue, self.request.budget)?;
 
-        // 3. Decide, and act on that.
+        // 3. Decide, and act on the decision.
         let tried = self.decide_and_act(&mut situation, allocator, may_wait)?;
         if let (Tried::Blocked(blocked), Some(server)) = (&tried, &mut self.server)
             && !matches!(blocked.obstacle, Obstacle::Server(_) | Obstacle::Asking)
         {
-            // Other machines must not wait for a call that cannot start on its own.
+            // Leave the server, so that other machines do not wait for a call that is blocked on this machine.
             server.stand_down();
         }
         Ok(tried)
@@ -107,7 +108,8 @@ impl Attempts<'_> {
                 .into());
             }
         }
-        // A test runner cannot know how the run around it was started.
+        // Make a hold shared if it is inside a shared run, because a test runner cannot know how the run around it
+        // was started.
         let is_shared = |outer: &&Judged| {
             outer.terms().limit == Limit::Shared && outer.terms().keys.overlap(&terms.keys)
         };
@@ -124,8 +126,9 @@ impl Attempts<'_> {
         Ok(())
     }
 
-    /// The queue is read from the nearest waiter on, and only until one is in the way. Whenever more is known of
-    /// it, the decision is made again.
+    /// Asks admission, and either makes a claim or describes the wait. The queue is read from the nearest waiter
+    /// onwards, and only until a waiter blocks the call. The decision is made again whenever more of the queue is
+    /// known.
     fn decide_and_act(
         &mut self,
         situation: &mut Situation,
@@ -180,7 +183,8 @@ impl Attempts<'_> {
         }
     }
 
-    /// The runs' needs leave room for this call, but any program may be using the memory.
+    /// Describes the wait if too little memory is really available. The declared needs of other runs may leave enough
+    /// capacity while other programs use the memory.
     fn lack_real_memory(&mut self, situation: &Situation) -> Option<Blocked> {
         if !self.request.heeds_real_memory {
             return None;
@@ -199,7 +203,7 @@ impl Attempts<'_> {
         Some(blocked)
     }
 
-    /// Gives `None` if that waiter has left.
+    /// Describes a wait behind `waiter`. Returns `None` if that waiter has left.
     fn behind_waiter(&self, situation: &mut Situation, waiter: Id) -> Result<Option<Blocked>> {
         let Some((entry, found)) = situation.queue.confirm(&self.store, waiter)? else {
             return Ok(None);

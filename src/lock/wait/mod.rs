@@ -1,7 +1,7 @@
-//! The wait for a lock: try, take a place in the queue, sleep, and try again.
+//! Waits for a lock: tries to claim it, takes a place in the queue, sleeps, and tries again.
 //!
-//! The caller drives it by calling `advance` until that gives a claim. In between, it is free to show how things
-//! stand, or to give up by dropping the wait.
+//! The caller drives the wait by calling `advance` until that returns a claim. Between calls, the caller can show the
+//! status, or give up by dropping the wait.
 
 mod attempt;
 mod obstacle;
@@ -30,21 +30,22 @@ use crate::sys::{Errno, ProcessInfo};
 
 const HOLDERS_REMEMBERED: usize = 100;
 
+/// The result of one step of a wait.
 pub enum Progress {
     Claimed(Box<Claim>),
-    /// The call has its place in the queue. The status is news if it has just been worked out.
+    /// The call is in the queue. `is_news` says whether the status has just been recomputed.
     Waiting {
         status: Arc<WaitStatus>,
         is_news: bool,
     },
     /// These processes outlived a killed run, and have just been told to end.
     EndingLeftovers(Vec<ProcessInfo>),
-    /// There is nothing to tell.
+    /// There is nothing to report yet.
     Pending,
     Stopped,
 }
 
-/// The best that a call has seen of its queue.
+/// The best values that a call has seen so far, which show whether the queue is making progress.
 struct BestSeen {
     fewest_ahead: usize,
     most_holders: usize,
@@ -73,7 +74,7 @@ fn open_store(request: &Request) -> Result<Arc<Store>> {
 impl<'a> Wait<'a> {
     pub fn begin(request: &'a Request) -> Result<Self> {
         let began = Instant::now();
-        // This comes first, so that the process that talks to the server has no lock file open.
+        // Connect before opening the store, so that the process that talks to the server inherits no lock file.
         let server = request
             .server
             .as_ref()
@@ -107,8 +108,8 @@ impl<'a> Wait<'a> {
         })
     }
 
-    /// Makes one attempt, or sleeps for a moment. A sleep ends early if one of `alarms` turns readable.
-    /// At `refresh_at` the status is worked out afresh, which costs a listing of the queue.
+    /// Makes one attempt, or sleeps for a moment. A sleep ends early if one of `alarms` becomes readable. At
+    /// `refresh_at` the status is recomputed, which costs a listing of the queue.
     pub fn advance(
         &mut self,
         allocator: &mut dyn Allocator,
@@ -122,7 +123,7 @@ impl<'a> Wait<'a> {
                 None => self.attempt(allocator),
             };
             match result {
-                // A cleaner may remove an empty folder at any moment.
+                // Reopen the store and retry, because a cleaner of `/tmp` may remove an empty folder at any moment.
                 Err(error)
                     if vanishings < 3
                         && matches!(error.cause(), Cause::System(cause) if cause.is(Errno::ENOENT)) =>
@@ -143,24 +144,26 @@ impl<'a> Wait<'a> {
         self.attempts.header.inside
     }
 
-    /// The lease that this step should have run in.
+    /// Returns the lapsed lease in which this call should have run, if there is one.
     pub fn lapse(&self) -> Option<&Lapse> {
         self.attempts.lapse.as_ref()
     }
 
-    /// The records of the dead that the call has removed since this was last asked.
+    /// Returns the records of dead holders that the call has removed since the last call to this method.
     pub fn take_cleared(&mut self) -> Vec<Judged> {
         std::mem::take(&mut self.attempts.cleared)
     }
 
-    /// Leaves the queue and spends the ticket. That wakes the next waiter, so it is left until the command runs.
+    /// Leaves the queue and uses up the ticket. Call this only once the command is running, because it wakes the next
+    /// waiter.
     pub fn finish(&mut self) {
         let Attempts { place, store, .. } = &mut self.attempts;
         place.spend_ticket(store);
         place.leave_queue(store);
     }
 
-    /// The folder is opened by path each time, to be where everyone else is even if it was replaced.
+    /// Opens the lock folder by path again, so that the call uses the same folder as everyone else even if it was
+    /// replaced.
     fn reopen_store(&mut self) -> Result<Progress> {
         self.attempts.store = open_store(self.attempts.request)?;
         Ok(Progress::Pending)
@@ -204,7 +207,8 @@ impl<'a> Wait<'a> {
             Obstacle::Collision => {}
             _ => place.say_if_lacking_share(store, false),
         }
-        // There is no sleep before another attempt, because only from now on can others see this call and wake it.
+        // After joining the queue, try again without sleeping. Others can see and wake this call only from now on, so
+        // it may have missed a change.
         if !matches!(blocked.obstacle, Obstacle::Connecting) && place.join_queue(store, header)? {
             return self.reopen_store();
         }
@@ -238,7 +242,8 @@ impl<'a> Wait<'a> {
         }
     }
 
-    /// In a burst of calls, the patience for what is about to pass counts from the last sign of progress.
+    /// Returns when the call should give up on this obstacle. For a transient obstacle, the extra patience counts
+    /// from the last sign of progress, so that a burst of calls does not exhaust it.
     fn deadline_for(&mut self, blocked: &Blocked) -> Option<Instant> {
         let best_seen = &mut self.best_seen;
         let holders = blocked.status.holders.len();

@@ -1,4 +1,5 @@
-//! What is in a call's way, and a check on it that costs the same however long the queue is.
+//! Describes what blocks a call, and checks whether that has changed. The cost of a check does not depend on the
+//! length of the queue.
 
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
@@ -14,7 +15,8 @@ use crate::record::listing::{Listing, WaitStatus};
 use crate::record::{Activity, Header, Id, Judged, LockSpec, Verdict};
 use crate::sys::Process;
 
-/// Each costs two descriptors. The ends of any more holders are noticed at the next check.
+/// The most holders to watch, because each costs two file descriptors. The end of any other holder is noticed at the
+/// next periodic check.
 const MAX_WATCHED: usize = 64;
 
 /// Why a call must wait: what it watches while it sleeps, and what it tells the user.
@@ -77,15 +79,16 @@ pub struct WatchedCall {
     pub queue_entry: Option<QueueEntry>,
 }
 
+/// What a blocked call watches in order to know when to try again.
 pub enum Obstacle {
-    /// Only the nearest waiter is watched, so a release wakes no herd.
+    /// The nearest waiter ahead. Only that waiter is watched, so a release does not wake the whole queue.
     Waiter(QueueEntry, Option<Process>),
-    /// The nearest waiter wants the whole project, and may be passed once a holder has lasted.
+    /// The nearest waiter wants the whole project. The call may pass it once a holder has run for long enough.
     WaiterForProject(QueueEntry, Option<Process>),
-    /// The nearest waiter has said that it lacks only room or ports.
+    /// The nearest waiter has noted that it lacks only capacity or ports.
     WaiterForShare(QueueEntry, Option<Process>),
     Holders(HolderSnapshot),
-    /// Room and ports depend on the holders of every lock, so each check is a whole attempt.
+    /// The call lacks capacity or ports. These depend on the holders of every lock, so each check is a full attempt.
     Share(HolderSnapshot, Option<QueueEntry>),
     Backend(Site),
     /// Another claim was made at the same moment.
@@ -97,7 +100,7 @@ pub enum Obstacle {
     Server(HolderSnapshot),
 }
 
-/// Enough of the holders to tell when something has changed.
+/// The part of the holders' state that is needed to detect a change.
 pub struct HolderSnapshot {
     watched: Vec<WatchedCall>,
     states: Vec<HolderState>,

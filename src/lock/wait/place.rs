@@ -1,4 +1,4 @@
-//! A call's place in the queue: its number, its record, its sign of life and its ticket.
+//! Manages a call's place in the queue: its number, its record, its heartbeat and its ticket.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,7 +12,7 @@ use crate::record::{Header, Id};
 use crate::sys;
 use crate::sys::clock;
 
-/// No priority moves a place further than this, so nobody starves.
+/// The most that a priority can move a call's place. The limit ensures that no waiter starves.
 pub const MAX_PLACE_OFFSET: Duration = Duration::from_secs(600);
 const SHORTEST_BEAT: Duration = Duration::from_millis(250);
 
@@ -23,7 +23,7 @@ pub struct QueuePlace {
     ticket: Option<Ticket>,
     last_beat: Instant,
     id: Id,
-    /// Whether this waiter has told the others that it lacks only room or ports.
+    /// Whether this waiter has told the others that it lacks only capacity or ports.
     lacks_share: bool,
 }
 
@@ -47,8 +47,9 @@ impl QueuePlace {
         }
     }
 
-    /// A place is the clock in microseconds, plus the priority's offset. If a waiter is further in the future than
-    /// any priority explains, the clock has stepped back, and that waiter's time is used instead.
+    /// Returns the call's place, and chooses it on first use. A place is the time in microseconds, plus the
+    /// priority's offset. If the last waiter is further in the future than any priority explains, the clock has
+    /// stepped back, so that waiter's time is used instead.
     pub fn number(&mut self, queue: &Queue) -> Place {
         *self.number.get_or_insert_with(|| {
             let now = clock::now()
@@ -66,7 +67,7 @@ impl QueuePlace {
         })
     }
 
-    /// Publishes the record unless it is there and true already. Returns whether it did.
+    /// Publishes the queue record, unless an up-to-date one exists. Returns whether it published one.
     pub fn join_queue(&mut self, store: &Store, header: &Header) -> sys::Result<bool> {
         let is_there = self
             .record
@@ -88,7 +89,8 @@ impl QueuePlace {
         Ok(true)
     }
 
-    /// Those who wait behind this call for room or ports are woken once it waits for something else.
+    /// Tells other waiters whether this call lacks only capacity or ports. When that stops being true, the waiters
+    /// behind it are woken.
     pub fn say_if_lacking_share(&mut self, store: &Store, lacks_share: bool) {
         if lacks_share && !self.lacks_share {
             store.folder.note_lacking_share(self.id);
@@ -106,7 +108,8 @@ impl QueuePlace {
         self.say_if_lacking_share(store, false);
     }
 
-    /// Returns false if others may have taken this waiter for absent.
+    /// Touches the waiter's files to show that it is alive. Returns false if others may already have treated it as
+    /// absent.
     pub fn show_life(&mut self, store: &Store, header: &Header) -> bool {
         let silence = self.last_beat.elapsed();
         if silence < SHORTEST_BEAT {

@@ -1,4 +1,4 @@
-//! What one attempt has seen, and what it says of that if it must wait.
+//! Holds what one attempt has seen, and describes why the call must wait.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,7 +45,8 @@ impl<'a> Situation<'a> {
         budget: Capacity,
     ) -> Result<Self> {
         let contenders = holders.contenders();
-        // If a holder cannot end before this call, any waiter may be part of a deadlock, even a later one.
+        // If this call holds up a holder, read the whole queue, because even a later waiter may be part of a
+        // deadlock.
         let is_all_read = if contenders.iter().any(|holder| me.holds_up(holder)) {
             queue.read_all(store)?;
             true
@@ -105,7 +106,7 @@ impl<'a> Situation<'a> {
             .any(Judged::is_transient)
     }
 
-    /// Whether the holders would let `call` go, once those that are on their way out have gone.
+    /// Whether the holders would let `call` go once those that are ending have gone.
     fn could_go(&self, call: Contender) -> bool {
         let staying: Vec<Contender> = self
             .holders
@@ -117,7 +118,7 @@ impl<'a> Situation<'a> {
         matches!(decide(call, &staying, &[], self.budget), Decision::Go(_))
     }
 
-    /// Whether only the order keeps this call and the waiter ahead of it from going.
+    /// Whether both this call and the waiter ahead could go, so that only the queue's order delays them.
     pub fn is_moving(&self, waiter: &Judged) -> bool {
         self.could_go(self.me) && waiter.record.is_ok() && self.could_go(contender(waiter))
     }
@@ -139,7 +140,7 @@ impl<'a> Situation<'a> {
         self.blocked(Obstacle::Holders(self.snapshot(&[holder])), true)
     }
 
-    /// That waiter has said that it lacks only its share. Gives `None` if it has left.
+    /// Describes a wait behind a waiter that lacks only capacity or ports. Returns `None` if that waiter has left.
     pub fn behind_waiter_for_share(&mut self, pool: Pool, waiter: Id) -> Result<Option<Blocked>> {
         let Some((entry, found)) = self.queue.confirm(self.store, waiter)? else {
             return Ok(None);
@@ -148,7 +149,7 @@ impl<'a> Situation<'a> {
         Ok(Some(self.lacking_share(pool, obstacle, Some(&found))))
     }
 
-    /// `ahead` is a waiter that is due to get its share first.
+    /// Describes a wait for capacity or ports. `ahead` is a waiter that is due to get its share first.
     pub fn for_share(&self, pool: Pool, ahead: Option<(QueueEntry, Judged)>) -> Blocked {
         let (entry, found) = ahead.unzip();
         let snapshot = self.snapshot(&self.owners_of(pool));
@@ -164,7 +165,7 @@ impl<'a> Situation<'a> {
             .with_other_waiters(usize::from(ahead.is_some()))
     }
 
-    /// The server has other holders or waiters than this folder shows.
+    /// Describes a wait for holders or waiters that the server knows, but that have no record in this lock folder.
     pub fn held_elsewhere(
         &self,
         mut holders: Vec<Listing>,
@@ -256,7 +257,7 @@ impl<'a> Situation<'a> {
             )
         };
         let waiters = self.queue.contenders();
-        // Behind another waiter, those that keep both out come first.
+        // If the call is behind another waiter, list the holders that block that waiter first.
         let mut shown: Vec<&Judged> = Vec::new();
         if matches!(
             obstacle,

@@ -12,16 +12,18 @@ use crate::record::Id;
 use crate::sys::{ExitWatch, Process, poll};
 use crate::text;
 
-/// How often a waiter shows life, and checks on what no FIFO tells, such as a TTL or a killed container.
+/// How often a waiter touches its record, and checks for changes that no FIFO reports, such as an expired lease or a
+/// killed container.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(750);
-/// Another tool does not wake runlock when it frees its lock, so that lock is looked at this often.
+/// How often to poll a lock that another tool holds, because that tool does not wake runlock when it releases the
+/// lock.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Sleep {
     pub blocked: Box<Blocked>,
-    /// A collision that is settled at once is not worth a word.
+    /// Whether to tell the user about this wait. A collision that is resolved at once is not reported.
     pub is_shown: bool,
-    /// Whether the next attempt comes after one interval, whatever has changed.
+    /// Whether to make another attempt after one interval even if nothing has changed.
     is_retry: bool,
     interval: Duration,
     deadline: Option<Instant>,
@@ -31,14 +33,16 @@ pub struct Sleep {
     polled: Vec<Process>,
 }
 
-/// The pause doubles each time, and differs between callers so that two do not keep colliding.
+/// Returns the pause before a retry. It doubles each time, and differs between callers so that two do not keep
+/// colliding.
 fn backoff(me: Id, retries: u32) -> Duration {
     let jitter = text::digest(format!("{me}{retries}")) as u64 % 1000;
     POLL_INTERVAL.min(Duration::from_micros((1000 + jitter) << retries.min(10)))
 }
 
 impl Sleep {
-    /// Gives `None` if what was to be watched has ended already.
+    /// Prepares to sleep until the obstacle changes. Returns `None` if a call that would be watched has already
+    /// ended.
     pub fn new(
         store: &Store,
         blocked: Box<Blocked>,
@@ -79,7 +83,7 @@ impl Sleep {
         Ok(sleep.set_alarms(store)?.then_some(sleep))
     }
 
-    /// Returns false if one of those to be watched has ended already.
+    /// Starts watching the calls that are in the way. Returns false if one of them has already ended.
     fn set_alarms(&mut self, store: &Store) -> Result<bool> {
         for WatchedCall {
             id,
@@ -92,7 +96,7 @@ impl Sleep {
             let has_ended = exit.is_none() && process.is_some_and(Process::has_ended);
             self.polled.extend(process.filter(|_| exit.is_none()));
             self.exits.extend(exit);
-            // This is checked after listening, so that no notice can fall in between.
+            // Check only after starting to listen, so that a notification cannot be missed in between.
             let is_there = match queue_entry {
                 Some(entry) => entry.shows_life(store),
                 None => store.records.stat_of(id.to_string())?.is_some(),

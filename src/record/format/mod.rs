@@ -35,6 +35,7 @@ impl BackendKind {
     }
 }
 
+/// The first line of a record, which says who asks for what.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub format: u32,
@@ -43,21 +44,21 @@ pub struct Header {
     #[serde(deserialize_with = "Option::deserialize")]
     pub slot: Option<Slot>,
     pub backend: BackendKind,
-    /// The process that asked: for a run, the wrapper.
+    /// The process that asked for the lock. For a run, this is the wrapper.
     pub process: Process,
     pub domain: Domain,
     pub user: u32,
     pub cwd: String,
     pub command: Vec<String>,
     pub since: f64,
-    // A record of version 0.1 lacks the rest.
+    // Records written by version 0.1 lack the fields below.
     /// The release that wrote the record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// Whether the writer saw the lock folder on a local file system, and so runs on this machine's kernel.
     #[serde(default)]
     pub local: bool,
-    /// The caller's session, which tells the run's members from its daemons.
+    /// The caller's process session, which distinguishes the run's own processes from its daemons.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<i32>,
     /// The process for which `runlock hold` asks.
@@ -67,13 +68,13 @@ pub struct Header {
     pub need: Option<Capacity>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
-    // A record of version 0.2 lacks the rest.
+    // Records written by version 0.2 lack the fields below.
     #[serde(default, rename = "ending")]
     pub stop_rules: StopRules,
-    /// Children of a hold's parent that are the run's although they are older than it, as xdist's workers are.
+    /// Children of a hold's parent that belong to the run although they started before it, such as xdist's workers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub companions: Vec<Process>,
-    /// The innermost run around this call. A lease is none.
+    /// The innermost run around this call. Leases do not count here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inside: Option<Id>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,29 +85,31 @@ pub struct Header {
         rename = "allotment"
     )]
     pub allocation: Allocation,
-    /// The variables of its slots, ports and workers. The calls inside it get them too. Others can read a record, so
-    /// only version 0.3 has a resource's `env` here.
+    /// The environment variables for the call's slots, ports and workers, which nested calls get too. Other users can
+    /// read a record, so a resource's `env` is not stored here, except in records written by version 0.3.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
-    // A record of version 0.3 lacks the rest.
+    // Records written by version 0.3 lack the fields below.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty", rename = "stamps")]
     pub fingerprints: Fingerprints,
-    /// This record is of a resource's `setup`, `before` or `after`, which runs for that call.
+    /// If this is the record of a resource's `setup`, `before` or `after`, the call that the script runs for.
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "chore_of")]
     pub script_of: Option<Id>,
-    /// This waiter lacks only memory that other programs are using, and lets everybody pass for now.
+    /// Whether this waiter lets later calls pass for now, for example because it lacks only memory that other
+    /// programs are using.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stands_back: bool,
 }
 
-/// How the history knows a command: a digest of its project, and one of that with its folder and its words.
+/// Identifies a command in the history. `project` is a hash of the project, and `command` is a hash of the project,
+/// the folder and the arguments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
     pub project: String,
     pub command: String,
 }
 
-/// What a claim has become. Until it has one, a claim may still be withdrawn.
+/// What a claim has become: a run, a lease or a guard. A claim without a grant may still be withdrawn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Grant {
@@ -125,10 +128,11 @@ pub enum Grant {
     Guard,
 }
 
+/// A line that is appended to a record after its header.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
-    /// When the wait ended. It replaces the header's time, which is when it began.
+    /// When the wait ended. This replaces the time in the header, which is when the wait began.
     Since(f64),
     Granted(Grant),
     /// No new call may nest in this run.
@@ -137,21 +141,22 @@ pub enum Event {
     Stuck(Vec<Process>),
 }
 
+/// A parsed record: the header, with its events applied.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub header: Header,
-    /// Whether the wait is over. A claim that sets its slots up stands for a while before it is granted.
+    /// Whether the wait is over. A claim that sets up its slots stands for a while before it is granted.
     pub stands: bool,
     pub grant: Option<Grant>,
     pub is_closing: bool,
     pub stuck: Vec<Process>,
 }
 
-/// Why a record cannot be read, and what can still be told of it.
+/// Why a record cannot be read, and what is still known about it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Damage {
     pub reason: String,
-    /// The worst that it may ask for.
+    /// The widest terms that the record could contain, which others must assume that it holds.
     pub terms: Box<LockSpec>,
     pub is_newer: bool,
 }
@@ -171,7 +176,7 @@ impl Event {
 }
 
 impl Record {
-    /// Whether runlock can have written these bytes. A power cut may leave a record empty, or full of zeros.
+    /// Whether runlock could have written these bytes. A power cut may leave a record empty, or full of zeros.
     pub fn could_be(bytes: &[u8]) -> bool {
         let first_zero = bytes.iter().position(|&byte| byte == 0);
         let (written, rest) = bytes.split_at(first_zero.unwrap_or(bytes.len()));
@@ -180,7 +185,7 @@ impl Record {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
-        // A last line without its newline is still being written, and nobody has acted on it yet.
+        // Ignore a last line that has no newline. It is still being written, so nobody has acted on it yet.
         let mut lines = bytes
             .split_inclusive(|&byte| byte == b'\n')
             .filter(|line| line.ends_with(b"\n"));
@@ -224,11 +229,11 @@ impl Record {
         Ok(record)
     }
 
-    /// Every process whose life keeps a run alive, the wrapper first.
+    /// Returns the processes that keep the run alive for as long as any of them lives, starting with the wrapper.
     pub fn processes(&self) -> Vec<Process> {
         let wrapper = self.header.process;
         match self.grant {
-            // A parent that has let go is not the run's any more.
+            // Once a hold is closing, its parent has released it and no longer belongs to the run.
             Some(Grant::Run { keeper, .. }) if self.is_closing && self.header.parent.is_some() => {
                 vec![wrapper, keeper]
             }
@@ -258,7 +263,8 @@ impl Damage {
         }
     }
 
-    /// Every format keeps `format` and `terms.keys` where they are, so those are tried on their own.
+    /// Recovers what it can from an unreadable header. Every format keeps `format` and `terms.keys` in the same
+    /// place, so each is parsed separately.
     fn of(header: &[u8], reason: String) -> Self {
         #[derive(Deserialize)]
         struct OnlyFormat {

@@ -1,4 +1,4 @@
-//! Whether one process is a run's. Where that is in doubt, it is not.
+//! Decides whether one process belongs to a run. If there is any doubt, the answer is no.
 
 use std::ffi::OsString;
 
@@ -7,27 +7,27 @@ use crate::sys::{Pid, Process, ProcessInfo, machine};
 
 pub const RUN_VARIABLE: &str = "RUNLOCK_RUN";
 
-/// No more pids than this are given out within one tick of the clock that start times have.
+/// An upper bound on the pids that are given out within one tick of the clock that measures start times.
 const PIDS_PER_TICK: i32 = 4096;
 
 /// What the record says of a run's processes.
 #[derive(Clone)]
 pub struct RunIdentity {
     pub id: Id,
-    /// The id in its processes' environment. A script has that of its run.
+    /// The id that its processes have in their environment. A script's processes have the id of the script's run.
     known_as: Id,
     pub wrapper: Process,
     pub keeper: Process,
-    /// For a hold, this is the parent.
+    /// The command's process. For a hold, this is the parent.
     pub command: Process,
-    /// The caller's session. Version 0.1 put none on record.
+    /// The caller's process session. Records written by version 0.1 lack it.
     pub session: Option<Pid>,
     pub is_hold: bool,
-    /// Children of a hold's parent that are the run's although they are older than it.
+    /// Children of a hold's parent that belong to the run although they started before it.
     pub companions: Vec<Process>,
 }
 
-/// What a process was started with. Its forks show the same.
+/// The arguments and environment that a process was started with. Its forks have the same ones.
 #[derive(PartialEq)]
 pub struct Image {
     arguments: Vec<OsString>,
@@ -67,10 +67,10 @@ impl RunIdentity {
         }
     }
 
-    /// Whether the process whose lineage this is belongs to the run. The process itself comes first.
+    /// Whether a process belongs to the run. `lineage` is the process followed by its ancestors.
     ///
-    /// The wrapper does not count as an ancestor: a shell's other children become its children when the shell
-    /// execs runlock.
+    /// Descending from the wrapper is not enough, because when a shell execs runlock, the shell's other children
+    /// become the wrapper's children.
     pub fn includes(&self, lineage: &[Process]) -> bool {
         if !self.is_hold {
             return lineage.contains(&self.keeper) || lineage.contains(&self.command);
@@ -82,7 +82,7 @@ impl RunIdentity {
         }
     }
 
-    /// Whether a process was there before the grant, and so is not the run's, whoever its parent is.
+    /// Whether a process started before the grant. Such a process does not belong to the run, whoever its parent is.
     pub(super) fn is_older(&self, process: Process) -> bool {
         if process == self.command || self.companions.contains(&process) {
             return false;
@@ -105,7 +105,8 @@ impl RunIdentity {
         process.has_variable(&format!("{RUN_VARIABLE}={}", self.known_as))
     }
 
-    /// What `setup` and `before` leave running has the run's variable too, but is older than the keeper.
+    /// Whether the process descends from a server that `setup` or `before` left running. Such a server has the run's
+    /// variable too, but is older than the keeper.
     fn is_below_older_server(&self, info: &ProcessInfo) -> bool {
         let parent = |child: &ProcessInfo| ProcessInfo::of(child.parent).ok().flatten();
         let mut ancestors = std::iter::successors(parent(info), parent);
@@ -117,7 +118,7 @@ impl RunIdentity {
             })
     }
 
-    /// Whether a process that hangs below no known one is the run's. `untagged_parent` is the image of a
+    /// Whether a process that descends from no known member belongs to the run. `untagged_parent` is the image of a
     /// hold's parent that could not be tagged.
     pub(super) fn recognises(&self, info: &ProcessInfo, untagged_parent: Option<&Image>) -> bool {
         if self.has_tag(info.process) {
@@ -126,7 +127,7 @@ impl RunIdentity {
         if self.has_variable(info.process) {
             return !self.is_below_older_server(info);
         }
-        // A second start of the same command has the same image, but it has called exec.
+        // Require a plain fork. A second start of the same command has the same image, but it has called exec.
         let is_fork = || {
             info.is_plain_fork
                 && untagged_parent.is_some_and(|image| *image == Image::of(info.process))
@@ -137,14 +138,16 @@ impl RunIdentity {
             && is_orphan(info)
     }
 
-    /// Where a mark may not show, a process group that the run leads has to serve as one.
+    /// Whether the process is in a process group that the run leads. This is the fallback for when the environment
+    /// and the tag cannot be read.
     fn is_untagged_in_own_group(&self, process: Process) -> bool {
         let own_groups = [Some(self.wrapper.pid), Some(self.command.pid)];
         own_groups.contains(&process.group()) && (self.is_hold || process.environment().is_empty())
     }
 }
 
-/// Whoever adopts an orphan is pid 1, or is in another session.
+/// Whether the process has lost its original parent. The process that adopts an orphan is either pid 1 or in another
+/// session.
 fn is_orphan(info: &ProcessInfo) -> bool {
     info.parent.as_raw() == 1
         || matches!(ProcessInfo::of(info.parent), Ok(Some(parent)) if parent.session != info.session)

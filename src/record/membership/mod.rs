@@ -1,7 +1,9 @@
-//! Which processes are a run's. Leftovers, stops, takeovers and nesting all ask here, and nowhere else.
+//! Decides which processes belong to a run. The code for leftovers, stops, takeovers and nesting all relies on this
+//! module.
 //!
-//! A keeper that adopts orphans finds them all by walking down from itself. Anybody else walks down from the
-//! command and from what it has seen before, and searches the machine for the run's marks.
+//! A keeper that adopts orphans finds every member among its own descendants. Any other process starts from the
+//! command and from the members that it has seen before, and also searches the machine for the run's environment
+//! variable and tag.
 
 mod identity;
 mod reach;
@@ -15,14 +17,14 @@ use super::{Header, Leftovers, Record};
 use crate::sys;
 use crate::sys::{Life, Pid, Process, ProcessInfo, process};
 
-/// Where the walks start.
+/// The processes from which a walk of the process tree starts.
 enum Roots {
     /// This process is the keeper, and all the run's orphans become its children.
     Adopter,
-    /// The command, those that were seen, and those that are recognised. A keeper knows the image of a held
-    /// parent that it could not tag.
+    /// Start from the command, the members seen before, and any process that is recognised as a member. The value is
+    /// the image of a hold's parent, if the keeper could not tag that parent.
     Search(Option<Image>),
-    /// The parent of a hold has let go. Only those that were seen before are still the run's.
+    /// A hold's parent has released the lock. Only the members seen before still belong to the run.
     Seen,
 }
 
@@ -32,12 +34,12 @@ pub struct Membership {
     roots: Roots,
     seen: Vec<Process>,
     attached: HashSet<Process>,
-    /// Once the run is ending, a process that loses its parent does not become a daemon.
+    /// Whether the run is ending. From then on, a process that loses its parent does not count as a daemon.
     is_ending: bool,
 }
 
 impl Membership {
-    /// Gives `None` for a record that is not of a run.
+    /// Returns `None` if the record is not that of a run.
     pub fn of(record: &Record) -> Option<Self> {
         let run = RunIdentity::of(record)?;
         Some(Self::new(&record.header, run.keeper, run.command))
@@ -58,12 +60,13 @@ impl Membership {
         matches!(self.roots, Roots::Adopter)
     }
 
-    /// For the keeper, if it has become the parent of the run's orphans.
+    /// Notes that this process is the keeper, and has become the parent of the run's orphans.
     pub fn adopt_orphans(&mut self) {
         self.roots = Roots::Adopter;
     }
 
-    /// For the keeper of a hold. A fork of the parent is known by this where it cannot be tagged.
+    /// Remembers the image of a hold's parent if it could not be tagged, so that the keeper can still recognise its
+    /// forks.
     pub fn remember_parent(&mut self) {
         let is_tagged = self.run.command.tag() == Some(self.run.id.tag());
         self.roots = Roots::Search((!is_tagged).then(|| Image::of(self.run.command)));
@@ -73,24 +76,26 @@ impl Membership {
         self.is_ending = true;
     }
 
-    /// The parent of a hold has let go, so it and all that it starts from now on are not the run's.
+    /// Removes a hold's parent from the run once it has released the lock. Processes that it starts from now on are
+    /// not members either.
     pub fn drop_parent(&mut self) {
         self.roots = Roots::Seen;
         self.seen.retain(|&process| process != self.run.command);
     }
 
-    /// The parent of a hold has let go, and keeps its children.
+    /// Removes every process from the run. This is for a hold's parent that releases the lock and keeps its children.
     pub fn drop_all(&mut self) {
         self.roots = Roots::Seen;
         self.seen.clear();
     }
 
-    /// The processes that can be found quickly, which is enough for measuring.
+    /// Returns the members that can be found without searching the machine, which is enough for measuring usage.
     pub fn sample(&mut self) -> sys::Result<Vec<Member>> {
         self.walk(self.known_roots()?)
     }
 
-    /// The keepers of nested calls are left out, because they end by themselves once their runs have.
+    /// Returns the living members within `reach`. The keepers of nested calls are left out, because each exits when
+    /// its own run has ended.
     pub fn living(&mut self, reach: Reach) -> sys::Result<Vec<Member>> {
         if self.leftovers == Leftovers::Keep
             && matches!(reach, Reach::AfterExit | Reach::AfterClosedInput)
@@ -115,7 +120,8 @@ impl Membership {
         Ok(members)
     }
 
-    /// What a caller must end, of a run whose keeper was killed. A script that is left over may itself be that caller.
+    /// Returns the processes that a caller must end after a run's keeper was killed. The caller and its ancestors are
+    /// left out, because the caller may itself be a leftover script of that run.
     pub fn abandoned(&mut self) -> sys::Result<Vec<Member>> {
         let mut members = self.living(Reach::Stop)?;
         if !members.is_empty() {
@@ -155,7 +161,8 @@ impl Membership {
         found.sort_by_key(|info| info.process.start);
         self.drop_strangers(&mut found);
         found.retain(|info| info.process.pid != Pid::this());
-        // A walk that meets the command's death finds its children orphaned already.
+        // Check for the command's death after the walk, because a walk during which it died has already seen its
+        // children as orphans.
         self.is_ending |= self.run.command.has_ended();
         if !self.is_ending {
             self.attached.clear();
@@ -171,7 +178,8 @@ impl Membership {
         Ok(members)
     }
 
-    /// The parent of a hold has other children than the run's: its older ones, and `runlock hold` itself.
+    /// Removes the children of a hold's parent that do not belong to the run, with their descendants. These are its
+    /// older children and `runlock hold` itself.
     fn drop_strangers(&self, found: &mut Vec<ProcessInfo>) {
         if self.adopts_orphans() {
             return;

@@ -1,4 +1,4 @@
-//! Which of a run's processes each kind of ending reaches.
+//! Decides which of a run's processes are signalled, depending on how the run ends.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,32 +8,35 @@ use crate::sys::{Pid, Process, ProcessInfo};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
-    /// This reaches what is still in the caller's session.
+    /// The command has exited. This covers the processes that are still in the caller's session.
     AfterExit,
-    /// This also reaches what hung below the command when it was last seen, in any session.
+    /// The command was ended by a signal. This also covers its descendants as they were last seen, in any session.
     AfterSignal,
-    /// The same, but only what has the run's variable. The parent of the hold lives on.
+    /// A hold's input was closed, and its parent is still running. This is like `AfterSignal`, but covers only
+    /// processes that have the run's variable, and their descendants.
     AfterClosedInput,
-    /// This reaches what `AfterSignal` does, the command itself, and nested calls wherever they have gone.
+    /// The run is being stopped. This covers what `AfterSignal` does, the command itself, and nested calls in any
+    /// session.
     Stop,
-    /// These are the rest, which are only named.
+    /// All other members. These are only reported, and are not signalled.
     Daemons,
 }
 
+/// A process that belongs to a run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub info: ProcessInfo,
-    /// Whether it is the wrapper of a nested call, which passes on what it is sent.
+    /// Whether it is the wrapper of a nested call, which forwards the signals that it receives.
     pub relays: bool,
     is_in_session: bool,
-    /// Whether it has not lost its parent, or had not when the run began to end.
+    /// Whether it still has its original parent, or still had it when the run began to end.
     pub(super) is_attached: bool,
     /// Whether it is in the session of the command or of a nested call.
     is_of_a_call: bool,
 }
 
 impl Member {
-    /// The command, where no walk finds it.
+    /// Returns a member for the command, for when no walk can find it.
     pub fn unseen(command: Process) -> Self {
         Self {
             info: ProcessInfo::hidden(command, "the command"),
@@ -60,7 +63,8 @@ impl Member {
 struct NestedCalls {
     /// Each keeper, with its command once that has passed the gate.
     commands: HashMap<Pid, Option<Pid>>,
-    /// A wrapper whose command is still at the gate is left out, since it has only itself to signal.
+    /// The wrappers that forward signals. A wrapper whose command is still at the gate is left out, because it has
+    /// nobody to forward to.
     wrappers: HashSet<Pid>,
     sessions: HashSet<Pid>,
 }
@@ -99,7 +103,8 @@ impl NestedCalls {
     }
 }
 
-/// `found` has parents before their children. Those in `still_attached` count as attached whatever their parent.
+/// Works out how each process in `found` is related to the run. `found` must have parents before their children.
+/// Processes in `still_attached` count as attached, whatever their parent is now.
 pub(super) fn classify(
     run: &RunIdentity,
     found: Vec<ProcessInfo>,

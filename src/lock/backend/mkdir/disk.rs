@@ -14,12 +14,12 @@ use crate::record::Id;
 use crate::sys;
 use crate::sys::{Dir, Errno, Pid, SysError, unless_missing};
 
-/// What a contender has written there.
+/// What this contender has written in the lock's folder.
 pub struct OwnerFiles {
     pub id: Id,
     /// The pids that it has put in `pid`.
     pub pids: Vec<Pid>,
-    /// Its entry, if that could not be a hard link to its record.
+    /// Its `owner.` entry, if that had to be a copy of its record instead of a hard link.
     pub record_copy: Option<File>,
 }
 
@@ -77,7 +77,7 @@ impl Disk for RealDisk<'_> {
             Ok(folder) => return Ok(folder),
             Err(error) => error,
         };
-        // If it is empty, its maker was killed before opening it to others.
+        // Remove an inaccessible folder if it is empty. Its creator was killed before making it accessible to others.
         if error.is_denied() && !self.place.is_public {
             let removed = self.place.parent.remove_folder(self.place.name_of(name));
             if removed.is_ok() {
@@ -95,7 +95,7 @@ impl Disk for RealDisk<'_> {
     fn add_owner(&mut self, folder: &Dir) -> Result<bool> {
         let id = self.written.id;
         self.written.record_copy = None;
-        // A link is the cheaper by far, but cannot cross file systems.
+        // Try a hard link first. It is much cheaper than a copy, but cannot cross file systems.
         if self.claimant.link_record(folder, &owner_name(id)).is_ok() {
             return Ok(true);
         }
@@ -178,7 +178,7 @@ impl Disk for RealDisk<'_> {
         if is_private && spent::set_aside(&self.claimant.store.folder, parent, &name).is_ok() {
             return;
         }
-        // It is not empty if a contender has entered it, and then it is that one's to remove.
+        // This fails if another contender has entered the folder. That contender will then remove it.
         let _ = parent.remove_folder(name);
     }
 }

@@ -1,4 +1,4 @@
-//! The mkdir backend. It makes no flock call, so it also serves file systems that have none.
+//! The mkdir backend. It never calls flock, so it also works on file systems that do not support flock.
 
 mod disk;
 mod place;
@@ -31,7 +31,7 @@ pub struct MkdirLock {
     written: OwnerFiles,
 }
 
-/// The digest in a name among runlock's own locks, if it is a mkdir lock or a private copy of one.
+/// Returns the digest in a file name from `locks/`, if the name is that of a mkdir lock or of a private copy of one.
 pub fn own_name(name: &str) -> Option<&str> {
     name.split(PRIVATE_INFIX)
         .next()?
@@ -47,7 +47,7 @@ fn own_place(name: &str, store: &Store) -> sys::Result<LockPlace> {
     })
 }
 
-/// `FILE.d`, spelled as a script would spell it.
+/// Returns the location of `FILE.d`, with the path spelled as a shell script would spell it.
 fn public_place(file: &Path) -> sys::Result<LockPlace> {
     let mut path = file.as_os_str().to_owned();
     path.push(SUFFIX);

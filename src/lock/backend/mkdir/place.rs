@@ -1,4 +1,4 @@
-//! Where a mkdir lock is, and what a look inside it shows.
+//! Locates a mkdir lock, and examines the entries inside it.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -14,14 +14,14 @@ use crate::text;
 pub const PRIVATE_INFIX: &str = ".released-";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PID_BYTES: u64 = 4096;
-/// The time that a script gets between its `mkdir` and its `echo $$ > pid`.
+/// How long a shell script may take between its `mkdir` and its `echo $$ > pid`.
 const SCRIPT_START: Duration = Duration::from_secs(2);
 
 /// Where a mkdir lock is, or would be.
 pub struct LockPlace {
     pub parent: Dir,
     pub name: OsString,
-    /// Whether scripts know this lock too.
+    /// Whether shell scripts may take this lock too, as they may with `--lock-file`.
     pub is_public: bool,
 }
 
@@ -98,7 +98,8 @@ impl LockPlace {
                 }
                 EntryKind::Owner(id) | EntryKind::Broken(id) => {
                     let Some(found) = examine(folder, &name, id, judge)? else {
-                        // It was renamed since the listing, perhaps from `owner.` to `leaving.`, so list again.
+                        // List again, because the entry has been renamed since the listing, perhaps from `owner.` to
+                        // `leaving.`.
                         return self.survey(folder, judge, me);
                     };
                     if let Ok(record) = &found.record {
@@ -116,7 +117,8 @@ impl LockPlace {
             };
             survey.others.push(LockEntry { name, obstacle });
         }
-        // My own entry has made the folder look new, which must not pass for a script that is starting.
+        // Skip the check for a script if this contender has entered and there is no `pid`. Its own entry has made the
+        // folder look new, which would be mistaken for a script that is starting.
         if has_pid || !survey.is_mine {
             survey.script = self.script(folder, &survey, &known_pids)?;
         }
@@ -150,7 +152,8 @@ impl LockPlace {
     }
 }
 
-/// A holder may put its command on record just before it dies, so a death counts only if the entry is unchanged.
+/// Reads and judges an entry. A holder counts as dead only if a second read finds the entry unchanged, because the
+/// holder may have recorded its command just before it died.
 fn examine(folder: &Dir, name: &OsStr, id: Id, judge: &Judge) -> sys::Result<Option<Judged>> {
     let examine = || judge.examine(folder, Path::new(name), id);
     let mut found = examine()?;

@@ -1,17 +1,19 @@
-//! Taking and releasing a mkdir lock, step by step.
+//! The steps for taking and releasing a mkdir lock.
 //!
-//! The lock is a folder `L` that holds `pid` and an entry `owner.<id>`. Its life:
+//! The lock is a folder `L` that contains `pid` and an entry `owner.<id>`. It passes through three states:
 //!
-//! - **Taken:** my entry is in `L`, every other is of a holder that is gone, and `L/pid` has been read back.
-//!   A takeover happens in place, so the name `L` is never free for an instant.
-//! - **Leaving:** my entry is renamed `leaving.<id>`. That proves the lock was still mine, and keeps it so.
-//! - **Private:** `L` is renamed, verified once more, and only then removed.
+//! - **Taken:** the holder's entry is in `L`, every other entry belongs to a holder that is gone, and `L/pid` has
+//!   been read back. A takeover happens in place, so the name `L` is never free, even for an instant.
+//! - **Leaving:** the holder renames its entry to `leaving.<id>`. Success proves that it still had the lock, and the
+//!   renamed entry keeps others out.
+//! - **Private:** `L` is renamed to a private name, verified once more, and only then removed.
 
 use super::survey::{Blocker, Survey};
 use crate::error::Result;
 use crate::sys;
 
-/// Few, so that a later holder can look for abandoned copies without listing the folder around `L`.
+/// The number of private names. It is small, so that a later holder can check each name for an abandoned copy without
+/// listing the parent folder.
 pub const PRIVATE_NAMES: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,28 +29,28 @@ pub enum Renamed {
     Denied,
 }
 
-/// The file system as one contender sees it. A trait, so that tests can search every interleaving.
+/// The file system as one contender sees it. This is a trait so that tests can search every interleaving.
 pub trait Disk {
     /// An open folder, which stays the same folder when it is renamed.
     type Folder;
 
-    /// `mkdir L`. False if it exists.
+    /// Runs `mkdir L`. Returns false if the folder exists.
     fn make(&mut self) -> Result<bool>;
     fn open(&mut self, name: Name) -> Result<Option<Self::Folder>>;
     fn survey(&mut self, folder: &Self::Folder) -> sys::Result<Survey>;
-    /// Adds my `owner.` entry. False if the folder has been removed.
+    /// Adds this contender's `owner.` entry. Returns false if the folder has been removed.
     fn add_owner(&mut self, folder: &Self::Folder) -> Result<bool>;
     /// Whether the path `L/owner.<me>` exists.
     fn has_owner(&mut self) -> sys::Result<bool>;
     fn write_pid_and_read_it_back(&mut self, folder: &Self::Folder) -> Result<()>;
-    /// Whether the path `L/pid` names a process that is not mine.
+    /// Whether the path `L/pid` names a process that does not belong to this contender.
     fn pid_is_anothers(&mut self) -> bool;
-    /// Renames the path `L/owner.<me>` to `L/leaving.<me>`. False if there is none.
+    /// Renames the path `L/owner.<me>` to `L/leaving.<me>`. Returns false if there is no such entry.
     fn rename_to_leaving(&mut self) -> sys::Result<bool>;
-    /// Replaces nothing, except an empty folder under a private name.
+    /// Renames the folder. This never replaces anything, except an empty folder that has a private name.
     fn rename(&mut self, from: Name, to: Name) -> sys::Result<Renamed>;
     fn remove(&mut self, folder: &Self::Folder, item: Item) -> sys::Result<()>;
-    /// Fails quietly unless the folder is empty.
+    /// Removes the folder if it is empty, and otherwise does nothing.
     fn remove_folder(&mut self, name: Name);
 }
 
@@ -65,15 +67,15 @@ pub enum Released {
     Cleanly,
     /// The lock is someone else's now, and was not touched.
     TakenOver,
-    /// It changed hands between the check and the rename, and was put back.
+    /// The lock changed hands between the check and the rename, so the folder was renamed back.
     PutBack,
-    /// The same, but `L` had been made again meanwhile, so it stays under this name.
+    /// The lock changed hands, but `L` had been created again, so the folder stays under this private name.
     Stranded(Name),
 }
 
 pub fn take<D: Disk>(disk: &mut D) -> Result<std::result::Result<D::Folder, Blocker>> {
     loop {
-        // 1. Make the folder, or find only the dead in it.
+        // 1. Create the folder, or check that it contains only dead holders.
         let is_new = disk.make()?;
         let opened = disk
             .open(Name::Lock)
@@ -86,7 +88,8 @@ pub fn take<D: Disk>(disk: &mut D) -> Result<std::result::Result<D::Folder, Bloc
             Ok(Entered::Alone(survey)) => return occupy(disk, folder, &survey).map(Ok),
             outcome => {
                 let withdrawn = disk.remove(&folder, Item::MyOwner);
-                // If I came too late, the folder of that name is somebody else's by now.
+                // If this contender came too late, the folder with that name now belongs to somebody else and must
+                // stay.
                 undo_make(disk, is_new && !matches!(outcome, Ok(Entered::TooLate)));
                 let outcome = outcome?;
                 withdrawn?;
@@ -106,16 +109,16 @@ enum Entered {
 }
 
 fn enter<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Entered> {
-    // 2. Add my entry.
+    // 2. Add this contender's entry.
     if !disk.add_owner(folder)? {
         return Ok(Entered::TooLate);
     }
-    // 3. Of two who enter at once, at least one sees the other.
+    // 3. List the folder. If two contenders enter at once, at least one sees the other.
     let survey = disk.survey(folder)?;
     if let Some(obstacle) = survey.obstacle() {
         return Ok(Entered::Beside(obstacle));
     }
-    // 4. The folder that I listed may have been renamed away by its last holder.
+    // 4. Check by path that the folder is still the lock. Its last holder may have renamed it away.
     Ok(if disk.has_owner()? {
         Entered::Alone(survey)
     } else {
@@ -123,7 +126,8 @@ fn enter<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Entered> {
     })
 }
 
-/// 5. The dead are cleared last, so that `pid` always names a process that some entry accounts for.
+/// Step 5 of taking the lock: writes `pid`, and then removes the entries of dead holders. In this order, `pid` always
+/// names a process that some entry accounts for.
 fn occupy<D: Disk>(disk: &mut D, folder: D::Folder, survey: &Survey) -> Result<D::Folder> {
     if let Err(error) = disk.write_pid_and_read_it_back(&folder) {
         let _ = leave(disk, &folder);
@@ -158,17 +162,18 @@ pub fn release<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Released> {
 }
 
 fn leave<D: Disk>(disk: &mut D, folder: &D::Folder) -> Result<Released> {
-    // 1. If my entry is not there to rename, the lock is not mine to touch.
+    // 1. Rename this holder's entry. If it is missing, the lock belongs to somebody else and must not be touched.
     if !disk.rename_to_leaving()? {
         return Ok(Released::TakenOver);
     }
-    // 2. Move the folder out of everyone's way. In a sticky parent, only its owner can.
+    // 2. Rename the folder to a private name. In a sticky parent folder only its owner can, so others empty it in
+    // place.
     let Some(private) = rename_to_private(disk)? else {
         disk.remove(folder, Item::Pid)?;
         disk.remove(folder, Item::MyLeaving)?;
         return Ok(Released::Cleanly);
     };
-    // 3. Verify there, where nobody can change it, and remove only that copy.
+    // 3. Verify the folder under its private name, where nobody can change it, and remove only that copy.
     let Some(copy) = disk.open(private)? else {
         return Ok(Released::TakenOver);
     };

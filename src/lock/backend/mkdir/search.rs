@@ -1,5 +1,5 @@
-//! Every interleaving of three contenders through the real `take` and `release`, with kills and breaks at
-//! every step. A listing is one step, and every empty folder counts as old enough to take.
+//! Searches every interleaving of three contenders through the real `take` and `release`, with kills and breaks at
+//! every step. In this model a listing is one step, and every empty folder counts as old enough to take.
 
 use super::protocol;
 use super::protocol::{Disk, Item, Name, PRIVATE_NAMES, Renamed};
@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::sys;
 use crate::testing::interleave::{ACTORS, Model, Steps, search};
 
-/// A step of the protocol, made useless by a file system that always gives it the answer it hopes for.
+/// The step of the protocol that a trial disables. The fake file system always reports success for that step.
 #[derive(Clone, Copy, PartialEq)]
 enum Without {
     Nothing,
@@ -20,7 +20,7 @@ enum Without {
 struct Trial {
     without: Without,
     has_kills: bool,
-    /// How many there may be in one history.
+    /// The most breaks that one history may contain.
     breaks: u8,
 }
 
@@ -49,10 +49,10 @@ struct World {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Call {
     Make,
-    /// With the folder that is being taken, if this is a look for abandoned copies.
+    /// The second value is the folder being taken, if this open is a search for abandoned copies.
     Open(Name, Option<u8>),
     Survey(u8),
-    /// With whether the actor made the folder.
+    /// The second value says whether the actor created the folder.
     AddOwner(u8, bool),
     HasOwner,
     WritePid(u8),
@@ -202,7 +202,7 @@ impl Model for Trial {
                         .is_some(),
                 );
             }
-            // Reading the pid by path repeats take 4 and backs up release 1, so it goes with either.
+            // Reading the pid by path also does the job of take step 4 and release step 1, so disable it with either.
             Call::ReadPid if matches!(self.without, Without::Take4 | Without::Release1) => {
                 return Reply::Number(Some(me as u8));
             }
@@ -265,7 +265,8 @@ impl Model for Trial {
         !world.is_killed[actor]
     }
 
-    /// Whoever breaks a living holder answers for that one, but not for any other.
+    /// A living holder that was broken does not count, because the user who broke it accepted that overlap. Any other
+    /// overlap is a failure.
     fn is_overlap(&self, world: &World) -> bool {
         (0..ACTORS)
             .filter(|&actor| world.is_running[actor] && !world.is_broken[actor])
@@ -390,7 +391,7 @@ impl Disk for FakeDisk<'_> {
 
 #[test]
 fn no_interleaving_of_take_and_release_overlaps() {
-    // Each break multiplies the states, so more than one is for a run by hand.
+    // Each break multiplies the number of states, so more than one is only practical in a manual run.
     let asked =
         std::env::var("TEST_BREAKS").map(|count| count.parse().expect("TEST_BREAKS is a number"));
     let breaks = asked.unwrap_or(u8::from(crate::testing::is_thorough()));

@@ -1,4 +1,4 @@
-//! What a listing of a mkdir lock shows, and whether that keeps me out.
+//! The contents of a mkdir lock's folder, and whether they block a contender.
 
 use std::ffi::{OsStr, OsString};
 
@@ -7,11 +7,12 @@ use crate::sys::Pid;
 
 pub const PID: &str = "pid";
 
+/// The result of listing a mkdir lock's folder and judging its entries.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
-    /// Whether an entry of mine is there.
+    /// Whether the contender that made the survey has an entry there.
     pub is_mine: bool,
-    /// Everything else but `pid`.
+    /// All other entries, except `pid`.
     pub others: Vec<LockEntry>,
     pub script: Script,
 }
@@ -19,11 +20,11 @@ pub struct Survey {
 #[derive(Clone, Debug)]
 pub struct LockEntry {
     pub name: OsString,
-    /// `None` if it counts as gone.
+    /// This is `None` if the entry counts as gone.
     pub obstacle: Option<Blocker>,
 }
 
-/// What `pid` says beyond what the entries say.
+/// Whether `pid` shows that a shell script, which leaves no entry, holds the lock.
 #[derive(Clone, Debug, Default)]
 pub enum Script {
     #[default]
@@ -51,7 +52,7 @@ impl Survey {
             .map(|(_, obstacle)| obstacle.clone())
     }
 
-    /// All that is in the way, each with its name in the lock's folder.
+    /// Returns everything that blocks the contender, each with its name in the lock's folder.
     pub fn obstacles(&self) -> impl Iterator<Item = (&OsStr, &Blocker)> {
         let entries = self
             .others
