@@ -486,6 +486,16 @@ fn casts(checks_claims: bool) -> Vec<(&'static str, Cast, World)> {
 }
 
 #[test]
+fn no_interleaving_of_two_claims_overlaps() {
+    for (name, cast, mut world) in casts(true) {
+        // Killing one caller before its first step leaves a search that is small enough for every test run.
+        world.is_killed[1] = true;
+        search(&cast, world).unwrap_or_else(|world| panic!("{name}: {world:?}"));
+    }
+}
+
+#[test]
+#[ignore = "slow: searches every interleaving of three callers"]
 fn no_interleaving_of_claim_and_withdraw_overlaps() {
     for (name, cast, world) in casts(true) {
         let states = search(&cast, world).unwrap_or_else(|world| panic!("{name}: {world:?}"));

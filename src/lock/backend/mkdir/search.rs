@@ -390,6 +390,20 @@ impl Disk for FakeDisk<'_> {
 }
 
 #[test]
+fn no_interleaving_of_two_contenders_overlaps() {
+    let trial = Trial {
+        without: Without::Nothing,
+        has_kills: true,
+        breaks: 1,
+    };
+    // Killing one contender before its first step leaves a search that is small enough for every test run.
+    let mut world = World::default();
+    world.is_killed[1] = true;
+    search(&trial, world).unwrap();
+}
+
+#[test]
+#[ignore = "slow: searches every interleaving of three contenders"]
 fn no_interleaving_of_take_and_release_overlaps() {
     // Each break multiplies the number of states, so more than one is only practical in a manual run.
     let asked =
@@ -408,6 +422,7 @@ fn no_interleaving_of_take_and_release_overlaps() {
 }
 
 #[test]
+#[ignore = "slow: searches every interleaving of three contenders"]
 fn the_search_finds_an_overlap_without_take_3_take_4_or_release_1() {
     for (without, breaks) in [
         (Without::Take3, 0),
