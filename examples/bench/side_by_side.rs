@@ -154,7 +154,7 @@ fn processor_time_of(work: impl FnOnce()) -> Duration {
 pub fn waiters(rig: &Rig) {
     let repository = rig.project("waiters", "[resources.db]\nslots = 1\n");
     for (what, options) in [
-        ("room", &["--name", "#", "--memory", "1G"][..]),
+        ("capacity", &["--name", "#", "--memory", "1G"][..]),
         ("a resource", &["--use", "db"]),
         ("a port", &["--name", "#", "--port", "PORT"]),
     ] {

@@ -112,11 +112,11 @@ pub fn options(rig: &Rig) {
     );
 }
 
-/// Only the default lock folder has a backstop, so this process gets a folder of its own in that place.
-pub fn backstop(rig: &Rig) {
+/// Only the default lock folder has a repository lock, so this process gets a folder of its own in that place.
+pub fn repository_lock(rig: &Rig) {
     let default = format!("/tmp/runlock-{}", nix::unistd::getuid());
     if let Err(error) = mount_privately(&rig.folder("locks"), Path::new(&default)) {
-        return println!("\nbackstop: not measured; it needs root ({error})");
+        return println!("\nrepository lock: not measured; it needs root ({error})");
     }
     let in_folder = |name, folder: &str| {
         rig.runlock("flock", "locks", &[])
@@ -129,7 +129,7 @@ pub fn backstop(rig: &Rig) {
         rig.flock(),
     ];
     let times = interleaved(&lockers, rig.count(2000), run_true);
-    report_excess("the backstop", "0.1x flock(1)", &times[..2]);
+    report_excess("the repository lock", "0.1x flock(1)", &times[..2]);
     println!(
         "  that is {:.3}x flock(1)",
         (times[1].1.as_secs_f64() - times[0].1.as_secs_f64()) / times[2].1.as_secs_f64()

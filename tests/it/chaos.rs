@@ -1,4 +1,4 @@
-//! Backends, slots, shared runs, nesting, leases, priorities, room, holds, resources, set-ups, ports and the released
+//! Backends, slots, shared runs, nesting, leases, priorities, capacity, holds, resources, set-ups, ports and the released
 //! binaries, all mixed, under random KILL, STOP and TERM. Suites also leave rows in their databases and change their
 //! inputs. The stand-ins judge the result with their own kernel locks, sockets and files.
 //! `TEST_CHAOS_RUNS` and `TEST_CHAOS_SEED` choose another run.
@@ -152,12 +152,12 @@ impl Caller<'_> {
                     " --priority auto",
                 ])
                 .unwrap();
-            let rooms = [
+            let needs = [
                 ("", ""),
-                (" --memory 1G --cpus 0", " beside=room among=2"),
-                (" --memory 2G --cpus 0", " alone=room"),
+                (" --memory 1G --cpus 0", " beside=capacity among=2"),
+                (" --memory 2G --cpus 0", " alone=capacity"),
             ];
-            let (need, witness) = self.random.choice(rooms).unwrap();
+            let (need, witness) = self.random.choice(needs).unwrap();
             (options, steps) = (options + need, steps + witness);
         }
         let mut command = self.s.stand_in(&self.name, &steps);
@@ -185,7 +185,7 @@ impl Caller<'_> {
 
     /// The project's lock, whole or in parts.
     fn run_on_project(&mut self) {
-        let (wish, witness) = self
+        let (selection, witness) = self
             .random
             .choice([
                 ("", "alone=project"),
@@ -204,8 +204,8 @@ impl Caller<'_> {
             .unwrap();
         let backend = self.random.choice(["flock", "mkdir"]).unwrap();
         let command = self.s.stand_in(&self.name, &format!("{witness} work=3"));
-        let mut words = format!("-q --grace 0.2 --backend {backend} {wish} -- {command}");
-        if wish.is_empty() && self.random.bool() {
+        let mut words = format!("-q --grace 0.2 --backend {backend} {selection} -- {command}");
+        if selection.is_empty() && self.random.bool() {
             // Three calls inside the whole project, of which two can run side by side.
             let inner = self
                 .s

@@ -3,6 +3,7 @@
 mod support;
 
 mod arguments;
+mod capacity;
 mod chaos;
 mod docs;
 mod doctor;
@@ -12,8 +13,6 @@ mod exclusion;
 mod formats;
 mod group_signals;
 mod guards;
-#[cfg(all(target_os = "linux", not(darwin_shim)))]
-mod hindered;
 mod hold;
 mod hook;
 mod inputs;
@@ -37,7 +36,8 @@ mod records;
 #[cfg(not(darwin_shim))]
 mod release;
 mod reports;
-mod room;
+#[cfg(all(target_os = "linux", not(darwin_shim)))]
+mod resource_pressure;
 #[cfg(feature = "postgres")]
 mod server;
 mod settings;

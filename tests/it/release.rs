@@ -146,7 +146,7 @@ fn they_agree_on_the_project_of_an_origin_with_a_port() {
 }
 
 #[test]
-fn the_release_reads_a_run_with_room_and_agrees_on_the_order_of_priorities() {
+fn the_release_reads_a_run_that_needs_capacity_and_agrees_on_the_order_of_priorities() {
     for old in releases() {
         let s = Sandbox::new();
         let _holder = s.holder("a", "--memory 1M --idle-limit 1h", "");

@@ -28,7 +28,7 @@ const SUITES: &[&str] = &[
     "exec pytest",
     "pytest **/reset.sh",
 ];
-const CHORES: &[&str] = &[
+const SCRIPTS: &[&str] = &[
     "./reset.sh",
     "./reset.sh fail",
     "./reset.sh \"$B\" | cat",
@@ -51,11 +51,11 @@ const OTHERS: &[&str] = &[
 ];
 const JOINTS: &[&str] = &[" && ", " && ", " || ", "; ", "\n", " # note\n"];
 
-/// Most lines have a chore and then a suite, with something before, between and after them.
+/// Most lines have a script and then a suite, with something before, between and after them.
 fn generated_line(random: &mut Rng) -> String {
     let mut line = String::new();
     for kind in [
-        SUITES, OTHERS, OTHERS, CHORES, CHORES, OTHERS, SUITES, SUITES, OTHERS,
+        SUITES, OTHERS, OTHERS, SCRIPTS, SCRIPTS, OTHERS, SUITES, SUITES, OTHERS,
     ] {
         if random.bool() {
             if !line.is_empty() {

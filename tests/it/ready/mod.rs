@@ -107,7 +107,7 @@ fn with_reuse_project_a_slot_is_set_up_once_for_each_schema_whichever_worktree_a
 }
 
 #[test]
-fn the_stamp_has_all_that_decides_the_set_up_and_nothing_else() {
+fn the_fingerprint_has_all_that_decides_the_set_up_and_nothing_else() {
     let shop = Shop::new();
     let s = &shop.s;
     s.write("main/.gitignore", "__pycache__\n");
@@ -213,7 +213,7 @@ fn a_resource_that_cannot_work_is_refused_before_any_wait_with_its_line() {
 }
 
 #[test]
-fn the_stamp_is_taken_after_the_wait_and_again_after_the_set_up() {
+fn the_fingerprint_is_taken_after_the_wait_and_again_after_the_set_up() {
     let shop = Shop::new();
     shop.run();
     let _holder = shop
@@ -326,7 +326,7 @@ fn a_slot_stays_ready_only_if_the_run_ended_by_itself_and_after_succeeded() {
 }
 
 #[test]
-fn fresh_and_exclusive_take_the_stamp_from_every_slot_even_one_in_use() {
+fn fresh_and_exclusive_take_the_fingerprint_from_every_slot_even_one_in_use() {
     let shop = Shop::new();
     shop.check_out("other", "two");
     let mut other = shop
@@ -539,7 +539,7 @@ fn a_call_that_borrows_a_slot_runs_nothing_and_never_gets_another_schema() {
 }
 
 #[test]
-fn a_leases_step_sets_the_slot_up_only_for_another_stamp() {
+fn a_leases_step_sets_the_slot_up_only_for_another_fingerprint() {
     let shop = Shop::new();
     shop.s
         .runlock("acquire --holder job")
@@ -569,7 +569,7 @@ fn a_holds_grant_comes_after_before() {
 }
 
 #[test]
-fn pytest_has_the_same_steps_and_ctrl_c_takes_the_stamp_away() {
+fn pytest_has_the_same_steps_and_ctrl_c_takes_the_fingerprint_away() {
     if lacks_program("pytest") {
         return;
     }

@@ -303,13 +303,13 @@ impl Sandbox {
 
     /// Gives `folder` a resource whose commands are stand-ins, named after their keys. Its input is the file `schema`.
     pub fn database(&self, folder: &str, schema: &str, slots: u16) {
-        let chore = |name, steps| self.stand_in(name, &format!("alone=db% {steps}"));
+        let script = |name, steps| self.stand_in(name, &format!("alone=db% {steps}"));
         let settings = format!(
             "use = ['db']\n[resources.db]\nslots = {slots}\nenv = {{ SEAT = '{{slot}}' }}\ninputs = ['schema']\n\
              setup = {:?}\nbefore = {:?}\nafter = {:?}\n",
-            chore("setup", "make=$(cat schema) work=3"),
-            chore("before", ""),
-            chore("after", "")
+            script("setup", "make=$(cat schema) work=3"),
+            script("before", ""),
+            script("after", "")
         );
         self.write(&format!("{folder}/.runlock.toml"), settings);
         self.write(&format!("{folder}/schema"), schema);

@@ -53,7 +53,7 @@ fn the_needs_of_every_lock_must_fit_together_and_other_runs_do_not_count() {
 }
 
 #[test]
-fn a_waiter_says_what_is_short_and_gets_a_killed_runs_room() {
+fn a_waiter_says_what_is_short_and_gets_the_capacity_of_a_killed_run() {
     for s in Sandbox::both() {
         let mut holder = suite(&s, "a", "--memory 600M --cpus 1").until_up("a");
         let waiter = suite(&s, "b", "--memory 500M --cpus 1").until_waiting();
@@ -82,7 +82,7 @@ fn small_runs_do_not_starve_a_large_one_but_pass_one_that_waits_for_a_lock() {
 }
 
 #[test]
-fn a_nested_call_never_waits_for_room_and_is_counted_once() {
+fn a_nested_call_never_waits_for_capacity_and_is_counted_once() {
     let s = Sandbox::new();
     let _outer = suite(
         &s,
