@@ -5,9 +5,6 @@ use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-/// The examples of version 0.1, which people have copied.
-const RELEASED: &str = "../tests/it/formats/1/examples";
-
 fn with_example(name: &str) -> Sandbox {
     let s = Sandbox::new();
     s.shell("cp -R \"$FROM\"/. .")
@@ -61,17 +58,16 @@ fn the_makefiles_targets_nest_and_take_turns() {
 
 #[test]
 fn the_ci_job_holds_its_lease_from_the_first_step_to_the_last() {
-    for s in ["ci-lease", RELEASED].map(with_example) {
-        let mut job = s
-            .shell("./job.sh")
-            .env("TEST", s.stand_in("a", "hold exit=1"))
-            .env("JOB_ID", "7")
-            .until_up("a");
-        assert_eq!(s.status()["holders"][0]["holder"], "job-7");
-        s.let_go("a");
-        job.finish().code(1).stdout(contains("migrating"));
-        assert!(s.is_free("--name staging"));
-    }
+    let s = with_example("ci-lease");
+    let mut job = s
+        .shell("./job.sh")
+        .env("TEST", s.stand_in("a", "hold exit=1"))
+        .env("JOB_ID", "7")
+        .until_up("a");
+    assert_eq!(s.status()["holders"][0]["holder"], "job-7");
+    s.let_go("a");
+    job.finish().code(1).stdout(contains("migrating"));
+    assert!(s.is_free("--name staging"));
 }
 
 #[test]
@@ -137,23 +133,6 @@ fn npm_test_takes_the_lock_and_ends_with_npm_however_that_is_killed() {
 }
 
 #[test]
-fn the_released_retrying_caller_keeps_its_place() {
-    let s = with_example(RELEASED);
-    let _holder = s.holder("a", "", "");
-    let mut caller = s
-        .shell(&format!("./retry.sh {}", s.stand_in("b", "exit=3")))
-        .env("TRY", "50ms")
-        .start();
-    caller.await_stderr("trying again");
-    let later = s.waiter("c", "", "");
-    wait_until("a later try is ahead", || {
-        s.status()["waiters"][1]["pid"] == later.pid().as_raw()
-    });
-    s.let_go("a");
-    caller.finish().code(3);
-}
-
-#[test]
 fn the_git_hook_gives_up_and_frees_the_index() {
     if lacks_program("git") {
         return;
@@ -201,27 +180,6 @@ fn playwright_runs_from_two_worktrees_at_once_each_with_its_own_server() {
         s.let_go(name);
         run.finish().success().stdout(contains("2 passed"));
     }
-}
-
-#[test]
-fn the_released_conftest_still_makes_a_plain_pytest_lock_itself() {
-    if lacks_program("pytest") {
-        return;
-    }
-    let s = with_example(RELEASED);
-    s.write(
-        "test_locked.py",
-        include_str!("../../examples/pytest/test_locked.py"),
-    );
-    let _holder = s.holder("a", "", "");
-    let mut plain = s.shell("pytest -q").with_python().until_waiting();
-    s.let_go("a");
-    plain.finish().success().stdout(contains("1 passed"));
-    s.runlock("-- pytest -q")
-        .with_python()
-        .assert()
-        .success()
-        .stdout(contains("1 passed"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::support::*;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Way {
     Prefix,
-    /// `runlock hold`, with the recipe of version 0.2, but ending without a line.
+    /// A script that talks to `runlock hold` through FIFOs, and ends without sending a line.
     Hold,
     HoldFor,
     Pytest,
