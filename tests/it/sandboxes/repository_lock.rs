@@ -1,12 +1,11 @@
 //! Callers with different default lock folders still take turns in one clone.
 
-use crate::support::island::Island;
+use crate::support::island::{Island, lacks_islands};
 use crate::support::*;
 
 fn two_islands(s: &Sandbox) -> Option<[Island<'_>; 2]> {
     s.repository(".", Some("host:app"));
-    (!lacks_root() && !lacks_program("ip"))
-        .then(|| ["here", "there"].map(|name| Island::new(s, name)))
+    (!lacks_islands()).then(|| ["here", "there"].map(|name| Island::new(s, name)))
 }
 
 #[test]

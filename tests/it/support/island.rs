@@ -3,7 +3,29 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Call, RUNLOCK, Running, Sandbox};
+use super::{Call, RUNLOCK, Running, Sandbox, lacks, lacks_program};
+
+/// Returns the options of `unshare` and of `nsenter` that choose an island's namespaces. An ordinary user needs a user
+/// namespace too, and is root inside it.
+fn namespaces() -> [&'static [&'static str]; 2] {
+    if nix::unistd::geteuid().is_root() {
+        [&["--mount", "--net"]; 2]
+    } else {
+        [
+            &["--mount", "--net", "--map-root-user"],
+            &["--mount", "--net", "--user", "--preserve-credentials"],
+        ]
+    }
+}
+
+/// Returns whether the test must be skipped because no island can be made. For example, Ubuntu 24.04 does not let
+/// ordinary users mount anything in a user namespace.
+pub fn lacks_islands() -> bool {
+    let [unshare, _] = namespaces();
+    let probe = [unshare, &["mount", "-n", "-t", "tmpfs", "none", "/tmp"]].concat();
+    let is_allowed = duct::cmd("unshare", probe).stderr_null().run().is_ok();
+    lacks("namespaces, as root or through `unshare -r`", is_allowed) || lacks_program("ip")
+}
 
 pub struct Island<'a> {
     sandbox: &'a Sandbox,
@@ -26,11 +48,13 @@ impl<'a> Island<'a> {
         let script = format!(
             "mkdir {name}.tmp; mount -t tmpfs none {name}.tmp; ip link set lo up
              for top; do mkdir \"{name}.tmp/$top\"; mount --bind \"/tmp/$top\" \"{name}.tmp/$top\"; done
-             mount --move {name}.tmp /tmp; exec {}",
+             mount -n --move {name}.tmp /tmp; exec {}",
             sandbox.stand_in(name, &format!("hold alone={name} gate={name}"))
         );
-        let call =
-            Call::new(sandbox, "unshare").args(["--mount", "--net", "sh", "-ec", &script, "-"]);
+        let [unshare, _] = namespaces();
+        let call = Call::new(sandbox, "unshare")
+            .args(unshare)
+            .args(["sh", "-ec", &script, "-"]);
         Self {
             sandbox,
             anchor: call
@@ -44,17 +68,11 @@ impl<'a> Island<'a> {
             "cd '{}' || exit; {script}",
             self.sandbox.path(".").display()
         );
-        let words = [
-            "--target",
-            &self.anchor.pid().to_string(),
-            "--mount",
-            "--net",
-            "sh",
-            "-c",
-            &script,
-        ];
+        let [_, nsenter] = namespaces();
         Call::new(self.sandbox, "nsenter")
-            .args(words)
+            .args(["--target", &self.anchor.pid().to_string()])
+            .args(nsenter)
+            .args(["sh", "-c", &script])
             .env("RUNLOCK_DIR", "")
     }
 
