@@ -45,8 +45,7 @@ jobs:
           install_node_tools
           env | grep '^TEST_' >>"$GITHUB_ENV"
       - run: cargo fmt --check
-      - run: cargo clippy --locked --all-targets --all-features -- -D warnings
+      - run: cargo clippy --locked --all-targets -- -D warnings
       # Tests that need Linux, root or a missing program say that they are skipped.
-      - run: cargo test --locked
-      - run: cargo test --locked --features postgres server
+      - run: cargo test --locked -- --include-ignored
       - run: pip install . && pytest python/tests

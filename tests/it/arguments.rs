@@ -339,12 +339,3 @@ fn zsh_completes_options_ids_and_the_wrapped_command() {
         }
     }
 }
-
-#[cfg(not(feature = "postgres"))]
-#[test]
-fn a_build_without_the_server_says_how_to_get_it() {
-    Sandbox::new()
-        .run("--server postgres://db --name n -- true")
-        .code(FAILURE)
-        .stderr(contains("--features postgres"));
-}

@@ -117,7 +117,6 @@ fn every_command_works() {
     }
 }
 
-#[cfg(feature = "postgres")]
 #[test]
 fn every_command_for_a_server_works() {
     if lacks(
@@ -194,23 +193,26 @@ fn all_json_parses_and_each_hook_in_it_refuses_a_bare_suite() {
     assert!(hooks >= 3);
 }
 
+/// Each long option as a whole word, so that `--memory-limit` does not count as `--memory`.
+fn options_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '-')
+        .filter(|word| word.starts_with("--"))
+}
+
 #[test]
 fn the_reference_has_every_option() {
     let s = Sandbox::new();
-    let reference = include_str!("../../docs/reference.md");
+    let documented: Vec<&str> = options_in(include_str!("../../docs/reference.md"))
+        .chain(["--help", "--version"])
+        .collect();
     for subcommand in ["", "status", "history", "stats", "acquire", "hold"] {
         let help = s
             .run(&format!("{subcommand} --help"))
             .success()
             .stdout(contains("--name"));
         let help = String::from_utf8_lossy(&help.get_output().stdout).into_owned();
-        let words = help
-            .split(|c: char| !c.is_alphanumeric() && c != '-')
-            .filter(|word| word.starts_with("--"));
-        let missing: Vec<&str> = words
-            .filter(|option| {
-                !reference.contains(option) && !["--help", "--version"].contains(option)
-            })
+        let missing: Vec<&str> = options_in(&help)
+            .filter(|option| !documented.contains(option))
             .collect();
         assert!(missing.is_empty(), "{missing:?}");
     }

@@ -38,7 +38,6 @@ mod release;
 mod reports;
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 mod resource_pressure;
-#[cfg(feature = "postgres")]
 mod server;
 mod settings;
 mod sharing;

@@ -152,7 +152,6 @@ fn the_backends_locks_keep_their_names() {
     }
 }
 
-#[cfg(feature = "postgres")]
 #[test]
 fn the_servers_locks_keep_their_numbers() {
     if lacks(

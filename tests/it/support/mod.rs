@@ -4,10 +4,6 @@ mod call;
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 pub mod island;
 pub mod node;
-#[cfg_attr(
-    not(feature = "postgres"),
-    allow(dead_code, reason = "the tests of --server use the rest")
-)]
 pub mod postgres;
 mod sandbox;
 mod stand_in;
