@@ -316,6 +316,7 @@ impl Caller<'_> {
 }
 
 #[test]
+#[ignore = "slow: makes hundreds of random calls"]
 fn nothing_overlaps_and_everything_recovers() {
     let runs = setting("TEST_CHAOS_RUNS", if is_thorough() { 3000 } else { 300 });
     let seed = setting("TEST_CHAOS_SEED", 1);

@@ -155,6 +155,7 @@ fn the_git_hook_gives_up_and_frees_the_index() {
 }
 
 #[test]
+#[ignore = "slow: starts Playwright and two web servers"]
 fn playwright_runs_from_two_worktrees_at_once_each_with_its_own_server() {
     let Some(installation) = node::node_installations().into_iter().next() else {
         return;
@@ -196,6 +197,7 @@ fn the_library_example_gets_a_free_slot() {
 
 #[cfg(target_os = "linux")]
 #[test]
+#[ignore = "slow: takes nearly every measurement of the benchmark"]
 fn the_benchmark_runs() {
     let (s, Some(bench)) = (Sandbox::new(), built("bench")) else {
         return;

@@ -459,6 +459,7 @@ fn a_stop_in_a_later_round_leaves_no_worker_behind() {
 }
 
 #[test]
+#[ignore = "slow: starts vitest and jest many times"]
 fn workers_lowers_the_runners_count_and_never_raises_it() {
     let test = "test('a', () => require('node:fs').appendFileSync('notes', \
                 `${process.env.VITEST_POOL_ID ?? process.env.JEST_WORKER_ID}\\n`));";

@@ -23,9 +23,15 @@ fn side_by_side<'a>(s: &'a Sandbox, start: impl Fn(&str) -> Call<'a>) {
         s.let_go(name);
         run.finish().success();
     }
-    let mut run = start(new).until_up(new);
-    s.let_go(new);
-    run.finish().success().stderr(contains("setting up").not());
+    // A slot is ready only for the worktree that used it last, so a new worktree runs `setup` once.
+    let stderr_of_a_run = || {
+        let mut run = start(new).start();
+        s.let_go(new);
+        run.finish().success();
+        run.stderr()
+    };
+    assert!(stderr_of_a_run().contains("setting up"));
+    assert_eq!(stderr_of_a_run(), "");
 }
 
 /// The line that keeps a suite running, as a string in Python or JavaScript.
@@ -82,6 +88,7 @@ impl ShopServer {
 }
 
 #[test]
+#[ignore = "slow: runs a real framework on PostgreSQL from several worktrees"]
 fn sqlalchemy_and_alembic_with_a_dotenv_that_names_the_developers_database() {
     if lacks_python("alembic, dotenv, psycopg") || lacks_program("uv") {
         return;
@@ -109,6 +116,7 @@ fn sqlalchemy_and_alembic_with_a_dotenv_that_names_the_developers_database() {
 }
 
 #[test]
+#[ignore = "slow: runs a real framework on PostgreSQL from several worktrees"]
 fn django_with_reuse_db_and_xdist() {
     if lacks_python("pytest_django, psycopg, xdist") {
         return;
@@ -150,6 +158,7 @@ fn django_with_reuse_db_and_xdist() {
 }
 
 #[test]
+#[ignore = "slow: runs a real framework on PostgreSQL from several worktrees"]
 fn a_node_suite_on_postgresql() {
     let Some(installation) = node::node_installations().into_iter().next() else {
         return;

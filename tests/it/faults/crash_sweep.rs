@@ -104,11 +104,13 @@ fn sweep(backend: &'static str) {
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn no_crash_lets_two_in_or_needs_help_on_flock() {
     sweep("flock");
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn no_crash_lets_two_in_or_needs_help_on_mkdir() {
     sweep("mkdir");
 }

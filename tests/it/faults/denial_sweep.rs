@@ -93,11 +93,13 @@ fn sweep(backend: &'static str) {
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn every_denial_ends_in_a_run_or_125_or_126_and_a_free_lock_on_flock() {
     sweep("flock");
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn every_denial_ends_in_a_run_or_125_or_126_and_a_free_lock_on_mkdir() {
     sweep("mkdir");
 }

@@ -91,11 +91,13 @@ fn sweep(backend: &'static str) {
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn every_error_ends_in_the_suites_status_or_125_on_flock() {
     sweep("flock");
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn every_error_ends_in_the_suites_status_or_125_on_mkdir() {
     sweep("mkdir");
 }

@@ -56,16 +56,19 @@ fn sweep(blow: impl Fn(usize) -> Action) {
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn no_kill_leaves_a_slot_ready_that_is_not() {
     sweep(|_| Action::Kill);
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn nor_does_one_that_takes_the_wrapper_too() {
     sweep(|_| Action::KillWithWrapper);
 }
 
 #[test]
+#[ignore = "slow: repeats a call for each of its system calls"]
 fn nor_does_an_error() {
     sweep(|point| Action::fail([ENOSPC, EIO, EMFILE][point % 3]));
 }

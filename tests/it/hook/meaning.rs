@@ -49,6 +49,8 @@ const OTHERS: &[&str] = &[
     "npm() { echo function; }",
     "cat <<END\n$B\nEND\ntrue",
 ];
+/// How many lines the quick tier compares.
+const QUICK_CASES: u64 = 40;
 const JOINTS: &[&str] = &[" && ", " && ", " || ", "; ", "\n", " # note\n"];
 
 /// Most lines have a script and then a suite, with something before, between and after them.
@@ -89,17 +91,28 @@ fn observed(shell: &str, s: &Sandbox, line: &str) -> (Option<i32>, Vec<u8>, Stri
 
 #[test]
 fn the_line_that_is_asked_for_does_what_the_original_does_in_bash() {
-    compare_generated_lines("bash");
+    compare_generated_lines("bash", 0..QUICK_CASES);
 }
 
 #[test]
+#[ignore = "slow: runs hundreds of generated lines"]
+fn and_for_many_more_lines() {
+    compare_generated_lines("bash", QUICK_CASES..all_cases());
+}
+
+#[test]
+#[ignore = "slow: runs hundreds of generated lines"]
 fn and_in_zsh() {
     if !lacks_program("zsh") {
-        compare_generated_lines("zsh");
+        compare_generated_lines("zsh", 0..all_cases());
     }
 }
 
-fn compare_generated_lines(shell: &str) {
+fn all_cases() -> u64 {
+    setting("TEST_HOOK_CASES", 250)
+}
+
+fn compare_generated_lines(shell: &str, seeds: std::ops::Range<u64>) {
     let s = Sandbox::new();
     s.repository("app", None);
     for program in [
@@ -111,9 +124,8 @@ fn compare_generated_lines(shell: &str) {
         s.write(program, PROGRAM);
         s.shell(&format!("chmod +x {program}")).assert().success();
     }
-    let cases = setting("TEST_HOOK_CASES", 250);
     let mut refused = 0;
-    for seed in 0..cases {
+    for seed in seeds.clone() {
         let line = generated_line(&mut Rng::with_seed(seed));
         let Some(locked) = asked_for(shell, &s, &line) else {
             continue;
@@ -130,5 +142,5 @@ fn compare_generated_lines(shell: &str) {
         );
         assert_eq!(asked_for(shell, &s, &locked), None, "{locked}");
     }
-    assert!(refused > cases / 2);
+    assert!(refused > seeds.count() / 2);
 }

@@ -8,17 +8,29 @@ use serde_json::Value;
 use self::ways::Way;
 use crate::support::*;
 
+/// Makes a module for each way in, with a test for each promise. Each test gets the attribute that follows its way.
 macro_rules! table {
-    ($($module:ident: $way:expr),*; $promises:tt) => {
-        $(mod $module { table!(@row $way, $promises); })*
+    ($($module:ident: $way:expr $(=> #[$attribute:meta])?),*; $promises:tt) => {
+        $(mod $module { table!(@row $way, [$(#[$attribute])?], $promises); })*
     };
-    (@row $way:expr, [$($promise:ident),* $(,)?]) => {
+    (@row $way:expr, $attributes:tt, [$($promise:ident),* $(,)?]) => {
         use super::Way;
-        $(#[test] fn $promise() { super::$promise($way); })*
+        $(table!(@test $way, $attributes, $promise);)*
+    };
+    (@test $way:expr, [$(#[$attribute:meta])?], $promise:ident) => {
+        #[test]
+        $(#[$attribute])?
+        fn $promise() { super::$promise($way); }
     };
 }
 
-table!(prefix: Way::Prefix, hold: Way::Hold, hold_for: Way::HoldFor, pytest: Way::Pytest, vitest: Way::VITEST, jest: Way::JEST; [
+table!(
+    prefix: Way::Prefix,
+    hold: Way::Hold,
+    hold_for: Way::HoldFor,
+    pytest: Way::Pytest,
+    vitest: Way::VITEST => #[ignore = "slow: starts vitest several times"],
+    jest: Way::JEST => #[ignore = "slow: starts jest several times"]; [
     it_waits_its_turn_and_runs_nothing_without_the_lock,
     the_suite_sees_the_resources_database_or_does_not_run,
     a_run_has_one_true_row_in_the_history,

@@ -602,6 +602,7 @@ fn pytest_has_the_same_steps_and_ctrl_c_takes_the_fingerprint_away() {
 }
 
 #[test]
+#[ignore = "slow: starts vitest and jest many times"]
 fn vitest_and_jest_have_the_same_steps() {
     for installation in node::node_installations() {
         for runner in [node::NodeRunner::Vitest, node::NodeRunner::Jest] {

@@ -49,6 +49,7 @@ fn assert_refused(s: &Sandbox, url: &str, way_out: &str) {
 }
 
 #[test]
+#[ignore = "slow: sets up an unusual deployment of PostgreSQL"]
 fn a_standby_is_refused() {
     let Some(Site { s, server }) = &Site::new() else {
         return;
@@ -58,6 +59,7 @@ fn a_standby_is_refused() {
 }
 
 #[test]
+#[ignore = "slow: sets up an unusual deployment of PostgreSQL"]
 fn a_pooler_that_shares_its_sessions_is_refused() {
     for settings in [
         "pool_mode = transaction",
@@ -79,6 +81,7 @@ fn a_pooler_that_shares_its_sessions_is_refused() {
 }
 
 #[test]
+#[ignore = "slow: sets up an unusual deployment of PostgreSQL"]
 fn a_server_whose_advisory_locks_do_nothing_is_refused() {
     let Some(Site { s, server }) = &Site::new() else {
         return;
@@ -91,6 +94,7 @@ fn a_server_whose_advisory_locks_do_nothing_is_refused() {
 }
 
 #[test]
+#[ignore = "slow: sets up an unusual deployment of PostgreSQL"]
 fn a_pooler_in_session_mode_excludes_and_its_idle_limit_ends_no_run() {
     let Some(site @ Site { s, .. }) = &Site::new() else {
         return;

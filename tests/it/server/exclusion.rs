@@ -168,6 +168,7 @@ fn the_lock_outlasts_a_suspended_or_killed_wrapper_and_a_killed_waiter_leaves() 
 }
 
 #[test]
+#[ignore = "slow: starts a PostgreSQL server for one rare case"]
 fn a_suspended_waiter_is_passed_over_and_keeps_its_place() {
     let Some(site @ Site { s, .. }) = &Site::new() else {
         return;
@@ -191,6 +192,7 @@ fn a_suspended_waiter_is_passed_over_and_keeps_its_place() {
 }
 
 #[test]
+#[ignore = "slow: starts a PostgreSQL server for one rare case"]
 fn a_waiter_does_not_hang_the_holders_create_index_concurrently() {
     let Some(site @ Site { s, server }) = &Site::new() else {
         return;
@@ -208,6 +210,7 @@ fn a_waiter_does_not_hang_the_holders_create_index_concurrently() {
 }
 
 #[test]
+#[ignore = "slow: starts a PostgreSQL server for one rare case"]
 fn a_nested_shared_call_passes_an_exclusive_waiter_that_waits_for_its_outer_run() {
     let Some(site @ Site { s, .. }) = &Site::new() else {
         return;
@@ -229,6 +232,7 @@ fn a_nested_shared_call_passes_an_exclusive_waiter_that_waits_for_its_outer_run(
 }
 
 #[test]
+#[ignore = "slow: starts a PostgreSQL server for one rare case"]
 fn a_cycle_of_a_local_lock_and_a_servers_is_named() {
     let Some(site @ Site { s, .. }) = &Site::new() else {
         return;

@@ -28,6 +28,7 @@ fn a_lost_server_stops_the_holder_whatever_its_grace_and_the_waiter_comes_back()
 
 #[cfg(target_os = "linux")]
 #[test]
+#[ignore = "slow: waits for TCP to give up"]
 fn in_a_silent_network_the_suite_is_dead_before_the_next_one_starts() {
     if lacks_root()
         || lacks_program("ip")
