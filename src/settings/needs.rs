@@ -50,8 +50,8 @@ pub struct Needs {
 }
 
 pub fn decide(selection: &Selection, file: &SettingsFile) -> Result<Needs> {
-    // 1. A call that uses resources takes them. With a server it takes the whole project, because a server has no
-    // narrower lock.
+    // 1. A call that uses resources takes them. With a server, its scope defaults to the whole project, because a
+    // server knows only that lock.
     let mut resources = used(selection, file)?;
     // Without `use`, a suite may need any resource. The lock that it names replaces the project's lock.
     if resources.is_empty()
