@@ -14,25 +14,9 @@ use crate::supervise::exit::Exit;
 const RIGHT_FORM: &str =
     "give a command after `--`, as in `runlock -- pytest -x`, or see `runlock --help`";
 
-/// `runlock -- COMMAND` needs no parser, and building one would be a tenth of its cost.
-fn bare_run(words: &[OsString]) -> Option<CallArgs> {
-    let [_, dashes, command @ ..] = words else {
-        return None;
-    };
-    if dashes != "--" || command.is_empty() {
-        return None;
-    }
-    let mut call = CallArgs::default();
-    call.command.words = command.to_vec();
-    Some(call)
-}
-
 /// Parses the command line. After a usage error, or a request for help or the version, this prints the text and returns
 /// how to exit.
 pub fn parse(words: &[OsString]) -> Result<(Option<Action>, CallArgs), Exit> {
-    if let Some(call) = bare_run(words) {
-        return Ok((None, call));
-    }
     let parsed = match Arguments::try_parse_from(words) {
         Ok(arguments) => checked(arguments).map_err(String::from),
         Err(error) if error.use_stderr() => Err(misuse::explain(&error, words)),
@@ -73,29 +57,6 @@ fn print_help(words: &[OsString]) -> Exit {
         Err(error) => {
             output::error(&error);
             Exit::FAILURE
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_shortcut_for_a_bare_run_equals_the_parser() {
-        for command in [
-            &["pytest"][..],
-            &["status", "--json"],
-            &["--", "-n", "", "--help"],
-        ] {
-            let words: Vec<OsString> = ["runlock", "--"]
-                .iter()
-                .chain(command)
-                .map(OsString::from)
-                .collect();
-            let parsed = Arguments::try_parse_from(&words).unwrap();
-            assert!(parsed.action.is_none());
-            assert_eq!(bare_run(&words), Some(parsed.call));
         }
     }
 }

@@ -85,6 +85,10 @@ impl<'a> Measures<'a> {
         })
     }
 
+    /// Parses the measures at the start of a stored line, and ignores the rest of the line.
+    ///
+    /// A call with `--fit` or `--priority auto` reads the whole history. With 1,700 rows, such a call takes 10 million
+    /// instructions this way, and 23 million (about 0.7 ms more) if serde has to skip the rest of each line.
     pub(super) fn opening(line: &'a [u8]) -> Option<Self> {
         let rest = line.strip_prefix(MEASURES_OPENING)?;
         Self::deserialize(&mut serde_json::Deserializer::from_slice(rest)).ok()
