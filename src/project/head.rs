@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::repository::{MAX_POINTER_BYTES, Repository, path_in, read};
 use crate::error::Result;
-use crate::sys::git_head;
+use crate::sys::git;
 
 const MAX_PACKED_REFS_BYTES: u64 = 1 << 30;
 /// Git gives up at the same depth.
@@ -19,7 +19,7 @@ pub fn commit(repository: &Repository) -> Result<Vec<u8>> {
     let tables = read(&repository.common.join(REFTABLE_LIST), MAX_POINTER_BYTES)?;
     // A reftable is a binary format, so git reads it.
     let id = match tables {
-        Some(_) => git_head::id(&repository.git_dir),
+        Some(_) => git::head_commit(&repository.git_dir),
         None => follow_head(repository)?,
     };
     match id {

@@ -1,4 +1,6 @@
-//! Asking git which files it tracks or ignores. Nothing here writes to the repository or uses the network.
+//! Runs git to learn which files it tracks or ignores, and which commit is checked out.
+//!
+//! Nothing here writes to the repository or uses the network.
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -69,26 +71,11 @@ impl Git {
     }
 
     fn command(&self) -> Command {
-        let mut command = Command::new("git");
-        // Inside a git hook, these variables point at the hook's repository and at a temporary index.
-        for (name, _) in std::env::vars_os() {
-            if name.as_bytes().starts_with(b"GIT_") {
-                command.env_remove(name);
-            }
-        }
-        // Naming the repository skips git's check of its owner, so that root and containers can use a user's clone.
-        // That check stops git from running programs that the repository configures. These commands could run two,
-        // the file system monitor and the transport of a partial clone, so both are turned off.
+        let mut command = command_for(&self.git_dir);
         command
             .arg("-C")
             .arg(&self.top)
-            .args(["-c", "core.fsmonitor="])
-            .env("GIT_DIR", &self.git_dir)
-            .env("GIT_WORK_TREE", &self.top)
-            .env("GIT_NO_LAZY_FETCH", "1")
-            .env("GIT_ALLOW_PROTOCOL", "")
-            // Keep git out of the caller's process group, where a Ctrl-C that is meant for the tests would kill it.
-            .process_group(0);
+            .env("GIT_WORK_TREE", &self.top);
         if !self.has_index {
             command.env("GIT_INDEX_FILE", "");
         }
@@ -110,6 +97,37 @@ impl Git {
             .map(|path| OsStr::from_bytes(path).into())
             .collect())
     }
+}
+
+/// Returns the id of the commit that HEAD points at, or `None` if there is no commit or git cannot be run.
+pub fn head_commit(git_dir: &Path) -> Option<Vec<u8>> {
+    let mut command = command_for(git_dir);
+    command.args(["rev-parse", "--quiet", "--verify", "HEAD"]);
+    let output = keeping_exit_codes(|| command.output()).ok()?;
+    let id = output.stdout.trim_ascii();
+    output.status.success().then(|| id.to_vec())
+}
+
+/// Prepares a git command for the repository in `git_dir`, without the caller's `GIT_*` variables.
+fn command_for(git_dir: &Path) -> Command {
+    let mut command = Command::new("git");
+    // Inside a git hook, these variables point at the hook's repository and at a temporary index.
+    for (name, _) in std::env::vars_os() {
+        if name.as_bytes().starts_with(b"GIT_") {
+            command.env_remove(name);
+        }
+    }
+    // Naming the repository skips git's check of its owner, so that root and containers can use a user's clone.
+    // That check stops git from running programs that the repository configures. These commands could run two,
+    // the file system monitor and the transport of a partial clone, so both are turned off.
+    command
+        .args(["-c", "core.fsmonitor="])
+        .env("GIT_DIR", git_dir)
+        .env("GIT_NO_LAZY_FETCH", "1")
+        .env("GIT_ALLOW_PROTOCOL", "")
+        // Keep git out of the caller's process group, where a Ctrl-C that is meant for the tests would kill it.
+        .process_group(0);
+    command
 }
 
 /// Runs `wait` with SIGCHLD not ignored. A caller can pass on an ignored SIGCHLD, and the kernel then discards the

@@ -12,9 +12,7 @@ mod error;
 pub mod files;
 pub mod flock;
 pub mod fork;
-#[cfg(feature = "cli")]
 pub mod git;
-pub mod git_head;
 pub mod launch;
 pub mod machine;
 #[cfg(feature = "postgres")]
