@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::Result;
-use super::os::{ClockId, Host, Os, read_clock};
+use super::os::{self, ClockId, read_clock};
 
 pub fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + read_clock(ClockId::Realtime)
@@ -16,7 +16,7 @@ pub fn unix_time() -> f64 {
 
 /// The time since boot. It counts sleep, never steps, and is the same in every time namespace.
 pub fn since_boot() -> Result<Duration> {
-    Host::boot_clock()
+    os::boot_clock()
 }
 
 pub fn booted_at() -> Result<SystemTime> {

@@ -7,8 +7,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd;
 
-use super::os::{Host, Os};
-use super::{Context, Process, Result, Stat};
+use super::{Context, Process, Result, Stat, os};
 
 /// Calls fcntl(2) on a number that may not be an open descriptor, which the safe wrappers rule out.
 fn control(fd: RawFd, request: i32) -> nix::Result<i32> {
@@ -83,7 +82,7 @@ pub fn release_error() {
 
 /// Lets go of the caller's folder, and of its descriptors above the standard three.
 pub fn release_others() {
-    let entries = std::fs::read_dir(Host::OPEN_DESCRIPTORS)
+    let entries = std::fs::read_dir(os::OPEN_DESCRIPTORS)
         .into_iter()
         .flatten()
         .flatten();
@@ -110,6 +109,6 @@ pub fn detach_from_caller() {
 pub fn is_error_captured_by(ancestor: Process) -> bool {
     Stat::of(std::io::stderr(), "/dev/stderr".as_ref()).is_ok_and(|error| {
         (error.is_fifo() || error.is_socket())
-            && Host::standard_error(ancestor.pid) != Some(error.identity)
+            && os::standard_error(ancestor.pid) != Some(error.identity)
     })
 }

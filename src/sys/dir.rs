@@ -14,9 +14,8 @@ use nix::sys::stat::{self, FchmodatFlags, Mode};
 use nix::unistd::{self, UnlinkatFlags};
 
 use super::files::Contents;
-use super::os::{Host, Os};
 use super::stat::touch_inside;
-use super::{Context, Result, Stat, SysError, entries, files, unless_missing, user};
+use super::{Context, Result, Stat, SysError, entries, files, os, unless_missing, user};
 
 /// The folder around a file decides who can reach it.
 const FILE_MODE: u32 = 0o644;
@@ -102,7 +101,7 @@ impl Dir {
 
     /// Whether no other machine can write here. In doubt, the answer is no.
     pub fn is_local(&self) -> bool {
-        Host::is_local(&self.file)
+        os::is_local(&self.file)
     }
 
     pub fn names(&self) -> Result<Vec<OsString>> {
@@ -205,7 +204,7 @@ impl Dir {
     }
 
     pub fn create_fifo(&self, name: &str) -> Option<File> {
-        let is_new = Host::make_fifo(&self.file, &self.path, name).is_ok();
+        let is_new = os::make_fifo(&self.file, &self.path, name).is_ok();
         let fifo = self.open_fifo(name)?;
         if is_new {
             let _ = fifo.set_permissions(Permissions::from_mode(0o666));
@@ -242,7 +241,7 @@ impl Dir {
         let is_root = user::effective() == 0;
         let owner = is_root.then_some(model.owner);
         let _ = fchown(&self.file, owner, Some(model.group));
-        let bits = model.mode & 0o777 | 0o700 | Host::INHERIT_GROUP;
+        let bits = model.mode & 0o777 | 0o700 | os::INHERIT_GROUP;
         let _ = self.file.set_permissions(Permissions::from_mode(bits));
     }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fs2::FileExt;
 
-use super::os::{Host, Os};
+use super::os;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum LockMode {
@@ -46,26 +46,26 @@ pub struct RangeLock {
 impl RangeLock {
     /// Marks first and looks second, so of two that collide, at least one sees the other and gives `None`.
     pub fn take(file: File, range: Range<i64>) -> Option<Self> {
-        Host::mark_range(&file, range.clone());
+        os::lock_range(&file, range.clone());
         (!is_range_locked(&file, range.clone())).then_some(Self { file, range })
     }
 
     /// Frees it for every process that shares the descriptor.
     pub fn release(self) {
-        Host::unmark_range(&self.file, self.range);
+        os::unlock_range(&self.file, self.range);
     }
 }
 
 pub fn is_range_locked(file: &File, range: Range<i64>) -> bool {
-    Host::is_range_locked(file, range)
+    os::is_range_locked(file, range)
 }
 
 /// Marks a range until `unmark_all` is called, or until every process has closed `file`.
 pub fn mark_range(file: &File, range: Range<i64>) {
-    Host::mark_range(file, range);
+    os::lock_range(file, range);
 }
 
 /// Removes the marks that were made through `file`, for every process that shares the descriptor.
 pub fn unmark_all(file: &File) {
-    Host::unmark_range(file, 0..i64::MAX);
+    os::unlock_range(file, 0..i64::MAX);
 }

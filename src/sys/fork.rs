@@ -11,8 +11,7 @@ use nix::sys::time::TimeValLike;
 use nix::unistd::{self, ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
-use super::os::{Host, Os};
-use super::{Context, Errno, Result, Signal, retry, startup};
+use super::{Context, Errno, Result, Signal, os, retry, startup};
 
 static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
@@ -88,12 +87,12 @@ pub fn exit_now(code: i32) -> ! {
 
 /// Gives a new child the name by which outer runs know to leave it alone.
 pub fn take_keepers_name() {
-    Host::take_keepers_name();
+    os::take_keepers_name();
 }
 
 /// Asks that orphans below this process become its children, and says whether they will.
 pub fn adopt_orphans() -> bool {
-    Host::adopt_orphans()
+    os::adopt_orphans()
 }
 
 /// Whether a keeper still needs the caller's variables, as for a resource's commands.
@@ -163,9 +162,9 @@ pub fn start_anew(
 ) -> Result<Pid> {
     use std::os::unix::process::CommandExt;
     let doing = "start another process of runlock";
-    let mut command = Command::new(Host::own_program().doing(doing)?);
+    let mut command = Command::new(os::own_program().doing(doing)?);
     command
-        .arg0(&*super::os::KEEPER_NAME.to_string_lossy())
+        .arg0(&*os::KEEPER_NAME.to_string_lossy())
         .arg(role)
         .stdin(input)
         .stdout(output);
@@ -175,13 +174,13 @@ pub fn start_anew(
 /// Whether these are the arguments that `start_anew` has given. If so, no signal but SIGKILL ends this process.
 #[cfg(feature = "postgres")]
 pub fn was_started_anew(role: &str, words: &[std::ffi::OsString]) -> bool {
-    let is_anew = matches!(words, [name, given] if name.as_encoded_bytes() == super::os::KEEPER_NAME.to_bytes() && given == role);
+    let is_anew = matches!(words, [name, given] if name.as_encoded_bytes() == os::KEEPER_NAME.to_bytes() && given == role);
     is_anew && SigSet::all().thread_block().is_ok()
 }
 
 /// A child's pid stays its own until it is collected, so no check is needed here.
 pub fn kill_and_reap(child: Pid) {
-    if retry(|| Host::kill(child, Signal::KILL)).is_ok() {
+    if retry(|| os::kill(child, Signal::KILL)).is_ok() {
         wait_for(child);
     }
 }
@@ -201,6 +200,6 @@ pub fn usage_of_reaped() -> ReapedUsage {
     let cpu = usage.user_time() + usage.system_time();
     ReapedUsage {
         cpu: Duration::from_micros(cpu.num_microseconds() as u64),
-        largest_bytes: usage.max_rss() as u64 * Host::MAX_RSS_UNIT,
+        largest_bytes: usage.max_rss() as u64 * os::MAX_RSS_UNIT,
     }
 }

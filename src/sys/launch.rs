@@ -13,9 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::descriptors;
 use super::fork;
 use super::fork::Forked;
-use super::os::{Host, Os};
 use super::signal_pipe::Inherited;
-use super::{Context, Errno, Pid, Result, retry};
+use super::{Context, Errno, Pid, Result, os, retry};
 
 const SHELL: &CStr = c"/bin/sh";
 
@@ -83,7 +82,7 @@ impl Launch<'_> {
     fn pass_gate(&self, mut gate: &PipeReader, parent: Pid) -> nix::Result<()> {
         match &self.apart {
             Some(apart) => apart.enter()?,
-            None => Host::terminate_with_parent(),
+            None => os::terminate_with_parent(),
         }
         for (name, value) in self.variables {
             // SAFETY: A new child has one thread.

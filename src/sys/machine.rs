@@ -6,15 +6,15 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
 use super::Result;
-use super::os::{CoreTimes, Host, Os};
+use super::os::{self, CoreTimes};
 
 /// Whether `auto` means the flock backend.
-pub const PREFERS_FLOCK: bool = Host::PREFERS_FLOCK;
+pub const PREFERS_FLOCK: bool = os::PREFERS_FLOCK;
 /// Whether two paths that differ in letter case usually name one file.
-pub const FOLDS_PATH_CASE: bool = Host::FOLDS_PATH_CASE;
+pub const FOLDS_PATH_CASE: bool = os::FOLDS_PATH_CASE;
 
 /// Whether every process of this user shows the variable or the tag by which its run is known.
-pub const SHOWS_EVERY_MARK: bool = Host::SHOWS_EVERY_MARK;
+pub const SHOWS_EVERY_MARK: bool = os::SHOWS_EVERY_TAG;
 
 /// The cores that this process may use, by its affinity and its cgroup's quota.
 pub fn cores() -> usize {
@@ -23,21 +23,21 @@ pub fn cores() -> usize {
 
 /// The machine's memory, or the limit of this process's cgroup if that is less.
 pub fn memory_bytes() -> Result<u64> {
-    Host::memory_bytes()
+    os::memory_bytes()
 }
 
 /// The memory that could be had now, whoever is using the rest.
 pub fn available_memory() -> Option<u64> {
-    Host::available_memory()
+    os::available_memory()
 }
 
 /// How many processes of this one's cgroup have been killed for want of memory so far.
 pub fn memory_kills() -> Option<u64> {
-    Host::memory_kills()
+    os::memory_kills()
 }
 
 pub fn core_times() -> Option<CoreTimes> {
-    Host::core_times()
+    os::core_times()
 }
 
 #[derive(Clone, Copy)]

@@ -4,8 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, sockopt};
 
-use super::os::{Host, Os};
-use super::{Context, Errno, Result};
+use super::{Context, Errno, Result, os};
 
 /// Binding a lower port may take a privilege.
 const FIRST_UNPRIVILEGED: u16 = 1024;
@@ -61,7 +60,7 @@ fn can_bind(address: SocketAddr, reuses_address: bool) -> Result<bool> {
     if reuses_address && socket::setsockopt(&socket, sockopt::ReuseAddr, &true).is_err() {
         return Ok(false);
     }
-    Ok(match Host::bind(&socket, address) {
+    Ok(match os::bind(&socket, address) {
         Err(Errno::EADDRINUSE) => false,
         Err(Errno::EACCES) => address.port() >= FIRST_UNPRIVILEGED,
         _ => true,

@@ -10,8 +10,7 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::os::{Host, Os};
-use super::{Life, Pid, ProcessInfo, Signal, fork, process, signal_pipe};
+use super::{Life, Pid, ProcessInfo, Signal, fork, os, process, signal_pipe};
 
 /// NixOS has no `/bin/cat`.
 const CAT_PATHS: [&str; 2] = ["/bin/cat", "/run/current-system/sw/bin/cat"];
@@ -71,7 +70,7 @@ impl Sentinel {
     fn resume(&self) {
         // The shell's pid is its own until it is collected.
         let shell = Pid::from_raw(self.shell.id() as i32);
-        let _ = Host::kill(shell, Signal::CONT);
+        let _ = os::kill(shell, Signal::CONT);
         let roots = Vec::from_iter(ProcessInfo::of(shell).ok().flatten());
         for info in process::with_descendants(roots).unwrap_or_default() {
             if info.life != Life::Ended && info.process.pid != shell {

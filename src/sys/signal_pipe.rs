@@ -12,8 +12,7 @@ use nix::sys::signal::Signal::{SIGTTIN, SIGTTOU};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::Pid;
 
-use super::os::{Host, Os};
-use super::{Context, Result, Signal, fork, retry};
+use super::{Context, Result, Signal, fork, os, retry};
 
 /// The processor raises these at an instruction, so they are runlock's own crash unless a process sent them.
 const CRASHES: [c_int; 6] = [
@@ -40,7 +39,7 @@ static LISTENER: AtomicI32 = AtomicI32::new(0);
 
 /// Every signal that can be caught, and that ends a process by default.
 pub fn fatal_signals() -> impl Iterator<Item = Signal> {
-    (1..=Host::last_signal())
+    (1..=os::last_signal())
         .map(Signal)
         .filter(|&signal| is_fatal(signal))
 }
@@ -57,13 +56,13 @@ pub fn is_fatal(Signal(number): Signal) -> bool {
         SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGCHLD, SIGURG, SIGWINCH,
     ]
     .contains(&number)
-        && !Host::MORE_HARMLESS_SIGNALS.contains(&number)
+        && !os::MORE_HARMLESS_SIGNALS.contains(&number)
 }
 
 extern "C" fn handle(number: c_int, info: &libc::siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
     let signal = Signal(number);
-    let sender = Host::sender(info);
+    let sender = os::sender(info);
     let me = Pid::this();
     let is_about_to_exec = me.as_raw() != LISTENER.load(SeqCst);
     let is_crash = CRASHES.contains(&number) && sender.is_none();
@@ -71,7 +70,7 @@ extern "C" fn handle(number: c_int, info: &libc::siginfo_t, _: *mut c_void) {
         FAILED_WRITES.contains(&number) && sender.is_none_or(|sender| sender == me);
     if is_about_to_exec || is_crash {
         set_action(signal, SIG_DFL);
-        let _ = Host::kill(me, signal);
+        let _ = os::kill(me, signal);
     } else if !is_failed_write {
         note_and_wake(signal, sender);
     }
@@ -210,7 +209,7 @@ impl SignalPipe {
             {
                 received.push(Received {
                     signal,
-                    is_from_terminal: Host::is_from_terminal(signal, is_from_kernel),
+                    is_from_terminal: os::is_from_terminal(signal, is_from_kernel),
                     is_for_group: false,
                 });
             }
@@ -221,7 +220,7 @@ impl SignalPipe {
     /// Suspends this process as Ctrl-Z would have, and returns when it is resumed.
     pub fn suspend(&self) {
         set_action(Signal::TSTP, SIG_DFL);
-        let _ = Host::kill(Pid::this(), Signal::TSTP);
+        let _ = os::kill(Pid::this(), Signal::TSTP);
         set_action(Signal::TSTP, handler());
     }
 }
@@ -241,9 +240,9 @@ impl Drop for SignalPipe {
 /// Ends this process by `signal`, and leaves no core. Pid 1 cannot, and exits with 128 plus the number.
 pub fn die_by(signal: Signal) -> ! {
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-    Host::forbid_core();
+    os::forbid_core();
     set_action(signal, SIG_DFL);
     let _ = SigSet::empty().thread_set_mask();
-    let _ = Host::kill(Pid::this(), signal);
+    let _ = os::kill(Pid::this(), signal);
     fork::exit_now(128 + signal.0)
 }

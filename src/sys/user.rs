@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use super::Stat;
-use super::os::{Host, Os};
+use super::{Stat, os};
 
 /// In a user namespace, every file of a user who is not mapped shows this owner.
 const UNMAPPED: u32 = 65534;
@@ -21,7 +20,7 @@ pub fn real() -> u32 {
     static REAL: OnceLock<u32> = OnceLock::new();
     *REAL.get_or_init(|| match effective() {
         0 if Stat::at(Path::new("/tmp")).is_ok_and(|tmp| tmp.owner != 0) => {
-            Host::user_behind_root().unwrap_or(0)
+            os::user_behind_root().unwrap_or(0)
         }
         user => user,
     })
@@ -30,7 +29,7 @@ pub fn real() -> u32 {
 /// Whether this user may act for the owner of a file: it is that user, or it is root over that user.
 pub fn has_say_over(owner: u32) -> bool {
     owner == effective()
-        || (effective() == 0 && (owner != UNMAPPED || Host::user_behind_root().is_none()))
+        || (effective() == 0 && (owner != UNMAPPED || os::user_behind_root().is_none()))
 }
 
 /// Whether what a file of this owner says may be acted on: it is this user's, or root's.

@@ -9,14 +9,15 @@ use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::fork::Status;
-use super::os::{Host, Os};
-use super::{Context, Domain, ExitWatch, Life, Process, ProcessInfo, Result, Signal, Stat, user};
+use super::{
+    Context, Domain, ExitWatch, Life, Process, ProcessInfo, Result, Signal, Stat, os, user,
+};
 
 pub use self::tree::{ancestors, lineage, started_since, with_descendants};
 
 impl Domain {
     pub fn current() -> Result<Self> {
-        Host::domain()
+        os::domain()
     }
 
     /// Whether this is the pid namespace that the machine booted with.
@@ -28,17 +29,17 @@ impl Domain {
 
 impl ProcessInfo {
     pub fn current() -> Result<Self> {
-        Host::current_process()
+        os::current_process()
     }
 
     /// How long each of its threads has been ready to run, and had no core.
     pub fn waits_for_core(&self) -> Vec<Duration> {
-        Host::waits_for_core(self)
+        os::waits_for_core(self)
     }
 
     /// Whether it runs in its parent's own memory, as a child does between vfork(2) and exec.
     pub fn borrows_parents_memory(&self) -> bool {
-        Host::borrows_parents_memory(self)
+        os::borrows_parents_memory(self)
     }
 
     /// Stands in for a living process that the system does not show.
@@ -59,7 +60,7 @@ impl ProcessInfo {
 
     /// Gives `None` if there is no such process, or if the system hides it.
     pub fn of(pid: Pid) -> Result<Option<Self>> {
-        match Host::process(pid) {
+        match os::process(pid) {
             Err(error) if error.is_denied() => Ok(None),
             other => other,
         }
@@ -69,7 +70,7 @@ impl ProcessInfo {
 /// `hidepid` hides other users' processes from `/proc`, but not from kill(2). Where kill(2) is denied even for
 /// this process itself, its answer tells nothing.
 fn exists(pid: Pid) -> bool {
-    let probe = |pid| Host::kill(pid, Signal(0));
+    let probe = |pid| os::kill(pid, Signal(0));
     match probe(pid) {
         Err(Errno::ESRCH) => false,
         Ok(()) => true,
@@ -88,7 +89,7 @@ impl Process {
 
     /// A process that must be visible, such as a child.
     pub fn identify(pid: Pid) -> Result<Self> {
-        Host::process(pid)?
+        os::process(pid)?
             .map(|info| info.process)
             .ok_or(Errno::ESRCH)
             .doing("read a process's start time")
@@ -114,9 +115,9 @@ impl Process {
     /// Signals this very process. One that has ended is no error.
     pub fn signal(self, signal: Signal) -> Result<()> {
         // The handle comes first. If the check then passes, the handle cannot be of a later process.
-        let handle = Host::watch_exit(self.pid);
+        let handle = os::watch_exit(self.pid);
         let sent = match ProcessInfo::of(self.pid)? {
-            Some(info) if info.process == self => Host::signal(self.pid, handle.as_ref(), signal),
+            Some(info) if info.process == self => os::signal(self.pid, handle.as_ref(), signal),
             None if exists(self.pid) => Err(Errno::EPERM),
             _ => Ok(()),
         };
@@ -129,29 +130,29 @@ impl Process {
     /// Signals the process group that this process leads.
     pub fn signal_group(self, signal: Signal) -> Result<()> {
         match self.info()? {
-            Some(_) => Host::kill(Pid::from_raw(-self.pid.as_raw()), signal).doing("send a signal"),
+            Some(_) => os::kill(Pid::from_raw(-self.pid.as_raw()), signal).doing("send a signal"),
             None => Ok(()),
         }
     }
 
     /// A descriptor that turns readable when the process ends. Without one, look from time to time.
     pub fn watch(self) -> Option<ExitWatch> {
-        let watch = Host::watch_exit(self.pid)?;
+        let watch = os::watch_exit(self.pid)?;
         // If this process has ended, the watch may be on a later one with its pid.
         if self.has_ended() { None } else { Some(watch) }
     }
 
     pub fn is_mine(self) -> bool {
-        Host::owner(self.pid) == Some(user::effective())
+        os::owner(self.pid) == Some(user::effective())
     }
 
     pub fn arguments(self) -> Vec<OsString> {
-        Host::arguments(self.pid).unwrap_or_default()
+        os::arguments(self.pid).unwrap_or_default()
     }
 
     /// The variables that the process was started with, each as `NAME=VALUE`. It is empty if they are hidden.
     pub fn environment(self) -> Vec<OsString> {
-        Host::environment(self.pid).unwrap_or_default()
+        os::environment(self.pid).unwrap_or_default()
     }
 
     pub fn has_variable(self, setting: &str) -> bool {
@@ -162,17 +163,17 @@ impl Process {
 
     /// A number that the process hands down to all that it starts, where the system has such a thing.
     pub fn tag(self) -> Option<u64> {
-        Host::tag(self.pid)
+        os::tag(self.pid)
     }
 
     pub fn set_tag(self, tag: u64) {
         if self.life().is_ok_and(|life| life != Life::Ended) {
-            Host::set_tag(self.pid, tag);
+            os::set_tag(self.pid, tag);
         }
     }
 
     pub fn ignores(self, signal: Signal) -> bool {
-        Host::ignored_signals(self.pid).is_some_and(|mask| mask & signal.bit() != 0)
+        os::ignored_signals(self.pid).is_some_and(|mask| mask & signal.bit() != 0)
     }
 
     /// The leader of its process group.
@@ -182,12 +183,12 @@ impl Process {
 
     /// How the process has ended, where the system tells others than its parent.
     pub fn status(self, watch: &ExitWatch) -> Option<Status> {
-        Host::wait_status(self, watch).map(Status::from_raw)
+        os::wait_status(self, watch).map(Status::from_raw)
     }
 
     /// Its memory, with each shared page divided among those who share it. This takes far longer than `info`.
     pub fn proportional_memory(self) -> Option<u64> {
-        Host::proportional_memory(self.pid)
+        os::proportional_memory(self.pid)
     }
 }
 
@@ -202,10 +203,10 @@ pub fn leads_a_group(pid: Pid) -> bool {
 
 /// The processes that have a flock on this file, if the system tells.
 pub fn flock_owners(file: &Stat) -> Vec<Pid> {
-    Host::flock_owners(file.identity)
+    os::flock_owners(file.identity)
 }
 
 /// Whether `/proc` shows the pids of an outer namespace.
 pub fn has_outer_view() -> bool {
-    Host::has_outer_view()
+    os::has_outer_view()
 }

@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::sys::os::{Host, Os};
-use crate::sys::{Life, Pid, Process, ProcessInfo, Result};
+use crate::sys::{Life, Pid, Process, ProcessInfo, Result, os};
 
 /// This process and its ancestors, the nearest first.
 pub fn lineage() -> Result<Vec<Process>> {
@@ -36,7 +35,7 @@ fn walk_up() -> Result<Vec<Process>> {
 }
 
 fn all() -> Result<Vec<ProcessInfo>> {
-    Host::pids()?
+    os::pids()?
         .into_iter()
         .filter_map(|pid| ProcessInfo::of(pid).transpose())
         .collect()
@@ -84,7 +83,7 @@ struct Children {
 
 impl Children {
     fn of(&mut self, parent: &ProcessInfo) -> Result<Vec<Pid>> {
-        if let Some(children) = Host::children(parent)? {
+        if let Some(children) = os::children(parent)? {
             return Ok(children);
         }
         let by_parent = match &mut self.by_parent {

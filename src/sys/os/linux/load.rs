@@ -6,7 +6,7 @@ use nix::sched::sched_getaffinity;
 use nix::unistd::Pid;
 
 use super::procfs;
-use crate::sys::os::interface::{CoreTimes, ProcessInfo};
+use crate::sys::os::types::{CoreTimes, ProcessInfo};
 
 pub fn core_times() -> Option<CoreTimes> {
     let allowed = sched_getaffinity(Pid::from_raw(0)).ok()?;

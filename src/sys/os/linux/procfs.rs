@@ -15,8 +15,8 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
-use crate::sys::os::interface::{KEEPER_NAME, Life, Process, ProcessInfo};
 use crate::sys::os::pidfd;
+use crate::sys::os::types::{KEEPER_NAME, Life, Process, ProcessInfo};
 use crate::sys::{Context, Result, Stat, SysError, unless_missing};
 
 /// How many namespaces this process is below the one that `/proc` shows.
@@ -74,7 +74,7 @@ pub fn duration_of_ticks(ticks: u64) -> Duration {
     Duration::from_millis(ticks * 1000 / system_value(SysconfVar::CLK_TCK))
 }
 
-pub fn current() -> Result<ProcessInfo> {
+pub fn current_process() -> Result<ProcessInfo> {
     // QEMU's user mode makes up `/proc/self/stat`, but passes this one on to the kernel.
     let path = format!("/proc/self/task/{}/stat", Pid::this());
     let may_be_own_proc = DEPTH.get().is_none_or(|&depth| depth == 0);
@@ -102,7 +102,7 @@ pub fn current() -> Result<ProcessInfo> {
 
 pub fn depth() -> Result<usize> {
     if DEPTH.get().is_none() {
-        current()?;
+        current_process()?;
     }
     Ok(DEPTH.get().copied().unwrap_or_default())
 }

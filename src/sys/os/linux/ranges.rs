@@ -16,13 +16,21 @@ fn describe(kind: i32, range: Range<i64>) -> libc::flock {
     }
 }
 
+pub fn lock_range(file: &File, range: Range<i64>) {
+    set(file, libc::F_RDLCK, range);
+}
+
+pub fn unlock_range(file: &File, range: Range<i64>) {
+    set(file, libc::F_UNLCK, range);
+}
+
 /// `kind` is `F_RDLCK` or `F_UNLCK`. A file system that has no such locks simply gives no repository lock.
-pub fn set(file: &File, kind: i32, range: Range<i64>) {
+fn set(file: &File, kind: i32, range: Range<i64>) {
     let _ = fcntl(file, FcntlArg::F_OFD_SETLK(&describe(kind, range)));
 }
 
 /// Any read lock of another opener would be in the way of a write lock.
-pub fn is_locked_by_other(file: &File, range: Range<i64>) -> bool {
+pub fn is_range_locked(file: &File, range: Range<i64>) -> bool {
     let mut lock = describe(libc::F_WRLCK, range);
     fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok() && i32::from(lock.l_type) != libc::F_UNLCK
 }

@@ -18,12 +18,12 @@ fn limits(pid: Pid) -> Option<libc::rlimit> {
     (result == 0).then_some(limits)
 }
 
-pub fn get(pid: Pid) -> Option<u64> {
+pub fn tag(pid: Pid) -> Option<u64> {
     limits(pid).map(|limits| limits.rlim_cur)
 }
 
 /// This does nothing where the hard limit is lower, or where a sandbox denies it.
-pub fn set(pid: Pid, tag: u64) {
+pub fn set_tag(pid: Pid, tag: u64) {
     if let Some(mut limits) = limits(pid) {
         limits.rlim_cur = tag;
         // SAFETY: The call reads one `rlimit`, and writes none.

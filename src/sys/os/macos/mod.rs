@@ -3,11 +3,11 @@
 #[cfg_attr(darwin_shim, path = "shim.rs")]
 mod calls;
 mod kernel;
+mod unavailable;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -15,11 +15,13 @@ use std::time::Duration;
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, getpgrp};
 
+pub use self::calls::bind;
 #[cfg(darwin_shim)]
 pub use self::calls::hide_end_of_fifo;
 use self::calls::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
+pub use self::unavailable::*;
 use super::clock::{ClockId, read_clock};
-use super::interface::{Domain, KEEPER_NAME, Life, Os, Process, ProcessInfo};
+use super::types::{Domain, KEEPER_NAME, Life, Process, ProcessInfo};
 use crate::sys::{Context, Errno, Result, Signal};
 
 const SIGIO: i32 = 23;
@@ -28,8 +30,6 @@ const AT_ONCE: Option<libc::timespec> = Some(libc::timespec {
     tv_sec: 0,
     tv_nsec: 0,
 });
-
-pub struct Host;
 
 /// A kqueue of its own, which poll(2) finds readable once the event is in.
 pub struct ExitWatch(Kqueue);
@@ -64,162 +64,158 @@ fn is_keeper(info: &ProcessInfo) -> bool {
     };
     info.session == info.process.pid
         && is_named_alike(Pid::this())
-        && Host::arguments(info.process.pid).is_some_and(is_wiped)
+        && arguments(info.process.pid).is_some_and(is_wiped)
 }
 
-impl Os for Host {
-    const PREFERS_FLOCK: bool = false;
-    const FOLDS_PATH_CASE: bool = true;
-    // The kernel hides the environment of the system's own programs, such as /bin/sleep.
-    const SHOWS_EVERY_MARK: bool = false;
-    const OPEN_DESCRIPTORS: &str = "/dev/fd";
-    // A new file always has its folder's group here, and chmod fails whole if it asks for the bit from outside it.
-    const INHERIT_GROUP: u32 = 0;
-    const MAX_RSS_UNIT: u64 = calls::MAX_RSS_UNIT;
-    const MORE_HARMLESS_SIGNALS: &[i32] = &[SIGIO, SIGINFO];
+pub const PREFERS_FLOCK: bool = false;
+pub const FOLDS_PATH_CASE: bool = true;
+// The kernel hides the environment of the system's own programs, such as /bin/sleep.
+pub const SHOWS_EVERY_TAG: bool = false;
+pub const OPEN_DESCRIPTORS: &str = "/dev/fd";
+// A new file always has its folder's group here, and chmod fails whole if it asks for the bit from outside it.
+pub const INHERIT_GROUP: u32 = 0;
+pub const MAX_RSS_UNIT: u64 = calls::MAX_RSS_UNIT;
+pub const MORE_HARMLESS_SIGNALS: &[i32] = &[SIGIO, SIGINFO];
 
-    type ExitWatch = ExitWatch;
+pub fn domain() -> Result<Domain> {
+    // The agents' sandboxes deny this. A start time is of the wall clock here, so it is unique without it.
+    let boot = match kernel::value(c"kern.bootsessionuuid") {
+        Err(Errno::EPERM | Errno::ENOENT) => Vec::new(),
+        other => other.doing("read kern.bootsessionuuid")?,
+    };
+    let boot = String::from_utf8_lossy(&boot)
+        .trim_end_matches('\0')
+        .to_owned();
+    Ok(Domain {
+        boot,
+        pid_namespace: 0,
+        time_namespace: 0,
+    })
+}
 
-    fn domain() -> Result<Domain> {
-        // The agents' sandboxes deny this. A start time is of the wall clock here, so it is unique without it.
-        let boot = match kernel::value(c"kern.bootsessionuuid") {
-            Err(Errno::EPERM | Errno::ENOENT) => Vec::new(),
-            other => other.doing("read kern.bootsessionuuid")?,
-        };
-        let boot = String::from_utf8_lossy(&boot)
-            .trim_end_matches('\0')
-            .to_owned();
-        Ok(Domain {
-            boot,
-            pid_namespace: 0,
-            time_namespace: 0,
-        })
-    }
+/// This clock runs on through sleep here.
+pub fn boot_clock() -> Result<Duration> {
+    Ok(read_clock(ClockId::Monotonic))
+}
 
-    /// This clock runs on through sleep here.
-    fn boot_clock() -> Result<Duration> {
-        Ok(read_clock(ClockId::Monotonic))
-    }
+pub fn memory_bytes() -> Result<u64> {
+    let bytes =
+        kernel::value(c"hw.memsize").and_then(|bytes| bytes.try_into().map_err(|_| Errno::EINVAL));
+    bytes.map(u64::from_ne_bytes).doing("read hw.memsize")
+}
 
-    fn memory_bytes() -> Result<u64> {
-        let bytes = kernel::value(c"hw.memsize")
-            .and_then(|bytes| bytes.try_into().map_err(|_| Errno::EINVAL));
-        bytes.map(u64::from_ne_bytes).doing("read hw.memsize")
-    }
+pub fn current_process() -> Result<ProcessInfo> {
+    process(Pid::this())?
+        .ok_or(Errno::ESRCH)
+        .doing("look up this process")
+}
 
-    fn current_process() -> Result<ProcessInfo> {
-        Self::process(Pid::this())?
-            .ok_or(Errno::ESRCH)
-            .doing("look up this process")
-    }
+pub fn process(pid: Pid) -> Result<Option<ProcessInfo>> {
+    let Some(found) = kernel::process(pid).doing("look up a process")? else {
+        return Ok(None);
+    };
+    let (cpu, resident_bytes) = kernel::usage(pid).unwrap_or_default();
+    let info = ProcessInfo {
+        process: Process {
+            pid,
+            start: found.start_microseconds(),
+        },
+        name: found.name(),
+        life: match found.status {
+            kernel::ZOMBIE => Life::Ended,
+            kernel::STOPPED => Life::Suspended,
+            _ => Life::Running,
+        },
+        parent: Pid::from_raw(found.parent),
+        session: calls::getsid(Some(pid)).unwrap_or(Pid::from_raw(0)),
+        is_keeper: false,
+        has_threads: false,
+        is_plain_fork: !found.has_called_exec(),
+        cpu,
+        resident_bytes,
+    };
+    Ok(Some(ProcessInfo {
+        is_keeper: is_keeper(&info),
+        ..info
+    }))
+}
 
-    fn process(pid: Pid) -> Result<Option<ProcessInfo>> {
-        let Some(found) = kernel::process(pid).doing("look up a process")? else {
-            return Ok(None);
-        };
-        let (cpu, resident_bytes) = kernel::usage(pid).unwrap_or_default();
-        let info = ProcessInfo {
-            process: Process {
-                pid,
-                start: found.start_microseconds(),
-            },
-            name: found.name(),
-            life: match found.status {
-                kernel::ZOMBIE => Life::Ended,
-                kernel::STOPPED => Life::Suspended,
-                _ => Life::Running,
-            },
-            parent: Pid::from_raw(found.parent),
-            session: calls::getsid(Some(pid)).unwrap_or(Pid::from_raw(0)),
-            is_keeper: false,
-            has_threads: false,
-            is_plain_fork: !found.has_called_exec(),
-            cpu,
-            resident_bytes,
-        };
-        Ok(Some(ProcessInfo {
-            is_keeper: is_keeper(&info),
-            ..info
-        }))
-    }
+pub fn pids() -> Result<Vec<Pid>> {
+    kernel::pids(None).doing("list the processes")
+}
 
-    fn pids() -> Result<Vec<Pid>> {
-        kernel::pids(None).doing("list the processes")
-    }
+pub fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
+    kernel::pids(Some(parent.process.pid))
+        .map(Some)
+        .doing("list a process's children")
+}
 
-    fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
-        kernel::pids(Some(parent.process.pid))
-            .map(Some)
-            .doing("list a process's children")
-    }
+pub fn owner(pid: Pid) -> Option<u32> {
+    Some(kernel::process(pid).ok()??.user)
+}
 
-    fn owner(pid: Pid) -> Option<u32> {
-        Some(kernel::process(pid).ok()??.user)
-    }
+pub fn arguments(pid: Pid) -> Option<Vec<OsString>> {
+    Some(kernel::arguments_and_environment(pid)?.0)
+}
 
-    fn arguments(pid: Pid) -> Option<Vec<OsString>> {
-        Some(kernel::arguments_and_environment(pid)?.0)
-    }
+pub fn environment(pid: Pid) -> Option<Vec<OsString>> {
+    Some(kernel::arguments_and_environment(pid)?.1)
+}
 
-    fn environment(pid: Pid) -> Option<Vec<OsString>> {
-        Some(kernel::arguments_and_environment(pid)?.1)
-    }
+pub fn ignored_signals(pid: Pid) -> Option<u64> {
+    Some(kernel::process(pid).ok()??.ignored_signals.into())
+}
 
-    fn ignored_signals(pid: Pid) -> Option<u64> {
-        Some(kernel::process(pid).ok()??.ignored_signals.into())
-    }
+pub fn watch_exit(pid: Pid) -> Option<ExitWatch> {
+    let queue = Kqueue::new().ok()?;
+    let add = |wanted| queue.kevent(&[exit_event(pid, wanted)], &mut [], AT_ONCE);
+    // The status is told only of a process that may be signalled.
+    add(FilterFlag::NOTE_EXIT | FilterFlag::NOTE_EXITSTATUS)
+        .or_else(|_| add(FilterFlag::NOTE_EXIT))
+        .ok()?;
+    Some(ExitWatch(queue))
+}
 
-    fn watch_exit(pid: Pid) -> Option<ExitWatch> {
-        let queue = Kqueue::new().ok()?;
-        let add = |wanted| queue.kevent(&[exit_event(pid, wanted)], &mut [], AT_ONCE);
-        // The status is told only of a process that may be signalled.
-        add(FilterFlag::NOTE_EXIT | FilterFlag::NOTE_EXITSTATUS)
-            .or_else(|_| add(FilterFlag::NOTE_EXIT))
-            .ok()?;
-        Some(ExitWatch(queue))
-    }
+pub fn wait_status(process: Process, ExitWatch(queue): &ExitWatch) -> Option<i32> {
+    let mut events = [exit_event(process.pid, FilterFlag::empty())];
+    let count = queue.kevent(&[], &mut events, AT_ONCE).ok()?;
+    let [event] = events;
+    let has_status = count == 1 && event.fflags().contains(FilterFlag::NOTE_EXITSTATUS);
+    has_status.then(|| event.data() as i32 & 0xffff)
+}
 
-    fn wait_status(process: Process, ExitWatch(queue): &ExitWatch) -> Option<i32> {
-        let mut events = [exit_event(process.pid, FilterFlag::empty())];
-        let count = queue.kevent(&[], &mut events, AT_ONCE).ok()?;
-        let [event] = events;
-        let has_status = count == 1 && event.fflags().contains(FilterFlag::NOTE_EXITSTATUS);
-        has_status.then(|| event.data() as i32 & 0xffff)
-    }
+#[cfg(feature = "postgres")]
+pub fn own_program() -> std::io::Result<std::path::PathBuf> {
+    std::env::current_exe()
+}
 
-    fn bind(socket: &OwnedFd, address: SocketAddr) -> nix::Result<()> {
-        calls::bind(socket, address)
-    }
+pub fn last_signal() -> i32 {
+    31
+}
 
-    fn last_signal() -> i32 {
-        31
-    }
+pub fn sender(info: &libc::siginfo_t) -> Option<Pid> {
+    // SAFETY: This is a plain field here, and is 0 unless a process sent the signal.
+    Some(unsafe { info.si_pid() })
+        .filter(|&pid| pid != 0)
+        .map(Pid::from_raw)
+}
 
-    fn sender(info: &libc::siginfo_t) -> Option<Pid> {
-        // SAFETY: This is a plain field here, and is 0 unless a process sent the signal.
-        Some(unsafe { info.si_pid() })
-            .filter(|&pid| pid != 0)
-            .map(Pid::from_raw)
-    }
+/// Nothing tells the terminal's signals from others here, so a keyboard signal to the foreground job is taken
+/// to be the terminal's. The kernel is asked which job that is, because no stream need be the terminal.
+pub fn is_from_terminal(signal: Signal, _: bool) -> bool {
+    [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP].contains(&signal.0)
+        && matches!(kernel::process(Pid::this()), Ok(Some(me)) if me.foreground_group == getpgrp().as_raw())
+}
 
-    /// Nothing tells the terminal's signals from others here, so a keyboard signal to the foreground job is taken
-    /// to be the terminal's. The kernel is asked which job that is, because no stream need be the terminal.
-    fn is_from_terminal(signal: Signal, _: bool) -> bool {
-        [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP].contains(&signal.0)
-            && matches!(kernel::process(Pid::this()), Ok(Some(me)) if me.foreground_group == getpgrp().as_raw())
-    }
+pub fn is_local(folder: &File) -> bool {
+    nix::sys::statfs::fstatfs(folder).is_ok_and(|system| system.flags().contains(calls::MNT_LOCAL))
+}
 
-    fn is_local(folder: &File) -> bool {
-        nix::sys::statfs::fstatfs(folder)
-            .is_ok_and(|system| system.flags().contains(calls::MNT_LOCAL))
-    }
+/// This goes by path, because `mkfifoat` needs macOS 13.
+pub fn make_fifo(_folder: &File, path: &Path, name: &str) -> nix::Result<()> {
+    nix::unistd::mkfifo(&path.join(name), Mode::from_bits_truncate(0o666))
+}
 
-    /// This goes by path, because `mkfifoat` needs macOS 13.
-    fn make_fifo(_folder: &File, path: &Path, name: &str) -> nix::Result<()> {
-        nix::unistd::mkfifo(&path.join(name), Mode::from_bits_truncate(0o666))
-    }
-
-    fn signal(pid: Pid, _: Option<&ExitWatch>, signal: Signal) -> nix::Result<()> {
-        calls::kill(pid, nix::sys::signal::Signal::try_from(signal.0)?)
-    }
+pub fn signal(pid: Pid, _: Option<&ExitWatch>, signal: Signal) -> nix::Result<()> {
+    calls::kill(pid, nix::sys::signal::Signal::try_from(signal.0)?)
 }
