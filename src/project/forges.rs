@@ -1,6 +1,7 @@
-//! One name for a remote repository, whether it is reached over HTTPS or over SSH.
+//! Gives a remote repository the same name whether it is reached over HTTPS or SSH. Some hosting services use different
+//! hosts or paths for the two.
 
-/// A remote URL's parts, folded, and without a default port or `.git`.
+/// The parts of a remote URL, with letter case folded, and without a default port or a final `.git`.
 pub struct Remote {
     pub host: String,
     pub port: Option<u16>,
@@ -9,7 +10,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// The URL as it is spelled.
+    /// Joins the host, port and path without any rule for a particular service.
     fn spelled(&self) -> String {
         match self.port {
             Some(port) => format!("{}:{port}/{}", self.host, self.path),
@@ -17,7 +18,7 @@ impl Remote {
         }
     }
 
-    /// The name that all of a forge's URLs for this repository have in common.
+    /// Returns the name that all of a service's URLs for this repository have in common.
     pub fn canonical(&self) -> String {
         let parts: Vec<&str> = self.path.split('/').collect();
         let azure = |organisation: &str, project, name| {

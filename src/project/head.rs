@@ -1,4 +1,4 @@
-//! Finding the commit that a worktree has checked out.
+//! Finds the commit that a worktree has checked out.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::sys::git;
 
 const MAX_PACKED_REFS_BYTES: u64 = 1 << 30;
-/// Git gives up at the same depth.
+/// The longest chain of symbolic refs to follow. Git gives up at the same depth.
 const MAX_SYMBOLIC_REFS: usize = 5;
 const REFTABLE_LIST: &str = "reftable/tables.list";
 
@@ -17,14 +17,14 @@ const REFTABLE_LIST: &str = "reftable/tables.list";
 /// change with each commit.
 pub fn commit(repository: &Repository) -> Result<Vec<u8>> {
     let tables = read(&repository.common.join(REFTABLE_LIST), MAX_POINTER_BYTES)?;
-    // A reftable is a binary format, so git reads it.
+    // Ask git if the refs are in a reftable, because that is a binary format.
     let id = match tables {
         Some(_) => git::head_commit(&repository.git_dir),
         None => follow_head(repository)?,
     };
     match id {
         Some(id) => Ok(id),
-        // If git could not read the reftable, its list of tables serves, because every update of a ref changes the list.
+        // If git could not read the reftable, use its list of tables, because every update of a ref changes that list.
         None => Ok([repository.checkout()?, tables.unwrap_or_default()].concat()),
     }
 }

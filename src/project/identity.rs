@@ -1,4 +1,5 @@
-//! Which project a repository belongs to: its origin, however that is spelled.
+//! Decides which project a repository belongs to. Clones with the same origin are one project, however the URL is
+//! spelled.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +15,10 @@ use crate::error::Result;
 use crate::text;
 
 pub struct Project {
+    /// `origin URL` for a remote origin, `clone ID` for a clone without an origin, or `folder PATH` for a local origin
+    /// that is not a repository.
     pub identity: String,
+    /// A short name for messages.
     pub name: String,
     /// Whether the identity means the same on other machines.
     pub is_remote: bool,
@@ -56,7 +60,7 @@ impl Origin {
     }
 }
 
-/// A path without what does not matter: letter case, outer slashes and `.git`.
+/// Normalises a path by folding its letter case, and removing outer slashes and a final `.git`.
 fn plain(path: &[u8]) -> String {
     let folded = text::fold(&text::decode(OsStr::from_bytes(path)));
     let path = folded.trim_matches('/');
@@ -71,7 +75,7 @@ fn short_name(path: &str) -> String {
     part.strip_suffix(".git").unwrap_or(part).to_owned()
 }
 
-/// Git tries `PATH` and `PATH.git`.
+/// Finds the repository that a local origin names. Like git, this tries both `PATH` and `PATH.git`.
 fn repository_at(path: &Path) -> Result<Option<Repository>> {
     let mut with_suffix = path.as_os_str().to_owned();
     with_suffix.push(".git");
@@ -90,7 +94,8 @@ impl Project {
         Self::following(repository, Vec::new())
     }
 
-    /// `passed` are the clones whose local origins led here.
+    /// Follows local origins from clone to clone, until it finds the project. `passed` holds the clones that were
+    /// visited so far, to detect a cycle.
     fn following(repository: &Repository, mut passed: Vec<Self>) -> Result<Self> {
         let home = repository.home();
         let identity = format!("clone {}", repository.clone_id());
@@ -103,7 +108,7 @@ impl Project {
             .iter()
             .position(|seen| seen.identity == clone.identity)
         {
-            // Clones that name each other as origin must agree on one of them.
+            // The origins form a cycle. Pick the smallest identity in it, so that all of these clones agree.
             return Ok(passed
                 .drain(start..)
                 .min_by(|a, b| a.identity.cmp(&b.identity))

@@ -1,4 +1,4 @@
-//! Which project and which worktree a call is made in. This reads git's files, and writes nothing.
+//! Finds out which project and which worktree a call is made in. This reads git's files, and writes nothing.
 
 mod forges;
 mod git_config;

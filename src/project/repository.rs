@@ -1,4 +1,4 @@
-//! Finding the git repository around a folder, without git and without `GIT_*`.
+//! Finds the git repository that contains a folder. This reads git's files directly, and ignores the `GIT_*` variables.
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
@@ -13,10 +13,11 @@ use crate::sys::{Errno, Stat, files};
 use crate::text;
 
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
+/// The size limit for small files that name a path or a ref, such as `.git`, `commondir` and `HEAD`.
 pub const MAX_POINTER_BYTES: u64 = 1 << 20;
 
 pub struct Repository {
-    /// The top of this worktree, or for a bare repository its folder.
+    /// The top of this worktree, or the repository's own folder if it is bare.
     pub top: PathBuf,
     /// The folder that all worktrees of the clone share.
     pub common: PathBuf,
@@ -39,10 +40,12 @@ fn if_present<T>(result: sys::Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// Reads one of git's files. Returns `None` if it does not exist.
 pub fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
     Ok(if_present(files::read(path, limit))?.flatten())
 }
 
+/// Returns the value in `cell`, and calls `find` to fill it if it is empty. An error is not cached.
 pub fn cached<T>(cell: &OnceCell<T>, find: impl FnOnce() -> Result<T>) -> Result<&T> {
     if let Some(known) = cell.get() {
         return Ok(known);
@@ -51,14 +54,17 @@ pub fn cached<T>(cell: &OnceCell<T>, find: impl FnOnce() -> Result<T>) -> Result
     Ok(cell.get_or_init(|| found))
 }
 
+/// Interprets a file's contents as a path, without surrounding whitespace.
 pub fn path_in(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes.trim_ascii()))
 }
 
-/// The device and the inode, which no link or bind mount changes.
+/// Identifies a folder by its device and inode, which are the same through any link or bind mount. `head` describes a
+/// file in the repository.
 ///
-/// On an overlay with layers on two file systems, a folder's inode number changes whenever it leaves the
-/// cache, so the path is used. Such an overlay shows itself by giving a folder and its files different devices.
+/// On an overlay whose layers are on two file systems, a folder's inode number changes whenever it leaves the cache, so
+/// this hashes the path instead. Such an overlay can be recognised because a folder and its files have different
+/// devices.
 fn folder_id(folder: &Path, head: &Stat) -> Result<String> {
     let (device, inode) = Stat::at(folder).map_err(broken)?.identity;
     if head.identity.0 == device {
@@ -69,6 +75,7 @@ fn folder_id(folder: &Path, head: &Stat) -> Result<String> {
 }
 
 impl Repository {
+    /// Finds the nearest repository at or above `folder`.
     pub fn around(folder: &Path) -> Result<Option<Self>> {
         folder
             .ancestors()
@@ -76,6 +83,7 @@ impl Repository {
             .transpose()
     }
 
+    /// Returns the repository whose top folder is exactly `top`, if there is one.
     pub fn at(top: &Path) -> Result<Option<Self>> {
         let dot_git = top.join(".git");
         let Some(found) = if_present(Stat::at_link(&dot_git))? else {
@@ -86,7 +94,7 @@ impl Repository {
                 && ["objects", "refs"]
                     .iter()
                     .all(|part| files::is_folder(&top.join(part)));
-            // From inside a `.git` folder, the walk goes on to its worktree.
+            // A `.git` folder looks like a bare repository. Skip it, so that the search continues up to its worktree.
             return if is_bare && !top.ends_with(".git") {
                 Self::new(top, top.to_owned())
             } else {
@@ -105,14 +113,16 @@ impl Repository {
         }
     }
 
-    /// A workspace of Jujutsu has no `.git`, and is a worktree of the git repository that its store names.
+    /// Recognises a Jujutsu workspace. It has no `.git`, and counts as a worktree of the git repository that its store
+    /// names.
     fn jujutsu_workspace(top: &Path) -> Result<Option<Self>> {
         let own = top.join(".jj");
         let mut repo = own.join("repo");
         let Some(found) = if_present(Stat::at(&repo))? else {
             return Ok(None);
         };
-        // Only the first workspace has the folder itself. The others have its path there.
+        // `.jj/repo` is a folder only in the first workspace. In the others, it is a file that holds that folder's
+        // path.
         if !found.is_folder() {
             repo = own.join(path_in(
                 &read(&repo, MAX_POINTER_BYTES)?.unwrap_or_default(),
@@ -140,7 +150,8 @@ impl Repository {
         let dot_git = top.join(".git");
         let head = git_dir.join("HEAD");
         let Some(head) = if_present(Stat::at_link(&head))? else {
-            // Sandboxes make empty `.git` folders, which git passes over. One with objects is a damaged repository.
+            // Skip an empty `.git` folder, as git does, because sandboxes create them. If the folder has `objects`, it
+            // is a damaged repository.
             if git_dir == dot_git && !files::is_folder(&git_dir.join("objects")) {
                 return Ok(None);
             }
@@ -168,6 +179,7 @@ impl Repository {
         }))
     }
 
+    /// Returns an id that all worktrees of this clone share.
     pub fn clone_id(&self) -> &str {
         &self.clone
     }
@@ -176,9 +188,11 @@ impl Repository {
         &self.worktree
     }
 
-    /// Bytes that change when the worktree goes to another branch, or with no branch to another commit.
+    /// Returns bytes that change when the worktree switches to another branch, or to another commit while HEAD is
+    /// detached.
     pub fn checkout(&self) -> Result<Vec<u8>> {
-        // A reftable's HEAD names no branch, and Jujutsu has none. Their own files change at least as often.
+        // With a reftable, the HEAD file does not name the branch, and Jujutsu has no HEAD. Read their own files too,
+        // which change at least as often as the branch does.
         let mut state = Vec::new();
         for file in ["HEAD", "reftable/tables.list", "working_copy/checkout"] {
             state.extend(read(&self.git_dir.join(file), MAX_POINTER_BYTES)?.unwrap_or_default());
@@ -190,7 +204,7 @@ impl Repository {
         self.common.join("objects")
     }
 
-    /// The clone's main worktree, or its folder if that cannot be told.
+    /// Returns the clone's main worktree, or its git folder if the main worktree cannot be determined.
     pub fn home(&self) -> &Path {
         match self.common.parent() {
             Some(main_worktree) if self.common.ends_with(".git") => main_worktree,
@@ -208,7 +222,8 @@ impl Repository {
         (self.is_linked && home != self.common).then_some(home)
     }
 
-    /// The URL of the remote `origin` that git fetches from. That is the first, but an empty one clears the list.
+    /// Returns the URL that git fetches from for the remote `origin`. That is the first URL in the config, except that
+    /// an empty value discards all the URLs before it.
     pub fn origin(&self) -> Result<Option<&[u8]>> {
         let mut urls = cached(&self.origin_urls, || self.read_origin_urls())?.as_slice();
         if let Some(last_empty) = urls.iter().rposition(Vec::is_empty) {

@@ -1,20 +1,20 @@
-//! Resolving links and `..` in a path, whether or not all of it exists.
+//! Resolves symbolic links and `..` in a path, even if part of the path does not exist.
 
 use std::path::{Component, Path, PathBuf};
 
 use crate::sys::files;
 
-/// `path` must be absolute.
+/// Resolves `path`, which must be absolute.
 pub fn resolve(path: &Path) -> PathBuf {
     resolve_from(Path::new("/"), path)
 }
 
-/// `base` must be resolved already.
+/// Resolves `path` relative to `base`, which must already be resolved.
 pub fn resolve_from(base: &Path, path: &Path) -> PathBuf {
     follow(base, path, &mut 40)
 }
 
-/// `links_left` ends a loop of links.
+/// Follows at most `links_left` links, so that a loop of links cannot recurse forever.
 fn follow(base: &Path, path: &Path, links_left: &mut u8) -> PathBuf {
     let mut resolved = base.to_owned();
     for part in path.components() {

@@ -1,4 +1,4 @@
-//! Where a call is made: the current folder, its repository and its project. Each is looked up at most once.
+//! Describes where a call is made: the current folder, its repository and its project.
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
@@ -15,26 +15,32 @@ use crate::sys::{Errno, Stat, files};
 use crate::text;
 use crate::text::secrets;
 
+/// The place where a call is made. Each fact is looked up when it is first needed, and then cached.
 #[derive(Default)]
 pub struct Workplace {
     folder: OnceCell<PathBuf>,
-    /// Where the repository is looked for, if not around the current folder.
+    /// The folder from `--project`. If it is set, the search for the repository starts there and not in the current
+    /// folder.
     project_folder: Option<PathBuf>,
     repository: OnceCell<Option<Repository>>,
     project: OnceCell<Option<Project>>,
 }
 
+/// A worktree, or a plain folder outside any repository.
 #[derive(Clone, Default)]
 pub struct Worktree {
     pub path: String,
+    /// A hash of the path and the creation time, which distinguishes this worktree from every other.
     pub identity: String,
-    /// Whether a later worktree at the same path would have another identity.
+    /// Whether a later worktree at the same path would get another identity. This is false if the file system records
+    /// no creation times.
     pub is_certain: bool,
     /// The git folder that all worktrees of its clone share.
     pub git_folder: Option<PathBuf>,
 }
 
 impl Workplace {
+    /// Describes a call that is made in `folder`, which must be absolute.
     pub fn at(folder: &Path) -> Self {
         Self {
             folder: resolve(folder).into(),
@@ -42,7 +48,7 @@ impl Workplace {
         }
     }
 
-    /// The current folder, with the project that is at `folder`.
+    /// Describes a call that is made in the current folder, but for the project at `folder`.
     pub fn of_project(folder: &Path) -> Result<Self> {
         let refusal = |why: &str| Error::invalid(format!("--project {}: {why}", folder.display()));
         match Stat::at(folder) {
@@ -59,6 +65,7 @@ impl Workplace {
         })
     }
 
+    /// Returns the folder from `--project`, or else the current folder.
     pub fn project_folder(&self) -> Result<&Path> {
         self.project_folder
             .as_deref()
@@ -85,7 +92,7 @@ impl Workplace {
         cached(&self.project, find).map(Option::as_ref)
     }
 
-    /// The top of the worktree.
+    /// Returns the worktree's top folder, or `None` outside a repository.
     pub fn top(&self) -> Result<Option<&Path>> {
         Ok(self
             .repository()?
@@ -102,19 +109,20 @@ impl Workplace {
         }))
     }
 
-    /// The top of the worktree around `folder`. A repository that cannot be read counts as none.
+    /// Returns the top of the worktree that contains `folder`. Returns `None` if there is no repository or it cannot be
+    /// read.
     pub fn top_around(folder: &Path) -> Option<PathBuf> {
         let repository = Repository::around(&resolve(folder)).ok()??;
         Some(repository.top)
     }
 
-    /// What tells this worktree from every other. Outside a repository, the folder stands in for it.
+    /// Identifies the current worktree. Outside a repository, the project folder takes the worktree's place.
     pub fn worktree(&self) -> Result<Worktree> {
         let (top, own_folder) = match self.repository()? {
             Some(repository) => (repository.top.as_path(), repository.git_dir.as_path()),
             None => (self.project_folder()?, self.project_folder()?),
         };
-        // A removed worktree's path and inode are soon another's, but not its time of birth.
+        // Include the creation time, because a new worktree can reuse a removed worktree's path and inode.
         let birth =
             files::birth_time(own_folder).and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let path = text::decode(top);
@@ -131,7 +139,8 @@ impl Workplace {
         })
     }
 
-    /// The worktree's branch, or else its commit, as it is now.
+    /// Returns bytes that identify the current branch, or the current commit if HEAD is detached. They are read again
+    /// on each call, and are empty outside a repository.
     pub fn checkout(&self) -> Result<Vec<u8>> {
         self.repository()?
             .map_or(Ok(Vec::new()), Repository::checkout)
@@ -143,17 +152,18 @@ impl Workplace {
         self.repository()?.map_or(Ok(Vec::new()), head::commit)
     }
 
-    /// What makes this project the same one in every clone.
+    /// Returns the string that identifies this project in all of its clones.
     pub fn project_identity(&self) -> Result<Option<&str>> {
         Ok(self.project()?.map(|project| project.identity.as_str()))
     }
 
-    /// How the history knows a command here. A repository that cannot be read counts as none.
+    /// Returns the hashes under which the history records `command` when it runs here. A repository that cannot be read
+    /// is treated as no repository.
     pub fn signature(&self, command: &[OsString]) -> Signature {
         let project = self.project_identity().ok().flatten().unwrap_or_default();
         let folder = self.folder().unwrap_or(Path::new(""));
         let top = self.top().ok().flatten();
-        // The same command has other absolute paths in another worktree.
+        // Make paths relative to the worktree, so that a command has the same signature in every worktree.
         let below_top = |path: &Path| {
             let relative = top.and_then(|top| path.strip_prefix(top).ok());
             text::decode(relative.unwrap_or(path))

@@ -1,6 +1,6 @@
-//! The output of a script, which is shown only when the script has ended.
+//! Captures a script's output, which is shown only after the script has ended.
 //!
-//! It goes to a file. A pipe would block or kill a server that the script leaves running.
+//! The output goes to a file, because a pipe would block or kill a server that the script leaves running.
 
 use std::fs::File;
 use std::io::Write;
@@ -11,9 +11,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::{Context, Result};
 
-/// Only this much of the end is kept.
+/// How much of the end of the output is kept.
 const KEPT_BYTES: usize = 16 * 1024;
-/// The file may be in memory, so it is cut down to its end when it has grown to this size.
+/// The size at which the file is trimmed. It must stay small, because its file system may be in memory.
 const TRIMMED_AT: u64 = 1 << 20;
 
 pub struct Capture(Rc<File>);
@@ -21,11 +21,13 @@ pub struct Capture(Rc<File>);
 /// The end of a script's output.
 pub struct Tail {
     pub bytes: Vec<u8>,
+    /// Whether `bytes` is all of the output.
     pub is_whole: bool,
 }
 
 impl Capture {
-    /// `file` must be open for reading and for appending. Its writers then carry on at the new end after a trim.
+    /// Captures into `file`, which must be open for reading and appending. In append mode, writers continue at the new
+    /// end after a trim.
     pub fn of(file: File) -> Self {
         Self(Rc::new(file))
     }
@@ -40,7 +42,7 @@ impl Capture {
         Ok(Self::of(file))
     }
 
-    /// Keeps nothing, and so needs no space on any disk.
+    /// Discards the output, and so needs no disk space.
     pub fn discarding() -> Result<Self> {
         let null = File::options().read(true).append(true).open("/dev/null");
         Ok(Self::of(null.at("open", "/dev/null")?))
@@ -54,11 +56,12 @@ impl Capture {
         self.0.metadata().map_or(0, |found| found.len())
     }
 
-    /// Cuts a large file down to its end. Whatever is written at that very moment may be lost.
+    /// Drops all but the end of the output, if the file has grown large. Output that is written at that moment may be
+    /// lost.
     pub fn trim(&self) {
         if self.size() > TRIMMED_AT {
             let end = self.tail().bytes;
-            // A file that cannot be trimmed only takes more space.
+            // Ignore a failure, because an untrimmed file only takes more space.
             let _ = self.0.set_len(0).and_then(|()| (&*self.0).write_all(&end));
         }
     }

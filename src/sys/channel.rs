@@ -1,6 +1,7 @@
-//! Messages between runlock's own processes, as JSON lines on a pipe. The end of a pipe tells of a death.
+//! Sends messages between runlock's own processes, as lines of JSON on a pipe. When the pipe closes, the receiver knows
+//! that the sender has ended.
 //!
-//! These are pipes, and not socket pairs, because sandboxes deny `sendto`.
+//! These are pipes rather than socket pairs, because sandboxes deny `sendto`.
 
 use std::io::{BufRead, BufReader, ErrorKind, PipeReader, PipeWriter, Write};
 use std::marker::PhantomData;
@@ -23,7 +24,7 @@ pub fn channel<T>() -> Result<(Sender<T>, Receiver<T>)> {
     ))
 }
 
-/// The two ends of a process that `fork::start_anew` has given them as its input and its output.
+/// Returns the receiver and the sender that `fork::start_anew` gave this process as its standard input and output.
 #[cfg(feature = "postgres")]
 pub fn of_standard_streams<In, Out>() -> Result<(Receiver<In>, Sender<Out>)> {
     let copy = |stream: BorrowedFd| {
@@ -53,7 +54,7 @@ impl<T> From<Receiver<T>> for std::process::Stdio {
 }
 
 impl<T: Serialize> Sender<T> {
-    /// Returns whether the message went out. If not, the other end is as good as gone.
+    /// Sends a message, and returns whether that worked. If it did not, treat the other process as gone.
     pub fn send(&self, message: &T) -> bool {
         let mut line = serde_json::to_vec(message).expect("messages hold only text and numbers");
         line.push(b'\n');
@@ -73,11 +74,12 @@ impl<T: DeserializeOwned> Receiver<T> {
         serde_json::from_slice(&line).ok()
     }
 
-    /// Whether a message has been read from the pipe already, so that `poll` would not tell of it.
+    /// Whether a message is already in the buffer. `poll` does not report such a message, because it has left the pipe.
     pub fn has_buffered(&self) -> bool {
         !self.0.buffer().is_empty()
     }
 
+    /// Sleeps until the pipe has data or is closed, for at most `limit`.
     #[cfg(feature = "postgres")]
     pub fn wait_for_news(&self, limit: std::time::Duration) {
         super::poll::readable(&[self.as_fd()], limit);

@@ -1,4 +1,5 @@
-//! The clocks that callers compare. They are read past libc, so that faketime(1) cannot move them for one caller.
+//! The clocks whose readings are compared between processes. They bypass libc, so that faketime(1) cannot shift them
+//! for just one process.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,12 +10,12 @@ pub fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + read_clock(ClockId::Realtime)
 }
 
-/// The time in seconds since 1970, in whole milliseconds, which survive a trip through JSON exactly.
+/// Returns the seconds since 1970, rounded down to a millisecond so that the value survives a round trip through JSON.
 pub fn unix_time() -> f64 {
     read_clock(ClockId::Realtime).as_millis() as f64 / 1000.0
 }
 
-/// The time since boot. It counts sleep, never steps, and is the same in every time namespace.
+/// Returns the time since boot. This clock includes sleep, never jumps, and is the same in every time namespace.
 pub fn since_boot() -> Result<Duration> {
     os::boot_clock()
 }

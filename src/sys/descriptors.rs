@@ -1,4 +1,4 @@
-//! The descriptors that runlock was started with.
+//! Manages the file descriptors that runlock inherited from its caller.
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, RawFd};
@@ -9,7 +9,7 @@ use nix::unistd;
 
 use super::{Context, Process, Result, Stat, os};
 
-/// Calls fcntl(2) on a number that may not be an open descriptor, which the safe wrappers rule out.
+/// Calls fcntl(2) on a number that may not be an open descriptor. The safe wrappers accept only open ones.
 fn control(fd: RawFd, request: i32) -> nix::Result<i32> {
     // SAFETY: The two requests that are made here accept any number, and change no existing descriptor.
     Errno::result(unsafe { libc::fcntl(fd, request, 3) })
@@ -19,6 +19,7 @@ fn open_null() -> std::io::Result<File> {
     File::options().read(true).write(true).open("/dev/null")
 }
 
+/// Whether `stream` is `/dev/null`.
 pub fn is_null(stream: impl AsFd) -> bool {
     let null = "/dev/null".as_ref();
     match (Stat::of(stream, null), Stat::at(null)) {
@@ -27,7 +28,8 @@ pub fn is_null(stream: impl AsFd) -> bool {
     }
 }
 
-/// Keeps a lock file from landing on a closed descriptor 0, 1 or 2. The command finds them closed again.
+/// Opens `/dev/null` on each standard stream that is closed, so that a lock file cannot get descriptor 0, 1 or 2. These
+/// are close-on-exec, so the command still finds the streams closed.
 pub fn plug_closed_streams() -> Result<()> {
     for fd in 0..3 {
         let flags = control(fd, libc::F_GETFD);
@@ -36,21 +38,22 @@ pub fn plug_closed_streams() -> Result<()> {
         } else if let Ok(null) = open_null()
             && null.as_raw_fd() < 3
         {
-            // A new descriptor gets the lowest free number, and this one is to stay open.
+            // The new descriptor got the lowest free number, which is the closed stream's. Keep it open.
             std::mem::forget(null);
         }
     }
     Ok(())
 }
 
-/// A copy of a descriptor that the caller passed. It shares the original's position.
+/// Duplicates a descriptor that the caller passed. The copy shares the original's file position.
 pub fn copy_inherited(fd: RawFd) -> std::io::Result<File> {
     let copy = control(fd, libc::F_DUPFD_CLOEXEC)?;
     // SAFETY: The descriptor is new, so nothing else owns it.
     Ok(unsafe { File::from_raw_fd(copy) })
 }
 
-/// Fails unless `count` more descriptors can be opened. `newest` was opened last.
+/// Fails unless `count` more descriptors can be opened. `newest` is the most recently opened descriptor, whose number
+/// shows roughly how many are in use.
 pub fn check_spare(newest: impl AsFd, count: usize) -> Result<()> {
     let newest = newest.as_fd();
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
@@ -66,7 +69,7 @@ pub fn check_spare(newest: impl AsFd, count: usize) -> Result<()> {
     Ok(())
 }
 
-/// Lets go of the caller's standard input and output.
+/// Replaces standard input and output with `/dev/null`.
 pub fn release_input_and_output() {
     if let Ok(null) = open_null() {
         let _ = unistd::dup2_stdin(&null);
@@ -74,13 +77,14 @@ pub fn release_input_and_output() {
     }
 }
 
+/// Replaces standard error with `/dev/null`.
 pub fn release_error() {
     if let Ok(null) = open_null() {
         let _ = unistd::dup2_stderr(&null);
     }
 }
 
-/// Lets go of the caller's folder, and of its descriptors above the standard three.
+/// Closes every inherited descriptor above the standard three, and changes the current folder to `/`.
 pub fn release_others() {
     let entries = std::fs::read_dir(os::OPEN_DESCRIPTORS)
         .into_iter()
@@ -98,14 +102,16 @@ pub fn release_others() {
     let _ = unistd::chdir("/");
 }
 
-/// Lets go of all the caller's pipes, files and folder, so that nobody waits for this process to end.
+/// Releases all of the caller's pipes and files, and its current folder. Nobody who reads those pipes then has to wait
+/// for this process to end.
 pub fn detach_from_caller() {
     release_others();
     release_input_and_output();
     release_error();
 }
 
-/// Whether standard error is a pipe or a socket that is not known to be `ancestor`'s own standard error too.
+/// Whether something between `ancestor` and this process may be capturing standard error. That is so if standard error
+/// is a pipe or a socket, and is not known to be `ancestor`'s standard error too.
 pub fn is_error_captured_by(ancestor: Process) -> bool {
     Stat::of(std::io::stderr(), "/dev/stderr".as_ref()).is_ok_and(|error| {
         (error.is_fifo() || error.is_socket())

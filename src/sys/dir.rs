@@ -1,4 +1,5 @@
-//! An open folder. Every name is resolved inside it and no link is followed, so nobody can redirect a call.
+//! Works with the entries of an open folder. Every name is resolved inside that folder and no symbolic link is
+//! followed, so another user cannot redirect an operation to a different file.
 
 use std::ffi::OsString;
 use std::fs::{File, Permissions};
@@ -17,7 +18,7 @@ use super::files::Contents;
 use super::stat::touch_inside;
 use super::{Context, Result, Stat, SysError, entries, files, os, unless_missing, user};
 
-/// The folder around a file decides who can reach it.
+/// New files are readable by everyone, because the folder's permissions decide who can reach them.
 const FILE_MODE: u32 = 0o644;
 const AS_FOLDER: OFlag = OFlag::O_RDONLY
     .union(OFlag::O_DIRECTORY)
@@ -40,7 +41,7 @@ fn mode(bits: u32) -> Mode {
     Mode::from_bits_truncate(bits as libc::mode_t)
 }
 
-/// Gives the owner of the folder `name` all rights to it. A suite or an odd umask may have taken some away.
+/// Gives the owner of the folder `name` full permissions on it. A test suite or an unusual umask may have removed some.
 pub(super) fn restore_owners_rights(parent: impl AsFd, name: &Path, folder: &Stat) {
     if folder.is_folder() && folder.mode & 0o700 != 0o700 {
         let _ = stat::fchmodat(parent, name, mode(0o700), FchmodatFlags::NoFollowSymlink);
@@ -48,6 +49,7 @@ pub(super) fn restore_owners_rights(parent: impl AsFd, name: &Path, folder: &Sta
 }
 
 impl Dir {
+    /// Opens the folder at `path`, which may be a symbolic link.
     pub fn open(path: &Path) -> Result<Self> {
         Self::adopt(fcntl::open(path, AS_FOLDER, Mode::empty()), path.to_owned())
     }
@@ -59,6 +61,7 @@ impl Dir {
         )
     }
 
+    /// Opens the subfolder `name`.
     pub fn folder(&self, name: impl AsRef<Path>) -> Result<Self> {
         let opened = fcntl::openat(
             &self.file,
@@ -80,7 +83,7 @@ impl Dir {
         &self.path
     }
 
-    /// Puts the whole path of `name` in the error.
+    /// Adds the full path of `name` to the error in `result`.
     fn with_path<T>(
         &self,
         doing: &'static str,
@@ -99,7 +102,7 @@ impl Dir {
         unless_missing(self.with_path("examine", name, found))
     }
 
-    /// Whether no other machine can write here. In doubt, the answer is no.
+    /// Whether no other machine can write to this folder. If that is not certain, the answer is no.
     pub fn is_local(&self) -> bool {
         os::is_local(&self.file)
     }
@@ -124,7 +127,7 @@ impl Dir {
         self.open_with("open", name, flags, 0)
     }
 
-    /// Opens without blocking, in case a FIFO lies in wait.
+    /// Opens `name` without blocking, because somebody may have put a FIFO there.
     fn open_with(
         &self,
         doing: &'static str,
@@ -138,7 +141,7 @@ impl Dir {
         self.with_path(doing, name, opened.map(File::from))
     }
 
-    /// Reads a regular file of at most `limit` bytes.
+    /// Reads a regular file of at most `limit` bytes. Returns `None` if there is no such file.
     pub fn read(&self, name: impl AsRef<Path>, limit: u64) -> Result<Option<Contents>> {
         let Some(file) = unless_missing(self.open_file(&name, Access::Read))? else {
             return Ok(None);
@@ -152,7 +155,7 @@ impl Dir {
         self.create_with_mode(name, bytes, FILE_MODE)
     }
 
-    /// The same for a file that no other user can read.
+    /// Works like `create`, but no other user can read the file.
     pub fn create_private(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<File> {
         self.create_with_mode(name, bytes, 0o600)
     }
@@ -160,7 +163,7 @@ impl Dir {
     fn create_with_mode(&self, name: impl AsRef<Path>, bytes: &[u8], bits: u32) -> Result<File> {
         let flags = OFlag::O_RDWR | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_EXCL;
         let mut file = self.open_with("create", &name, flags, bits)?;
-        // Some file systems have no modes, and then nobody is kept out.
+        // Ignore a failure, because some file systems do not support modes.
         let _ = file.set_permissions(Permissions::from_mode(bits));
         if let Err(error) = self.with_path("write", &name, file.write_all(bytes)) {
             let _ = self.remove(&name);
@@ -169,12 +172,12 @@ impl Dir {
         Ok(file)
     }
 
-    /// Makes a file appear whole or not at all: it is written as `draft`, and then renamed.
+    /// Writes a file atomically, by writing it under the name `draft` and then renaming it.
     pub fn publish(&self, draft: &str, name: impl AsRef<Path>, bytes: &[u8]) -> Result<File> {
         self.publish_prepared(draft, name, bytes, |_| Ok(()))
     }
 
-    /// The same, with a step before the rename.
+    /// Works like `publish`, but calls `prepare` on the file before the rename.
     pub fn publish_prepared(
         &self,
         draft: &str,
@@ -197,12 +200,13 @@ impl Dir {
         Ok(file)
     }
 
-    /// Opens the FIFO `name` at both ends, if it is one.
+    /// Opens `name` for both reading and writing. Returns `None` if that fails, or if it is not a FIFO.
     pub fn open_fifo(&self, name: &str) -> Option<File> {
         let file = self.open_file(name, Access::ReadWrite).ok()?;
         Stat::of(&file, &self.path).ok()?.is_fifo().then_some(file)
     }
 
+    /// Opens the FIFO `name`, and creates it first if it is missing.
     pub fn create_fifo(&self, name: &str) -> Option<File> {
         let is_new = os::make_fifo(&self.file, &self.path, name).is_ok();
         let fifo = self.open_fifo(name)?;
@@ -212,8 +216,9 @@ impl Dir {
         Some(fifo)
     }
 
-    /// Makes the folder `name`, as open to other users as this one is. It is never sticky, so that anyone
-    /// who can use it can also clear what a dead process left there.
+    /// Creates the subfolder `name`, and gives other users the same access to it as they have to this folder.
+    ///
+    /// The subfolder is never sticky, so that anyone who can use it can also remove what a dead process left there.
     pub fn make_folder(&self, name: impl AsRef<Path>) -> Result<()> {
         let name = name.as_ref();
         let made = stat::mkdirat(&self.file, name, mode(0o700));
@@ -236,7 +241,7 @@ impl Dir {
         Ok(())
     }
 
-    /// Takes on the owner, group and mode of `model`, as far as this user and this file system allow.
+    /// Gives this folder the owner, group and mode of `model`, as far as this user and this file system allow.
     pub fn copy_permissions(&self, model: &Stat) {
         let is_root = user::effective() == 0;
         let owner = is_root.then_some(model.owner);
@@ -245,6 +250,7 @@ impl Dir {
         let _ = self.file.set_permissions(Permissions::from_mode(bits));
     }
 
+    /// Creates a hard link to `name` in the folder `into`.
     pub fn link(&self, name: &str, into: &Dir, new_name: &str) -> Result<()> {
         let linked = unistd::linkat(&self.file, name, &into.file, new_name, AtFlags::empty());
         into.with_path("create", new_name, linked)
@@ -269,7 +275,7 @@ impl Dir {
         self.with_path("rename", from, renamed)
     }
 
-    /// Whether there was something to remove.
+    /// Removes a file, and returns whether it existed.
     pub fn remove(&self, name: impl AsRef<Path>) -> Result<bool> {
         self.unlink(name.as_ref(), UnlinkatFlags::NoRemoveDir)
     }
@@ -278,7 +284,7 @@ impl Dir {
         self.unlink(name.as_ref(), UnlinkatFlags::RemoveDir)
     }
 
-    /// For a name that somebody else has made, which may be an empty folder.
+    /// Removes a file or an empty folder. Use this for an entry that somebody else created, whose type is unknown.
     pub fn remove_any(&self, name: impl AsRef<Path>) -> Result<bool> {
         self.remove(&name)
             .or_else(|error| self.remove_folder(&name).map_err(|_| error))
@@ -317,6 +323,7 @@ impl Dir {
         Ok(())
     }
 
+    /// Sets the access and modification times of `name` to now.
     pub fn touch(&self, name: impl AsRef<Path>) -> Result<()> {
         let touched = touch_inside(&self.file, name.as_ref());
         self.with_path("touch", name, touched)

@@ -1,4 +1,4 @@
-//! The two calls on an open folder for which nix does not serve.
+//! Two operations on an open folder that use rustix, because nix has no suitable version of them.
 
 use std::ffi::CString;
 use std::os::fd::AsFd;
@@ -7,7 +7,8 @@ use std::path::Path;
 use rustix::fs::{self, Mode, OFlags, RenameFlags};
 use rustix::io::Result;
 
-/// The names in a folder. libc's listing takes more system calls, and a buffer of 32 KiB.
+/// Lists the names in a folder, without `.` and `..`. This avoids libc's `readdir`, which needs more system calls and a
+/// buffer of 32 KiB.
 pub fn list(folder: impl AsFd) -> Result<Vec<CString>> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let own_position = fs::openat(folder, c".", flags, Mode::empty())?;
@@ -21,7 +22,7 @@ pub fn list(folder: impl AsFd) -> Result<Vec<CString>> {
     Ok(names)
 }
 
-/// nix has this for Linux only.
+/// Renames an entry, and fails if the new name exists. nix offers this only on Linux.
 pub fn rename_no_replace(folder: impl AsFd, from: &Path, to: &Path) -> Result<()> {
     fs::renameat_with(&folder, from, &folder, to, RenameFlags::NOREPLACE)
 }

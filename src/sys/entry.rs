@@ -1,10 +1,12 @@
-//! The binary's entry point, in place of Rust's own. That one ignores SIGPIPE and opens closed descriptors
-//! before `main` can see how they were, and the command must inherit them as they were.
+//! The binary's entry point, which replaces Rust's own.
+//!
+//! Rust's entry point ignores SIGPIPE and reopens closed standard streams before `main` can see their original state.
+//! The command must inherit that original state.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int};
 
-// With the unwinder linked in, the loader has one library less to map, at every start.
+// Link the unwinder statically, so that the loader has one less library to map at every start.
 #[cfg(all(
     target_os = "linux",
     target_env = "gnu",

@@ -1,4 +1,4 @@
-//! A failed system call, told with what it was for and the path it concerned.
+//! The error for a failed system call. Its message says what runlock was doing, and with which path.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -41,6 +41,7 @@ impl SysError {
         errnos.iter().any(|&errno| self.is(errno))
     }
 
+    /// Whether the error concerns a path inside `folder`.
     pub fn is_below(&self, folder: &Path) -> bool {
         self.path
             .as_ref()
@@ -51,14 +52,15 @@ impl SysError {
         self.cause.kind() == io::ErrorKind::PermissionDenied
     }
 
-    /// Whether the file is at fault (a link, a folder, too large, not mine to read) rather than the system.
+    /// Whether the problem is the file rather than the system. For example, the file is a link, a folder, too large, or
+    /// not readable by this user.
     pub fn is_unfit_file(&self) -> bool {
         self.is_denied()
             || self.cause.kind() == io::ErrorKind::InvalidData
             || self.is_any(&[Errno::ELOOP, Errno::EISDIR, Errno::ENXIO])
     }
 
-    /// Whether a sandbox, a mount or a mode keeps this user from writing there.
+    /// Whether a sandbox, a read-only mount or the file's permissions prevented a write.
     pub fn is_read_only(&self) -> bool {
         self.is_denied() || self.is(Errno::EROFS)
     }
@@ -83,7 +85,7 @@ impl SysError {
     }
 }
 
-/// The system's words for an error, without std's "(os error N)".
+/// Returns an error's message without the "(os error N)" that std appends.
 pub fn reason(error: &dyn std::error::Error) -> String {
     error
         .to_string()
@@ -93,6 +95,7 @@ pub fn reason(error: &dyn std::error::Error) -> String {
         .to_owned()
 }
 
+/// Converts an I/O error into a `SysError`. `doing` completes the phrase "cannot ...", for example "open the folder".
 pub trait Context<T> {
     fn doing(self, doing: &'static str) -> Result<T>;
     fn at(self, doing: &'static str, path: impl AsRef<Path>) -> Result<T>;
@@ -116,8 +119,8 @@ pub fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Tries a few times, for a call that is made when giving up is costly. The caller must still decide what a
-/// lasting error means.
+/// Makes `call` up to four times, with short pauses, until it succeeds. Use this where giving up is costly. The caller
+/// must still handle an error that persists.
 pub fn retry<T, E>(
     mut call: impl FnMut() -> std::result::Result<T, E>,
 ) -> std::result::Result<T, E> {

@@ -1,4 +1,5 @@
-//! Files that people name by their paths, where links are followed.
+//! Works with files by their paths, following symbolic links. This is for paths that users give. See `Dir` for access
+//! that follows no links.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -9,8 +10,10 @@ use nix::unistd::{AccessFlags, access};
 
 use super::{Context, Errno, Result, Stat, retry, unless_missing};
 
+/// The most of a file's old contents that `overwrite` covers with spaces.
 const MAX_PADDED_BYTES: u64 = 1 << 16;
 
+/// A file that has been read, and is still open.
 pub struct Contents {
     pub bytes: Vec<u8>,
     pub stat: Stat,
@@ -29,7 +32,7 @@ pub fn link_target(path: &Path) -> Option<PathBuf> {
     path.read_link().ok()
 }
 
-/// When a file was made, if its file system keeps that.
+/// Returns when a file was created, if its file system records that.
 pub fn birth_time(path: &Path) -> Option<std::time::SystemTime> {
     path.metadata().ok()?.created().ok()
 }
@@ -46,14 +49,15 @@ pub fn is_executable(path: &Path) -> bool {
     access(path, AccessFlags::X_OK).is_ok()
 }
 
-/// Nothing here blocks in `open`, as it would on a FIFO, or makes a terminal the controlling one.
+/// Returns open options with the extra flags `more`. They keep `open` from blocking on a FIFO, and from making a
+/// terminal the controlling terminal.
 fn options(more: i32) -> OpenOptions {
     let mut options = File::options();
     options.custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK | more);
     options
 }
 
-/// Reads a regular file of at most `limit` bytes, or gives `None` if there is no such file.
+/// Reads a regular file of at most `limit` bytes. Returns `None` if there is no such file.
 pub fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
     Ok(read_with_stat(path, limit)?.map(|found| found.bytes))
 }
@@ -69,7 +73,7 @@ pub fn read_with_stat(path: &Path, limit: u64) -> Result<Option<Contents>> {
 pub(super) fn read_open(mut file: &File, limit: u64) -> io::Result<(Vec<u8>, Stat)> {
     let stat = Stat::of_nameless(file)?;
     refuse_unfit(&stat, limit)?;
-    // One call is enough for a file that has the size which it had a moment ago.
+    // Ask for one byte more than the file's size. If the read returns exactly that size, no second read is needed.
     let mut bytes = vec![0; stat.size as usize + 1];
     let length = match file.read(&mut bytes) {
         Err(error) if error.kind() == ErrorKind::Interrupted => 0,
@@ -95,15 +99,15 @@ fn refuse_unfit(stat: &Stat, limit: u64) -> io::Result<()> {
     }
 }
 
-/// Makes a folder of mode 700, whatever the umask.
+/// Creates a folder with mode 700, whatever the umask is.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)?;
-    // Some file systems have no modes, and then nobody is kept out.
+    // Ignore a failure, because some file systems do not support modes.
     let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
     Ok(())
 }
 
-/// Makes a private folder and any that are missing above it.
+/// Creates a private folder, and any missing folders above it.
 pub fn create_private_folders(path: &Path) -> Result<()> {
     let missing: Vec<&Path> = path
         .ancestors()
@@ -127,7 +131,7 @@ pub fn open_to_lock(path: &Path, is_writable: bool) -> Result<File> {
 }
 
 pub fn create_to_lock(path: &Path, is_writable: bool) -> Result<File> {
-    // On macOS, the loser of a race to create a file can be told that it is missing.
+    // Retry, because on macOS the loser of a race to create a file can get `ENOENT`.
     retry(|| {
         options(libc::O_CREAT)
             .read(true)
@@ -137,13 +141,15 @@ pub fn create_to_lock(path: &Path, is_writable: bool) -> Result<File> {
     .at("create the lock file", path)
 }
 
-/// Opens a file, a FIFO or a device to write at its end. A write to it never blocks.
+/// Opens a file, a FIFO or a device for appending. Writes to it never block.
 pub fn open_to_append(path: &Path) -> io::Result<File> {
     options(0).append(true).create(true).open(path)
 }
 
-/// Replaces the text of a file in place, for a caller that has it open already. It is padded with spaces until
-/// it has been cut to size, so that JSON stays valid throughout.
+/// Replaces a file's contents in place, so that a caller that already has the file open sees the new text.
+///
+/// The text is padded with spaces to the old length until the file has been truncated, so that JSON stays valid
+/// throughout.
 pub fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
     let file = options(0)
         .write(true)

@@ -1,4 +1,4 @@
-//! Locks on files, without blocking.
+//! Locks whole files and ranges of bytes, without blocking.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -15,10 +15,10 @@ pub enum LockMode {
     Exclusive,
 }
 
-/// Whether the lock was free, and is now held through `file`.
+/// Tries to take a flock through `file`, and returns whether it succeeded.
 pub fn try_lock(file: &File, mode: LockMode) -> io::Result<bool> {
     loop {
-        // Through the trait: std has methods of the same names.
+        // Name the trait explicitly, because std has methods with the same names.
         let locked = match mode {
             LockMode::Shared => FileExt::try_lock_shared(file),
             LockMode::Exclusive => FileExt::try_lock_exclusive(file),
@@ -32,40 +32,44 @@ pub fn try_lock(file: &File, mode: LockMode) -> io::Result<bool> {
     }
 }
 
-/// Frees the lock for every process that shares the descriptor.
+/// Releases the lock for every process that shares the descriptor.
 pub fn unlock(file: &File) -> io::Result<()> {
     FileExt::unlock(file)
 }
 
-/// A range of a file's bytes that stays marked for as long as any process has this open.
+/// A lock on a range of a file's bytes. It lasts until it is released, or until every process has closed the file.
 pub struct RangeLock {
     file: File,
     range: Range<i64>,
 }
 
 impl RangeLock {
-    /// Marks first and looks second, so of two that collide, at least one sees the other and gives `None`.
+    /// Locks the range, and returns `None` if somebody else has also locked any of it.
+    ///
+    /// The kernel's locks here are shared, so this locks first and checks second. If two processes collide, at least
+    /// one of them sees the other.
     pub fn take(file: File, range: Range<i64>) -> Option<Self> {
         os::lock_range(&file, range.clone());
         (!is_range_locked(&file, range.clone())).then_some(Self { file, range })
     }
 
-    /// Frees it for every process that shares the descriptor.
+    /// Releases the lock for every process that shares the descriptor.
     pub fn release(self) {
         os::unlock_range(&self.file, self.range);
     }
 }
 
+/// Whether any of these bytes is locked through another open of the same file.
 pub fn is_range_locked(file: &File, range: Range<i64>) -> bool {
     os::is_range_locked(file, range)
 }
 
-/// Marks a range until `unmark_all` is called, or until every process has closed `file`.
+/// Takes a shared lock on a range. It lasts until `unmark_all` is called, or until every process has closed `file`.
 pub fn mark_range(file: &File, range: Range<i64>) {
     os::lock_range(file, range);
 }
 
-/// Removes the marks that were made through `file`, for every process that shares the descriptor.
+/// Releases the range locks that were taken through `file`, for every process that shares the descriptor.
 pub fn unmark_all(file: &File) {
     os::unlock_range(file, 0..i64::MAX);
 }

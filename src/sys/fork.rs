@@ -1,4 +1,4 @@
-//! Starting a child, and collecting it when it has ended.
+//! Starts child processes, and reaps them when they have ended.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command};
@@ -15,6 +15,7 @@ use super::{Context, Errno, Result, Signal, os, retry, startup};
 
 static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
+/// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Status {
     Exited(i32),
@@ -31,27 +32,31 @@ impl Status {
     }
 }
 
+/// Which of the two processes this is after a fork.
 pub enum Forked {
     Parent {
         child: Pid,
     },
-    /// Every signal is blocked, and the child must go on to `live_as_child`.
+    /// The child starts with every signal blocked, and must call `live_as_child` next.
     Child,
 }
 
-/// Must come before this process starts a thread or looks up a host name.
+/// Makes every later `split` panic. Call this before starting a thread or looking up a host name, because a fork is not
+/// safe after either.
 pub fn forbid() {
     IS_FORBIDDEN.store(true, SeqCst);
 }
 
+/// Forks, and leaves every signal blocked in the child.
+///
 /// # Safety
 ///
-/// The process must have one thread, and must never have looked up a host name. The child goes on to allocate
-/// and to use libc, which is sound only if no other thread held a lock, and macOS's resolver survives no fork.
+/// The process must have one thread, and must never have looked up a host name. The child allocates and calls libc,
+/// which is sound only if no other thread held a lock. macOS's resolver does not survive a fork.
 unsafe fn fork() -> nix::Result<Forked> {
-    // The child must not run its parent's handlers.
+    // Block every signal, so that the child cannot run its parent's handlers.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    // SAFETY: The caller has promised it.
+    // SAFETY: The caller guarantees the conditions above.
     let forked = unsafe { unistd::fork() };
     if !matches!(forked, Ok(ForkResult::Child)) {
         let _ = mask.thread_set_mask();
@@ -62,7 +67,8 @@ unsafe fn fork() -> nix::Result<Forked> {
     })
 }
 
-/// Makes two processes of this one.
+/// Forks this process. Panics in a program that uses the library, or after `forbid`, because there may be other
+/// threads.
 pub fn split() -> Result<Forked> {
     assert!(
         startup::is_runlock() && !IS_FORBIDDEN.load(SeqCst),
@@ -80,29 +86,31 @@ pub fn live_as_child(body: impl FnOnce()) -> ! {
     }
 }
 
+/// Exits without running destructors or flushing buffers.
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: The call ends the process.
     unsafe { libc::_exit(code) }
 }
 
-/// Gives a new child the name by which outer runs know to leave it alone.
+/// Gives a new child the keeper's process name, so that an outer run does not stop it as a leftover.
 pub fn take_keepers_name() {
     os::take_keepers_name();
 }
 
-/// Asks that orphans below this process become its children, and says whether they will.
+/// Asks that orphaned descendants become children of this process, and returns whether they will.
 pub fn adopt_orphans() -> bool {
     os::adopt_orphans()
 }
 
-/// Whether a keeper still needs the caller's variables, as for a resource's commands.
+/// Whether a keeper still needs the caller's environment variables, for example to run a resource's scripts.
 #[derive(Clone, Copy)]
 pub enum Environment {
     Needed,
     NotNeeded,
 }
 
-/// Takes a child out of the caller's session, and out of sight of whoever kills by command line or variable.
+/// Moves a child into a new session, and wipes the command line and the environment that `ps` shows for it. A tool that
+/// kills processes by their command line or by a variable then misses the child.
 pub fn step_aside(environment: Environment) -> Result<()> {
     match environment {
         Environment::Needed => startup::wipe_but_remember(),
@@ -113,13 +121,14 @@ pub fn step_aside(environment: Environment) -> Result<()> {
         .doing("leave the caller's session")
 }
 
+/// The result of `reap_any`.
 pub enum Reaped {
     Child(Pid, Status),
     AllRunning,
     NoChildren,
 }
 
-/// nix's own wrapper fails on a child that a real-time signal has killed.
+/// Calls waitpid(2) directly, because nix's wrapper fails if a real-time signal killed the child.
 fn wait(which: libc::pid_t, options: i32) -> nix::Result<(Pid, Status)> {
     let mut status = 0;
     // SAFETY: The call writes one integer.
@@ -127,23 +136,25 @@ fn wait(which: libc::pid_t, options: i32) -> nix::Result<(Pid, Status)> {
     Ok((Pid::from_raw(pid), Status::from_raw(status)))
 }
 
-/// Collects one child that has ended, without blocking.
+/// Reaps one child that has ended, without blocking.
 pub fn reap_any() -> Reaped {
     match wait(-1, libc::WNOHANG) {
         Ok((pid, status)) if pid.as_raw() > 0 => Reaped::Child(pid, status),
         Err(Errno::ECHILD) => Reaped::NoChildren,
-        // After any other error, the caller's next look tries again.
+        // Treat any other error as "nothing yet", so that the caller tries again later.
         _ => Reaped::AllRunning,
     }
 }
 
-/// A child that cannot be waited for has been collected already.
+/// Waits for a child to end, and reaps it. Errors are ignored, because they mean that the child was already reaped.
 pub fn wait_for(child: Pid) {
     let _ = retry(|| wait(child.as_raw(), 0));
 }
 
-/// Starts another program. A child that Ctrl-Z caught before its exec would keep this process waiting for that exec,
-/// so that the job would neither run nor stop.
+/// Starts another program, with SIGTSTP blocked meanwhile.
+///
+/// If Ctrl-Z suspended the child before its exec, this process would keep waiting for that exec. The job would then
+/// neither run nor stop.
 pub(super) fn spawn(command: &mut Command) -> std::io::Result<Child> {
     let mask = SigSet::from(nix::sys::signal::SIGTSTP).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let child = command.spawn();
@@ -151,9 +162,10 @@ pub(super) fn spawn(command: &mut Command) -> std::io::Result<Child> {
     child
 }
 
-/// Starts this program anew under the keeper's name, with one argument and with these as its input and output.
+/// Executes this program again in a new process, under the keeper's name. `role` is its only argument, and `input` and
+/// `output` become its standard input and output.
 ///
-/// This is for work that is not safe after a plain fork, as macOS's resolver and its keychain are not.
+/// Use this for work that is not safe after a plain fork, such as calling macOS's resolver or keychain.
 #[cfg(feature = "postgres")]
 pub fn start_anew(
     role: &str,
@@ -171,25 +183,27 @@ pub fn start_anew(
     Ok(Pid::from_raw(spawn(&mut command).doing(doing)?.id() as i32))
 }
 
-/// Whether these are the arguments that `start_anew` has given. If so, no signal but SIGKILL ends this process.
+/// Whether `words` is the command line that `start_anew` passes for `role`. If it is, this also blocks every signal, so
+/// that only SIGKILL can end the process.
 #[cfg(feature = "postgres")]
 pub fn was_started_anew(role: &str, words: &[std::ffi::OsString]) -> bool {
     let is_anew = matches!(words, [name, given] if name.as_encoded_bytes() == os::KEEPER_NAME.to_bytes() && given == role);
     is_anew && SigSet::all().thread_block().is_ok()
 }
 
-/// A child's pid stays its own until it is collected, so no check is needed here.
+/// Kills a child and reaps it. No check of its start time is needed, because its pid cannot be reused until it is
+/// reaped.
 pub fn kill_and_reap(child: Pid) {
     if retry(|| os::kill(child, Signal::KILL)).is_ok() {
         wait_for(child);
     }
 }
 
-/// What the children that were collected have used.
+/// The processor time and memory used by the children that have been reaped.
 #[derive(Default)]
 pub struct ReapedUsage {
     pub cpu: Duration,
-    /// The most memory that any one of them had.
+    /// The peak memory of the largest single child.
     pub largest_bytes: u64,
 }
 

@@ -14,11 +14,12 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use super::{Context, Result, SysError};
 
 const DOING: &str = "ask git about the files in";
-/// Every pipe holds this much, so git's input can be written before git starts.
+/// The least that any pipe can hold. Input up to this size can be written before git starts, without blocking.
 const PIPE_BYTES: usize = 4096;
-/// git compares every file with every path that it is given, so beyond this it is faster to list everything.
+/// The most paths to pass to git. It compares every file with every path, so with more it is faster to list all files.
 const MAX_PATHS: usize = 256;
 
+/// A worktree to ask git about.
 pub struct Git {
     /// The top of the worktree. All other paths are relative to it.
     pub top: PathBuf,
@@ -28,9 +29,10 @@ pub struct Git {
 }
 
 impl Git {
-    /// The tracked files, and the untracked files that are not ignored, including all of those at or below `paths`.
-    /// A submodule is listed as a file is, and any other repository with a `/` at its end.
-    /// Returns `None` if git is not installed.
+    /// Lists the tracked files, and the untracked files that are not ignored. The list includes every such file at or
+    /// below `paths`, and may include others. Returns `None` if git is not installed.
+    ///
+    /// A submodule is listed like a file. Any other nested repository is listed with a `/` at its end.
     pub fn list_files(&self, paths: &[&Path]) -> Result<Option<Vec<PathBuf>>> {
         let mut command = self.command();
         command
@@ -43,7 +45,7 @@ impl Git {
         super::unless_missing(self.paths_from(command, &[0]))
     }
 
-    /// Those of `paths` that the ignore rules match, whether or not they hold tracked files.
+    /// Returns the paths that match an ignore rule, whether or not they contain tracked files.
     pub fn ignored_among(&self, paths: &[&Path]) -> Result<Vec<PathBuf>> {
         let mut batches: Vec<Vec<u8>> = Vec::new();
         for path in paths {

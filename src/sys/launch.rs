@@ -1,4 +1,5 @@
-//! Starting the command: a child that waits at a gate, and calls exec once the gate is opened.
+//! Starts the command in two steps. The child is forked first and waits at a *gate*, which is a pipe. It calls exec
+//! only when the parent opens the gate, so the parent can record the child's pid before the command runs.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
@@ -22,17 +23,19 @@ const SHELL: &CStr = c"/bin/sh";
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExecError(pub i32);
 
+/// A command to start.
 pub struct Launch<'a> {
     pub file: &'a CStr,
     pub arguments: &'a [CString],
-    /// These are set on top of the caller's environment.
+    /// The environment variables to add to the caller's.
     pub variables: &'a BTreeMap<String, String>,
     pub signals: Inherited,
-    /// Without this, the command is as the caller would have started it.
+    /// How to detach the command from the caller. With `None`, the command starts just as if the caller had started it.
     pub apart: Option<Apart<'a>>,
 }
 
-/// The command has a session of its own, and none of the caller's descriptors.
+/// Runs a command in a session of its own, with none of the caller's descriptors. The command starts in `folder`, and
+/// its standard output and error go to `output`.
 pub struct Apart<'a> {
     pub folder: &'a Path,
     pub output: &'a File,
@@ -56,10 +59,11 @@ pub struct GatedCommand {
 }
 
 impl Launch<'_> {
+    /// Forks the child, which then waits at the gate.
     pub fn start(&self) -> Result<GatedCommand> {
         let pipe = || std::io::pipe().doing("open a pipe to the command");
-        let (shut, gate) = pipe()?;
-        let (errors, mut complaint) = pipe()?;
+        let (gate_reader, gate) = pipe()?;
+        let (errors, mut error_writer) = pipe()?;
         let parent = Pid::this();
         match fork::split()? {
             Forked::Parent { child } => Ok(GatedCommand {
@@ -70,11 +74,11 @@ impl Launch<'_> {
             }),
             Forked::Child => fork::live_as_child(move || {
                 drop(gate);
-                let errno = match self.pass_gate(&shut, parent) {
+                let errno = match self.pass_gate(&gate_reader, parent) {
                     Ok(()) => self.exec(),
                     Err(errno) => errno,
                 };
-                let _ = retry(|| complaint.write_all(&[errno as u8]));
+                let _ = retry(|| error_writer.write_all(&[errno as u8]));
             }),
         }
     }
@@ -88,7 +92,7 @@ impl Launch<'_> {
             // SAFETY: A new child has one thread.
             unsafe { std::env::set_var(name, value) };
         }
-        // A parent that died before this child asked for the signal has sent none.
+        // Check the parent as well. If it died before this child called `terminate_with_parent`, no signal will come.
         if retry(|| gate.read(&mut [0])).ok() != Some(1) || Pid::parent() != parent {
             return Err(Errno::ECANCELED);
         }
@@ -109,7 +113,8 @@ impl Launch<'_> {
         errno
     }
 
-    /// A shell runs a file without a `#!` line itself, unless the first line holds a NUL, as a binary's does.
+    /// Whether the file should be run with `/bin/sh`. This follows the rule of shells: a file without a `#!` line is a
+    /// script, unless its first line contains a NUL, as a binary's does.
     fn is_script(&self) -> bool {
         let mut start = [b'\n'; 80];
         let read = File::open(OsStr::from_bytes(self.file.to_bytes()))
@@ -120,13 +125,15 @@ impl Launch<'_> {
 }
 
 impl GatedCommand {
+    /// Lets the child call exec.
     pub fn open_gate(&mut self) -> Result<()> {
         retry(|| (&self.gate).write_all(&[0])).doing("start the command")?;
         self.has_passed = true;
         Ok(())
     }
 
-    /// Why the command never began. This blocks until the child has ended or called exec.
+    /// Returns why the command could not start, or `None` if it started. This blocks until the child has ended or
+    /// called exec.
     pub fn exec_error(&self) -> Option<ExecError> {
         let mut errno = [0];
         match retry(|| (&self.errors).read(&mut errno)) {

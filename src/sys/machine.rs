@@ -1,4 +1,4 @@
-//! What this machine is like.
+//! Facts about this machine: its cores, memory, disk space and conventions.
 
 use std::path::Path;
 
@@ -13,29 +13,30 @@ pub const PREFERS_FLOCK: bool = os::PREFERS_FLOCK;
 /// Whether two paths that differ in letter case usually name one file.
 pub const FOLDS_PATH_CASE: bool = os::FOLDS_PATH_CASE;
 
-/// Whether every process of this user shows the variable or the tag by which its run is known.
+/// Whether runlock can read, for every process of this user, the environment variable or the tag that names its run.
 pub const SHOWS_EVERY_MARK: bool = os::SHOWS_EVERY_TAG;
 
-/// The cores that this process may use, by its affinity and its cgroup's quota.
+/// Returns how many cores this process may use, given its affinity and its cgroup's quota.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// The machine's memory, or the limit of this process's cgroup if that is less.
+/// Returns the size of the machine's memory, or the limit of this process's cgroup if that is less.
 pub fn memory_bytes() -> Result<u64> {
     os::memory_bytes()
 }
 
-/// The memory that could be had now, whoever is using the rest.
+/// Returns how much memory could be allocated now without swapping, if the system reports that.
 pub fn available_memory() -> Option<u64> {
     os::available_memory()
 }
 
-/// How many processes of this one's cgroup have been killed for want of memory so far.
+/// Returns how many processes in this process's cgroup have been killed so far because memory ran out.
 pub fn memory_kills() -> Option<u64> {
     os::memory_kills()
 }
 
+/// Returns how long the cores that this process may use have been busy and idle, if the system reports that.
 pub fn core_times() -> Option<CoreTimes> {
     os::core_times()
 }
@@ -43,11 +44,11 @@ pub fn core_times() -> Option<CoreTimes> {
 #[derive(Clone, Copy)]
 pub struct DiskSpace {
     pub total_bytes: u64,
-    /// What this user may still write.
+    /// The space that this user may still fill. For root, that includes the reserved blocks.
     pub free_bytes: u64,
 }
 
-/// Gives `None` for a file system that is read-only.
+/// Measures the file system that holds `folder`. Returns `None` if it is read-only or cannot be measured.
 pub fn disk_space(folder: &Path) -> Option<DiskSpace> {
     let found = statvfs(folder)
         .ok()

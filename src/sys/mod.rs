@@ -1,5 +1,6 @@
-//! Thin, safe wrappers over the operating system. This layer has the only system calls, the only `unsafe`
-//! and the only `cfg(target_os)`.
+//! Thin, safe wrappers over the operating system.
+//!
+//! All of runlock's system calls, `unsafe` code and `cfg(target_os)` conditions are in this folder.
 #![allow(unsafe_code)]
 
 pub mod capture;

@@ -1,4 +1,5 @@
-//! A connection to a server. Looking up a host may start a thread, so a process that gets here never forks again.
+//! Connects to a server. Looking up a host may start a thread, so a process must never fork after it has used this
+//! module.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,7 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::fork;
 
-/// The kernel gives a silent peer up after about 6 s, even while this process is suspended.
+/// Makes the kernel drop the connection after about 6 s without an answer, even while this process is suspended.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(2))
     .with_interval(Duration::from_secs(1))
@@ -25,13 +26,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 pub struct Socket {
     pub stream: Box<dyn Stream>,
-    /// A copy of the descriptor, which turns readable when the server speaks or hangs up.
+    /// A duplicate of the socket's file descriptor, for `poll`. It becomes readable when the server sends data or
+    /// disconnects.
     pub alarm: OwnedFd,
-    /// This end's port and the other end's, if it is TCP.
+    /// The local port and the remote port, for a TCP connection.
     pub ports: Option<(u16, u16)>,
 }
 
-/// Runs `work`, and gives `None` if it takes longer than `limit`.
+/// Runs `work` to completion. Returns `None` if it takes longer than `limit`.
 pub fn within<T>(limit: Duration, work: impl Future<Output = T>) -> io::Result<Option<T>> {
     static RUNTIME: OnceLock<Runtime> = OnceLock::new();
     let runtime = match RUNTIME.get() {
@@ -70,14 +72,15 @@ pub async fn connect_unix(path: &Path) -> io::Result<Socket> {
     })
 }
 
-/// The name of this process's user, which libpq takes for the role if none is given.
+/// Returns the name of this process's user, which libpq uses as the default role.
 pub fn user_name() -> Option<String> {
     use_built_in_lookups();
     let user = nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??;
     Some(user.name)
 }
 
-/// A static glibc would load the machine's own look-up modules, which are built for another glibc.
+/// Makes a static binary look up hosts and users with glibc's built-in code only. Otherwise it would load the machine's
+/// NSS modules, which are built for another version of glibc.
 fn use_built_in_lookups() {
     // SAFETY: This only reads a number. It is 0 if no dynamic loader has started the program.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -1,4 +1,4 @@
-//! Sleeping on descriptors.
+//! Waits for file descriptors to become ready.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -10,15 +10,16 @@ use nix::sys::time::TimeVal;
 
 use super::{Context, signal_pipe};
 
-/// A wait to write looks for a fatal signal at least this often.
+/// How often `is_clogged` checks for a fatal signal while it waits.
 const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 fn timeout(limit: Duration) -> PollTimeout {
-    // Rounded up, or the last millisecond before a deadline would spin.
+    // Round up, because otherwise the caller would spin during the last millisecond before a deadline.
     PollTimeout::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX)
 }
 
-/// Sleeps until a descriptor has data or is closed, and says which. A signal or `limit` ends it with none.
+/// Sleeps until a descriptor has data or its other end is closed, and returns one flag for each descriptor. All flags
+/// are false if a signal arrives or `limit` passes first.
 pub fn readable(descriptors: &[BorrowedFd], limit: Duration) -> Vec<bool> {
     #[cfg(darwin_shim)]
     let _writers: Vec<_> = descriptors
@@ -35,16 +36,17 @@ pub fn readable(descriptors: &[BorrowedFd], limit: Duration) -> Vec<bool> {
     polled.iter().map(|fd| fd.any().unwrap_or(true)).collect()
 }
 
-/// Fails if a sandbox denies the call, because then no descriptor would ever turn readable.
+/// Fails if a sandbox denies poll(2), because no descriptor would then ever appear to be readable.
 pub fn check_allowed() -> super::Result<()> {
     super::retry(|| poll(&mut [], PollTimeout::ZERO))
         .map(drop)
         .doing("wait for events with poll(2)")
 }
 
-/// Whether a read would return at once. Unlike poll(2) on macOS, select(2) also tells of the end of a named FIFO.
+/// Whether a read would return at once. This uses select(2), because poll(2) on macOS does not report the end of a
+/// named FIFO.
 pub fn would_not_block(descriptor: BorrowedFd) -> bool {
-    // select(2) cannot take a higher number, which a caller with many open files leaves us.
+    // select(2) cannot take a higher descriptor number. runlock gets such numbers if it inherits many open files.
     if (descriptor.as_raw_fd() as usize) < FD_SETSIZE {
         let mut set = FdSet::new();
         set.insert(descriptor);
@@ -55,8 +57,8 @@ pub fn would_not_block(descriptor: BorrowedFd) -> bool {
     readable(&[descriptor], Duration::ZERO)[0]
 }
 
-/// Whether nothing could be written, as to a full pipe that nobody drains, for all of `limit` or until a fatal
-/// signal came.
+/// Waits until `descriptor` can be written to, and returns true if `limit` passes or a fatal signal arrives first. That
+/// happens, for example, with a full pipe that nobody reads.
 pub fn is_clogged(descriptor: BorrowedFd, limit: Duration) -> bool {
     let began = Instant::now();
     loop {
@@ -85,11 +87,12 @@ pub fn has_lost_its_reader(descriptor: BorrowedFd) -> bool {
             .is_some_and(|seen| seen.intersects(closed))
 }
 
+/// Sleeps for `time`, or until a signal arrives.
 pub fn pause(time: Duration) {
     readable(&[], time);
 }
 
-/// Goes behind any other process that waits for this core.
+/// Yields the core to any other process that is waiting for it.
 pub fn let_others_run() {
     std::thread::yield_now();
 }

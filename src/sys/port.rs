@@ -1,4 +1,4 @@
-//! Whether a TCP port is free.
+//! Checks whether a TCP port is free.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -6,19 +6,19 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, sockopt};
 
 use super::{Context, Errno, Result, os};
 
-/// Binding a lower port may take a privilege.
+/// Binding a lower port than this may need a privilege.
 const FIRST_UNPRIVILEGED: u16 = 1024;
 
-/// A later state is worse.
+/// The states of a port, ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum PortState {
     Free,
-    /// Only connections that are on their way out seem to have it.
+    /// The port seems to be used only by connections that are closing.
     Closing,
     Unavailable,
 }
 
-/// Whether a plain `bind` would succeed, for IPv4 and IPv6 and on any address.
+/// Checks whether a plain `bind` to the port would succeed on every address, for both IPv4 and IPv6.
 pub fn state(port: u16) -> Result<PortState> {
     let mut worst = PortState::Free;
     let families: [[IpAddr; 2]; 2] = [
@@ -27,7 +27,8 @@ pub fn state(port: u16) -> Result<PortState> {
     ];
     for family in families {
         let [any_address, loopback] = family.map(|address| SocketAddr::new(address, port));
-        // With SO_REUSEADDR, macOS gives every address even beside a listener on one of them.
+        // Try the loopback address as well. With SO_REUSEADDR, macOS allows binding the wildcard address even while
+        // another socket listens on a specific address.
         let state = if can_bind(any_address, false)? {
             PortState::Free
         } else if can_bind(any_address, true)? && can_bind(loopback, true)? {
@@ -42,7 +43,8 @@ pub fn state(port: u16) -> Result<PortState> {
     Ok(worst)
 }
 
-/// Where a sandbox denies sockets, or the machine has no IPv6, nothing is known against the port.
+/// Whether a socket can be bound to `address`. If a sandbox denies sockets or the machine has no IPv6, the answer is
+/// yes, because nothing shows that the port is in use.
 fn can_bind(address: SocketAddr, reuses_address: bool) -> Result<bool> {
     let family = if address.is_ipv4() {
         AddressFamily::Inet
@@ -56,7 +58,7 @@ fn can_bind(address: SocketAddr, reuses_address: bool) -> Result<bool> {
         Err(_) => return Ok(true),
         Ok(socket) => socket,
     };
-    // Without the option, a closing port merely counts as one in use.
+    // If the option cannot be set, count a closing port as one that is in use.
     if reuses_address && socket::setsockopt(&socket, sockopt::ReuseAddr, &true).is_err() {
         return Ok(false);
     }

@@ -1,4 +1,4 @@
-//! Removing a tree, to any depth, without following a link or entering a mount.
+//! Removes a folder tree of any depth, without following symbolic links or entering mount points.
 
 use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,27 +12,29 @@ use super::dir::restore_owners_rights;
 use super::entries::list;
 use super::{Context, Result, Stat, unless_missing};
 
-/// The way down through a tree that is being emptied. Only the deepest folder is open, so the depth costs no
-/// descriptors.
+/// The current position in a tree that is being emptied. Only the deepest folder is open, so a deep tree needs no extra
+/// file descriptors.
 struct Descent {
     folder: OwnedFd,
     names_left: Vec<CString>,
     above: Vec<Level>,
 }
 
-/// A folder that has been entered.
+/// A folder that has been entered, with what is needed to return to its parent.
 struct Level {
     name: CString,
     parent: (u64, u64),
     siblings_left: Vec<CString>,
 }
 
+/// Removes a folder and everything in it. A missing folder is not an error.
 pub fn remove_tree(path: &Path) -> Result<()> {
     empty_tree(path)?;
     unless_missing(fs::rmdir(path).at("remove", path)).map(drop)
 }
 
-/// Removes all that is below a folder. What cannot be removed is passed over, and the first reason is returned.
+/// Removes everything below a folder. If an entry cannot be removed, this continues with the others and then returns
+/// the first error.
 pub fn empty_tree(path: &Path) -> Result<()> {
     match empty(path) {
         Err(Errno::NOENT) => Ok(()),
@@ -97,10 +99,10 @@ impl Descent {
         Ok(())
     }
 
-    /// Returns the name of the folder that was left.
+    /// Moves to the parent folder, and returns the name of the folder that it left.
     fn go_up(&mut self, level: Level) -> rustix::io::Result<CString> {
         self.folder = open(&self.folder, c"..")?;
-        // If the folder was moved meanwhile, what is above it now is not part of the tree.
+        // Stop if the folder has been moved meanwhile, because its new parent is not part of the tree.
         if identity(&self.folder)? != level.parent {
             return Err(Errno::STALE);
         }
@@ -109,8 +111,10 @@ impl Descent {
     }
 }
 
-/// Tries to remove a folder. Only an ordinary one fails as "not empty". A mount point fails as "busy", even a
-/// bind mount from the same file system, which no device number would give away.
+/// Tries to remove a folder, and returns true if that fails because the folder is not empty.
+///
+/// This also detects mount points, which fail with `EBUSY` instead. Comparing device numbers would miss a bind mount
+/// from the same file system.
 fn must_be_emptied(folder: impl AsFd, name: &CStr) -> rustix::io::Result<bool> {
     match fs::unlinkat(folder, name, AtFlags::REMOVEDIR) {
         Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(true),

@@ -1,9 +1,12 @@
-//! A process that does nothing but die of the signals that are sent to this process's whole group.
+//! The sentinel is an idle process in runlock's process group. If a signal kills it, that signal was sent to the whole
+//! group and not only to runlock.
 //!
-//! It is `cat`. A fork of runlock would be hit by `killall runlock`, and bash, which is macOS's `sh`, ignores SIGQUIT.
+//! The sentinel is `cat`. A fork of runlock would also be hit by `killall runlock`, and bash, which is macOS's `sh`,
+//! ignores SIGQUIT.
 //!
-//! It must get the same signals as the command, so it is a grandchild too: `pkill -P` then misses both, and a tool
-//! that signals a whole tree reaches both. Its parent is a shell that survives signals and reports how `cat` ended.
+//! It must get the same signals as the command, so it is a grandchild of runlock, as the command is. `pkill -P` then
+//! misses both, and a tool that signals a whole tree reaches both. Its parent is a shell that survives signals and
+//! reports how `cat` ended.
 
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -25,7 +28,7 @@ pub struct Sentinel {
 }
 
 impl Sentinel {
-    /// Starts a sentinel, which ends with its input, and so with this process.
+    /// Starts a sentinel. It exits when its input is closed, so it never outlives this process.
     pub fn start() -> Option<Self> {
         let cat = CAT_PATHS.into_iter().find(|cat| Path::new(cat).exists())?;
         let fatal: Vec<String> = signal_pipe::fatal_signals()
@@ -38,8 +41,9 @@ impl Sentinel {
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        // It must leave no core after SIGQUIT, so it inherits a limit. With `pre_exec`, or with `current_dir` in a
-        // static build, std would fork, and wait for it for ever where a sandbox denies `recvfrom`.
+        // Lower this process's own core limit while the shell starts, so that `cat` leaves no core dump after SIGQUIT.
+        // `pre_exec` is not an option: with it, or with `current_dir` in a static build, std forks and then waits
+        // forever if a sandbox denies `recvfrom`.
         let (soft, hard) = getrlimit(Resource::RLIMIT_CORE).ok()?;
         setrlimit(Resource::RLIMIT_CORE, CORE_LIMIT.min(hard), hard).ok()?;
         let shell = fork::spawn(&mut shell);
@@ -51,13 +55,14 @@ impl Sentinel {
         !matches!(self.shell.try_wait(), Ok(None))
     }
 
-    /// Whether it has ended without any signal, for example because the shell could not start `cat`.
+    /// Whether the sentinel has ended without a signal, for example because the shell could not start `cat`.
     pub fn has_failed(&mut self) -> bool {
         let status = self.shell.try_wait().ok().flatten();
         status.is_some_and(|status| status.code().is_some_and(|code| code <= SIGNAL_BASE))
     }
 
-    /// Ends it, and gives the signal that had been sent to it by then, however slow it was to die.
+    /// Closes the sentinel's input and waits for it to end. Returns the signal that was sent to it before then, if any,
+    /// however slowly it reacted.
     pub fn dismiss(mut self) -> Option<Signal> {
         if !self.has_ended() {
             self.resume();
@@ -68,7 +73,7 @@ impl Sentinel {
 
     /// Resumes both processes, because a suspended sentinel would never read the end of its input.
     fn resume(&self) {
-        // The shell's pid is its own until it is collected.
+        // The shell's pid cannot be reused until it is reaped, so it is safe to signal.
         let shell = Pid::from_raw(self.shell.id() as i32);
         let _ = os::kill(shell, Signal::CONT);
         let roots = Vec::from_iter(ProcessInfo::of(shell).ok().flatten());

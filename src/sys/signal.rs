@@ -1,4 +1,4 @@
-//! A signal, by its number, because nix has no names for the real-time ones.
+//! A signal, stored as its number because nix's enum lacks the real-time signals.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ impl Signal {
     pub const TSTP: Self = Self(libc::SIGTSTP);
     pub const URG: Self = Self(libc::SIGURG);
 
-    /// Its place in a set of signals.
+    /// Returns this signal's bit in a set of signals.
     pub(super) fn bit(self) -> u64 {
         1 << (self.0 - 1)
     }

@@ -1,4 +1,5 @@
-//! Signals as values. One handler notes them and wakes `poll`, and the main loop acts on them.
+//! Turns signals into values. A single handler records each signal and wakes `poll` through a pipe, and the main loop
+//! then acts on it.
 
 use std::ffi::{c_int, c_void};
 use std::io::{PipeReader, PipeWriter, Read};
@@ -14,7 +15,7 @@ use nix::unistd::Pid;
 
 use super::{Context, Result, Signal, fork, os, retry};
 
-/// The processor raises these at an instruction, so they are runlock's own crash unless a process sent them.
+/// The signals that a faulting instruction raises. Unless a process sent one, it means that runlock itself has crashed.
 const CRASHES: [c_int; 6] = [
     libc::SIGSEGV,
     libc::SIGBUS,
@@ -23,28 +24,34 @@ const CRASHES: [c_int; 6] = [
     libc::SIGTRAP,
     libc::SIGSYS,
 ];
-/// A failed write raises these. The write also returns an error, which is handled there.
+/// The signals that a failed write raises. The handler drops them, because the writer also gets an error and handles
+/// that.
 const FAILED_WRITES: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
 
-/// These only wake runlock, so they are caught even if the caller ignored them. An ignored SIGCHLD would also
-/// discard exit statuses.
+/// The signals that are caught even if the caller ignored them, because they only wake runlock. Ignoring SIGCHLD would
+/// also make the kernel discard children's exit statuses.
 const ALWAYS_CAUGHT: [Signal; 2] = [Signal::CHLD, Signal::URG];
 
+/// The pending signals that a process sent, one bit for each.
 static SENT_BY_PROCESS: AtomicU64 = AtomicU64::new(0);
+/// The pending signals that the kernel sent, one bit for each.
 static SENT_BY_KERNEL: AtomicU64 = AtomicU64::new(0);
 /// Whether the pipe holds a byte. It never holds two, so neither of its ends can block.
 static IS_WOKEN: AtomicBool = AtomicBool::new(false);
+/// The file descriptor of the pipe's writing end.
 static WAKER: AtomicI32 = AtomicI32::new(-1);
+/// The pid of the process that owns the pipe. If the handler runs under another pid, it is in a child that is about to
+/// exec, and lets the signal take its default action.
 static LISTENER: AtomicI32 = AtomicI32::new(0);
 
-/// Every signal that can be caught, and that ends a process by default.
+/// Lists every signal that can be caught and that ends a process by default.
 pub fn fatal_signals() -> impl Iterator<Item = Signal> {
     (1..=os::last_signal())
         .map(Signal)
         .filter(|&signal| is_fatal(signal))
 }
 
-/// A fatal signal that has been caught, and not taken from the pipe.
+/// Returns a fatal signal that has been caught, but that `SignalPipe::take` has not returned yet.
 pub fn pending_fatal() -> Option<Signal> {
     let pending = SENT_BY_PROCESS.load(SeqCst) | SENT_BY_KERNEL.load(SeqCst);
     fatal_signals().find(|signal| pending & signal.bit() != 0)
@@ -94,7 +101,7 @@ fn handler() -> sighandler_t {
     handle as *const () as sighandler_t
 }
 
-/// Returns whether the signal was ignored before.
+/// Sets a signal's action, and returns whether the signal was ignored before.
 fn set_action(signal: Signal, action: sighandler_t) -> bool {
     // SAFETY: All zeros are a valid `sigaction`. The only function that is ever installed is `handle`, which is
     // async-signal-safe, and which is not entered twice because it blocks every signal.
@@ -108,7 +115,7 @@ fn set_action(signal: Signal, action: sighandler_t) -> bool {
     }
 }
 
-/// The signal state that runlock was started with, which the command must get too.
+/// The signal mask and the ignored signals that runlock was started with. The command must start with the same.
 #[derive(Clone, Copy)]
 pub struct Inherited {
     mask: SigSet,
@@ -120,7 +127,7 @@ impl Inherited {
         self.ignored & signal.bit() != 0
     }
 
-    /// Comes just before exec, which resets every handler.
+    /// Restores the original signal state just before exec. Handlers need no restoring, because exec resets them.
     pub(super) fn restore(&self) {
         for signal in ALWAYS_CAUGHT {
             if self.ignores(signal) {
@@ -131,16 +138,19 @@ impl Inherited {
     }
 }
 
+/// A signal that has arrived, with what is known about its origin.
 #[derive(Clone, Copy, Debug)]
 pub struct Received {
     pub signal: Signal,
-    /// A terminal signals the whole foreground group, and not runlock alone.
+    /// Whether the terminal sent the signal. If so, the whole foreground process group got it too.
     pub is_from_terminal: bool,
-    /// Whether a process is known to have sent it to the whole group, which the signal itself does not tell.
+    /// Whether a process is known to have sent the signal to the whole process group. A signal does not carry that
+    /// fact, so `take` always leaves this false.
     pub is_for_group: bool,
 }
 
-/// The signals that have arrived. It is readable when there are new ones. A process has one.
+/// The queue of signals that have arrived. Its file descriptor is readable when there are new ones. A process may have
+/// only one, because the handler's state is global.
 pub struct SignalPipe {
     inherited: Inherited,
     woken: PipeReader,
@@ -148,7 +158,8 @@ pub struct SignalPipe {
 }
 
 impl SignalPipe {
-    /// Catches `signals`, even those that the caller blocked. One that the caller ignored stays ignored.
+    /// Starts catching `signals`, even those that the caller blocked. A signal that the caller ignored stays ignored,
+    /// unless it is in `ALWAYS_CAUGHT`.
     pub fn catch(signals: impl Iterator<Item = Signal>) -> Result<Self> {
         let mask = SigSet::all()
             .thread_swap_mask(SigmaskHow::SIG_BLOCK)
@@ -173,7 +184,8 @@ impl SignalPipe {
         Ok(pipe)
     }
 
-    /// The pipe of a new child, which goes on with its parent's handlers and hears what the parent had not taken.
+    /// Opens a pipe for a newly forked child, and unblocks its signals. The child keeps its parent's handlers, and also
+    /// receives the signals that the parent had not taken before the fork.
     pub fn for_child(&self) -> Result<Self> {
         let pipe = Self::open(self.inherited)?;
         SigSet::empty().thread_set_mask().doing("unblock signals")?;
@@ -196,6 +208,7 @@ impl SignalPipe {
         self.inherited
     }
 
+    /// Returns the signals that have arrived since the last call, without blocking.
     pub fn take(&self) -> Vec<Received> {
         if IS_WOKEN.load(SeqCst) && retry(|| (&self.woken).read(&mut [0])).is_ok() {
             IS_WOKEN.store(false, SeqCst);
@@ -237,7 +250,8 @@ impl Drop for SignalPipe {
     }
 }
 
-/// Ends this process by `signal`, and leaves no core. Pid 1 cannot, and exits with 128 plus the number.
+/// Ends this process with `signal`, without a core dump. Pid 1 cannot kill itself, so it exits with 128 plus the
+/// signal's number.
 pub fn die_by(signal: Signal) -> ! {
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     os::forbid_core();

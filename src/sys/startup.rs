@@ -1,4 +1,5 @@
-//! The arguments and the environment where the kernel put them, which is where `ps` reads them.
+//! Reads and overwrites the arguments and the environment in the memory where the kernel put them. `ps` reads that same
+//! memory.
 
 use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -6,9 +7,11 @@ use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 use super::os::KEEPER_NAME;
 
+/// `argv`, which the list of environment variables follows. It is null in a program that uses the library.
 static LISTS: AtomicPtr<*mut c_char> = AtomicPtr::new(std::ptr::null_mut());
 
-/// The command line, for the binary's `main`. It is no part of the library's API.
+/// Returns the command line, and remembers where it is stored. This is for the binary's `main`, and is not part of the
+/// library's API.
 ///
 /// # Safety
 ///
@@ -29,7 +32,7 @@ pub(super) fn is_runlock() -> bool {
     !LISTS.load(SeqCst).is_null()
 }
 
-/// Visits each argument and then each variable, without its final NUL.
+/// Calls `visit` on each argument and then on each variable, without its final NUL. The flag is true for an argument.
 fn for_each_string(mut visit: impl FnMut(bool, &mut [u8])) {
     if !is_runlock() {
         return;
@@ -50,7 +53,7 @@ fn for_each_string(mut visit: impl FnMut(bool, &mut [u8])) {
     }
 }
 
-/// Wipes what `ps` shows, and keeps the environment for this process and its children.
+/// Wipes what `ps` shows, but keeps a copy of the environment for this process and its children.
 pub(super) fn wipe_but_remember() {
     let variables: Vec<(OsString, OsString)> = std::env::vars_os().collect();
     wipe();
@@ -71,7 +74,8 @@ pub(super) fn wipe_but_remember() {
     }
 }
 
-/// Leaves the keeper's name as the whole command line, and no variable. The name is cut if there is no room.
+/// Replaces the command line with the keeper's name, and erases every variable. The name is truncated if it is longer
+/// than the first argument.
 pub(super) fn wipe() {
     let mut name = Some(KEEPER_NAME.to_bytes());
     for_each_string(|_, text| {
@@ -83,7 +87,7 @@ pub(super) fn wipe() {
     });
 }
 
-/// Overwrites every argument that ends in `secret` with stars, from where that begins.
+/// Overwrites `secret` with asterisks in every argument that ends with it, so that `ps` does not show it.
 pub fn hide_argument(secret: &OsStr) {
     for_each_string(|is_argument, text| {
         if is_argument && text.ends_with(secret.as_bytes()) {

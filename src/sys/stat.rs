@@ -1,4 +1,4 @@
-//! A file's kind, owner and times. They are read past libc, where faketime(1) would shift the times.
+//! Reads a file's type, owner and times. The calls bypass libc, so that faketime(1) cannot shift the times.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -32,21 +32,22 @@ pub struct Stat {
 }
 
 impl Stat {
+    /// Examines an open file. `path` is used only in the error message.
     pub fn of(file: impl AsFd, path: &Path) -> Result<Self> {
         Self::of_nameless(file).at("examine", path)
     }
 
-    /// Follows links.
+    /// Examines the file at `path`, following symbolic links.
     pub fn at(path: &Path) -> Result<Self> {
         fs::stat(path).map(Self::from).at("examine", path)
     }
 
-    /// Examines a link itself.
+    /// Examines the file at `path`. If that is a symbolic link, this describes the link itself.
     pub fn at_link(path: &Path) -> Result<Self> {
         fs::lstat(path).map(Self::from).at("examine", path)
     }
 
-    /// Examines a name in an open folder, and follows no link.
+    /// Examines a name in an open folder, without following a symbolic link.
     pub(super) fn inside(folder: impl AsFd, name: &Path) -> rustix::io::Result<Self> {
         fs::statat(folder, name, fs::AtFlags::SYMLINK_NOFOLLOW).map(Self::from)
     }
@@ -79,7 +80,8 @@ impl Stat {
         self.mode & 0o077 != 0
     }
 
-    /// A time in the future counts too, so that a step of the clock keeps nothing young for long.
+    /// Returns how far the modification time is from now, in either direction. A time in the future counts as age too,
+    /// so that a file does not look new for a long time after the clock is set back.
     pub fn age(&self) -> Duration {
         clock::now()
             .duration_since(self.modified)
@@ -116,7 +118,8 @@ pub(super) fn touch_inside(folder: impl AsFd, name: &Path) -> rustix::io::Result
     fs::utimensat(folder, name, &BOTH_TIMES_NOW, fs::AtFlags::SYMLINK_NOFOLLOW)
 }
 
-/// Shields a file that no process looks after. Cleaners of `/tmp` spare what has a recent access time.
+/// Protects a file from cleaners of `/tmp`, by setting its access time in the future. Cleaners spare files that were
+/// accessed recently. Use this for a file that no running process will refresh.
 pub fn keep_until(file: &File, from_now: Duration) {
     let until = Timespec {
         tv_sec: (clock::unix_time() as u64 + from_now.as_secs() + 1) as i64,

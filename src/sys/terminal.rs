@@ -1,4 +1,4 @@
-//! The terminal, if there is one.
+//! Reads the terminal's size, and saves and restores its modes.
 
 use std::fs::File;
 use std::io::Write;
@@ -14,7 +14,7 @@ pub struct Size {
     pub rows: usize,
 }
 
-/// The size is 80 by 24 if the terminal does not say.
+/// Returns the terminal's size, or 80 by 24 if the terminal does not report one.
 pub fn size(terminal: impl AsFd) -> Size {
     let mut told = libc::winsize {
         ws_row: 0,
@@ -31,15 +31,15 @@ pub fn size(terminal: impl AsFd) -> Size {
     }
 }
 
-/// Whether another job has the terminal, and would be disturbed by a change to it.
+/// Whether another job is in the terminal's foreground. Changing the terminal would disturb that job.
 pub fn is_in_background(terminal: impl AsFd) -> bool {
     tcgetpgrp(terminal).is_ok_and(|front| front != getpgrp())
 }
 
-/// The terminal's modes at one moment. A debugger that is killed leaves them raw.
+/// A snapshot of the terminal's modes. It is needed because a debugger that is killed leaves the terminal in raw mode.
 pub struct Modes(Termios);
 
-/// The controlling terminal, if this job has it.
+/// Opens the controlling terminal, if this job is in its foreground.
 fn own_terminal() -> Option<File> {
     File::open("/dev/tty")
         .ok()
@@ -58,7 +58,7 @@ impl Modes {
     }
 }
 
-/// Writes `text` to the standard output at once.
+/// Writes `text` to standard output, and flushes it.
 pub fn print(text: &str) -> super::Result<()> {
     let mut out = std::io::stdout().lock();
     let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());

@@ -1,21 +1,22 @@
-//! Whose rights this process has. Inside a user namespace, root may be an ordinary user.
+//! Which user this process acts as. Inside a user namespace, root may really be an ordinary user.
 
 use std::path::Path;
 use std::sync::OnceLock;
 
 use super::{Stat, os};
 
-/// In a user namespace, every file of a user who is not mapped shows this owner.
+/// The owner that a user namespace shows for every file whose real owner is not mapped into it.
 const UNMAPPED: u32 = 65534;
 
-/// The user as this process sees it, for comparing with the owner of a file.
+/// Returns the user id as this process sees it. Use it to compare with a file's owner.
 pub fn effective() -> u32 {
     nix::unistd::geteuid().as_raw()
 }
 
-/// The user as callers outside know it, for names that they must share.
+/// Returns the user id as processes outside this user namespace see it. Use it in names that must be shared with them.
 ///
-/// A rootless container has a `/tmp` that its own root owns, and there root is the real user.
+/// The exception is a rootless container whose root owns `/tmp`. That `/tmp` is the container's own, so root counts as
+/// the real user there.
 pub fn real() -> u32 {
     static REAL: OnceLock<u32> = OnceLock::new();
     *REAL.get_or_init(|| match effective() {
@@ -26,13 +27,14 @@ pub fn real() -> u32 {
     })
 }
 
-/// Whether this user may act for the owner of a file: it is that user, or it is root over that user.
+/// Whether this process may act for `owner`. It may if it is that user, or if it is root and that user is mapped into
+/// its namespace.
 pub fn has_say_over(owner: u32) -> bool {
     owner == effective()
         || (effective() == 0 && (owner != UNMAPPED || os::user_behind_root().is_none()))
 }
 
-/// Whether what a file of this owner says may be acted on: it is this user's, or root's.
+/// Whether runlock may act on the contents of a file that `owner` owns. Only this user and root are trusted.
 pub fn is_trusted(owner: u32) -> bool {
     owner == 0 || owner == effective()
 }

@@ -1,4 +1,4 @@
-//! Listing folders and reading files, for a resource's inputs.
+//! Lists folders and reads files, to compute the fingerprint of a resource's inputs.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use super::{Context, Errno, Result, Stat, retry};
 
-/// A file's or folder's metadata. Every write changes it, unless the file system's clock has not ticked since the last.
+/// A file's or folder's metadata. Every write changes it, unless the file system's clock has not ticked since the
+/// previous write.
 #[derive(Clone, Copy)]
 pub struct Metadata {
     pub stat: Stat,
@@ -17,7 +18,8 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// Follows links. Returns `None` if nothing is there, as with a link that leads nowhere.
+    /// Reads the metadata at `path`, following links. Returns `None` if nothing is there, for example behind a broken
+    /// link.
     #[allow(clippy::unnecessary_cast, reason = "the widths differ between systems")]
     pub fn at(path: &Path) -> Result<Option<Self>> {
         let found = if_present(rustix::fs::stat(path).at("examine", path))?;
@@ -46,7 +48,7 @@ fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// The names in a folder, apart from `.git`. A path that is not a folder has none.
+/// Lists the names in a folder, except `.git`. The list is empty if the path is not a folder.
 pub fn names_in(folder: &Path) -> Result<Vec<OsString>> {
     if_present(std::fs::read_dir(folder).at("list", folder))?
         .into_iter()
@@ -56,7 +58,7 @@ pub fn names_in(folder: &Path) -> Result<Vec<OsString>> {
         .collect()
 }
 
-/// A file that has been removed meanwhile counts as empty.
+/// Reads a file, and passes each piece to `visit`. A file that has been removed meanwhile counts as empty.
 pub fn read_in_pieces(path: &Path, mut visit: impl FnMut(&[u8])) -> Result<()> {
     let mut file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),

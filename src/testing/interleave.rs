@@ -1,7 +1,7 @@
-//! Searches every order in which three actors can take their steps through real code.
+//! A model checker that runs real code. It tries every order in which three actors can take their steps.
 //!
-//! An actor is a deterministic function of the replies that its calls get. To learn its next call, it is run
-//! from the start on the replies so far, and unwound when they run out. So no threads are needed.
+//! An actor must be a deterministic function of the replies to its calls. To learn an actor's next call, the search
+//! runs it from the start with the replies so far, and unwinds it when the replies run out. This needs no threads.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -12,33 +12,39 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 
 pub const ACTORS: usize = 3;
 
+/// Describes the actors, and the shared state (the *world*) that they act on.
 pub trait Model {
     type World: Clone + Eq + Hash + std::fmt::Debug;
     type Call: Clone + Eq + Hash + Send + 'static;
     type Reply: Clone + Eq + Hash;
 
-    /// The actor's whole program. It touches the world only through `steps`.
+    /// Runs the actor's whole program, which must touch the world only through `steps`.
     fn act(&self, actor: usize, steps: &Steps<Self>);
-    /// Whether the rest of the program depends only on this call, however the actor came to make it.
+    /// Whether the rest of the program depends only on this call, and not on how the actor reached it. The search
+    /// merges such points, which keeps loops finite.
     fn is_fresh_start(&self, call: &Self::Call) -> bool;
-    /// One atomic step.
+    /// Performs one call as an atomic step.
     fn apply(&self, world: &mut Self::World, actor: usize, call: &Self::Call) -> Self::Reply;
-    /// What may befall the world between any two steps.
+    /// Returns the worlds that an outside event, such as a crash, could produce between any two steps.
     fn accidents(&self, world: &Self::World) -> Vec<Self::World>;
+    /// Whether the actor can still take steps. Once this is false, the actor never runs again.
     fn can_act(&self, world: &Self::World, actor: usize) -> bool;
+    /// Whether the world shows the fault that the search looks for: holders that should exclude each other run at once.
     fn is_overlap(&self, world: &Self::World) -> bool;
 }
 
+/// The recorded replies that an actor is replayed with.
 pub struct Steps<M: Model + ?Sized>(RefCell<std::vec::IntoIter<M::Reply>>);
 
 impl<M: Model + ?Sized> Steps<M> {
+    /// Returns the next recorded reply. If there is none, this unwinds the actor and hands `call` to the search.
     pub fn call(&self, call: M::Call) -> M::Reply {
         let reply = self.0.borrow_mut().next();
         reply.unwrap_or_else(|| resume_unwind(Box::new(call)))
     }
 }
 
-/// A point in an actor's program, known by the replies that led there.
+/// A point in an actor's program, identified by the replies that led there.
 struct Point<M: Model> {
     replies: Vec<M::Reply>,
     call: M::Call,
@@ -52,7 +58,8 @@ struct Programs<'a, M: Model> {
 }
 
 impl<M: Model> Programs<'_, M> {
-    /// `None` if the actor is done.
+    /// Replays an actor with `replies`, and returns the index of the point that it reaches. Returns `None` if the actor
+    /// finishes.
     fn point_after(&mut self, actor: usize, replies: Vec<M::Reply>) -> Option<usize> {
         let steps = Steps::<M>(RefCell::new(replies.clone().into_iter()));
         let unwound = catch_unwind(AssertUnwindSafe(|| self.model.act(actor, &steps))).err()?;
@@ -93,7 +100,7 @@ impl<M: Model> Programs<'_, M> {
     }
 }
 
-/// The number of states reached, or a world with an overlap.
+/// Explores every reachable state. Returns the number of states, or the first world that has an overlap.
 pub fn search<M: Model>(model: &M, start: M::World) -> Result<usize, M::World> {
     let mut programs = Programs {
         model,
@@ -111,7 +118,7 @@ pub fn search<M: Model>(model: &M, start: M::World) -> Result<usize, M::World> {
         let mut visit = |world: M::World, at: [Option<usize>; ACTORS]| {
             let at =
                 std::array::from_fn(|actor| at[actor].filter(|_| model.can_act(&world, actor)));
-            // 128-bit digests in place of states keep millions of them in little memory.
+            // Store a 128-bit hash in place of each state, so that millions of states fit in little memory.
             let mut hasher = SipHasher13::new();
             (&world, at).hash(&mut hasher);
             if seen.insert(hasher.finish128().as_u128()) {

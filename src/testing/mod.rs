@@ -7,21 +7,21 @@ use fastrand::Rng;
 use crate::record::{BackendKind, Header, Id, Key, Keys, LockSpec};
 use crate::sys::{Domain, Pid, Process};
 
-/// One generator per case, each with its own seed. `TEST_CASES` asks for more than CI has time for.
+/// Returns one seeded random generator for each test case. Set `TEST_CASES` to run more than the default of 5,000.
 pub fn cases() -> impl Iterator<Item = Rng> {
     let count = std::env::var("TEST_CASES")
         .map_or(5000, |count| count.parse().expect("TEST_CASES is a number"));
     (0..count).map(Rng::with_seed)
 }
 
-/// `TEST_THOROUGH` asks for the searches that take a while. CI sets it.
+/// Whether to run the slow searches too. CI turns them on by setting `TEST_THOROUGH`.
 pub fn is_thorough() -> bool {
     std::env::var_os("TEST_THOROUGH").is_some()
 }
 
-/// `seed` after a few random edits.
+/// Returns a copy of `seed` with a few random edits.
 pub fn mutated(random: &mut Rng, seed: &[u8]) -> Vec<u8> {
-    const TELLING: &[u8] = b"0123456789 \t\r\n\0.,:/@-+\"{}[]\\e\xff\xc3\xa9";
+    const SPECIAL_BYTES: &[u8] = b"0123456789 \t\r\n\0.,:/@-+\"{}[]\\e\xff\xc3\xa9";
     let mut bytes = seed.to_vec();
     for _ in 0..random.usize(1..4) {
         let start = random.usize(..=bytes.len());
@@ -31,7 +31,10 @@ pub fn mutated(random: &mut Rng, seed: &[u8]) -> Vec<u8> {
             1 => drop(bytes.drain(start..end)),
             2 => drop(bytes.splice(start..start, bytes[start..end].to_vec())),
             3 => bytes.insert(start, random.u8(..)),
-            _ => drop(bytes.splice(start..end.min(start + 1), random.choice(TELLING).copied())),
+            _ => drop(bytes.splice(
+                start..end.min(start + 1),
+                random.choice(SPECIAL_BYTES).copied(),
+            )),
         }
     }
     bytes
@@ -55,6 +58,7 @@ pub fn process(pid: i32) -> Process {
     }
 }
 
+/// Builds a record's header for a made-up run of pytest.
 pub fn header(id: Id, terms: LockSpec) -> Header {
     Header {
         format: Header::FORMAT,

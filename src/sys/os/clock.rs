@@ -1,11 +1,12 @@
-//! Reading a clock past libc, which faketime(1) would answer for.
+//! Reads a clock without going through libc, where faketime(1) would intercept the call.
 
 use std::time::Duration;
 
 pub use rustix::time::ClockId;
 
 pub fn read_clock(clock: ClockId) -> Duration {
-    // rustix panics if the call is denied, and in a static binary it always makes the call. libc seldom does.
+    // Use the fallible function on Linux. The plain one panics if a sandbox denies the system call, which rustix always
+    // makes in a static binary. libc is the fallback, because it seldom needs the system call.
     #[cfg(target_os = "linux")]
     let time = rustix::time::clock_gettime_dynamic(rustix::time::DynamicClockId::Known(clock));
     #[cfg(not(target_os = "linux"))]

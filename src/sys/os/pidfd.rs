@@ -1,4 +1,5 @@
-//! Linux's handles on processes, which nix lacks. The stand-in for macOS uses them too.
+//! Wraps Linux's pidfds, which are file descriptors that refer to a process. nix lacks them. The macOS shim uses them
+//! too.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -34,15 +35,16 @@ pub fn signal(pidfd: &OwnedFd, signal: i32) -> nix::Result<()> {
     process::pidfd_send_signal(pidfd, named).map_err(errno)
 }
 
-/// How a process that is no child has ended. Before Linux 6.15, that is lost once its parent has collected it.
+/// Returns the wait status of a process that need not be a child. `of_zombie` must read the status from `/proc`. Before
+/// Linux 6.15, the status is lost once the parent has reaped the process.
 pub fn wait_status(pidfd: &OwnedFd, of_zombie: impl FnOnce() -> Option<i32>) -> Option<i32> {
-    // The parent may collect it between the first two looks.
-    collected_status(pidfd)
+    // Ask the pidfd again at the end, because the parent may reap the process between the first two attempts.
+    reaped_status(pidfd)
         .or_else(of_zombie)
-        .or_else(|| collected_status(pidfd))
+        .or_else(|| reaped_status(pidfd))
 }
 
-fn collected_status(pidfd: &OwnedFd) -> Option<i32> {
+fn reaped_status(pidfd: &OwnedFd) -> Option<i32> {
     let mut info = PidfdInfo {
         mask: PIDFD_INFO_EXIT,
         ..PidfdInfo::default()

@@ -6,23 +6,25 @@ use std::time::Duration;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-/// Every release knows a nested call's keeper by this name, and would signal any other as a leftover.
+/// The keeper's process name, which must never change. Every release recognises a nested call's keeper by this name,
+/// and would stop a process with another name as a leftover.
 pub const KEEPER_NAME: &CStr = c"runlock-keeper";
 
-/// Where a pid and a start time mean something.
+/// A boot and a set of namespaces. Pids and start times can be compared only within one domain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Domain {
-    /// This is empty where a sandbox hides it.
+    /// The boot's id. It is empty if a sandbox hides it.
     pub boot: String,
     pub pid_namespace: u64,
     pub time_namespace: u64,
 }
 
+/// Identifies a process within a domain, even after its pid has been reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Process {
     #[serde(with = "positive_pid")]
     pub pid: Pid,
-    /// The start time is in the system's own unit, and is only ever compared.
+    /// The start time, in the system's own unit. It is only ever compared with other start times.
     pub start: u64,
 }
 
@@ -34,6 +36,7 @@ pub enum Life {
     Ended,
 }
 
+/// A snapshot of a process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProcessInfo {
     pub process: Process,
@@ -44,21 +47,21 @@ pub struct ProcessInfo {
     pub session: Pid,
     pub is_keeper: bool,
     pub has_threads: bool,
-    /// Whether it has called no exec since it was forked.
+    /// Whether the process has not called exec since it was forked.
     pub is_plain_fork: bool,
-    /// The processor time of the process, and of the children that it has collected.
+    /// The processor time of the process, and of the children that it has reaped.
     pub cpu: Duration,
     pub resident_bytes: u64,
 }
 
-/// The time that the cores which this process may use have spent since the boot.
+/// How long the cores that this process may use have been busy and idle since boot.
 #[derive(Clone, Copy)]
 pub struct CoreTimes {
     pub busy: Duration,
     pub idle: Duration,
 }
 
-/// To kill(2), zero and negative pids mean whole groups, so no record may hold one.
+/// Rejects a stored pid that is not positive, because kill(2) treats such a number as a whole group of processes.
 mod positive_pid {
     use nix::unistd::Pid;
     use serde::de::Error;

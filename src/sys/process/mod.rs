@@ -1,4 +1,5 @@
-//! Processes, known by pid and start time so that a reused pid is never mistaken for one.
+//! Inspects and signals processes. A process is identified by its pid and its start time, so that a later process with
+//! the same pid is never mistaken for it.
 
 mod tree;
 
@@ -32,17 +33,17 @@ impl ProcessInfo {
         os::current_process()
     }
 
-    /// How long each of its threads has been ready to run, and had no core.
+    /// Returns, for each of the process's threads, how long it has been ready to run but waiting for a core.
     pub fn waits_for_core(&self) -> Vec<Duration> {
         os::waits_for_core(self)
     }
 
-    /// Whether it runs in its parent's own memory, as a child does between vfork(2) and exec.
+    /// Whether the process runs in its parent's own memory, as a child does between vfork(2) and exec.
     pub fn borrows_parents_memory(&self) -> bool {
         os::borrows_parents_memory(self)
     }
 
-    /// Stands in for a living process that the system does not show.
+    /// Builds a placeholder for a living process whose details the system hides.
     pub fn hidden(process: Process, name: &str) -> Self {
         Self {
             process,
@@ -58,7 +59,7 @@ impl ProcessInfo {
         }
     }
 
-    /// Gives `None` if there is no such process, or if the system hides it.
+    /// Describes the process with this pid. Returns `None` if there is no such process, or if the system hides it.
     pub fn of(pid: Pid) -> Result<Option<Self>> {
         match os::process(pid) {
             Err(error) if error.is_denied() => Ok(None),
@@ -67,8 +68,11 @@ impl ProcessInfo {
     }
 }
 
-/// `hidepid` hides other users' processes from `/proc`, but not from kill(2). Where kill(2) is denied even for
-/// this process itself, its answer tells nothing.
+/// Whether a process has this pid, according to kill(2). The `hidepid` mount option hides other users' processes from
+/// `/proc`, but not from kill(2).
+///
+/// A refusal normally proves that the process exists. It proves nothing if a sandbox denies kill(2) even for this
+/// process itself.
 fn exists(pid: Pid) -> bool {
     let probe = |pid| os::kill(pid, Signal(0));
     match probe(pid) {
@@ -79,7 +83,7 @@ fn exists(pid: Pid) -> bool {
 }
 
 impl Process {
-    /// The living process that has this pid now.
+    /// Returns the living process that has this pid now. If the system hides the process, its start time is 0.
     pub fn find(pid: Pid) -> Result<Option<Self>> {
         Ok(match ProcessInfo::of(pid)? {
             Some(info) => (info.life != Life::Ended).then_some(info.process),
@@ -87,7 +91,7 @@ impl Process {
         })
     }
 
-    /// A process that must be visible, such as a child.
+    /// Looks up a process that must be visible, such as a child, and fails if it is not.
     pub fn identify(pid: Pid) -> Result<Self> {
         os::process(pid)?
             .map(|info| info.process)
@@ -95,10 +99,13 @@ impl Process {
             .doing("read a process's start time")
     }
 
+    /// Describes the process. Returns `None` if it is gone or hidden.
     pub fn info(self) -> Result<Option<ProcessInfo>> {
         Ok(ProcessInfo::of(self.pid)?.filter(|info| info.process == self))
     }
 
+    /// Returns the process's state. A hidden process with this pid counts as running, because its start time cannot be
+    /// checked.
     pub fn life(self) -> Result<Life> {
         Ok(match ProcessInfo::of(self.pid)? {
             Some(info) if info.process == self => info.life,
@@ -107,14 +114,15 @@ impl Process {
         })
     }
 
-    /// This is true only on proof.
+    /// Whether the process has certainly ended. If the lookup fails, the answer is no.
     pub fn has_ended(self) -> bool {
         self.life().is_ok_and(|life| life == Life::Ended)
     }
 
-    /// Signals this very process. One that has ended is no error.
+    /// Signals this process, and not a later one with the same pid. It is not an error if the process has ended.
     pub fn signal(self, signal: Signal) -> Result<()> {
-        // The handle comes first. If the check then passes, the handle cannot be of a later process.
+        // Open the handle before checking the start time. If the check passes, the handle cannot refer to a later
+        // process.
         let handle = os::watch_exit(self.pid);
         let sent = match ProcessInfo::of(self.pid)? {
             Some(info) if info.process == self => os::signal(self.pid, handle.as_ref(), signal),
@@ -135,13 +143,15 @@ impl Process {
         }
     }
 
-    /// A descriptor that turns readable when the process ends. Without one, look from time to time.
+    /// Returns a file descriptor that becomes readable when the process ends. If the result is `None`, the caller must
+    /// check the process periodically.
     pub fn watch(self) -> Option<ExitWatch> {
         let watch = os::watch_exit(self.pid)?;
         // If this process has ended, the watch may be on a later one with its pid.
         if self.has_ended() { None } else { Some(watch) }
     }
 
+    /// Whether the process has the same effective user as this one.
     pub fn is_mine(self) -> bool {
         os::owner(self.pid) == Some(user::effective())
     }
@@ -150,22 +160,25 @@ impl Process {
         os::arguments(self.pid).unwrap_or_default()
     }
 
-    /// The variables that the process was started with, each as `NAME=VALUE`. It is empty if they are hidden.
+    /// Returns the environment variables that the process was started with, each as `NAME=VALUE`. The list is empty if
+    /// they are hidden.
     pub fn environment(self) -> Vec<OsString> {
         os::environment(self.pid).unwrap_or_default()
     }
 
+    /// Whether the process was started with `setting`, which has the form `NAME=VALUE`.
     pub fn has_variable(self, setting: &str) -> bool {
         self.environment()
             .iter()
             .any(|variable| variable == setting)
     }
 
-    /// A number that the process hands down to all that it starts, where the system has such a thing.
+    /// Returns the process's tag, a number that all of its descendants inherit. Only Linux has tags.
     pub fn tag(self) -> Option<u64> {
         os::tag(self.pid)
     }
 
+    /// Sets the tag that the process's future descendants inherit, unless the process has ended.
     pub fn set_tag(self, tag: u64) {
         if self.life().is_ok_and(|life| life != Life::Ended) {
             os::set_tag(self.pid, tag);
@@ -176,17 +189,18 @@ impl Process {
         os::ignored_signals(self.pid).is_some_and(|mask| mask & signal.bit() != 0)
     }
 
-    /// The leader of its process group.
+    /// Returns the id of the process's group, which is the pid of the group's leader.
     pub fn group(self) -> Option<Pid> {
         getpgid(Some(self.pid)).ok()
     }
 
-    /// How the process has ended, where the system tells others than its parent.
+    /// Returns how the process ended, if the system reveals that to a process other than its parent.
     pub fn status(self, watch: &ExitWatch) -> Option<Status> {
         os::wait_status(self, watch).map(Status::from_raw)
     }
 
-    /// Its memory, with each shared page divided among those who share it. This takes far longer than `info`.
+    /// Returns the process's memory in bytes, with each shared page divided among the processes that share it. This is
+    /// much slower than `info`.
     pub fn proportional_memory(self) -> Option<u64> {
         os::proportional_memory(self.pid)
     }
@@ -201,7 +215,7 @@ pub fn leads_a_group(pid: Pid) -> bool {
     getpgid(Some(pid)) == Ok(pid)
 }
 
-/// The processes that have a flock on this file, if the system tells.
+/// Lists the processes that hold a flock on this file. The list is empty if the system does not report them.
 pub fn flock_owners(file: &Stat) -> Vec<Pid> {
     os::flock_owners(file.identity)
 }

@@ -1,20 +1,21 @@
-//! Walking from a process to its ancestors and to its descendants.
+//! Finds a process's ancestors and descendants.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::sys::{Life, Pid, Process, ProcessInfo, Result, os};
 
-/// This process and its ancestors, the nearest first.
+/// Returns this process and its ancestors, nearest first.
 pub fn lineage() -> Result<Vec<Process>> {
     let mut lineage = ancestors()?;
     lineage.insert(0, ProcessInfo::current()?.process);
     Ok(lineage)
 }
 
-/// This process's parent, that one's parent, and so on.
+/// Returns this process's parent, its grandparent, and so on. An ancestor may be listed twice.
 pub fn ancestors() -> Result<Vec<Process>> {
     let mut ancestors = walk_up()?;
-    // An ancestor that ends during a walk breaks it off. The next walk goes round the gap.
+    // Walk again if the first walk did not reach pid 1. An ancestor that ends during a walk cuts it short, and by the
+    // second walk its children have a new parent.
     if ancestors.last().is_none_or(|top| top.pid.as_raw() != 1) {
         ancestors.extend(walk_up()?);
     }
@@ -41,14 +42,14 @@ fn all() -> Result<Vec<ProcessInfo>> {
         .collect()
 }
 
-/// The living processes that started no earlier than `since`. This looks at every process on the machine.
+/// Returns the living processes that started at or after `since`. This reads every process on the machine.
 pub fn started_since(since: u64) -> Result<Vec<ProcessInfo>> {
     let mut found = all()?;
     found.retain(|info| info.life != Life::Ended && info.process.start >= since);
     Ok(found)
 }
 
-/// `roots` and all that hangs below them, each once. A child comes after its parent, unless it is a root.
+/// Returns `roots` and all of their descendants, each once. A child comes after its parent, unless the child is a root.
 pub fn with_descendants(roots: Vec<ProcessInfo>) -> Result<Vec<ProcessInfo>> {
     let mut seen = HashSet::new();
     let mut found = Vec::new();
@@ -64,7 +65,8 @@ pub fn with_descendants(roots: Vec<ProcessInfo>) -> Result<Vec<ProcessInfo>> {
             let Some(child) = ProcessInfo::of(pid)? else {
                 continue;
             };
-            // The parent is checked in case the pid was reused since the listing. An orphan may have moved up.
+            // Check the parent, in case the pid has been reused since the listing. Any process seen so far will do,
+            // because an orphan may have been adopted by an ancestor.
             if seen.contains(&child.parent) && !seen.contains(&pid) {
                 seen.insert(pid);
                 found.push(child);
@@ -75,7 +77,8 @@ pub fn with_descendants(roots: Vec<ProcessInfo>) -> Result<Vec<ProcessInfo>> {
     Ok(found)
 }
 
-/// Where the system keeps no list of a process's children, all processes are listed, once.
+/// Looks up children. If the system keeps no list of a process's children, this lists all processes once and caches the
+/// result.
 #[derive(Default)]
 struct Children {
     by_parent: Option<HashMap<Pid, Vec<Pid>>>,

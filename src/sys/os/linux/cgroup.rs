@@ -1,15 +1,15 @@
-//! What the cgroups around this process say of memory, in version 1 or 2. Nothing here changes any.
+//! Reads the memory limits and usage of this process's cgroups, in version 1 or 2. Nothing here changes a cgroup.
 
 use std::path::{Path, PathBuf};
 
-/// The names of a version's files, as the kernel's cgroup-v2.rst and cgroup-v1/memory.rst give them.
+/// The file names in one version of cgroups. See the kernel's cgroup-v2.rst and cgroup-v1/memory.rst.
 struct FileNames {
-    /// Above `memory.high`, the kernel slows a group down until it all but stands.
+    /// The files that hold a limit. `memory.high` counts, because above it the kernel slows a group almost to a halt.
     limits: &'static [&'static str],
     usage: &'static str,
-    /// The line of `memory.stat` for the page cache that is the first to be given up.
+    /// The line of `memory.stat` for the page cache that the kernel reclaims first.
     spare_cache: &'static str,
-    /// This has the line `oom_kill`.
+    /// The file that has the line `oom_kill`.
     events: &'static str,
 }
 
@@ -31,13 +31,14 @@ pub struct MemoryGroup {
     names: &'static FileNames,
 }
 
-/// The number on the line that starts with `label`.
+/// Returns the number on the line that starts with `label`.
 fn figure(text: &str, label: &str) -> Option<u64> {
     let line = text.lines().find_map(|line| line.strip_prefix(label))?;
     line.split_whitespace().next()?.parse().ok()
 }
 
-/// A line of `/proc/meminfo`, in bytes. A container may have its own, which sysinfo(2) does not know.
+/// Returns a value from `/proc/meminfo`, in bytes. A container may have its own version of that file, with limits that
+/// sysinfo(2) does not report.
 pub fn shown_memory(label: &str) -> Option<u64> {
     figure(&std::fs::read_to_string("/proc/meminfo").ok()?, label)?.checked_mul(1024)
 }
@@ -47,7 +48,7 @@ pub fn own_groups() -> Vec<MemoryGroup> {
     groups_in(Path::new("/sys/fs/cgroup"), &groups)
 }
 
-/// The process's own group comes before those around it. `groups` has lines of the form `ID:CONTROLLERS:GROUP`.
+/// Lists the process's own memory cgroup and then its ancestors. `groups` has lines of the form `ID:CONTROLLERS:GROUP`.
 fn groups_in(mount: &Path, groups: &str) -> Vec<MemoryGroup> {
     let mut found = Vec::new();
     for line in groups.lines() {
@@ -93,7 +94,8 @@ impl MemoryGroup {
     }
 }
 
-/// In a container, the mount starts at the container's own group, so the folders that are missing are passed over.
+/// Returns the count of out-of-memory kills from the innermost group that has one. Folders may be missing, because in a
+/// container the mount starts at the container's own group.
 pub fn memory_kills(groups: &[MemoryGroup]) -> Option<u64> {
     groups
         .iter()

@@ -1,4 +1,4 @@
-//! Who has had the cores, and who has waited for them.
+//! Measures how busy the cores are, and how long processes have waited for a core.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ pub fn core_times() -> Option<CoreTimes> {
     parse_core_times(&stat, |core| allowed.is_set(core) == Ok(true))
 }
 
-/// See proc_stat(5). The time of guests is in that of users already.
+/// Adds up the times of the allowed cores. See proc_stat(5). The guest columns are skipped, because the user columns
+/// already include them.
 fn parse_core_times(stat: &str, is_allowed: impl Fn(usize) -> bool) -> Option<CoreTimes> {
     let (mut busy, mut idle) = (0u64, 0u64);
     for line in stat.lines() {
@@ -38,7 +39,7 @@ fn parse_core_times(stat: &str, is_allowed: impl Fn(usize) -> bool) -> Option<Co
     })
 }
 
-/// The second figure of a thread's `schedstat` is its time on a run queue, in nanoseconds.
+/// Reads the second number in each thread's `schedstat`, which is its time on a run queue in nanoseconds.
 pub fn waits_for_core(process: &ProcessInfo) -> Vec<Duration> {
     let wait = |folder: String| {
         let figures = procfs::read_short(&format!("{folder}/schedstat")).ok()?;

@@ -1,4 +1,4 @@
-//! Linux: `/proc`, pidfds, and the subreaper.
+//! The Linux implementation, built on `/proc`, pidfds and the subreaper. `os/mod.rs` says what each item must do.
 
 mod cgroup;
 mod load;
@@ -88,7 +88,7 @@ pub fn memory_kills() -> Option<u64> {
     cgroup::memory_kills(&cgroup::own_groups())
 }
 
-/// This still leads to the program if an install has replaced its file.
+/// This path leads to the running program even after an upgrade has replaced its file.
 #[cfg(feature = "postgres")]
 pub fn own_program() -> std::io::Result<std::path::PathBuf> {
     Ok("/proc/self/exe".into())
@@ -165,7 +165,7 @@ pub fn signal(pid: Pid, handle: Option<&ExitWatch>, signal: Signal) -> nix::Resu
     {
         return Ok(());
     }
-    // A sandbox may know the older call only.
+    // Fall back to kill(2), because a sandbox may allow only that older call.
     super::kill(pid, signal)
 }
 
@@ -209,11 +209,12 @@ pub fn take_keepers_name() {
 }
 
 pub fn terminate_with_parent() {
-    // Without this, a killed keeper's command is still stopped by the wrapper, or waited for by the next call.
+    // Ignore a failure. If the keeper is killed, the wrapper still stops its command, or the next call waits for the
+    // command.
     let _ = prctl::set_pdeathsig(nix::sys::signal::SIGTERM);
 }
 
-/// A `core_pattern` that pipes to a program ignores the size limit.
+/// Clears the dumpable flag, because a `core_pattern` that pipes to a program ignores the size limit.
 pub fn forbid_core() {
     let _ = prctl::set_dumpable(false);
 }

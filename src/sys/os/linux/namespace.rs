@@ -1,11 +1,11 @@
-//! The namespaces that this process is in.
+//! Inspects the namespaces that this process is in.
 
 use std::fs;
 
 use super::procfs;
 use crate::sys::{Context, Result, unless_missing};
 
-/// The number of the namespace that `link` names, or 0 if the kernel has none of that kind.
+/// Returns the number of the namespace that `link` names, or 0 if the kernel lacks that kind of namespace.
 pub fn number(link: &str) -> Result<u64> {
     let Some(target) = unless_missing(fs::read_link(link).at("read", link))? else {
         return Ok(0);
@@ -15,7 +15,7 @@ pub fn number(link: &str) -> Result<u64> {
     digits.parse().map_err(|_| procfs::malformed(link))
 }
 
-/// By how many nanoseconds the time namespace shifts the boot clock.
+/// Returns how many nanoseconds the time namespace adds to the boot clock.
 pub fn boot_clock_offset() -> Result<i128> {
     let path = "/proc/self/timens_offsets";
     let Some(offsets) = unless_missing(procfs::read_short(path))? else {
@@ -30,7 +30,7 @@ pub fn boot_clock_offset() -> Result<i128> {
 pub fn user_behind_root() -> Option<u32> {
     let map = procfs::read_short("/proc/self/uid_map").ok()?;
     for line in map.lines() {
-        // The first namespace maps every user to itself, in one line.
+        // Skip the line of the initial namespace, which maps every user to itself.
         if let [0, outside, count] = procfs::numbers(line, "")[..]
             && count != i64::from(u32::MAX)
         {

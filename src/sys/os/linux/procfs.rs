@@ -1,7 +1,7 @@
-//! Reading `/proc`.
+//! Reads information about processes from `/proc`.
 //!
-//! A sandbox may have pids of its own and yet keep the `/proc` from outside. Every pid that enters or leaves this
-//! file is one of this process's own namespace, and is translated if `/proc` shows another.
+//! A sandbox may have its own pid namespace but keep the outer `/proc`, which then shows different numbers. Every `Pid`
+//! that this module takes or returns belongs to this process's own namespace, and is translated where necessary.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -22,7 +22,7 @@ use crate::sys::{Context, Result, Stat, SysError, unless_missing};
 /// How many namespaces this process is below the one that `/proc` shows.
 static DEPTH: OnceLock<usize> = OnceLock::new();
 
-/// One read is enough for a short file, and saves three system calls over `fs::read`.
+/// Reads a file of up to 1 KiB with a single read, which saves three system calls over `fs::read`.
 pub fn read_short(path: &str) -> Result<String> {
     let mut buffer = [0; 1024];
     let length = File::open(path)
@@ -45,7 +45,7 @@ pub fn malformed(path: &str) -> SysError {
     )
 }
 
-/// The numbers on the line that starts with `label`.
+/// Returns the numbers on the line that starts with `label`.
 pub fn numbers(text: &str, label: &str) -> Vec<i64> {
     let line = text
         .lines()
@@ -74,13 +74,15 @@ pub fn duration_of_ticks(ticks: u64) -> Duration {
     Duration::from_millis(ticks * 1000 / system_value(SysconfVar::CLK_TCK))
 }
 
+/// Describes this process. The first call also finds out which pid namespace `/proc` shows.
 pub fn current_process() -> Result<ProcessInfo> {
-    // QEMU's user mode makes up `/proc/self/stat`, but passes this one on to the kernel.
+    // Read the thread's file, because QEMU's user mode fakes `/proc/self/stat` but passes this path on to the kernel.
     let path = format!("/proc/self/task/{}/stat", Pid::this());
     let may_be_own_proc = DEPTH.get().is_none_or(|&depth| depth == 0);
     if may_be_own_proc && let Some(line) = unless_missing(read_short(&path))? {
         let info = parse_stat(&line).ok_or_else(|| malformed(&path))?;
-        // By chance a pid can be the same in both namespaces, but hardly the parent's too.
+        // Compare the parent too. One pid can be the same in both namespaces by chance, but two are very unlikely to
+        // be.
         if DEPTH.get().is_some() || info.parent == Pid::parent() {
             DEPTH.get_or_init(|| 0);
             return Ok(info);
@@ -107,12 +109,12 @@ pub fn depth() -> Result<usize> {
     Ok(DEPTH.get().copied().unwrap_or_default())
 }
 
-/// The number under which `/proc` shows a process, or `None` if there is no such process.
+/// Returns the number under which `/proc` shows a process, or `None` if there is no such process.
 fn shown_pid(pid: Pid) -> Result<Option<i64>> {
     if depth()? == 0 {
         return Ok(Some(pid.as_raw().into()));
     }
-    // This error must not pass for a process that is merely hidden.
+    // Replace the errno with a message, so that callers do not mistake a refusal for a process that is merely hidden.
     let refused = |errno: Errno| {
         io::Error::other(format!(
             "{}; mount a fresh /proc",
@@ -120,7 +122,7 @@ fn shown_pid(pid: Pid) -> Result<Option<i64>> {
         ))
     };
     let handle = match pidfd::open(pid) {
-        // The second is the answer for a thread's id.
+        // `EINVAL` means that the number is a thread's id.
         Err(Errno::ESRCH | Errno::EINVAL | Errno::ENOENT) => {
             return Ok(None);
         }
@@ -136,7 +138,8 @@ fn shown_pid(pid: Pid) -> Result<Option<i64>> {
     Ok((shown > 0).then_some(shown))
 }
 
-/// The reverse of `shown_pid`. It gives `None` for a process that is outside this namespace.
+/// Translates a number that `/proc` shows into this namespace's pid. Returns `None` for a process outside this
+/// namespace.
 pub fn own_pid(shown: i64) -> Option<Pid> {
     let own = match depth().ok()? {
         0 => shown,
@@ -149,7 +152,7 @@ pub fn own_pid(shown: i64) -> Option<Pid> {
         return None;
     }
     let pid = Pid::from_raw(own as i32);
-    // A sibling namespace has pids at this depth too.
+    // Translate the pid back to check it, because a sibling namespace also has pids at this depth.
     let is_same_process = shown_pid(pid).ok()? == Some(shown);
     is_same_process.then_some(pid)
 }
@@ -163,7 +166,7 @@ pub fn read_of(pid: Pid, file: &str) -> Option<String> {
     read(&path_of(pid, file)?).ok()
 }
 
-/// A file of strings that each end in a NUL.
+/// Reads one of a process's files that holds NUL-terminated strings, such as `cmdline`.
 pub fn strings(pid: Pid, file: &str) -> Option<Vec<OsString>> {
     let bytes = fs::read(path_of(pid, file)?).ok()?;
     if bytes.is_empty() {
@@ -205,7 +208,7 @@ pub fn process(pid: Pid) -> Result<Option<ProcessInfo>> {
     Ok(Some(info))
 }
 
-/// See proc_pid_stat(5). The name may hold any character, brackets included.
+/// Parses a line in the format of proc_pid_stat(5). The name may contain any character, including parentheses.
 fn parse_stat(line: &str) -> Option<ProcessInfo> {
     let (pid, rest) = line.split_once(" (")?;
     let (name, rest) = rest.rsplit_once(") ")?;
@@ -227,7 +230,7 @@ fn parse_stat(line: &str) -> Option<ProcessInfo> {
         },
         name: name.to_owned(),
         life: match field(3)? {
-            // A main thread that has left shows as a zombie while the other threads run on.
+            // A process whose main thread has exited shows as a zombie, even while its other threads still run.
             "Z" | "X" if !has_threads => Life::Ended,
             "T" => Life::Suspended,
             _ => Life::Running,
@@ -242,7 +245,7 @@ fn parse_stat(line: &str) -> Option<ProcessInfo> {
     })
 }
 
-/// The status that a zombie's parent has not collected yet.
+/// Returns the wait status of a process that has ended, but that its parent has not reaped yet.
 pub fn status_of_zombie(process: Process) -> Option<i32> {
     const EXIT_CODE_FIELD: usize = 52;
     let line = read_of(process.pid, "stat")?;
@@ -280,7 +283,8 @@ pub fn standard_error(pid: Pid) -> Option<(u64, u64)> {
     Some(Stat::at(Path::new(&link)).ok()?.identity)
 }
 
-/// In the middle of an exec, a process shows no arguments and no variables, so it is given a moment to finish.
+/// Reads a process's environment. A process shows no arguments and no variables in the middle of an exec, so this waits
+/// up to about 200 ms for an exec to finish.
 pub fn environment(pid: Pid) -> Option<Vec<OsString>> {
     let variables = strings(pid, "environ")?;
     if !variables.is_empty() {
@@ -295,7 +299,7 @@ pub fn environment(pid: Pid) -> Option<Vec<OsString>> {
     strings(pid, "environ")
 }
 
-/// A kernel thread shows no arguments either, but it has no program.
+/// Whether a process is in the middle of an exec. A kernel thread shows no arguments either, but it has no executable.
 fn is_in_exec(pid: Pid) -> bool {
     let shows_no_arguments = strings(pid, "cmdline").is_some_and(|all| all.is_empty());
     shows_no_arguments && path_of(pid, "exe").is_some_and(|link| fs::read_link(link).is_ok())
@@ -322,6 +326,7 @@ pub fn children(parent: &ProcessInfo) -> Result<Option<Vec<Pid>>> {
     Ok(Some(children))
 }
 
+/// Returns the folder in `/proc` of each of a process's threads.
 pub fn thread_folders(process: &ProcessInfo) -> Result<Vec<String>> {
     let Some(shown) = shown_pid(process.process.pid)? else {
         return Ok(Vec::new());

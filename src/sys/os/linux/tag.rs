@@ -1,8 +1,8 @@
-//! Tags a running process, in a way that all that it starts from then on inherits.
+//! Tags a running process with a number, which every process that it starts from then on inherits.
 //!
-//! No variable can be put into another process, and a fork shows only those that its parent was started with.
-//! A resource limit can be set from outside, and survives both fork and exec. The tag is the soft limit on file
-//! locks, which Linux has not enforced since 2.4.25.
+//! An environment variable cannot do this. It cannot be put into another process, and a fork shows only the variables
+//! that its parent was started with. A resource limit can be set from outside, and survives both fork and exec. So the
+//! tag is the soft limit on file locks, which Linux has not enforced since 2.4.25.
 
 use std::ptr::{null, null_mut};
 
@@ -22,7 +22,7 @@ pub fn tag(pid: Pid) -> Option<u64> {
     limits(pid).map(|limits| limits.rlim_cur)
 }
 
-/// This does nothing where the hard limit is lower, or where a sandbox denies it.
+/// Does nothing if the hard limit is lower than `tag`, or if a sandbox denies the call.
 pub fn set_tag(pid: Pid, tag: u64) {
     if let Some(mut limits) = limits(pid) {
         limits.rlim_cur = tag;

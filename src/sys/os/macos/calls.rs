@@ -1,4 +1,5 @@
-//! The calls that only Darwin has, or that it answers by rules of its own. `shim.rs` stands in for this file.
+//! The calls that only Darwin has, or that behave differently there. In a build with `--cfg darwin_shim`, `shim.rs`
+//! replaces this file.
 
 pub use libc::{proc_listallpids, proc_listchildpids, proc_pid_rusage, sysctl, sysctlbyname};
 pub use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};

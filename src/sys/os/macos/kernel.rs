@@ -1,4 +1,4 @@
-//! Safe questions to sysctl and libproc.
+//! Safe wrappers for sysctl and libproc.
 
 use std::ffi::{CStr, OsStr, OsString, c_int};
 use std::mem::offset_of;
@@ -18,7 +18,8 @@ const KERN_PROC_PID: c_int = 1;
 const KERN_PROCARGS2: c_int = 49;
 const RUSAGE_INFO_V1: c_int = 1;
 const P_EXEC: u32 = 0x4000;
-/// What the kernel puts after a new program's variables, in `exec_add_apple_strings`. They look like variables.
+/// The names of the strings that the kernel appends to a new program's environment, in `exec_add_apple_strings`. They
+/// look like variables, so they must be filtered out.
 const APPLES_NAMES: &str = "executable_path pfz stack_guard malloc_entropy ptr_munge main_stack executable_file \
     dyld_file executable_cdhash executable_boothash arm64e_abi th_port MallocNanoZone dyld_flags subsystem_root_path \
     vm_force_4k_pages security_config hardened_heap has_sec_transition dyld_hw_tpro HardenedRuntime \
@@ -76,6 +77,7 @@ impl KernelInfo {
     }
 }
 
+/// Reads a sysctl value of up to 64 bytes by its name.
 pub fn value(name: &CStr) -> nix::Result<Vec<u8>> {
     let mut bytes = [0u8; 64];
     let mut length = bytes.len();
@@ -92,7 +94,7 @@ pub fn value(name: &CStr) -> nix::Result<Vec<u8>> {
     Ok(bytes[..length].to_vec())
 }
 
-/// Returns how many bytes the answer has. With an empty buffer, that is all it does.
+/// Runs a sysctl query, and returns the answer's length. With an empty buffer, this only asks for the length.
 fn ask(query: &mut [c_int], answer: &mut [u8]) -> nix::Result<usize> {
     let mut length = answer.len();
     let parts = query.len() as u32;
@@ -108,7 +110,8 @@ fn ask(query: &mut [c_int], answer: &mut [u8]) -> nix::Result<usize> {
     Ok(length)
 }
 
-/// Unlike libproc, this answers for zombies, for other users' processes, and across the agents' sandboxes.
+/// Looks up a process with sysctl. Unlike libproc, that works for zombies, for other users' processes, and across
+/// coding agents' sandboxes.
 pub fn process(pid: Pid) -> nix::Result<Option<KernelInfo>> {
     let mut bytes = [0; size_of::<KernelInfo>()];
     let length = ask(
@@ -120,10 +123,14 @@ pub fn process(pid: Pid) -> nix::Result<Option<KernelInfo>> {
     Ok((length > 0 && info.pid == pid.as_raw()).then_some(info))
 }
 
-/// The answer is the number of arguments, the program's path, some NULs, the arguments and then the variables.
+/// Returns a process's arguments and its environment variables.
+///
+/// The kernel's answer holds the number of arguments, the program's path, some NULs, the arguments and then the
+/// variables.
 pub fn arguments_and_environment(pid: Pid) -> Option<(Vec<OsString>, Vec<OsString>)> {
     let mut query = [CTL_KERN, KERN_PROCARGS2, pid.as_raw()];
-    // With a buffer of exactly the size that it names, the kernel leaves out the start of the answer.
+    // Allocate extra space. If the buffer has exactly the size that the kernel asked for, it omits the start of the
+    // answer.
     let mut bytes = vec![0; ask(&mut query, &mut []).ok()? + 4096];
     let length = ask(&mut query, &mut bytes).ok()?;
     let (count, rest) = bytes.get(..length)?.split_first_chunk()?;
@@ -137,7 +144,7 @@ pub fn arguments_and_environment(pid: Pid) -> Option<(Vec<OsString>, Vec<OsStrin
             .by_ref()
             .take(i32::from_ne_bytes(*count) as usize)
             .collect(),
-        // The answer ends in NULs, which are no variables either.
+        // Drop the kernel's own strings, and the empty strings that come from the NULs at the end.
         strings
             .filter(|text| !text.is_empty() && !is_apples(text))
             .collect(),
@@ -151,13 +158,13 @@ fn is_apples(text: &OsStr) -> bool {
         .any(|apples| Some(apples.as_bytes()) == name)
 }
 
-/// The children of `parent`, or else every process.
+/// Lists the children of `parent`, or every process if `parent` is `None`.
 pub fn pids(parent: Option<Pid>) -> nix::Result<Vec<Pid>> {
     let mut pids = vec![0 as libc::pid_t; 256];
     loop {
         let into = pids.as_mut_ptr().cast();
         let size = size_of_val(pids.as_slice()) as c_int;
-        // libproc returns 0 both for none and for a failure, and only errno tells them apart.
+        // libproc returns 0 both for an empty list and for a failure, and only errno tells them apart.
         Errno::clear();
         // SAFETY: Either call writes at most `size` bytes to `into`.
         let count = unsafe {
@@ -179,7 +186,7 @@ pub fn pids(parent: Option<Pid>) -> nix::Result<Vec<Pid>> {
     }
 }
 
-/// The processor time of a process and of its collected children, and the memory that is charged to it.
+/// Returns the processor time of a process and its reaped children, and the memory that is charged to the process.
 pub fn usage(pid: Pid) -> Option<(Duration, u64)> {
     // `struct rusage_info_v1` is a UUID and sixteen counters.
     let mut info = [0u64; 18];
@@ -213,7 +220,8 @@ pub fn usage(pid: Pid) -> Option<(Duration, u64)> {
     ))
 }
 
-/// A fraction. Under Rosetta the time base reads 1/1, although the kernel still counts in its own ticks.
+/// Returns the length of a tick as a numerator and a denominator. Under Rosetta the time base reads 1/1, although the
+/// kernel still counts in the ticks of Apple's processors.
 fn nanoseconds_per_tick() -> [u32; 2] {
     const ON_APPLE_PROCESSORS: [u32; 2] = [125, 3];
     if value(c"sysctl.proc_translated").is_ok_and(|bytes| bytes == 1i32.to_ne_bytes()) {

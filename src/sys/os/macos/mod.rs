@@ -1,4 +1,6 @@
-//! macOS: sysctl, libproc and kqueue. It has no subreaper, and sends no signal when a parent dies.
+//! The macOS implementation, built on sysctl, libproc and kqueue. `os/mod.rs` says what each item must do.
+//!
+//! macOS has no subreaper, and sends no signal to a child when its parent dies.
 
 #[cfg_attr(darwin_shim, path = "shim.rs")]
 mod calls;
@@ -31,7 +33,7 @@ const AT_ONCE: Option<libc::timespec> = Some(libc::timespec {
     tv_nsec: 0,
 });
 
-/// A kqueue of its own, which poll(2) finds readable once the event is in.
+/// A kqueue that watches one process. poll(2) reports it as readable once the exit event has arrived.
 pub struct ExitWatch(Kqueue);
 
 impl AsFd for ExitWatch {
@@ -51,8 +53,8 @@ fn exit_event(pid: Pid, wanted: FilterFlag) -> KEvent {
     )
 }
 
-/// A process cannot rename itself here. A keeper leads a session and has this program's name, and has the
-/// keeper's name as its command line.
+/// Whether a process is a keeper. A process cannot rename itself on macOS, so this checks three other signs: the
+/// process leads a session, it has this program's name, and its command line is the keeper's name.
 fn is_keeper(info: &ProcessInfo) -> bool {
     let is_named_alike =
         |other| matches!(kernel::process(other), Ok(Some(other)) if other.name() == info.name);
@@ -72,13 +74,15 @@ pub const FOLDS_PATH_CASE: bool = true;
 // The kernel hides the environment of the system's own programs, such as /bin/sleep.
 pub const SHOWS_EVERY_TAG: bool = false;
 pub const OPEN_DESCRIPTORS: &str = "/dev/fd";
-// A new file always has its folder's group here, and chmod fails whole if it asks for the bit from outside it.
+// On macOS, a new file always gets its folder's group. The setgid bit must not be requested, because the whole chmod
+// fails if the caller is not in that group.
 pub const INHERIT_GROUP: u32 = 0;
 pub const MAX_RSS_UNIT: u64 = calls::MAX_RSS_UNIT;
 pub const MORE_HARMLESS_SIGNALS: &[i32] = &[SIGIO, SIGINFO];
 
 pub fn domain() -> Result<Domain> {
-    // The agents' sandboxes deny this. A start time is of the wall clock here, so it is unique without it.
+    // Coding agents' sandboxes deny this sysctl. Start times on macOS come from the wall clock, so they are unique even
+    // without the boot's id.
     let boot = match kernel::value(c"kern.bootsessionuuid") {
         Err(Errno::EPERM | Errno::ENOENT) => Vec::new(),
         other => other.doing("read kern.bootsessionuuid")?,
@@ -93,7 +97,7 @@ pub fn domain() -> Result<Domain> {
     })
 }
 
-/// This clock runs on through sleep here.
+/// On macOS, the monotonic clock keeps running while the machine sleeps.
 pub fn boot_clock() -> Result<Duration> {
     Ok(read_clock(ClockId::Monotonic))
 }
@@ -169,7 +173,7 @@ pub fn ignored_signals(pid: Pid) -> Option<u64> {
 pub fn watch_exit(pid: Pid) -> Option<ExitWatch> {
     let queue = Kqueue::new().ok()?;
     let add = |wanted| queue.kevent(&[exit_event(pid, wanted)], &mut [], AT_ONCE);
-    // The status is told only of a process that may be signalled.
+    // Fall back to the event without the status, because the kernel reports that only for a process that we may signal.
     add(FilterFlag::NOTE_EXIT | FilterFlag::NOTE_EXITSTATUS)
         .or_else(|_| add(FilterFlag::NOTE_EXIT))
         .ok()?;
@@ -200,8 +204,9 @@ pub fn sender(info: &libc::siginfo_t) -> Option<Pid> {
         .map(Pid::from_raw)
 }
 
-/// Nothing tells the terminal's signals from others here, so a keyboard signal to the foreground job is taken
-/// to be the terminal's. The kernel is asked which job that is, because no stream need be the terminal.
+/// macOS does not distinguish the terminal's signals from others, so this assumes that a keyboard signal to the
+/// foreground job came from the terminal. It asks the kernel for the foreground job, because all three standard streams
+/// may be redirected.
 pub fn is_from_terminal(signal: Signal, _: bool) -> bool {
     [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP].contains(&signal.0)
         && matches!(kernel::process(Pid::this()), Ok(Some(me)) if me.foreground_group == getpgrp().as_raw())
@@ -211,7 +216,7 @@ pub fn is_local(folder: &File) -> bool {
     nix::sys::statfs::fstatfs(folder).is_ok_and(|system| system.flags().contains(calls::MNT_LOCAL))
 }
 
-/// This goes by path, because `mkfifoat` needs macOS 13.
+/// Uses the folder's path, because `mkfifoat` needs macOS 13.
 pub fn make_fifo(_folder: &File, path: &Path, name: &str) -> nix::Result<()> {
     nix::unistd::mkfifo(&path.join(name), Mode::from_bits_truncate(0o666))
 }

@@ -1,10 +1,11 @@
 //! Stands in for `calls.rs` in a build with `--cfg darwin_shim`, so that tests can run the macOS module on Linux.
 //!
-//! Each call is answered from `/proc`, by the rules that xnu's sources give. That is not a Mac.
+//! Each call is answered from `/proc`, following the rules in xnu's sources. This is a simulation, and does not
+//! replace a test on a Mac.
 //!
 //! | Variable | Effect |
 //! | --- | --- |
-//! | `SHIM_SANDBOX=NAME` | Denies what the agents' profiles do: the boot's id, and signals and details for any process that is not below one with the same setting. |
+//! | `SHIM_SANDBOX=NAME` | Denies what coding agents' sandboxes deny: the boot's id, and signals and details for any process that is not below one with the same setting. |
 //! | `SHIM_DENY_LISTS=1` | Denies listing processes. |
 //! | `SHIM_ROSETTA=1` | Gives the time base that a translated program sees. |
 //! | `SHIM_HIDE_SYSTEM=1` | Hides the environment of the programs in `/bin` and `/usr/bin`. |
@@ -50,7 +51,8 @@ fn settings() -> &'static ShimSettings {
     })
 }
 
-/// xnu's poll(2) never reports the end of a named FIFO. While this writer is open, nor does Linux's.
+/// Opens a writer on a named FIFO, which keeps Linux's poll(2) from reporting the FIFO's end. This imitates xnu, whose
+/// poll(2) never reports it.
 pub fn hide_end_of_fifo(polled: &std::os::fd::BorrowedFd) -> Option<fs::File> {
     let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(polled));
     let is_named = fs::read_link(&path).ok()?.is_absolute();
@@ -79,7 +81,7 @@ impl LinuxProcess {
         })
     }
 
-    /// A field by its number in proc_pid_stat(5).
+    /// Returns a field by its number in proc_pid_stat(5).
     fn field(&self, number: usize) -> i64 {
         self.fields[number - 3].parse().unwrap_or_default()
     }
@@ -88,7 +90,8 @@ impl LinuxProcess {
         ["Z", "X"].contains(&self.fields[0].as_str()) && self.field(20) <= 1
     }
 
-    /// Like xnu's `proc_find`, this knows no zombies. It also applies the sandbox.
+    /// Finds a process as xnu's `proc_find` does, which skips zombies. Fails if the simulated sandbox denies access to
+    /// it.
     fn reach(pid: i32) -> nix::Result<Self> {
         let found = Self::of(pid)
             .filter(|found| !found.is_zombie())
@@ -113,14 +116,15 @@ impl LinuxProcess {
         }
     }
 
-    /// libproc, and the arguments of a process, are for its own user and for root.
+    /// Works like `reach`, but only for the process's own user and for root. xnu restricts libproc and a process's
+    /// arguments in this way.
     fn reach_own(pid: i32) -> nix::Result<Self> {
         let is_own = |found: &Self| geteuid().is_root() || found.user == geteuid().as_raw();
         Some(Self::reach(pid)?).filter(is_own).ok_or(Errno::EPERM)
     }
 }
 
-/// Hands an answer back as sysctl does.
+/// Copies `bytes` to the caller's buffer, following sysctl's conventions.
 unsafe fn answer(bytes: nix::Result<Vec<u8>>, into: *mut c_void, length: *mut usize) -> c_int {
     let Ok(bytes) = bytes.inspect_err(|errno| errno.set()) else {
         return -1;
@@ -238,7 +242,7 @@ fn procargs2(pid: i32) -> Option<Vec<u8>> {
     )
 }
 
-/// libproc turns every failure into 0, and leaves errno alone if there is none.
+/// Lists pids as libproc does: it returns 0 for every failure, and leaves errno unchanged on success.
 unsafe fn list(is_wanted: impl Fn(i32) -> bool, into: *mut c_void, size: c_int) -> c_int {
     if settings().denies_lists {
         Errno::EPERM.set();
@@ -272,7 +276,7 @@ pub unsafe fn proc_listchildpids(parent: i32, into: *mut c_void, size: c_int) ->
     }
 }
 
-/// The ratio of Apple's own processors.
+/// Reports the time base of Apple's processors, or the one that a program sees under Rosetta.
 pub fn mach_timebase_info(ratio: &mut [u32; 2]) -> c_int {
     *ratio = if settings().is_translated {
         [1, 1]
@@ -302,7 +306,8 @@ fn page_size() -> u64 {
         .unwrap_or(0) as u64
 }
 
-/// With `SO_REUSEADDR`, xnu lets a socket have every address beside one that listens on a single address.
+/// Imitates xnu, where a socket with `SO_REUSEADDR` can bind the wildcard address while another socket listens on a
+/// specific address.
 pub fn bind(socket: &OwnedFd, address: SocketAddr) -> nix::Result<()> {
     use nix::sys::socket::{self, SockaddrStorage, getsockopt, sockopt};
     let bound = socket::bind(socket.as_raw_fd(), &SockaddrStorage::from(address));
@@ -387,7 +392,7 @@ impl KEvent {
     }
 }
 
-/// The one event and its pidfd, once that has been added.
+/// A kqueue that holds a single event, and the pidfd that implements it.
 pub struct Kqueue(OnceLock<(KEvent, OwnedFd)>);
 
 impl Kqueue {
