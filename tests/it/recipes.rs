@@ -30,7 +30,8 @@ fn side_by_side<'a>(s: &'a Sandbox, start: impl Fn(&str) -> Call<'a>) {
         run.finish().success();
         run.stderr()
     };
-    assert!(stderr_of_a_run().contains("setting up"));
+    let has_setup = s.read("new/.runlock.toml").contains("\nsetup =");
+    assert_eq!(stderr_of_a_run().contains("setting up"), has_setup);
     assert_eq!(stderr_of_a_run(), "");
 }
 
