@@ -47,6 +47,7 @@ class Hold:
             return False
         self.guarded = grant["guarded"]
         self.set_variables(grant["env"])
+        self._replaced.update({name: os.environ.pop(name, None) for name in grant.get("unset", ())})
         self._has_after = grant["has_after"]
         if self._has_after:
             # Exit handlers run in reverse order, so this one follows all that the project's code registers.
@@ -121,10 +122,8 @@ class Hold:
             self._order({"status": status})
             self._status = status
             assert self._process.stdout
-            # After a failure, wait for the keeper's reply, so that any message from it precedes the shell's
-            # prompt.
-            if status != 0:
-                self._process.stdout.readline()
+            # Wait for the keeper's reply, so that any message from it precedes the shell's prompt.
+            self._process.stdout.readline()
             if not self._has_after:
                 self._orders.close()
                 self._process.stdout.close()

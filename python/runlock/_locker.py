@@ -111,7 +111,7 @@ class Locker:
         try:
             self._wait_for(hold)
         except NotHeld as refusal:
-            self._give_up("the lock was not had", refusal.status)
+            self._give_up("runlock could not get the lock", refusal.status)
         self._asked |= new
         return hold.variables
 

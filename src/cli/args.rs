@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, ValueHint};
 
 use crate::record::Id;
+use crate::resources::postgres::names::MAX_WORKER;
 use crate::settings::flags::{CallArgs, CommonArgs, RunArgs, RunnerArgs, WaitArgs};
 use crate::settings::values;
 
@@ -61,6 +62,8 @@ pub struct Arguments {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Action {
+    /// Write a .runlock.toml that gives every run a fresh PostgreSQL database
+    Init(CommonArgs),
     /// Show who holds each lock, and who waits
     Status {
         /// Print JSON
@@ -103,6 +106,8 @@ pub enum Action {
     },
     /// Show what a call would use here, and what is in its way
     Doctor(Box<CallArgs>),
+    /// Drop this project's templates, spare copies and kept databases
+    Clean(CommonArgs),
     /// Clear a holder whose state is unknown
     Break {
         /// As `runlock status` shows it
@@ -142,6 +147,31 @@ pub enum Action {
     },
     /// Print the man page
     Man(CommonArgs),
+    #[command(hide = true)]
+    Worker(WorkerArgs),
+}
+
+// The adapters call this subcommand from inside a run. Each ships with its own binary, so the options may change.
+#[derive(Args)]
+#[command(group = ArgGroup::new("step").required(true).args(["plan", "number", "failed"]))]
+pub struct WorkerArgs {
+    /// Decide whether this many workers, which are about to start, get databases of their own
+    #[arg(long, hide = true)]
+    pub plan: Option<usize>,
+    /// Say that a global set-up may prepare the run's own database
+    #[arg(long, hide = true, requires = "plan")]
+    pub prepared: bool,
+    /// Make the databases of the worker with this number
+    #[arg(long, hide = true, value_parser = clap::value_parser!(u16).range(..=i64::from(MAX_WORKER)))]
+    pub number: Option<u16>,
+    /// Say that an earlier process of that worker has crashed
+    #[arg(long, hide = true, requires = "number")]
+    pub replacement: bool,
+    /// Say that a test has failed in the calling worker
+    #[arg(long, hide = true)]
+    pub failed: bool,
+    #[command(flatten)]
+    pub common: CommonArgs,
 }
 
 #[derive(Args)]
@@ -259,6 +289,9 @@ impl Action {
             | Self::Renew { common, .. }
             | Self::Release { common, .. }
             | Self::Completions { common, .. }
+            | Self::Worker(WorkerArgs { common, .. })
+            | Self::Init(common)
+            | Self::Clean(common)
             | Self::Hook(common)
             | Self::Man(common) => CallArgs {
                 common: take(common),

@@ -78,10 +78,32 @@ pub fn show(settings: &Settings, args: &HistoryArgs) -> Result<()> {
     let heading = [
         "WHEN", "LOCK", "RESULT", "WAITED", "RAN", "CPU", "MEMORY", "FOLDER", "COMMAND",
     ];
-    let heading = heading.map(String::from).to_vec();
-    output::answer(&output::table(
-        [heading].into_iter().chain(runs.iter().map(row)),
-    ))
+    let mut table = vec![heading.map(String::from).to_vec()];
+    table.extend(runs.iter().map(row));
+    if runs.iter().any(|run| slot_or_database(run).is_some()) {
+        let cells = runs
+            .iter()
+            .map(|run| slot_or_database(run).unwrap_or("-".into()));
+        for (row, cell) in table
+            .iter_mut()
+            .zip(["SLOT OR DATABASE".into()].into_iter().chain(cells))
+        {
+            row.insert(row.len() - 2, cell);
+        }
+    }
+    output::answer(&output::table(table.into_iter()))
+}
+
+/// Says where a run's data may still be: in a kept database, or in its slots.
+fn slot_or_database(run: &PastRun) -> Option<String> {
+    let allocation = &run.report.allocation;
+    let slots = allocation
+        .slots
+        .iter()
+        .filter(|(resource, _)| !allocation.databases.contains_key(*resource));
+    let slots = slots.map(|(resource, slot)| format!("{resource} {slot}"));
+    let parts: Vec<String> = run.kept_database.iter().cloned().chain(slots).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 fn row(run: &PastRun) -> Vec<String> {

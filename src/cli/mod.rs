@@ -2,12 +2,14 @@
 
 pub mod args;
 mod completions;
+mod databases;
 mod doctor;
 mod help;
 mod hints;
 mod history;
 mod hold;
 mod hook;
+mod init;
 mod lease;
 mod manual;
 pub mod messages;
@@ -32,6 +34,7 @@ use crate::error::Result;
 use crate::history::recorder;
 use crate::lock;
 use crate::record::Id;
+use crate::resources::postgres;
 use crate::run::stop;
 use crate::run::wrapper;
 use crate::settings::CallKind;
@@ -43,7 +46,8 @@ use crate::sys::{descriptors, fork, signal_pipe};
 
 /// Runs the command line and ends the process.
 pub fn command_line(words: Vec<OsString>) -> ! {
-    crate::lock::server::serve_if_link(&words);
+    lock::server::serve_if_link(&words);
+    postgres::link::serve_if_link(&words);
     let exit = parse_and_act(&words);
     hold::end_script_if_refused(&words, exit);
     match exit {
@@ -113,6 +117,9 @@ fn act(action: Action, call: &CallArgs, words: &[OsString]) -> Result<Exit> {
         Action::Renew { holder, ttl, .. } => lease::renew(&settings()?, &holder, &ttl)?,
         Action::Release { holder, .. } => lease::release(&settings()?, &holder)?,
         Action::Completions { shell, .. } => completions::print(shell)?,
+        Action::Init(_) => init::init(&settings()?)?,
+        Action::Clean(_) => databases::clean(&settings()?)?,
+        Action::Worker(args) => databases::worker(&args)?,
         Action::Man(_) => manual::print()?,
     }
     Ok(Exit::SUCCESS)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::progress::WaitDisplay;
 use super::scripts;
 use super::scripts::ScriptDisplay;
-use super::{hints, messages, output, pressure, units};
+use super::{databases, hints, messages, output, pressure, units};
 use crate::error::Cause;
 use crate::lock::request::Request;
 use crate::record::Slot;
@@ -254,6 +254,7 @@ impl SlotObserver for Reporter<'_> {
             SlotEvent::ScriptOutput(output) if verbosity != Verbosity::Verbose => {
                 scripts::show_output(output)
             }
+            SlotEvent::Database(developer, event) => databases::report(developer, event, verbosity),
             SlotEvent::ScriptEnded { .. } | SlotEvent::ScriptOutput(_) => {}
         }
     }

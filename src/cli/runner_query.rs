@@ -46,7 +46,7 @@ fn variables_not_given(settings: &Settings, named: &[String]) -> Result<Option<S
         let missing = table
             .variables()
             .filter(|name| !is_held || variable(name).is_none());
-        names.extend(missing.map(String::as_str));
+        names.extend(missing);
     }
     Ok((!names.is_empty()).then(|| {
         format!(
@@ -91,7 +91,7 @@ fn unread_file(
         let names: Vec<&str> = giving_variables(&file, named, folder)
             .into_iter()
             .filter(|table| !is_given(table))
-            .flat_map(|table| table.variables().map(String::as_str))
+            .flat_map(ResourceTable::variables)
             .collect();
         if !names.is_empty() {
             return Ok(Some(format!(

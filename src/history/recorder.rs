@@ -174,6 +174,10 @@ impl<'a> Recorder<'a> {
         if !has_failed && let Some(header) = &self.header {
             let row = PastRun {
                 waited_for: self.waited_for.clone(),
+                kept_database: match outcome {
+                    Outcome::Ran(ending) => ending.kept_database.map(|name| name.to_string()),
+                    Outcome::NotRun(_) => None,
+                },
                 ..PastRun::new(header, report.clone())
             };
             history::append(&self.lock.location, header, row, self.observer);

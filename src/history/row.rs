@@ -22,6 +22,9 @@ pub struct PastRun {
     pub holder: Option<String>,
     /// The id of the enclosing run, if this call was nested.
     pub inside: Option<Id>,
+    /// The database that was kept because the run failed. It may have been dropped since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_database: Option<String>,
     /// The paths of the lock's keys, which tell apart two projects that have the same name.
     #[serde(skip)]
     pub keys: Vec<String>,
@@ -38,6 +41,7 @@ impl PastRun {
             waited_for: Vec::new(),
             holder: header.terms.holder.clone(),
             inside: header.inside,
+            kept_database: None,
             keys: header.terms.keys.paths(),
         }
     }

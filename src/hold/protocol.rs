@@ -17,7 +17,7 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
 use serde::{Deserialize, Serialize};
 
-use crate::environment::Variables;
+use crate::environment::{Variables, removed_by};
 use crate::record::{Header, Id, Slot};
 use crate::shell::words::quoted;
 use crate::supervise::parent::{Order, Orders};
@@ -47,6 +47,9 @@ struct HoldGrant<'a> {
     id: Id,
     slot: Option<Slot>,
     env: &'a Variables,
+    /// The variables that the parent must remove from its environment.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    unset: &'a [&'a str],
     #[serde(flatten)]
     for_runner: Option<RunnerGrant<'a>>,
 }
@@ -59,11 +62,13 @@ struct RunnerGrant<'a> {
 }
 
 pub fn send_grant(form: &GrantForm, header: &Header, variables: &Variables, has_after: bool) {
+    let removed = removed_by(variables);
     let json = |for_runner| {
         text::json_for_terminal(&HoldGrant {
             id: header.id,
             slot: header.slot,
             env: variables,
+            unset: &removed,
             for_runner,
         })
     };
@@ -71,7 +76,10 @@ pub fn send_grant(form: &GrantForm, header: &Header, variables: &Variables, has_
     send(&match form {
         GrantForm::Json => json(None),
         GrantForm::ForRunner { guarded } => json(Some(RunnerGrant { guarded, has_after })),
-        GrantForm::Shell => variables.iter().map(export).collect(),
+        GrantForm::Shell => {
+            let unset = removed.iter().map(|name| format!("unset {name}\n"));
+            variables.iter().map(export).chain(unset).collect()
+        }
     });
 }
 

@@ -18,9 +18,9 @@ use crate::sys::net;
 use crate::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const DEFAULT_PORT: u16 = 5432;
+pub const DEFAULT_PORT: u16 = 5432;
 /// A socket in one of these folders matches `localhost` in the password file.
-const USUAL_SOCKET_FOLDERS: [&str; 3] = ["/var/run/postgresql", "/run/postgresql", "/tmp"];
+pub const USUAL_SOCKET_FOLDERS: [&str; 3] = ["/var/run/postgresql", "/run/postgresql", "/tmp"];
 
 #[derive(Clone)]
 pub enum Endpoint {

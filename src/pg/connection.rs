@@ -1,8 +1,10 @@
 //! One connection, on which every statement has a time limit.
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::error::Error as _;
+use std::future::poll_fn;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
@@ -30,7 +32,68 @@ const SETTINGS: [(&str, u32); 8] = [
     ("tcp_user_timeout", 17_000),
 ];
 
-type Result<T> = std::result::Result<T, String>;
+type Result<T> = std::result::Result<T, Failure>;
+
+/// Why a connection or a statement failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    message: String,
+    /// The server's code for the error, if the server reported it.
+    code: Option<SqlState>,
+    /// Whether nothing answered: the host is unknown, or the connection was refused, closed or timed out.
+    pub is_silence: bool,
+}
+
+impl Failure {
+    fn silence(message: String) -> Self {
+        Self {
+            is_silence: true,
+            ..message.into()
+        }
+    }
+
+    pub fn is(&self, code: &SqlState) -> bool {
+        self.code.as_ref() == Some(code)
+    }
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self {
+            message,
+            code: None,
+            is_silence: false,
+        }
+    }
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
+        use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+        // A container's published port accepts a connection and closes it, while the server behind it is down.
+        let io_error = error
+            .source()
+            .and_then(|source| source.downcast_ref::<std::io::Error>());
+        let was_closed = |error: &std::io::Error| {
+            matches!(
+                error.kind(),
+                BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
+            )
+        };
+        Self {
+            message: cause(&error),
+            code: error.code().cloned(),
+            is_silence: error.is_closed() || io_error.is_some_and(was_closed),
+        }
+    }
+}
+
+impl From<Failure> for String {
+    fn from(failure: Failure) -> Self {
+        failure.message
+    }
+}
 
 pub struct Connection {
     client: RefCell<Option<Client>>,
@@ -56,7 +119,12 @@ fn cause(error: &tokio_postgres::Error) -> String {
 
 fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     let answer = net::within(limit, work).map_err(|error| sys::reason(&error))?;
-    answer.unwrap_or_else(|| Err(format!("no answer within {}s", limit.as_secs())))
+    answer.unwrap_or_else(|| {
+        Err(Failure::silence(format!(
+            "no answer within {}s",
+            limit.as_secs()
+        )))
+    })
 }
 
 impl Connection {
@@ -70,6 +138,7 @@ impl Connection {
     pub fn open_within(address: &Address, application_name: &str, limit: Duration) -> Result<Self> {
         within(limit, async {
             let mut failures: Vec<String> = Vec::new();
+            let mut last = None;
             for &mode in address.tls_attempts() {
                 let error = match Self::try_to_open(address, application_name, mode).await? {
                     Ok(connection) => return Ok(connection),
@@ -84,13 +153,19 @@ impl Connection {
                         "TLS failed: {}; the server needs an X.509 v3 certificate and TLS 1.2 or later, \
                          or else give sslmode=disable to connect in plain text",
                         cause(&error)
-                    ));
+                    ).into());
                 }
-                if error.code() != Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) {
+                if !last
+                    .insert(Failure::from(error))
+                    .is(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+                {
                     break;
                 }
             }
-            Err(failures.join("; and then: "))
+            Err(Failure {
+                message: failures.join("; and then: "),
+                ..last.expect("there is at least one attempt")
+            })
         })
     }
 
@@ -107,7 +182,7 @@ impl Connection {
             stream,
             alarm,
             ports,
-        } = socket.map_err(|error| sys::reason(&error))?;
+        } = socket.map_err(|error| Failure::silence(sys::reason(&error)))?;
         let host = match &address.endpoint {
             Endpoint::Tcp { host, .. } => host,
             Endpoint::Unix(_) => "localhost",
@@ -137,21 +212,14 @@ impl Connection {
         self.alarm.as_fd()
     }
 
-    /// Runs a statement and returns its rows. A statement must contain only numbers and runlock's own text, never
-    /// anything that a user typed.
+    /// Runs a statement and returns its rows. Any text in it that is not runlock's own must be quoted.
     pub fn rows(&self, statement: &str) -> Result<Vec<Vec<String>>> {
         self.rows_within(statement, ANSWER_LIMIT)
     }
 
     pub fn rows_within(&self, statement: &str, limit: Duration) -> Result<Vec<Vec<String>>> {
-        let client = self.client.borrow();
-        let client = client.as_ref().ok_or("the connection is closed")?;
-        let messages = within(limit, async {
-            client
-                .simple_query(statement)
-                .await
-                .map_err(|error| cause(&error))
-        })?;
+        let client = self.client()?;
+        let messages = within(limit, async { Ok(client.simple_query(statement).await?) })?;
         let row = |message| match message {
             SimpleQueryMessage::Row(row) => Some(
                 (0..row.len())
@@ -167,7 +235,35 @@ impl Connection {
         self.rows(statement)?
             .pop()
             .and_then(|row| row.try_into().ok())
-            .ok_or("it gave an unexpected answer".into())
+            .ok_or_else(|| "it gave an unexpected answer".to_owned().into())
+    }
+
+    fn client(&self) -> Result<Ref<'_, Client>> {
+        let client = Ref::filter_map(self.client.borrow(), Option::as_ref);
+        client.map_err(|_| "the connection is closed".to_owned().into())
+    }
+
+    /// Sends two statements together, waits only for the first, and disconnects. The answer to the first shows that the
+    /// server has received both.
+    pub fn leave_running(self, first: &str, last: &str, limit: Duration) -> Result<()> {
+        let client = self.client()?;
+        let driver = self.driver.borrow();
+        within(limit, async {
+            let mut first = pin!(client.batch_execute(first));
+            let mut last = pin!(client.batch_execute(last));
+            let mut is_last_sent = false;
+            let answer = poll_fn(|context| {
+                let answer = first.as_mut().poll(context);
+                // The first poll of a statement queues it.
+                if !std::mem::replace(&mut is_last_sent, true) {
+                    let _ = last.as_mut().poll(context);
+                }
+                answer
+            });
+            let answer = answer.await;
+            driver.abort();
+            Ok(answer?)
+        })
     }
 
     /// Switches off the role's own time limits, and makes the server notice a silent network.

@@ -2,8 +2,8 @@
 
 pub mod address;
 pub mod connection;
-mod parameters;
+pub mod parameters;
 mod pgpass;
 mod tls;
-mod url;
+pub mod url;
 mod verifier;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use self::Treatment::{Harmless, Honoured, Only, Refused};
-use crate::environment::variable;
+use crate::environment::callers_variable;
 use crate::error::{Error, Result};
 use crate::text;
 
@@ -127,6 +127,10 @@ const PARAMETERS: &[(&str, &str, Treatment)] = &[
     ("gssdelegation", "PGGSSDELEGATION", Harmless),
 ];
 
+pub fn is_known(name: &str) -> bool {
+    PARAMETERS.iter().any(|(known, ..)| *known == name)
+}
+
 /// The connection parameters in effect. As in libpq, the URL overrides a variable, and an empty value means the
 /// default.
 pub struct Parameters(BTreeMap<&'static str, Vec<u8>>);
@@ -135,10 +139,7 @@ impl Parameters {
     /// Combines the URL's parameters with the environment. An error quotes an unknown name only if `may_quote` is true,
     /// because in a malformed URL that name may be part of the password.
     pub fn resolve(from_url: &[(String, Vec<u8>)], may_quote: bool) -> Result<Self> {
-        if let Some((name, _)) = from_url
-            .iter()
-            .find(|(name, _)| PARAMETERS.iter().all(|(known, ..)| known != name))
-        {
+        if let Some((name, _)) = from_url.iter().find(|(name, _)| !is_known(name)) {
             let which = if may_quote {
                 format!("the option `{name}`")
             } else {
@@ -154,8 +155,10 @@ impl Parameters {
                 .iter()
                 .rfind(|(given, _)| given == name)
                 .map(|(_, value)| (name, value.clone()));
-            let from_variable =
-                || Some((variable_name, variable(variable_name)?.into_encoded_bytes()));
+            let from_variable = || {
+                let value = callers_variable(variable_name)?.into_encoded_bytes();
+                (!value.trim_ascii().is_empty()).then_some((variable_name, value))
+            };
             let Some((source, value)) = given
                 .or_else(from_variable)
                 .filter(|(_, value)| !value.is_empty())

@@ -18,7 +18,7 @@ pub fn malformed(why: &str) -> Error {
 
 /// Splits `user:password@host/database?query` into the login, the location and the query. It splits from the right,
 /// because people leave `@`, `/` and `?` unescaped in passwords.
-fn split(url: &str) -> (&str, &str, &str) {
+pub fn split(url: &str) -> (&str, &str, &str) {
     let is_name = |name: &str| {
         name.bytes()
             .all(|byte| byte.is_ascii_alphabetic() || byte == b'_')

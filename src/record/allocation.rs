@@ -92,6 +92,9 @@ pub struct Allocation {
     /// Each port, by the name of its variable.
     #[serde(default)]
     pub ports: BTreeMap<String, u16>,
+    /// The name of the run's database, for each resource that has the `postgres` key.
+    #[serde(default)]
+    pub databases: BTreeMap<String, String>,
 }
 
 impl PortRange {
@@ -124,6 +127,7 @@ impl Allocation {
     pub const NONE: &Self = &Self {
         slots: BTreeMap::new(),
         ports: BTreeMap::new(),
+        databases: BTreeMap::new(),
     };
 
     pub fn is_empty(&self) -> bool {

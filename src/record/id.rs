@@ -37,6 +37,10 @@ impl Id {
         Self(bits & ((1 << (5 * LENGTH)) - 1))
     }
 
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
     /// Returns the number with which a hold tags its processes. The tag is stored as a resource limit, and is too
     /// large to be a real limit.
     pub fn tag(self) -> u64 {

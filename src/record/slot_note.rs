@@ -112,6 +112,9 @@ impl SlotNote {
         let mut allocation = fallback.allocation.clone();
         allocation.slots.extend(self.allocation.slots.clone());
         allocation.ports.extend(self.allocation.ports.clone());
+        allocation
+            .databases
+            .extend(self.allocation.databases.clone());
         RunValues {
             id: self.holder.unwrap_or(fallback.id),
             workers: if self.workers > 0 {

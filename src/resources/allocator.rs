@@ -1,8 +1,11 @@
 //! Chooses a call's slots and ports for its claim, and works out the variables that go with them.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::ports::PortSearch;
+use super::postgres::developer::{DeveloperDatabase, enclosing_copy};
+use super::postgres::names::RunName;
 use super::request::ResourceRequest;
 use super::slot_choice::{ChosenSlot, SlotChooser};
 use super::variables;
@@ -11,7 +14,7 @@ use super::{values_digest, watchers};
 use crate::environment::Variables;
 use crate::error::{Cause, Error, Result};
 use crate::lock::admission::contender::Contender;
-use crate::lock::admission::ports;
+use crate::lock::admission::{ports, resources};
 use crate::lock::allocator::{Admitted, Allocator, Choice, Confirmation, Proposal};
 use crate::lock::backend;
 use crate::lock::request::Request;
@@ -33,6 +36,8 @@ pub struct ResourceAllocator<'a> {
     recent_runs: Vec<Range<f64>>,
     fingerprints: Fingerprints,
     port_search: PortSearch,
+    /// The databases of the first round, if this call is a later round of a watcher.
+    watchers_databases: BTreeMap<String, String>,
     /// The slots that were chosen last, in the order of the resources in the settings file.
     pub slots: Vec<ChosenSlot>,
     /// The variables of those slots and ports, and of the runs and leases around the call.
@@ -65,10 +70,13 @@ impl<'a> ResourceAllocator<'a> {
             resource.slot_digests = values_digest::of_slots(resource_request, resource);
         }
         let needs_worktree = !terms.resources.is_empty() || terms.ports.is_some();
+        let mut watchers_databases = BTreeMap::new();
         if resource_request.is_same_again {
-            watchers::ask_for_the_same_again(&mut request.header, &request.location)?;
+            watchers_databases =
+                watchers::ask_for_the_same_again(&mut request.header, &request.location)?;
         }
         Ok(Self {
+            watchers_databases,
             resource_request,
             fingerprints: resource_request.fingerprints()?,
             worktree: if needs_worktree {
@@ -115,6 +123,31 @@ impl<'a> ResourceAllocator<'a> {
         }
     }
 
+    /// Returns the name of the database that this call's command gets for a resource.
+    fn name_database(
+        &self,
+        developer: &DeveloperDatabase,
+        chosen: &ChosenSlot,
+        admitted: &Admitted,
+    ) -> String {
+        let resource = &developer.resource;
+        let contenders = admitted.holders.contenders();
+        let lender = resources::lender(admitted.me, &chosen.resource, &contenders)
+            .filter(|_| !chosen.makes_database());
+        if let Some(lent) = lender.and_then(|lender| lender.allocation.databases.get(resource)) {
+            // This call may have been made by one of that run's workers, or by its `setup`.
+            let enclosing = enclosing_copy(resource).map(|url| url.database());
+            let is_lenders = |name: &String| RunName::within(name) == RunName::within(lent);
+            return enclosing.filter(is_lenders).unwrap_or_else(|| lent.clone());
+        }
+        let of_watcher = self
+            .watchers_databases
+            .get(resource)
+            .and_then(|name| RunName::within(name));
+        let new = || developer.name_run(admitted.me.id, &admitted.store.folder.private_key());
+        of_watcher.unwrap_or_else(new).copy()
+    }
+
     /// Works out all of the call's variables, and returns the public ones, which are written to its record.
     fn give_variables(&mut self, source: &VariableSource) -> Result<Variables> {
         let on_record = source.on_record(&self.slots);
@@ -124,6 +157,8 @@ impl<'a> ResourceAllocator<'a> {
         given.extend(self.private.clone());
         self.variables = variables::finish(&given)?;
         self.variables.extend(on_record.clone());
+        self.resource_request
+            .add_database_variables(&mut self.variables, &source.values())?;
         Ok(on_record)
     }
 }
@@ -146,6 +181,10 @@ impl Allocator for ResourceAllocator<'_> {
             allocation
                 .slots
                 .insert(resource.name.clone(), chosen.slot());
+            if let Some(developer) = self.resource_request.database(&resource.name) {
+                let name = self.name_database(developer, &chosen, admitted);
+                allocation.databases.insert(resource.name.clone(), name);
+            }
             slots.push(chosen);
         }
         match self.port_search.choose(me, holders, &self.worktree) {

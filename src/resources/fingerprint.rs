@@ -90,14 +90,19 @@ impl Fingerprinter {
             }
         };
         let setup = recipe.setup.as_deref().map(masked_script);
-        let sources = text::json_line(&(setup, folder.as_os_str().as_bytes(), contents));
+        let mut sources = text::json_line(&(setup, folder.as_os_str().as_bytes(), contents));
+        // A run on a copy prepares nothing in the slot, so the slot must not look ready if the key is removed.
+        if recipe.postgres.is_some() {
+            sources.extend(b"postgres");
+        }
+        let follows_command = recipe.setup.is_none() && recipe.postgres.is_none();
         let follows_commit = recipe.setup.is_some() && recipe.inputs.is_none();
         let commit = follows_commit
             .then(|| self.workplace.commit())
             .transpose()?;
         Ok(Fingerprint {
             sources: format!("{:032x}", text::digest(sources)),
-            command: recipe.setup.is_none().then(|| self.command.clone()),
+            command: follows_command.then(|| self.command.clone()),
             commit: commit.as_deref().map(text::decode_bytes),
             variables: None,
         })

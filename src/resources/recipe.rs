@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::postgres::settings::PostgresSettings;
 use super::readiness::Reuse;
 
 /// A *script* is one of a resource's three commands.
@@ -25,6 +26,7 @@ pub struct Recipe {
     pub after: Option<String>,
     pub inputs: Option<Inputs>,
     pub reuse: Reuse,
+    pub postgres: Option<PostgresSettings>,
 }
 
 /// The files, folders and globs that decide what `setup` makes.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::fingerprint::{Fingerprinter, InputChanges};
+use super::postgres::developer::DeveloperDatabase;
 use super::recipe::Recipe;
 use super::template::{Piece, Template};
 use crate::error::{Error, Result};
@@ -71,6 +72,8 @@ pub struct ResourceRequest {
     pub renewal: Renewal,
     pub ports: Option<WantedPorts>,
     pub env: Vec<EnvRule>,
+    /// The developer's database of each resource that has the `postgres` key, in the order of the settings file.
+    pub databases: Vec<DeveloperDatabase>,
     /// Whether the call is a round of a test runner in watch mode. Every round gets the slots and ports of the first.
     pub is_same_again: bool,
     pub workers: Option<Workers>,

@@ -47,6 +47,11 @@ impl ChosenSlot {
     pub fn slot(&self) -> Slot {
         self.state.slot
     }
+
+    /// Whether this call makes a database for the slot. A nested call uses that of the run around it instead.
+    pub fn makes_database(&self) -> bool {
+        self.recipe.postgres.is_some() && self.ownership != Ownership::Borrowed
+    }
 }
 
 pub struct SlotChooser<'a> {
@@ -75,9 +80,13 @@ impl SlotChooser<'_> {
             let lent = self.borrow(resource, free.remove(0), holders.get(lender.id));
             // Do not borrow a slot that needs `setup`, because `setup` would destroy the data that the outer run is
             // using.
-            let would_need_setup = lent.ownership == Ownership::Borrowed
-                && lent.recipe.setup.is_some()
-                && lent.not_ready.is_some();
+            let is_unfit = match lent.recipe.postgres {
+                Some(_) => {
+                    lent.not_ready.is_some() || self.resource_request.renewal == Renewal::Fresh
+                }
+                None => lent.not_ready.is_some() && lent.recipe.setup.is_some(),
+            };
+            let would_need_setup = lent.ownership == Ownership::Borrowed && is_unfit;
             if !would_need_setup {
                 return Ok(lent);
             }
@@ -222,6 +231,8 @@ impl SlotChooser<'_> {
             not_ready: self.why_no_slot_is_ready(recipe),
         };
         let not_ready = match ownership {
+            // Each run gets a new database, so the slot's past does not matter.
+            _ if recipe.postgres.is_some() => None,
             Ownership::OfLease => self.why_not_ready_for_step(lease_note, &wanted),
             _ => readiness::why_not_ready(&state, &wanted),
         };

@@ -1,12 +1,11 @@
 //! The value of a resource's variable, with its placeholders.
 
+use std::ffi::OsString;
+
 use serde::{Deserialize, Serialize};
 
+use crate::environment::callers_variable;
 use crate::record::Slot;
-
-/// The prefix under which the caller's original value is saved when a resource sets a variable that it also reads. A
-/// nested call then reads the same original value.
-pub const CALLERS_PREFIX: &str = "RUNLOCK_CALLERS_";
 
 /// A part of a template: literal text or a placeholder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,12 +14,28 @@ pub enum Piece {
     Text(String),
     /// The caller's variable of this name. Its value may be a secret, so it is filled in last, and never stored.
     Env(String),
+    /// The same, with the text to use if the variable is unset or empty.
+    EnvOr(String, String),
     /// The slot number plus this offset.
     Slot(u16),
     Run,
     Workers,
     /// The port that this variable gets.
     Port(String),
+    /// The name of the run's database.
+    Database,
+    /// The URL of the run's database.
+    Url,
+}
+
+impl Piece {
+    /// The name of the caller's variable that this piece reads, if it reads one.
+    pub fn variable(&self) -> Option<&str> {
+        match self {
+            Self::Env(name) | Self::EnvOr(name, _) => Some(name),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +53,9 @@ impl std::fmt::Display for Template {
         self.0.iter().try_for_each(|piece| match piece {
             Piece::Text(text) => write!(out, "{text}"),
             Piece::Env(name) => write!(out, "{{env:{name}}}"),
+            Piece::EnvOr(name, default) => write!(out, "{{env:{name}:-{default}}}"),
+            Piece::Database => write!(out, "{{database}}"),
+            Piece::Url => write!(out, "{{url}}"),
             Piece::Slot(0) => write!(out, "{{slot}}"),
             Piece::Slot(offset) => write!(out, "{{slot+{offset}}}"),
             Piece::Run => write!(out, "{{run}}"),
@@ -85,13 +103,14 @@ impl Template {
     }
 
     pub fn reads_callers_variables(&self) -> bool {
-        self.0.iter().any(|piece| matches!(piece, Piece::Env(_)))
+        self.0.iter().any(|piece| piece.variable().is_some())
     }
 
     pub fn differs_between_runs(&self) -> bool {
         self.0
             .iter()
             .any(|piece| matches!(piece, Piece::Slot(_) | Piece::Run | Piece::Port(_)))
+            || self.names_database()
     }
 
     /// Fills in the pieces for which `value` has a text.
@@ -111,23 +130,41 @@ impl Template {
         })
     }
 
+    /// Whether the value contains `{database}` or `{url}`.
+    pub fn names_database(&self) -> bool {
+        self.0
+            .iter()
+            .any(|piece| matches!(piece, Piece::Database | Piece::Url))
+    }
+
     pub fn with_callers_variables(&self) -> Result<Self, String> {
+        let value = |name: &str| {
+            let value = callers_variable(name)
+                .map(OsString::into_string)
+                .transpose();
+            value.map_err(|_| format!("the variable {name} is not UTF-8"))
+        };
+        self.with_variables(value, |name| {
+            format!("{{env:{name}}} needs the variable {name}, which is not set")
+        })
+    }
+
+    /// Fills in each `{env:NAME}`. `missing` gives the error for a variable that has no value and no default.
+    pub fn with_variables(
+        &self,
+        value: impl Fn(&str) -> Result<Option<String>, String>,
+        missing: impl Fn(&str) -> String,
+    ) -> Result<Self, String> {
         let filled = self.0.iter().map(|piece| match piece {
-            Piece::Env(name) => callers_variable(name).map(Piece::Text),
+            Piece::Env(name) => value(name)?.map(Piece::Text).ok_or_else(|| missing(name)),
+            Piece::EnvOr(name, default) => {
+                let value = value(name)?.filter(|value| !value.is_empty());
+                Ok(Piece::Text(value.unwrap_or_else(|| default.clone())))
+            }
             other => Ok(other.clone()),
         });
-        Ok(Self(filled.collect::<Result<_, _>>()?))
+        Ok(Self(filled.collect::<Result<_, String>>()?))
     }
-}
-
-fn callers_variable(name: &str) -> Result<String, String> {
-    let value =
-        std::env::var_os(format!("{CALLERS_PREFIX}{name}")).or_else(|| std::env::var_os(name));
-    let value = value
-        .ok_or_else(|| format!("{{env:{name}}} needs the variable {name}, which is not set"))?;
-    value
-        .into_string()
-        .map_err(|_| format!("the variable {name} is not UTF-8"))
 }
 
 /// Returns the text after `word` and `sign`, such as the `1` in `slot+1`. Letter case and spaces are ignored.
@@ -144,13 +181,18 @@ fn placeholder(typed: &str, ports: &[String]) -> Result<Piece, String> {
         let problem = |_| format!("{{{typed:.40}}} needs a number from 0 to 65535 after the +");
         return offset.parse().map(Piece::Slot).map_err(problem);
     }
-    if let Some(name) = argument_of(typed, "env", ':') {
+    if let Some(argument) = argument_of(typed, "env", ':') {
+        let with_default = argument.split_once(":-");
+        let name = with_default.map_or(argument, |(name, _)| name.trim());
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             return Err(format!(
                 "{{{typed:.40}}} needs a variable's name, as in {{env:PGPASSWORD}}"
             ));
         }
-        return Ok(Piece::Env(name.into()));
+        return Ok(match with_default {
+            Some((_, default)) => Piece::EnvOr(name.into(), default.into()),
+            None => Piece::Env(name.into()),
+        });
     }
     let mut known: Vec<(&str, Piece)> = ports
         .iter()
@@ -160,6 +202,8 @@ fn placeholder(typed: &str, ports: &[String]) -> Result<Piece, String> {
         ("slot", Piece::Slot(0)),
         ("run", Piece::Run),
         ("workers", Piece::Workers),
+        ("database", Piece::Database),
+        ("url", Piece::Url),
     ]);
     let exact = known.iter().find(|(name, _)| *name == typed.trim());
     let found = exact.or_else(|| {

@@ -84,9 +84,11 @@ fn public_value(rule: &EnvRule, template: &Template) -> String {
         let assignment = masked(&format!("{name}={value}"));
         assignment[name.len() + 1..].to_owned()
     };
-    let filled = template.with(|piece| match piece {
-        Piece::Env(name) => Some(as_assigned(name, &final_text(&piece.clone().into()))),
-        _ => None,
+    let filled = template.with(|piece| {
+        Some(as_assigned(
+            piece.variable()?,
+            &final_text(&piece.clone().into()),
+        ))
     });
     as_assigned(&rule.name, &filled.to_string())
 }

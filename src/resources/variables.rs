@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::request::{ResourceRequest, Workers};
 use super::slot_choice::ChosenSlot;
-use super::template::{CALLERS_PREFIX, Piece, Template};
-use crate::environment::{Variables, variable};
+use super::template::{Piece, Template};
+use crate::environment::{CALLERS_PREFIX, Variables, variable, variable_for};
 use crate::error::{Error, Result};
 use crate::lock::admission::contender::Contender;
 use crate::lock::admission::resources;
@@ -14,7 +14,6 @@ use crate::lock::store::folder::Folder;
 use crate::lock::store::holders::Holders;
 use crate::record::{Allocation, Id, Judged, RunValues};
 use crate::sys::{machine, user};
-use crate::text;
 
 pub const WORKERS_VARIABLE: &str = "RUNLOCK_WORKERS";
 pub const SLOT_VARIABLE: &str = "RUNLOCK_SLOT";
@@ -23,18 +22,9 @@ pub const WARM_VARIABLE: &str = "RUNLOCK_WARM";
 /// Variables whose only remaining placeholders are `{env:NAME}`.
 pub type Templates = BTreeMap<String, Template>;
 
-/// Returns the name of the variable that holds the slot of `name`. Characters other than ASCII letters and digits
-/// become `_`, so that a shell can read the variable.
+/// Returns the name of the variable that holds the slot of `name`.
 pub fn slot_variable(name: &str) -> String {
-    let letter = |c: char| {
-        if c.is_ascii_alphanumeric() {
-            c.to_ascii_uppercase()
-        } else {
-            '_'
-        }
-    };
-    let name: String = text::fold(name).chars().map(letter).collect();
-    format!("RUNLOCK_SLOT_{name}")
+    variable_for("RUNLOCK_SLOT_", name)
 }
 
 /// The variables that give a call's ports and slots.
@@ -77,6 +67,14 @@ impl VariableSource<'_> {
         variables
     }
 
+    pub fn values(&self) -> RunValues {
+        RunValues {
+            id: self.me.id,
+            workers: self.workers,
+            allocation: self.me.allocation.clone(),
+        }
+    }
+
     fn is_warm(&self, slots: &[ChosenSlot]) -> bool {
         let mut outer = self
             .me
@@ -97,18 +95,16 @@ impl VariableSource<'_> {
     pub fn of_resources(&self) -> Templates {
         let me = self.me;
         let contenders = self.holders.contenders();
-        let values = RunValues {
-            id: me.id,
-            workers: self.workers,
-            allocation: me.allocation.clone(),
-        };
+        let values = self.values();
         let mut variables = Templates::new();
         for resource in &me.terms.resources {
             let lender = resources::lender(me, resource, &contenders);
             let mut lent = lender
                 .map(|lender| self.of_holder(lender.id))
                 .unwrap_or_default();
-            for rule in self.resource_request.env_of(&resource.name) {
+            // A database's URL may contain a password, so it is never stored. Each call works it out for itself.
+            let rules = self.resource_request.env_of(&resource.name);
+            for rule in rules.filter(|rule| !rule.value.names_database()) {
                 let own = || rule.filled(&values);
                 variables.insert(
                     rule.name.clone(),
@@ -122,10 +118,11 @@ impl VariableSource<'_> {
             .iter()
             .flat_map(|rule| rule.value.pieces())
         {
-            if let Piece::Env(name) = piece
+            if let Some(name) = piece.variable()
                 && (variables.contains_key(name) || me.allocation.ports.contains_key(name))
             {
-                variables.insert(format!("{CALLERS_PREFIX}{name}"), piece.clone().into());
+                let original = Piece::EnvOr(name.into(), String::new());
+                variables.insert(format!("{CALLERS_PREFIX}{name}"), original.into());
             }
         }
         variables

@@ -2,12 +2,16 @@
 //! takes the lock once for each round of tests. Later rounds get the same slots and ports as the first, and no other
 //! call gets those ports until the watcher ends.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::postgres::names::RunName;
 use crate::error::Result;
 use crate::lock::store::folder::{Folder, Location, Part};
+use crate::lock::store::holders::Holders;
+use crate::lock::store::records::Store;
 use crate::record::{Allocation, Header, Id, MAX_RECORD_BYTES};
 use crate::sys;
 use crate::sys::{Dir, Domain, Errno, Process};
@@ -71,7 +75,11 @@ impl Folder {
 
 /// Makes a round ask for the slots and ports of its watcher's first round, because whatever that round started, such as
 /// a server, is still using them.
-pub fn ask_for_the_same_again(round: &mut Header, location: &Location) -> Result<()> {
+/// Returns the first round's databases, which every round uses too.
+pub fn ask_for_the_same_again(
+    round: &mut Header,
+    location: &Location,
+) -> Result<BTreeMap<String, String>> {
     let watchers = location
         .open()?
         .map(|folder| folder.watchers(&round.domain))
@@ -80,7 +88,7 @@ pub fn ask_for_the_same_again(round: &mut Header, location: &Location) -> Result
         .into_iter()
         .find(|watcher| watcher.is_behind(round))
     else {
-        return Ok(());
+        return Ok(BTreeMap::new());
     };
     for resource in &mut round.terms.resources {
         let slot = first.allocation.slots.get(&resource.name).copied();
@@ -89,7 +97,27 @@ pub fn ask_for_the_same_again(round: &mut Header, location: &Location) -> Result
     if let Some(ports) = &mut round.terms.ports {
         ports.kept = first.allocation.ports;
     }
-    Ok(())
+    Ok(first.allocation.databases)
+}
+
+/// Returns those of `runs` whose databases no holder and no watcher in this lock folder has.
+pub fn not_running(store: &Store, mut runs: Vec<RunName>) -> sys::Result<Vec<RunName>> {
+    if runs.is_empty() {
+        return Ok(runs);
+    }
+    let holders = Holders::look(store, None)?;
+    let watchers = store.folder.watchers(&store.judge.domain);
+    let has = |watcher: &Watcher, run: &RunName| {
+        watcher
+            .allocation
+            .databases
+            .values()
+            .any(|name| *name == run.copy())
+    };
+    runs.retain(|run| {
+        holders.get(run.id).is_none() && !watchers.iter().any(|watcher| has(watcher, run))
+    });
+    Ok(runs)
 }
 
 fn living(notes: &Dir, name: &str, here: &Domain) -> Option<Watcher> {

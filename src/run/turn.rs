@@ -80,6 +80,7 @@ impl Turn {
             // Leave the queue now, so that the waiters behind this call can take other slots meanwhile.
             wait.finish();
         }
+        slots.deadline = wait.deadline();
         let began = Instant::now();
         let mut host = Host {
             held_lock: self.claim.held_lock_mut(),

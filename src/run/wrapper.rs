@@ -148,6 +148,7 @@ fn wrap(
         .map_err(|failure| call_off(*failure, &slots, &signals))?;
 
     // 6. Return how the command ended. If it was cut short, restore the terminal's modes first.
+    slots.reap_links();
     if ending.was_cut_short()
         && let Some(modes) = modes
     {
@@ -172,8 +173,16 @@ impl Epilogue for RunEpilogue<'_, '_> {
         self.recorder.copy_report_descriptor();
     }
 
+    fn hear_status(&mut self, expected: &Ending) {
+        self.slots
+            .judge_databases(UseOutcome::of(expected, self.kind));
+    }
+
     fn before_release(&mut self, ending: &mut Ending, _: bool, host: &mut Host) {
-        ending.after = self.slots.leave(UseOutcome::of(ending, self.kind), host);
+        let outcome = UseOutcome::of(ending, self.kind);
+        let kept = self.slots.judge_databases(outcome);
+        ending.kept_database = kept.and_then(|name| name.parse().ok());
+        ending.after = self.slots.leave(outcome, host);
     }
 
     fn after_telling(&mut self, unheard: Option<Ending>) {

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::lock::keys::target::checked_name;
 use crate::project::workplace::Workplace;
 use crate::sys::{Stat, files, user};
+use crate::text;
 
 pub const FILE_NAME: &str = ".runlock.toml";
 const MAX_BYTES: u64 = 64 * 1024;
@@ -77,7 +78,7 @@ impl SettingsFile {
         self.add(&Document {
             path: path.into(),
             folder: folder.into(),
-            text: decode(&found.bytes),
+            text: text::decode_file(&found.bytes),
         })?;
         self.paths.push(folder.join(FILE_NAME));
         Ok(true)
@@ -153,20 +154,6 @@ impl UseList {
     }
 }
 
-/// Decodes a file as UTF-8, or as UTF-16 if it has that byte order mark, because PowerShell's `>` saves UTF-16. Invalid
-/// bytes are replaced, because they do no harm in a comment.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
-}
-
 /// Refuses a file unless its owner is trusted or owns the project's folder. The file can run commands, as a Makefile
 /// can, and anybody may have left one in a folder such as `/tmp`.
 fn refuse_strangers(path: &Path, file: &Stat, workplace: &Workplace) -> Result<()> {
@@ -201,7 +188,7 @@ mod tests {
     fn is_sane(file: &SettingsFile) -> bool {
         let century = Duration::from_secs(100 * 365 * 24 * 3600);
         let limit = value(file, &table::TIME_LIMIT).and_then(|span| span.0);
-        let is_name = |name: &String| {
+        let is_name = |name: &str| {
             let is_plain = name
                 .bytes()
                 .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');

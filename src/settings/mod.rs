@@ -116,6 +116,7 @@ impl Settings {
         settings.read_limits(args, kind)?;
         settings.provide_resources(args)?;
         settings.provide_recipes(args, command)?;
+        settings.provide_databases(kind)?;
         Ok(settings)
     }
 

@@ -13,6 +13,7 @@ use super::table::{SCOPE, SLOTS};
 use crate::error::{Error, Result};
 use crate::lock::keys::kinds::Scope;
 use crate::record::Limit;
+use crate::resources::postgres::developer::DATABASE_VARIABLE;
 use crate::resources::variables::slot_variable;
 
 /// What a call asks for through its flags, variables and command, before the file is considered.
@@ -263,11 +264,10 @@ fn refuse_shared_variables(resources: &[ResourceTable]) -> Result<()> {
 fn shared_variable(resources: &[ResourceTable]) -> Option<(&ResourceTable, String)> {
     let mut setters: BTreeMap<String, &str> = BTreeMap::new();
     for table in resources {
-        for variable in table
-            .variables()
-            .cloned()
-            .chain([slot_variable(&table.name)])
-        {
+        let is_exclusive =
+            |name: &&str| table.recipe.postgres.is_none() || *name != DATABASE_VARIABLE;
+        let variables = table.variables().filter(is_exclusive).map(String::from);
+        for variable in variables.chain([slot_variable(&table.name)]) {
             if let Some(other) = setters.insert(variable.clone(), &table.name) {
                 return Some((
                     table,

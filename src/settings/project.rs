@@ -1,9 +1,9 @@
 //! Reads the project's settings files, and gives the call the lock and the resources that they select.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::rc::Rc;
 
-use super::Settings;
 use super::file::{FILE_NAME, SettingsFile};
 use super::flags::CallArgs;
 use super::layers::Source;
@@ -16,6 +16,7 @@ use super::runner::RunnerNeeds;
 use super::suites::runs_tests;
 use super::table::{SCOPE, SLOTS};
 use super::values;
+use super::{CallKind, Settings};
 use crate::environment::{NAME_VARIABLE, parsed_variable, variable};
 use crate::error::{Error, Result};
 use crate::lock::keys::target::SelectedResource;
@@ -251,6 +252,7 @@ impl Settings {
 
     /// Returns the names of the variables that resources set for this call, including the resources of enclosing runs.
     pub fn variables_of_resources(&self) -> Vec<String> {
+        let request = &self.call.resource_request;
         let outer: Vec<ResourceTable> = self
             .outer
             .iter()
@@ -260,8 +262,32 @@ impl Settings {
             .iter()
             .chain(&self.resources)
             .flat_map(ResourceTable::variables)
-            .cloned()
+            .chain(
+                request
+                    .databases
+                    .iter()
+                    .flat_map(|developer| request.database_variables(developer)),
+            )
+            .map(String::from)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
             .collect()
+    }
+
+    /// Finds the developer's database for each resource that has the `postgres` key.
+    pub(super) fn provide_databases(&mut self, kind: CallKind) -> Result<()> {
+        for table in &self.resources {
+            if table.recipe.postgres.is_some() && kind == CallKind::Lease {
+                return Err(Error::invalid(format!(
+                    "a lease cannot hold {}, because each run gets a database of its own from that resource anyway; \
+                     run your commands without a lease, or as one script under `runlock --`",
+                    table.name
+                )));
+            }
+            let developer = table.developer_database(&self.call.workplace)?;
+            self.call.resource_request.databases.extend(developer);
+        }
+        Ok(())
     }
 
     /// Fails if `--use` names a resource that no file defines. Otherwise a mistyped name would look like a free

@@ -5,7 +5,10 @@ use super::toml_input::{Assignment, FileLine, refuse_repeated_keys};
 use super::values;
 use crate::error::Result;
 use crate::lock::keys::target::checked_name;
+use crate::project::workplace::Workplace;
 use crate::record::Slot;
+use crate::resources::postgres::developer::{DATABASE_VARIABLE, DeveloperDatabase};
+use crate::resources::postgres::settings::{DatabaseSource, PostgresSettings};
 use crate::resources::readiness::Reuse;
 use crate::resources::recipe::{Inputs, Recipe};
 use crate::resources::request::EnvRule;
@@ -13,6 +16,7 @@ use crate::resources::template::Template;
 use crate::text;
 
 const MAX_PORTS: usize = 100;
+const DEFAULT_POSTGRES_SLOTS: Slot = 8;
 
 #[derive(Clone, Debug)]
 pub struct ResourceTable {
@@ -45,11 +49,18 @@ impl ResourceTable {
         text::is_same_name(&self.name, name)
     }
 
-    /// Returns the names of the variables that the resource's `ports` and `env` set.
-    pub fn variables(&self) -> impl Iterator<Item = &String> {
+    /// Returns the names of the variables that the resource's keys say it sets.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        let of_env = || self.env.iter().map(|rule| rule.name.as_str());
+        let postgres = self.recipe.postgres.as_ref();
+        let of_postgres =
+            postgres.map(|postgres| postgres.source.variable().unwrap_or(DATABASE_VARIABLE));
+        let of_postgres = of_postgres.filter(|name| of_env().all(|other| other != *name));
         self.ports
             .iter()
-            .chain(self.env.iter().map(|rule| &rule.name))
+            .map(String::as_str)
+            .chain(of_env())
+            .chain(of_postgres)
     }
 
     pub fn has_variables(&self) -> bool {
@@ -60,6 +71,14 @@ impl ResourceTable {
     /// taken after the project's code has been imported.
     pub fn is_plain(&self) -> bool {
         self.slots == 1 && !self.has_variables() && !self.recipe.has_scripts()
+    }
+
+    /// Finds the developer's database, if the resource has the `postgres` key.
+    pub fn developer_database(&self, workplace: &Workplace) -> Result<Option<DeveloperDatabase>> {
+        let find = |settings| {
+            DeveloperDatabase::find(&self.name, settings, &self.recipe.folder, workplace)
+        };
+        self.recipe.postgres.as_ref().map(find).transpose()
     }
 
     pub fn parse_all(resources: &Assignment) -> Result<Vec<Self>> {
@@ -88,8 +107,10 @@ impl ResourceTable {
         table.recipe.folder = resource.line.folder().into();
         let mut assignments = resource.table("[resources.db]")?;
         refuse_repeated_keys(&assignments)?;
-        // Parse `env` last, because its values may refer to the ports.
-        assignments.sort_by_key(|assignment| assignment.key() == "env");
+        // Parse `postgres` first, because it changes what other keys mean. Parse `env` last, because its values may
+        // refer to the ports.
+        assignments
+            .sort_by_key(|assignment| (assignment.key() != "postgres", assignment.key() == "env"));
         for assignment in &assignments {
             table.set(assignment)?;
             if table.recipe.setup.is_some() && !table.ports.is_empty() {
@@ -98,6 +119,16 @@ impl ResourceTable {
                      port, write {slot+N} in env, or put the ports in another resource",
                 ));
             }
+        }
+        if table.recipe.postgres.is_some()
+            && table.recipe.inputs.is_none()
+            && let Some(setup) = assignments
+                .iter()
+                .find(|assignment| assignment.key() == "setup")
+        {
+            return Err(setup.flaw(
+                r#"beside `postgres`, setup needs `inputs`: the files that decide the schema, such as inputs = ["migrations"]"#,
+            ));
         }
         Ok(table)
     }
@@ -115,6 +146,23 @@ impl ResourceTable {
             "before" => self.recipe.before = Some(parse_script(assignment)?),
             "after" => self.recipe.after = Some(parse_script(assignment)?),
             "inputs" => self.recipe.inputs = Some(parse_inputs(assignment)?),
+            "postgres" => {
+                self.recipe.postgres = Some(parse_postgres(assignment)?);
+                self.slots = DEFAULT_POSTGRES_SLOTS;
+            }
+            "per-worker" => {
+                let postgres = self.recipe.postgres.as_mut();
+                let postgres = postgres.ok_or_else(|| {
+                    assignment.flaw("this needs the key `postgres` in the same resource")
+                })?;
+                let choice = assignment.boolean();
+                postgres.per_worker = Some(
+                    choice.ok_or_else(|| assignment.flaw("write true or false, without quotes"))?,
+                );
+            }
+            "reuse" if self.recipe.postgres.is_some() => {
+                return Err(assignment.flaw("a resource with `postgres` gives every run a new database, and reuses none; remove this line"));
+            }
             "reuse" => self.recipe.reuse = parse_reuse(assignment)?,
             "use" => {
                 return Err(assignment
@@ -122,7 +170,7 @@ impl ResourceTable {
             }
             _ => {
                 return Err(assignment.flaw(
-                    "a resource has no such key; its keys are slots, env, ports, inputs, setup, before, after, reuse and commands",
+                    "a resource has no such key; its keys are postgres, per-worker, slots, env, ports, inputs, setup, before, after, reuse and commands",
                 ));
             }
         }
@@ -143,6 +191,10 @@ impl ResourceTable {
                 );
             }
             let value = Template::parse(&text, &self.ports).map_err(|why| variable.flaw(why))?;
+            if value.names_database() && self.recipe.postgres.is_none() {
+                return Err(variable
+                    .flaw("{database} and {url} need the key `postgres` in the same resource"));
+            }
             rules.push(EnvRule {
                 resource: self.name.clone(),
                 name,
@@ -152,6 +204,19 @@ impl ResourceTable {
         }
         Ok(rules)
     }
+}
+
+fn parse_postgres(postgres: &Assignment) -> Result<PostgresSettings> {
+    let source = DatabaseSource::parse(postgres.string().unwrap_or_default())
+        .map_err(|why| postgres.flaw(why))?;
+    if let Some(name) = source.variable() {
+        values::variable_name(name).map_err(|why| postgres.flaw(why))?;
+    }
+    Ok(PostgresSettings {
+        source,
+        place: postgres.line.to_string(),
+        per_worker: None,
+    })
 }
 
 fn parse_script(script: &Assignment) -> Result<String> {

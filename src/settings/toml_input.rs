@@ -119,6 +119,10 @@ impl<'a> Assignment<'a> {
         }
     }
 
+    pub fn boolean(&self) -> Option<bool> {
+        self.value.as_bool()
+    }
+
     pub fn string(&self) -> Option<&'a str> {
         self.value.as_str()
     }

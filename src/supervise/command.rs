@@ -1,6 +1,6 @@
 //! Finding the program to run.
 
-use crate::environment::Variables;
+use crate::environment::{Variables, removed_by};
 use crate::sys;
 use crate::sys::launch::{Apart, ExecError, Launch};
 use crate::sys::signal_pipe::Inherited;
@@ -71,6 +71,7 @@ impl Program {
             file: &self.file,
             arguments: &self.arguments,
             variables,
+            removed: removed_by(variables),
             signals,
             apart,
         }

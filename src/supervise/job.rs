@@ -56,6 +56,9 @@ pub trait Epilogue {
     /// Called in the keeper of a hold, before it closes the file descriptors that it inherited.
     fn keep_descriptors(&mut self) {}
 
+    /// Called when the parent of a hold says how it expects to end. It waits until this has returned.
+    fn hear_status(&mut self, _expected: &Ending) {}
+
     /// Called once the job's processes are gone, while its record still holds the lock.
     fn before_release(&mut self, ending: &mut Ending, is_wrapper_gone: bool, host: &mut Host);
 

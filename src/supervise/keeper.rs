@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::backchannel::{KeeperExit, KeeperMessage};
 use super::event::{JobEvent, JobObserver};
 use super::job::{Epilogue, Job, Started};
-use super::kind::Starting;
+use super::kind::{JobKind, Starting};
 use super::monitor::Monitor;
 use super::outcome::{Ending, StopReason};
 use super::signals::Stage;
@@ -152,6 +152,15 @@ impl Keeper<'_> {
         supervisor.held_lock().tidy();
         loop {
             match supervisor.run() {
+                Milestone::StatusTold(status) => {
+                    self.epilogue.hear_status(&Ending {
+                        status: Some(status),
+                        ..supervisor.ending()
+                    });
+                    if let JobKind::Parent(parent) = job.kind {
+                        parent.tell_status_heard();
+                    }
+                }
                 Milestone::CleaningUp => {
                     self.wrapper.send(&KeeperMessage::CommandEnded);
                 }

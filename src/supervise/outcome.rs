@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use arrayvec::ArrayString;
 use serde::{Deserialize, Serialize};
 
 use super::command::CannotRun;
@@ -62,6 +63,8 @@ pub struct Ending {
     pub usage: Option<Usage>,
     pub pressure: ResourcePressure,
     pub is_lock_lost: bool,
+    /// The database that was kept because the run failed. PostgreSQL's names have at most 63 bytes.
+    pub kept_database: Option<ArrayString<63>>,
 }
 
 impl Ending {

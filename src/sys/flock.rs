@@ -64,12 +64,12 @@ pub fn is_range_locked(file: &File, range: Range<i64>) -> bool {
     os::is_range_locked(file, range)
 }
 
-/// Takes a shared lock on a range. It lasts until `unmark_all` is called, or until every process has closed `file`.
-pub fn mark_range(file: &File, range: Range<i64>) {
+/// Takes a shared lock on a range. It lasts until `unlock_ranges` is called, or until every process has closed `file`.
+pub fn lock_range(file: &File, range: Range<i64>) {
     os::lock_range(file, range);
 }
 
 /// Releases the range locks that were taken through `file`, for every process that shares the descriptor.
-pub fn unmark_all(file: &File) {
+pub fn unlock_ranges(file: &File) {
     os::unlock_range(file, 0..i64::MAX);
 }

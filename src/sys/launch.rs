@@ -29,6 +29,8 @@ pub struct Launch<'a> {
     pub arguments: &'a [CString],
     /// The environment variables to add to the caller's.
     pub variables: &'a BTreeMap<String, String>,
+    /// These are removed from the caller's environment.
+    pub removed: Vec<&'a str>,
     pub signals: Inherited,
     /// How to detach the command from the caller. With `None`, the command starts just as if the caller had started it.
     pub apart: Option<Apart<'a>>,
@@ -91,6 +93,10 @@ impl Launch<'_> {
         for (name, value) in self.variables {
             // SAFETY: A new child has one thread.
             unsafe { std::env::set_var(name, value) };
+        }
+        for name in &self.removed {
+            // SAFETY: A new child has one thread.
+            unsafe { std::env::remove_var(name) };
         }
         // Check the parent as well. If it died before this child called `terminate_with_parent`, no signal will come.
         if retry(|| gate.read(&mut [0])).ok() != Some(1) || Pid::parent() != parent {

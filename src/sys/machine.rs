@@ -14,7 +14,7 @@ pub const PREFERS_FLOCK: bool = os::PREFERS_FLOCK;
 pub const FOLDS_PATH_CASE: bool = os::FOLDS_PATH_CASE;
 
 /// Whether runlock can read, for every process of this user, the environment variable or the tag that names its run.
-pub const SHOWS_EVERY_MARK: bool = os::SHOWS_EVERY_TAG;
+pub const SHOWS_EVERY_TAG: bool = os::SHOWS_EVERY_TAG;
 
 /// Returns how many cores this process may use, given its affinity and its cgroup's quota.
 pub fn cores() -> usize {

@@ -1,10 +1,10 @@
 //! Connects to a server. Looking up a host may start a thread, so a process must never fork after it has used this
 //! module.
 
+use std::cell::OnceCell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
@@ -35,19 +35,24 @@ pub struct Socket {
 
 /// Runs `work` to completion. Returns `None` if it takes longer than `limit`.
 pub fn within<T>(limit: Duration, work: impl Future<Output = T>) -> io::Result<Option<T>> {
-    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
-    let runtime = match RUNTIME.get() {
-        Some(runtime) => runtime,
-        None => {
-            fork::forbid();
-            let new = Builder::new_current_thread()
-                .enable_io()
-                .enable_time()
-                .build()?;
-            RUNTIME.get_or_init(|| new)
-        }
-    };
-    Ok(runtime.block_on(async { tokio::time::timeout(limit, work).await.ok() }))
+    thread_local! {
+        /// A connection is driven only by the thread that opened it.
+        static RUNTIME: OnceCell<Runtime> = const { OnceCell::new() };
+    }
+    RUNTIME.with(|cell| {
+        let runtime = match cell.get() {
+            Some(runtime) => runtime,
+            None => {
+                fork::forbid();
+                let new = Builder::new_current_thread()
+                    .enable_io()
+                    .enable_time()
+                    .build()?;
+                cell.get_or_init(|| new)
+            }
+        };
+        Ok(runtime.block_on(async { tokio::time::timeout(limit, work).await.ok() }))
+    })
 }
 
 pub async fn connect_tcp(host: &str, port: u16) -> io::Result<Socket> {

@@ -23,6 +23,20 @@ pub fn decode_bytes(bytes: &[u8]) -> String {
     decoded
 }
 
+/// Decodes a file as UTF-8, or as UTF-16 if it has that byte order mark, because PowerShell's `>` saves UTF-16. Invalid
+/// bytes are replaced, because they do no harm in a comment.
+pub fn decode_file(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}
+
 /// Trims the spaces or CR that a settings file may leave around a path, because they would make it name a different
 /// lock.
 pub fn trim_path(path: &Path) -> &Path {

@@ -26,6 +26,7 @@ mod measuring;
 mod needs;
 mod nesting;
 mod node;
+mod postgres;
 mod priority;
 mod projects;
 mod promises;

@@ -15,7 +15,7 @@ const { Overlay } = require("./overlay.js");
 
 /**
  * @typedef {import("node:net").Socket} Socket
- * @typedef {{ env: Record<string, string>, guarded: string[], has_after: boolean }} Grant
+ * @typedef {{ env: Record<string, string>, unset?: string[], guarded: string[], has_after: boolean }} Grant
  */
 
 // Node closes a child's input when the child exits, so the orders need a descriptor of their own.
@@ -112,6 +112,7 @@ class Hold {
     this.#hasAfter = grant.has_after;
     for (const environment of earlyReads.environments()) {
       this.overlay.put(environment, grant.env);
+      this.overlay.put(environment, Object.fromEntries((grant.unset ?? []).map((name) => [name, undefined])));
     }
     this.#orders.unref();
     this.#output.unref();
@@ -143,8 +144,8 @@ class Hold {
       // Adding the listener again puts it behind those that the tests and their set-up have added.
       process.once("exit", this.#waitForAfter);
     }
-    // After a failure, wait for the keeper's reply, so that any message from it precedes the shell's prompt.
-    if (status !== 0 && !this.#output.closed) {
+    // Wait for the keeper's reply, so that any message from it precedes the shell's prompt.
+    if (!this.#output.closed) {
       await firstLine(this.#output.ref());
       this.#output.unref();
     }

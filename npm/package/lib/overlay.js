@@ -6,20 +6,15 @@ class Overlay {
   #undoSteps = [];
 
   /**
+   * A value of `undefined` removes the property.
    * @param {Record<string, unknown>} target
    * @param {Record<string, unknown>} values
    */
   put(target, values) {
     for (const [name, value] of Object.entries(values)) {
       const earlier = target[name];
-      this.#undoSteps.push(() => {
-        if (earlier === undefined) {
-          delete target[name];
-        } else {
-          target[name] = earlier;
-        }
-      });
-      target[name] = value;
+      this.#undoSteps.push(() => assign(target, name, earlier));
+      assign(target, name, value);
     }
   }
 
@@ -27,6 +22,19 @@ class Overlay {
     for (const undo of this.#undoSteps.splice(0).reverse()) {
       undo();
     }
+  }
+}
+
+/**
+ * @param {Record<string, unknown>} target
+ * @param {string} name
+ * @param {unknown} value
+ */
+function assign(target, name, value) {
+  if (value === undefined) {
+    delete target[name];
+  } else {
+    target[name] = value;
   }
 }
 

@@ -1,5 +1,6 @@
 //! `runlock doctor`: shows what a call with these options would use here, and what a sandbox or container prevents.
 
+mod databases;
 mod settings;
 mod slots;
 mod surroundings;
@@ -28,16 +29,8 @@ struct Findings {
 }
 
 pub fn examine(args: &CallArgs) -> Result<Exit> {
-    let features = if cfg!(feature = "postgres") {
-        "with --server"
-    } else {
-        "without --server"
-    };
     let mut findings = Findings::default();
-    findings.add(
-        "version",
-        format!("{}, {features}", env!("CARGO_PKG_VERSION")),
-    );
+    findings.add("version", env!("CARGO_PKG_VERSION").into());
     if let Err(error) = findings.look(args) {
         findings.problems.push(error.to_string());
     }
@@ -126,6 +119,11 @@ impl Findings {
                     .into(),
             ),
             Err(error) => self.problems.push(error.to_string()),
+        }
+        // Connect last, because a process that has looked up a host must not fork.
+        let resource_request = &settings.call.resource_request;
+        for developer in &resource_request.databases {
+            self.look_at_database(resource_request, developer)?;
         }
         if let Some(url) = &lock.server {
             let reached = server::examine(&server::Address::parse(url)?)?;

@@ -73,6 +73,9 @@ pub fn what_it_gets(settings: &Settings) -> String {
                 .map(|rule| format!("{}={}", rule.name, rule.value)),
         );
     }
+    let databases = settings.call.resource_request.databases.iter();
+    variables
+        .extend(databases.map(|developer| format!("a fresh database from {}", developer.resource)));
     if variables.is_empty() {
         "no variable of a resource".into()
     } else {
@@ -85,7 +88,8 @@ pub fn describe_resource(table: &ResourceTable, settings: &Settings) -> String {
     if !table.ports.is_empty() {
         parts.push(format!("ports {}", table.ports.join(", ")));
     }
-    let variables: Vec<&str> = table.env.iter().map(|rule| rule.name.as_str()).collect();
+    let is_port = |name: &str| table.ports.iter().any(|port| port == name);
+    let variables: Vec<&str> = table.variables().filter(|name| !is_port(name)).collect();
     if !variables.is_empty() {
         parts.push(format!("sets {}", variables.join(", ")));
     }

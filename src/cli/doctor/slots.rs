@@ -1,5 +1,7 @@
 //! Describes the state of each slot of a call's resources for `runlock doctor`.
 
+use std::time::Duration;
+
 use crate::cli::{messages, units};
 use crate::error::Result;
 use crate::lock::request::Request;
@@ -10,6 +12,7 @@ use crate::resources::inputs::Snapshot;
 use crate::resources::slot_choice::ChosenSlot;
 use crate::settings::Settings;
 use crate::status;
+use crate::sys::Stat;
 
 const SLOTS_SHOWN: Slot = 32;
 
@@ -33,6 +36,20 @@ pub fn describe(
             let snapshot = Snapshot::take(&recipe.folder, inputs)?;
             let matches: Vec<String> = snapshot.counts().iter().map(describe_match).collect();
             rows.push((format!("{} inputs", resource.name), matches.join("; ")));
+        }
+        // The slots of a `postgres` resource hold nothing, so only the log of its latest `setup` is of interest.
+        if recipe.postgres.is_some() {
+            let logs = (0..resource.count)
+                .filter_map(|slot| folder.as_ref()?.setup_log_path(resource, slot));
+            let latest =
+                logs.min_by_key(|log| Stat::at(log).map_or(Duration::MAX, |stat| stat.age()));
+            rows.extend(latest.map(|log| {
+                (
+                    format!("{} setup log", resource.name),
+                    log.display().to_string(),
+                )
+            }));
+            continue;
         }
         for slot in 0..resource.count.min(SLOTS_SHOWN) {
             let found = chooser.look_at(resource, slot);

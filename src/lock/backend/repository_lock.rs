@@ -104,7 +104,7 @@ pub fn is_occupied(objects: &Path, mode: LockMode, terms: &LockSpec) -> bool {
 }
 
 pub fn release(folder: &File) -> sys::Result<()> {
-    flock::unmark_all(folder);
+    flock::unlock_ranges(folder);
     flock::unlock(folder).doing("release the repository's lock")
 }
 

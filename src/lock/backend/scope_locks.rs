@@ -67,7 +67,7 @@ impl ScopeLocks {
     /// the other and returns false.
     pub fn take(&self, folder: &File) -> bool {
         for bytes in &self.own {
-            flock::mark_range(folder, bytes.clone());
+            flock::lock_range(folder, bytes.clone());
         }
         !self.are_in_conflict(folder)
     }

@@ -71,6 +71,10 @@ impl HeldLock {
         }
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn folder(&self) -> &Folder {
         &self.store.folder
     }

@@ -40,6 +40,7 @@ pub fn status(
     known: &[&Keys],
 ) -> Result<Vec<LockStatus>> {
     let snapshot = Connection::open(address, "runlock")
+        .map_err(String::from)
         .and_then(|connection| ServerSnapshot::take(&connection));
     Ok(snapshot
         .map_err(|why| Cause::Server(format!("cannot ask the server at {address}: {why}")))?
@@ -53,7 +54,7 @@ pub fn examine(address: &Address) -> Result<String> {
         proof::connect(address, id, &format!("runlock {id}")).map_err(Cause::Server)?;
     let reached = connection
         .row("SELECT current_setting('server_version'), current_database(), session_user");
-    let [version, database, user] = reached.map_err(Cause::Server)?;
+    let [version, database, user] = reached.map_err(|failure| Cause::Server(failure.into()))?;
     Ok(format!(
         "{address}, database {database}, user {user}; PostgreSQL {version}; it can exclude"
     ))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::numbers;
 use super::numbers::Role;
 use crate::pg::address::Address;
-use crate::pg::connection::Connection;
+use crate::pg::connection::{Connection, Failure};
 use crate::record::Id;
 
 /// The time limit for the second connection. A pooler in session mode keeps that connection waiting if it has no
@@ -24,7 +24,7 @@ const NO_LOCKS: &str =
 
 /// Connects, verifies the server, and takes the presence lock that lets others wait for the end of this call.
 pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Connection, String> {
-    let failed = |why| format!("cannot connect to the server at {address}: {why}");
+    let failed = |why: Failure| format!("cannot connect to the server at {address}: {why}");
     let refused = |why| Err(format!("the server at {address} cannot exclude: {why}"));
     let mut connection = Connection::open(address, application_name).map_err(failed)?;
     let [backend, is_standby, read_only, client_port, server_port] =
@@ -37,7 +37,9 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
         .is_some_and(|wanted| wanted != (read_only == "on"))
     {
         return Err(failed(
-            "its session is not as target_session_attrs asks".into(),
+            "its session is not as target_session_attrs asks"
+                .to_owned()
+                .into(),
         ));
     }
     // Check for a pooler before changing any setting or taking any lock, because those would stay behind in the
@@ -69,14 +71,14 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
 /// Whether a pooler shares sessions between connections. It does if a second connection gets the first one's session,
 /// or if the first gets a different session while the second is in a transaction. If no second connection can be
 /// opened, this returns false, and the holder's heartbeat has to detect the problem.
-fn shares_sessions(address: &Address, first: &Connection) -> Result<bool, String> {
+fn shares_sessions(address: &Address, first: &Connection) -> Result<bool, Failure> {
     let Ok(second) = Connection::open_within(address, "runlock", PROBE_LIMIT) else {
         return Ok(false);
     };
     let is_firsts = |rows: Vec<Vec<String>>| rows.concat() == [first.backend.as_str()];
     let is_shared = match second.rows_within(&format!("BEGIN; {WHICH_SESSION}"), PROBE_LIMIT) {
         Ok(rows) => is_firsts(rows) || !is_firsts(first.rows(WHICH_SESSION)?),
-        Err(why) => return Ok(why.contains("pooling mode")),
+        Err(why) => return Ok(why.to_string().contains("pooling mode")),
     };
     let _ = second.rows_within("COMMIT", PROBE_LIMIT);
     second.say_goodbye();

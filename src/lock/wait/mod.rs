@@ -139,6 +139,11 @@ impl<'a> Wait<'a> {
         }
     }
 
+    /// When the call gives up, if it has a limit on its wait.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
     /// The innermost run around the call, as of the last attempt.
     pub fn inside(&self) -> Option<Id> {
         self.attempts.header.inside

@@ -132,7 +132,7 @@ impl RunIdentity {
             info.is_plain_fork
                 && untagged_parent.is_some_and(|image| *image == Image::of(info.process))
         };
-        let may_lack_tags = !machine::SHOWS_EVERY_MARK || untagged_parent.is_some();
+        let may_lack_tags = !machine::SHOWS_EVERY_TAG || untagged_parent.is_some();
         Some(info.session) == self.session
             && ((may_lack_tags && self.is_untagged_in_own_group(info.process)) || is_fork())
             && is_orphan(info)

@@ -60,6 +60,7 @@ impl Slots<'_> {
     /// Leaves the slots of a call whose command will not start after all.
     pub fn call_off(&self, outcome: UseOutcome, host: &mut Host) {
         self.leave_each(outcome, false, host);
+        self.reap_links();
         if let Some(tmp) = &self.tmp
             && let Err(error) = host.held_lock.remove_tmp(tmp, self.has_scripts())
         {
@@ -112,6 +113,7 @@ impl Slots<'_> {
                 self.observer.job_event(JobEvent::PassedOver(&error));
             }
         }
+        self.finish_databases();
     }
 
     /// Why a slot will not be ready for the next run, or `None` if this call has done nothing to spoil it.
@@ -128,6 +130,7 @@ impl Slots<'_> {
                 .is_ok_and(|changes| changes.written.is_none())
         };
         match slot.stage {
+            _ if chosen.recipe.postgres.is_some() => None,
             SlotStage::Preparing(why) => Some(why),
             _ if is_touched && outcome == UseOutcome::CutShort => Some(Spoiled::Interrupted),
             // For a borrowed slot, the outer run makes the remaining checks when it ends.
@@ -183,6 +186,7 @@ impl Slots<'_> {
             script
                 .variables
                 .extend(variables::finish(&resource_request.variables(&theirs))?);
+            resource_request.add_database_variables(&mut script.variables, &theirs)?;
             script
                 .variables
                 .insert(SLOT_VARIABLE.into(), chosen.slot().to_string());

@@ -7,18 +7,23 @@
 //! A slot's note says "unfinished" from before anything touches the slot until `after` has ended. So if any process is
 //! killed at any point, the next holder runs `after` and sets the slot up again.
 
+mod database;
 pub mod event;
 mod leaving;
 mod notes;
 mod preparing;
 mod script;
 
+use std::cell::RefCell;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use self::event::SlotObserver;
 pub use self::leaving::UseOutcome;
 use self::script::Script;
 use super::allocator::ResourceAllocator;
+use super::postgres::link::Link;
+use super::postgres::names::RunName;
 use super::recipe::ScriptKind;
 use super::request::ResourceRequest;
 use super::slot_choice::{ChosenSlot, Ownership};
@@ -40,14 +45,24 @@ enum SlotStage {
     Prepared,
 }
 
-#[derive(Clone)]
+/// The server side of a slot.
+struct RunDatabase {
+    run: RunName,
+    link: Link,
+    /// Whether the command was about to start. Until then, there is nothing to judge.
+    has_started: bool,
+    /// The outcome that was judged last, and the kept database that it led to.
+    judged: RefCell<Option<(UseOutcome, Option<String>)>>,
+}
+
 struct SlotInUse {
     chosen: ChosenSlot,
     stage: SlotStage,
+    /// This is set for a `postgres` resource once its server has answered.
+    database: Option<RunDatabase>,
 }
 
 /// All the slots that a call uses, one for each of its resources.
-#[derive(Clone)]
 pub struct Slots<'a> {
     resource_request: &'a ResourceRequest,
     /// The options of the run, whose limits apply to its scripts too.
@@ -60,6 +75,8 @@ pub struct Slots<'a> {
     pub variables: Variables,
     /// The run's private `TMPDIR`.
     pub tmp: Option<PathBuf>,
+    /// When the call gives up waiting for a template that another call is building.
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> Slots<'a> {
@@ -73,6 +90,7 @@ impl<'a> Slots<'a> {
         let in_use = allocator.slots.iter().map(|chosen| SlotInUse {
             chosen: chosen.clone(),
             stage: SlotStage::Chosen,
+            database: None,
         });
         Self {
             resource_request: allocator.resource_request,
@@ -83,6 +101,7 @@ impl<'a> Slots<'a> {
             in_use: in_use.collect(),
             variables,
             tmp,
+            deadline: None,
         }
     }
 
@@ -90,9 +109,10 @@ impl<'a> Slots<'a> {
         self.in_use.is_empty()
     }
 
-    /// Whether this call may run any `setup`, `before` or `after`.
+    /// Whether this call may run any `setup`, `before` or `after`, or wait for a database.
     pub fn has_scripts(&self) -> bool {
         let has_scripts = |SlotInUse { chosen, .. }: &SlotInUse| match chosen.ownership {
+            _ if chosen.makes_database() => true,
             Ownership::Own => chosen.recipe.has_scripts(),
             Ownership::OfLease => chosen.recipe.setup.is_some() && chosen.not_ready.is_some(),
             Ownership::Borrowed => false,

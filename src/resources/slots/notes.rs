@@ -21,7 +21,8 @@ pub fn announce(
     let Some(git_folder) = &worktree.git_folder else {
         return Ok(());
     };
-    let holds_data = chosen.recipe.setup.is_some() || !resource.slot_digests.is_empty();
+    let has_setup = chosen.recipe.setup.is_some() && chosen.recipe.postgres.is_none();
+    let holds_data = has_setup || !resource.slot_digests.is_empty();
     match folder.note_slot_in_clone(resource, slot, git_folder) {
         Ok(()) => Ok(()),
         Err(error) if chosen.state.was_taken_elsewhere && holds_data => {

@@ -18,13 +18,13 @@ use crate::supervise::private_tmp;
 use crate::sys::capture::{Capture, Tail};
 
 /// A script that ran and did not succeed.
-struct Failure {
+pub(super) struct Failure {
     error: Error,
     output: Tail,
 }
 
 impl Failure {
-    fn end_call(self, observer: &dyn SlotObserver) -> NotRun {
+    pub(super) fn end_call(self, observer: &dyn SlotObserver) -> NotRun {
         observer.slot_event(SlotEvent::ScriptOutput(&self.output));
         NotRun::Failed(self.error)
     }
@@ -53,11 +53,21 @@ impl Slots<'_> {
             }
         }
         for index in (0..self.in_use.len()).rev() {
-            self.take(index, host, cancel)?;
+            if !self.in_use[index].chosen.makes_database() || self.connect(index, host, cancel)? {
+                self.take(index, host, cancel)?;
+            }
         }
         let mut has_set_up = false;
         for index in 0..self.in_use.len() {
-            if self.in_use[index].chosen.ownership == Ownership::Borrowed {
+            let slot = &self.in_use[index];
+            if slot.chosen.ownership == Ownership::Borrowed || slot.stage == SlotStage::Chosen {
+                continue;
+            }
+            if slot.database.is_some() {
+                if has_set_up {
+                    self.update_fingerprint(index, host)?;
+                }
+                has_set_up |= self.prepare_database(index, host, cancel)?;
                 continue;
             }
             // The inputs may have changed while an earlier resource was being set up.
@@ -173,20 +183,22 @@ impl Slots<'_> {
             let second = self.attempt_setup(index, NotReady::WrittenDuringSetup, host, cancel)?;
             if let Some(changed) = second.changed {
                 self.in_use[index].stage = SlotStage::Preparing(Spoiled::InputsChanged);
-                return Err(NotRun::Failed(
-                    Cause::Script(format!(
-                        "{changed} changed while the setup of {} was running, and again during a second attempt; \
-                         if `setup` itself writes different contents there each time, take it out of `inputs`",
-                        self.in_use[index].chosen.resource.name
-                    ))
-                    .into(),
-                ));
+                return Err(self.inputs_keep_changing(index, &changed));
             }
         }
         Ok(notes::end_setup(
             &self.in_use[index].chosen,
             host.held_lock,
         )?)
+    }
+
+    pub(super) fn inputs_keep_changing(&self, index: usize, changed: &str) -> NotRun {
+        let problem = format!(
+            "{changed} changed while the setup of {} was running, and again during a second attempt; if `setup` \
+             itself writes different contents there each time, take it out of `inputs`",
+            self.in_use[index].chosen.resource.name
+        );
+        NotRun::Failed(Cause::Script(problem).into())
     }
 
     fn attempt_setup(
@@ -224,7 +236,7 @@ impl Slots<'_> {
     }
 
     /// The slot's fingerprint for the inputs as they are now.
-    fn present_fingerprint(&self, index: usize) -> crate::error::Result<Fingerprint> {
+    pub(super) fn present_fingerprint(&self, index: usize) -> crate::error::Result<Fingerprint> {
         let chosen = &self.in_use[index].chosen;
         Ok(Fingerprint {
             variables: chosen.fingerprint.variables.clone(),
@@ -232,7 +244,7 @@ impl Slots<'_> {
         })
     }
 
-    fn must_run(
+    pub(super) fn must_run(
         &mut self,
         index: usize,
         kind: ScriptKind,
@@ -246,7 +258,7 @@ impl Slots<'_> {
     }
 
     /// Runs `setup` or `before`, and returns its failure if it has one. An error means that the call must end.
-    fn run(
+    pub(super) fn run(
         &mut self,
         index: usize,
         kind: ScriptKind,

@@ -234,8 +234,11 @@ impl Script<'_> {
             (.., Some(Status::Signaled(signal))) => format!("was killed by {signal}"),
             (.., None) => "could not be ended".into(),
         };
-        let slot = self.chosen.slot();
-        Some(Cause::Script(format!("the {} on slot {slot} {how}", self.label())).into())
+        let place = match self.chosen.recipe.postgres {
+            Some(_) => String::new(),
+            None => format!(" on slot {}", self.chosen.slot()),
+        };
+        Some(Cause::Script(format!("the {}{place} {how}", self.label())).into())
     }
 }
 
@@ -245,7 +248,7 @@ fn give_back(not_started: Box<NotStarted>) -> Error {
 }
 
 /// Returns why the call that owns the script must end, or `None` if it can continue.
-fn reason_to_stop(run: &mut HeldLock, cancel: Option<&CancelWatch>) -> Option<NotRun> {
+pub(super) fn reason_to_stop(run: &mut HeldLock, cancel: Option<&CancelWatch>) -> Option<NotRun> {
     let Some(cancel) = cancel else {
         // The run is over, so only `runlock stop` can still cut its clean-up short.
         return run

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use super::{CommandState, Milestone, Phase, Supervisor};
 use crate::record::Reach;
-use crate::supervise::kind::JobKind;
 use crate::supervise::outcome::StopReason;
 use crate::supervise::parent::Order;
 use crate::sys::fork::Status;
@@ -23,9 +22,7 @@ impl Supervisor<'_> {
                 let expected = Some(Status::Exited(code));
                 self.command = CommandState::Running { expected };
                 self.report_pressure_if_failed(expected);
-                if let JobKind::Parent(parent) = self.job.kind {
-                    parent.tell_status_heard();
-                }
+                return Some(Milestone::StatusTold(Status::Exited(code)));
             }
             Order::Interrupted => self.ending.is_interrupted = true,
             // An adapter closes its pipe once it has sent its status, and keeps the lock. A plain hold ends when its

@@ -89,6 +89,8 @@ enum CommandState {
 /// The moments at which the supervisor's caller has something to do.
 #[derive(PartialEq)]
 pub enum Milestone {
+    /// The parent of a hold has said how it expects to end, and waits for an answer.
+    StatusTold(Status),
     CleaningUp,
     /// The lock is still held, but the wrapper can return to its caller.
     Lingering,

@@ -182,12 +182,16 @@ impl Postgres {
     }
 
     pub fn sql(&self, query: &str) -> String {
+        self.sql_in("postgres", query)
+    }
+
+    pub fn sql_in(&self, database: &str, query: &str) -> String {
         let sockets = self.home.path().to_str().unwrap();
         let port = self.port.to_string();
         self.run(
             "psql",
             &[
-                "-XAt", "-h", sockets, "-p", &port, "-U", "admin", "-c", query, "postgres",
+                "-XAt", "-h", sockets, "-p", &port, "-U", "admin", "-c", query, database,
             ],
         )
         .unwrap()

@@ -1,0 +1,107 @@
+//! What the link does with a run's databases when the run ends.
+
+use super::serving::{Result, Serving};
+use super::{Assignment, Verdict};
+use crate::resources::postgres::catalog::{Catalog, Database, Kept, Note};
+use crate::resources::postgres::server::comment;
+
+impl Serving {
+    /// Keeps the databases of a run that has failed and had connected, and notices a suite that never connected.
+    pub fn judge(&mut self, has_failed: bool) -> Result<Verdict> {
+        let Assignment {
+            run,
+            protected,
+            watcher,
+            ..
+        } = &self.assignment;
+        let may_keep = has_failed && watcher.is_none();
+        let is_in_doubt = |catalog: &Catalog| may_keep && self.most_telling(catalog).is_none();
+        let catalog = self
+            .session
+            .current_catalog(&run.scope, protected, is_in_doubt)?;
+        let Some(lead) = self.most_telling(&catalog) else {
+            return Ok(Verdict {
+                strayed_to: self.written_developer_database(&catalog),
+                ..Verdict::default()
+            });
+        };
+        if !may_keep {
+            return Ok(Verdict::default());
+        }
+        let kept = Kept {
+            worktree: self.assignment.worktree.clone(),
+            at: catalog.now,
+        };
+        let mark = |database: &Database| {
+            let note = Note {
+                kept: Some(kept.clone()),
+                ..database.note.clone()
+            };
+            comment(&database.name, &note)
+        };
+        let marks: Vec<String> = catalog.of_run(run).map(mark).collect();
+        self.session.execute(&marks.join(";"))?;
+        let verdict = Verdict {
+            kept: Some(lead.name.clone()),
+            also_kept: marks.len() - 1,
+            strayed_to: None,
+        };
+        self.is_kept = true;
+        Ok(verdict)
+    }
+
+    /// Of the run's databases that the command has connected to, returns the one in which a test failed first, or else
+    /// the run's own copy, or else any.
+    fn most_telling<'a>(&'a self, catalog: &'a Catalog) -> Option<&'a Database> {
+        let run = &self.assignment.run;
+        let was_used = |database: &&Database| {
+            let earlier = self
+                .catalog
+                .get(&database.name)
+                .map_or(0, |earlier| earlier.sessions);
+            database.has_clients || database.sessions != earlier
+        };
+        let failed_at = |database: &Database| database.note.failed.unwrap_or(f64::INFINITY);
+        let rank = |database: &'a Database| (database.name != run.copy(), &database.name);
+        let used = catalog.of_run(run).filter(was_used);
+        used.min_by(|a, b| {
+            failed_at(a)
+                .total_cmp(&failed_at(b))
+                .then(rank(a).cmp(&rank(b)))
+        })
+    }
+
+    /// One of the developer's databases that has had new sessions and writes since the command started.
+    fn written_developer_database(&self, catalog: &Catalog) -> Option<String> {
+        let was_written = |name: &&String| match (self.catalog.get(name), catalog.get(name)) {
+            (Some(before), Some(now)) => {
+                now.sessions > before.sessions && now.writes > before.writes
+            }
+            _ => false,
+        };
+        self.assignment.protected.iter().find(was_written).cloned()
+    }
+
+    /// Drops the run's databases unless they are kept, and replaces the spares that its workers took.
+    pub fn finish(mut self) -> Result<()> {
+        if !self.holds_run && self.assignment.watcher.is_some() {
+            self.background.finish(self.session, Vec::new());
+            return Ok(());
+        }
+        self.catalog = self.read_catalog()?;
+        let run = &self.assignment.run;
+        let workers = self
+            .catalog
+            .of_run(run)
+            .filter(|database| run.is_worker_copy(&database.name))
+            .count();
+        let mut drops = self.replenish(workers, &[], !self.is_kept);
+        // This session may go on dropping after the run has ended, and must not make the template look in use.
+        self.session.execute("SELECT pg_advisory_unlock_all()")?;
+        let own_task = drops.pop();
+        self.background.drop_all(&drops);
+        self.background
+            .finish(self.session, Vec::from_iter(own_task));
+        Ok(())
+    }
+}

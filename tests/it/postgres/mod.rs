@@ -1,0 +1,11 @@
+//! Resources with the `postgres` key, on real servers.
+
+mod chaos;
+mod copies;
+mod finding;
+mod init;
+mod node_workers;
+mod pytest_workers;
+pub mod shop;
+mod templates;
+mod unusable;
