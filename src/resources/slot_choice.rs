@@ -48,9 +48,12 @@ impl ChosenSlot {
         self.state.slot
     }
 
-    /// Whether this call makes a database for the slot. A nested call uses that of the run around it instead.
+    /// Whether this call makes a database for the slot. A nested call uses that of the run around it instead, unless it
+    /// has `--fresh`, as under `runlock -- pytest --create-db`.
     pub fn makes_database(&self) -> bool {
-        self.recipe.postgres.is_some() && self.ownership != Ownership::Borrowed
+        let is_borrowed =
+            self.ownership == Ownership::Borrowed && self.not_ready != Some(NotReady::Fresh);
+        self.recipe.postgres.is_some() && !is_borrowed
     }
 }
 
@@ -80,13 +83,11 @@ impl SlotChooser<'_> {
             let lent = self.borrow(resource, free.remove(0), holders.get(lender.id));
             // Do not borrow a slot that needs `setup`, because `setup` would destroy the data that the outer run is
             // using.
-            let is_unfit = match lent.recipe.postgres {
-                Some(_) => {
-                    lent.not_ready.is_some() || self.resource_request.renewal == Renewal::Fresh
-                }
-                None => lent.not_ready.is_some() && lent.recipe.setup.is_some(),
-            };
-            let would_need_setup = lent.ownership == Ownership::Borrowed && is_unfit;
+            let has_data = lent.recipe.setup.is_some() || lent.recipe.postgres.is_some();
+            let would_need_setup = lent.ownership == Ownership::Borrowed
+                && has_data
+                && lent.not_ready.is_some()
+                && !lent.makes_database();
             if !would_need_setup {
                 return Ok(lent);
             }
@@ -296,6 +297,12 @@ impl SlotChooser<'_> {
             }
             Some(fingerprint) if fingerprint.command != chosen.fingerprint.command && !is_hold => {
                 Some(NotReady::OtherCommand)
+            }
+            Some(_)
+                if chosen.recipe.postgres.is_some()
+                    && self.resource_request.renewal == Renewal::Fresh =>
+            {
+                Some(NotReady::Fresh)
             }
             Some(_) => None,
         };

@@ -20,6 +20,7 @@ use crate::resources::postgres::link::{Assignment, Link, Lookup, Order, Verdict}
 use crate::resources::postgres::names::RunName;
 use crate::resources::recipe::ScriptKind;
 use crate::resources::request::Renewal;
+use crate::resources::slot_choice::Ownership;
 use crate::resources::variables::WARM_VARIABLE;
 use crate::resources::watchers;
 use crate::supervise::cancel::CancelWatch;
@@ -213,7 +214,9 @@ impl Slots<'_> {
         let chosen = &mut self.in_use[index].chosen;
         let has_changed = std::mem::replace(&mut chosen.fingerprint, present) != chosen.fingerprint;
         // A nested call compares its own inputs with the fingerprint in the slot's note.
-        notes::begin_setup(chosen, host.held_lock, self.worktree)?;
+        if chosen.ownership == Ownership::Own {
+            notes::begin_setup(chosen, host.held_lock, self.worktree)?;
+        }
         Ok(has_changed)
     }
 

@@ -60,14 +60,15 @@ impl Slots<'_> {
         let mut has_set_up = false;
         for index in 0..self.in_use.len() {
             let slot = &self.in_use[index];
-            if slot.chosen.ownership == Ownership::Borrowed || slot.stage == SlotStage::Chosen {
-                continue;
-            }
             if slot.database.is_some() {
                 if has_set_up {
                     self.update_fingerprint(index, host)?;
                 }
                 has_set_up |= self.prepare_database(index, host, cancel)?;
+                continue;
+            }
+            // A slot is still only chosen if its server does not answer.
+            if slot.chosen.ownership == Ownership::Borrowed || slot.stage == SlotStage::Chosen {
                 continue;
             }
             // The inputs may have changed while an earlier resource was being set up.
