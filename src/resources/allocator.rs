@@ -136,7 +136,7 @@ impl<'a> ResourceAllocator<'a> {
             .filter(|_| !chosen.makes_database());
         if let Some(lent) = lender.and_then(|lender| lender.allocation.databases.get(resource)) {
             // This call may have been made by one of that run's workers, or by its `setup`.
-            let enclosing = enclosing_copy(resource).map(|url| url.database());
+            let enclosing = enclosing_copy(resource).map(|(name, _)| name);
             let is_lenders = |name: &String| RunName::within(name) == RunName::within(lent);
             return enclosing.filter(is_lenders).unwrap_or_else(|| lent.clone());
         }

@@ -91,6 +91,9 @@ impl SlotChooser<'_> {
             if !would_need_setup {
                 return Ok(lent);
             }
+            if self.resource_request.is_same_again && lent.recipe.postgres.is_some() {
+                return Err(outdated_watcher(&resource.name));
+            }
             if free.is_empty() {
                 return Err(Error::invalid(format!(
                     "this call is inside run {}, whose slot {} of {} was set up for other inputs or another `setup`; \
@@ -311,6 +314,14 @@ impl SlotChooser<'_> {
             ..chosen
         }
     }
+}
+
+/// The error for a watcher's round whose database was made from other inputs.
+pub fn outdated_watcher(resource: &str) -> Error {
+    Error::invalid(format!(
+        "the inputs of {resource} have changed since this watcher started, so its database is out of date; restart the \
+         watcher"
+    ))
 }
 
 /// Whether a run's command has ended, and only its clean-up and its `after` still keep the lock.

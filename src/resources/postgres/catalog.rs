@@ -12,6 +12,8 @@ pub const BOUND: usize = 8;
 pub struct Catalog {
     /// The server's clock, in seconds since 1970.
     pub now: f64,
+    /// When the server's statistics were last reset. This changes whenever the server recovers from a crash.
+    pub recovered: String,
     pub databases: Vec<Database>,
     /// Every advisory lock on the server, with the pid of the session that holds it.
     pub locks: Vec<(LockKey, i32)>,
@@ -39,9 +41,12 @@ pub struct Database {
 /// What runlock stores in a database's comment, as JSON. Any part may be missing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Note {
-    /// When a template was last used. A template without this has been replaced by `--fresh`.
+    /// When a template was last used. A template without this has been replaced by `--fresh`, or damaged by a crash.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used: Option<f64>,
+    /// For a template that has unlogged tables, `Catalog::recovered` as of its build. A crash empties such tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovered: Option<String>,
     /// The template that a copy was made from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,

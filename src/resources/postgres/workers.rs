@@ -5,8 +5,8 @@
 
 use super::Trouble;
 use super::catalog::{Catalog, Database, Note};
-use super::developer::COPY_VARIABLE_PREFIX;
 use super::developer::url::DatabaseUrl;
+use super::developer::{COPY_VARIABLE_PREFIX, parse_copy};
 use super::names::RunName;
 use super::server::background::Background;
 use super::server::comment;
@@ -23,6 +23,7 @@ type Result<T> = std::result::Result<T, Trouble>;
 /// A database that the environment names for one resource.
 struct GivenCopy {
     variable: String,
+    /// The developer's URL, which leads to the server.
     url: DatabaseUrl,
     name: String,
     run: RunName,
@@ -38,8 +39,7 @@ fn environment() -> impl Iterator<Item = (String, String)> {
 fn given_copies() -> impl Iterator<Item = GivenCopy> {
     let given = environment().filter(|(name, _)| name.starts_with(COPY_VARIABLE_PREFIX));
     given.filter_map(|(variable, value)| {
-        let url = DatabaseUrl::parse(&value)?;
-        let name = url.database();
+        let (name, url) = parse_copy(&value)?;
         let run = RunName::within(&name)?;
         Some(GivenCopy {
             variable,

@@ -20,7 +20,7 @@ use crate::resources::postgres::link::{Assignment, Link, Lookup, Order, Verdict}
 use crate::resources::postgres::names::RunName;
 use crate::resources::recipe::ScriptKind;
 use crate::resources::request::Renewal;
-use crate::resources::slot_choice::Ownership;
+use crate::resources::slot_choice::{Ownership, outdated_watcher};
 use crate::resources::variables::WARM_VARIABLE;
 use crate::resources::watchers;
 use crate::supervise::cancel::CancelWatch;
@@ -181,12 +181,7 @@ impl Slots<'_> {
             let event = match self.ask(index, &order, host, cancel)? {
                 Lookup::BeingBuilt => DatabaseEvent::AwaitingBuild,
                 Lookup::BehindOtherBuild => DatabaseEvent::AwaitingOtherBuild,
-                Lookup::OutdatedCopy => {
-                    return Err(NotRun::Failed(Error::invalid(format!(
-                        "the inputs of {resource} have changed since this watcher started, so its database is out of \
-                         date; restart the watcher"
-                    ))));
-                }
+                Lookup::OutdatedCopy => return Err(outdated_watcher(&resource).into()),
                 // The inputs may have changed during the wait. A build notices that by itself.
                 Lookup::Found if has_waited && self.update_fingerprint(index, host)? => continue,
                 settled => return Ok(settled),

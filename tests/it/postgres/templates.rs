@@ -228,3 +228,26 @@ fn without_setup_each_run_gets_an_empty_database() {
         assert_eq!(outputs(call, 0), ("0".into(), String::new()));
     }
 }
+
+#[test]
+fn a_template_with_unlogged_tables_is_built_again_after_a_crash_has_emptied_them() {
+    let Some(shop) = Shop::new() else { return };
+    shop.s.write(
+        "main/migrations/1.sql",
+        SCHEMA.replace("CREATE", "CREATE UNLOGGED"),
+    );
+    for _ in 0..2 {
+        assert_eq!(
+            (printed(shop.run("", PRINT_ROWS)), shop.setups()),
+            ("seed".into(), 1)
+        );
+    }
+    shop.await_rest();
+    shop.server.sql("CHECKPOINT");
+    shop.server.stop();
+    shop.server.try_start().unwrap();
+    assert_eq!(
+        (printed(shop.run("", PRINT_ROWS)), shop.setups()),
+        ("seed".into(), 2)
+    );
+}

@@ -8,7 +8,7 @@ use crate::environment::callers_variable;
 use crate::error::Result;
 use crate::project::workplace::Workplace;
 use crate::shell::words::is_variable_name;
-use crate::sys::files;
+use crate::sys::{Errno, files};
 use crate::text;
 
 /// In order of precedence.
@@ -62,7 +62,11 @@ impl Definitions {
 
         let mut in_files: BTreeMap<String, Vec<InFile>> = BTreeMap::new();
         for (file, path) in files.iter().enumerate() {
-            let bytes = files::read(path, MAX_FILE_BYTES)?.unwrap_or_default();
+            let bytes = match files::read(path, MAX_FILE_BYTES) {
+                // A sandbox may hide these files. The project's code cannot read them either then.
+                Err(error) if error.is(Errno::EACCES) || error.is(Errno::EPERM) => continue,
+                other => other?.unwrap_or_default(),
+            };
             // Within a file, the last assignment counts.
             for entry in dotenv::parse(&text::decode_file(&bytes)).into_iter().rev() {
                 in_files

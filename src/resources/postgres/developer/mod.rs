@@ -21,7 +21,8 @@ use crate::record::Id;
 use crate::sys::clock;
 use crate::text;
 
-/// The start of the name of the variable that holds the URL of a resource's copy, for nested calls and workers.
+/// The start of the name of the variable by which nested calls and workers find a resource's copy. Its value is the
+/// copy's name, a space, and the developer's URL.
 pub const COPY_VARIABLE_PREFIX: &str = "RUNLOCK_POSTGRES_";
 /// Every `postgres` resource sets this. If there are several, the first one's value counts.
 pub const DATABASE_VARIABLE: &str = "PGDATABASE";
@@ -69,7 +70,10 @@ impl DeveloperDatabase {
             .flat_map(|name| definitions.of(name));
         aliases.extend(elsewhere.filter_map(|definition| DatabaseUrl::parse(&definition.value)));
         // Inside another run, some variables already name that run's copy.
-        aliases.extend(enclosing_copy(resource));
+        let enclosing = enclosing_copy(resource);
+        aliases.extend(
+            enclosing.and_then(|(name, url)| DatabaseUrl::parse(&url.with_database(&name))),
+        );
 
         let top = workplace.top()?.unwrap_or(folder);
         let project = workplace
@@ -157,13 +161,16 @@ impl DeveloperDatabase {
 
     /// The variables that certainly belong to this resource, pointed at `database`.
     pub fn own_variables(&self, database: &str) -> Variables {
-        let names = self
+        let named = self
             .variable
             .iter()
-            .cloned()
-            .chain([copy_variable(&self.resource)]);
-        names
-            .map(|name| (name, self.url.with_database(database)))
+            .map(|name| (name.clone(), self.url.with_database(database)));
+        let for_runlock = format!(
+            "{database} {}",
+            self.url.with_database(self.url.database_as_written())
+        );
+        named
+            .chain([(copy_variable(&self.resource), for_runlock)])
             .collect()
     }
 
@@ -199,9 +206,15 @@ fn copy_variable(resource: &str) -> String {
     variable_for(COPY_VARIABLE_PREFIX, resource)
 }
 
-/// The URL of the copy that an enclosing run or worker has for this resource.
-pub fn enclosing_copy(resource: &str) -> Option<DatabaseUrl> {
-    DatabaseUrl::parse(&text::decode(variable(&copy_variable(resource))?))
+/// Parses the value of a variable whose name starts with `COPY_VARIABLE_PREFIX`.
+pub fn parse_copy(value: &str) -> Option<(String, DatabaseUrl)> {
+    let (name, url) = value.split_once(' ')?;
+    Some((name.into(), DatabaseUrl::parse(url)?))
+}
+
+/// The name of the copy that an enclosing run or worker has for this resource, and that run's developer's URL.
+pub fn enclosing_copy(resource: &str) -> Option<(String, DatabaseUrl)> {
+    parse_copy(&text::decode(variable(&copy_variable(resource))?))
 }
 
 /// Returns the URL, and a description of where it came from.
@@ -211,7 +224,7 @@ fn find_url(
 ) -> std::result::Result<(DatabaseUrl, String), String> {
     let missing = |name: &str| {
         format!(
-            "{name} is not set, and none of {} defines it; set it to the URL of your development database, such as \
+            "{name} is not set, and no readable file among {} defines it; set it to the URL of your development database, such as \
              postgresql://USER:PASSWORD@localhost/DATABASE",
             ENV_FILES.join(", ")
         )

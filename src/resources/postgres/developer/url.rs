@@ -59,6 +59,10 @@ impl DatabaseUrl {
         format!("{}/{database}{}", self.front, self.tail)
     }
 
+    pub fn database_as_written(&self) -> &str {
+        &self.database
+    }
+
     fn query(&self) -> impl Iterator<Item = (&str, &str)> {
         let query = self.tail.strip_prefix('?').unwrap_or_default();
         query.split('&').filter_map(|pair| pair.split_once('='))

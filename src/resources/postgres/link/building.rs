@@ -2,6 +2,7 @@
 
 use super::Lookup;
 use super::serving::{Build, Result, Serving};
+use crate::resources::postgres::catalog::Note;
 use crate::resources::postgres::locks::Lock;
 use crate::resources::postgres::names::{TemplateFingerprint, TemplateName};
 
@@ -115,17 +116,19 @@ impl Serving {
         let database = self.assignment.run.build();
         let build = self.build.as_ref().expect("a build has begun");
         let catalog = self.read_catalog()?;
-        let has_changed = !has_setup
-            || catalog
-                .get(&database)
-                .is_some_and(|built| built.has_settings)
-            || self
-                .session
-                .has_new_objects(&database, &build.transaction)?;
-        if !has_changed {
+        let built = self.session.inspect_build(&database, &build.transaction)?;
+        let has_settings = catalog
+            .get(&database)
+            .is_some_and(|built| built.has_settings);
+        if has_setup && !built.has_new_objects && !has_settings {
             return self.discard_build().map(|_| false);
         }
-        self.session.seal(&database, &build.template, catalog.now)?;
+        let note = Note {
+            used: Some(catalog.now),
+            recovered: built.has_unlogged_tables.then_some(catalog.recovered),
+            ..Note::default()
+        };
+        self.session.seal(&database, &build.template, &note)?;
         self.template = Some(self.end_build()?.template);
         self.catalog = self.read_catalog()?;
         Ok(true)

@@ -130,8 +130,11 @@ impl Link {
         let killed =
             || Trouble::Failed("the process that connects runlock to PostgreSQL was killed".into());
         let reply = replies.receive().unwrap_or_else(|| Err(killed()));
-        Ok(reply
-            .map(|value| serde_json::from_value(value).expect("both ends are the same program")))
+        // The reply is of another type if it was meant for a keeper that has been killed since.
+        let parse = |value| {
+            serde_json::from_value(value).map_err(|error| Trouble::Failed(error.to_string()))
+        };
+        Ok(reply.and_then(parse))
     }
 
     /// Sends an order that belongs to the end of a run, which cannot be cancelled. If the link is behind, this returns

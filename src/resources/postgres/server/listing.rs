@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::literal;
 use super::session::{Result, Session};
-use crate::resources::postgres::catalog::{Catalog, Database};
+use crate::resources::postgres::catalog::{Catalog, Database, Note};
 use crate::resources::postgres::locks::LockKey;
 use crate::resources::postgres::names::{Kind, Scope};
 use crate::sys::poll;
@@ -25,7 +25,7 @@ impl Session {
             .map(|name| format!(" OR datname = {}", literal(name)))
             .collect();
         let rows = self.rows(&format!(
-            "SELECT date_part('epoch', now());
+            "SELECT date_part('epoch', now()), date_part('epoch', pg_stat_get_bgwriter_stat_reset_time());
              SELECT datname,
                     pg_get_userbyid(datdba) = current_user,
                     oid IN (SELECT datid FROM pg_stat_get_activity(NULL) WHERE usesysid IS NOT NULL),
@@ -41,7 +41,9 @@ impl Session {
         let mut catalog = Catalog::default();
         for row in rows {
             match &row[..] {
-                [now] => catalog.now = number(now),
+                [now, recovered] => {
+                    (catalog.now, catalog.recovered) = (number(now), recovered.clone())
+                }
                 [class, object, pid] => catalog
                     .locks
                     .push((LockKey(number(class), number(object)), number(pid))),
@@ -55,6 +57,14 @@ impl Session {
                     writes,
                     comment,
                 ] => {
+                    let mut note: Note = serde_json::from_str(comment).unwrap_or_default();
+                    if note
+                        .recovered
+                        .as_ref()
+                        .is_some_and(|built| *built != catalog.recovered)
+                    {
+                        note.used = None;
+                    }
                     catalog.databases.push(Database {
                         name: name.clone(),
                         kind: Kind::of(name),
@@ -64,10 +74,10 @@ impl Session {
                         has_settings: has_settings == "t",
                         sessions: number(sessions),
                         writes: number(writes),
-                        note: serde_json::from_str(comment).unwrap_or_default(),
+                        note,
                     });
                 }
-                _ => unreachable!("the statements return one, eight and three columns"),
+                _ => unreachable!("the statements return two, eight and three columns"),
             }
         }
         Ok(catalog)

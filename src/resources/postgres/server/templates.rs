@@ -23,6 +23,11 @@ const OBJECT_CATALOGS: [&str; 8] = [
 /// How long to watch for a database's last sessions to end. The server waits too, but looks only every 100 ms.
 const LAST_SESSIONS_PATIENCE: Duration = Duration::from_millis(100);
 
+pub struct Built {
+    pub has_new_objects: bool,
+    pub has_unlogged_tables: bool,
+}
+
 impl Session {
     /// Takes a shared lock that keeps a template from being dropped. Returns whether the template still exists.
     pub fn use_template(&self, template: &TemplateName) -> Result<bool> {
@@ -51,7 +56,14 @@ impl Session {
         }
         // The build lock keeps this from reviving a template that `--fresh` has replaced since the catalog was read.
         let (name, build) = (template.template(), Lock::Build(&template.fingerprint));
-        let statement = literal(&comment(&name, &used_at(catalog.now)));
+        let note = Note {
+            used: Some(catalog.now),
+            ..catalog
+                .get(&name)
+                .map(|template| template.note.clone())
+                .unwrap_or_default()
+        };
+        let statement = literal(&comment(&name, &note));
         let _ = self.execute(&format!(
             "SET LOCAL lock_timeout = 1;
              DO $$ BEGIN
@@ -78,21 +90,28 @@ impl Session {
             .concat())
     }
 
-    /// Whether any transaction after `transaction` has committed a change to the objects in a database.
+    /// Looks at what the transactions after `transaction` have committed in a database.
     ///
     /// The server's statistics would be simpler to ask, but they also count changes that were rolled back.
-    pub fn has_new_objects(&self, database: &str, transaction: &str) -> Result<bool> {
+    pub fn inspect_build(&self, database: &str, transaction: &str) -> Result<Built> {
         let is_new = format!("age(xmin) BETWEEN 0 AND age({}::xid)", literal(transaction));
         let tests =
             OBJECT_CATALOGS.map(|catalog| format!("EXISTS (SELECT FROM {catalog} WHERE {is_new})"));
         let connection = self.connect_to(database)?;
-        let answer = connection.row(&format!("SELECT {}", tests.join(" OR ")));
+        let answer = connection.row(&format!(
+            "SELECT {}, EXISTS (SELECT FROM pg_class WHERE relpersistence = 'u')",
+            tests.join(" OR ")
+        ));
         connection.say_goodbye();
-        Ok(answer? == ["t"])
+        let [has_new_objects, has_unlogged_tables] = answer?.map(|column| column == "t");
+        Ok(Built {
+            has_new_objects,
+            has_unlogged_tables,
+        })
     }
 
     /// Turns the database in which `setup` ran into a template, which nobody can connect to.
-    pub fn seal(&self, database: &str, template: &TemplateName, now: f64) -> Result<()> {
+    pub fn seal(&self, database: &str, template: &TemplateName, note: &Note) -> Result<()> {
         let quoted = identifier(database);
         self.execute(&format!(
             "ALTER DATABASE {quoted} OWNER TO CURRENT_USER; ALTER DATABASE {quoted} ALLOW_CONNECTIONS false"
@@ -116,14 +135,7 @@ impl Session {
             "SELECT pg_advisory_lock_shared({}); ALTER DATABASE {quoted} RENAME TO {}; {}",
             Lock::Template(template),
             identifier(&name),
-            comment(&name, &used_at(now))
+            comment(&name, note)
         ))
-    }
-}
-
-fn used_at(now: f64) -> Note {
-    Note {
-        used: Some(now),
-        ..Note::default()
     }
 }
