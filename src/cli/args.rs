@@ -12,35 +12,66 @@ use crate::settings::flags::{CallArgs, CommonArgs, RunArgs, RunnerArgs, WaitArgs
 use crate::settings::values;
 
 pub const EXAMPLES: &str = "\
-runlock -- pytest -x            wait for this git project's turn, then run
-runlock -w 5m -- make test      give up after 5 minutes
-runlock status                  who holds what, and who waits
-runlock stop ID                 end a run that is in the way
-runlock doctor                  what a call would take and get here";
+runlock -- pytest -x        wait for this git project's turn, then run
+runlock -w 5m -- make test  give up after waiting for 5 minutes
+runlock init                give every run a fresh PostgreSQL database
+runlock status              show what is running and what is waiting
+runlock stop ID             stop a run that is in your way
+runlock doctor              check that a run can start here";
 
-pub const SETTINGS_FILE: &str = r#"use = ["db"]                    # what every call takes, in place of the project
-[resources.db]
-slots = 4                       # so many run at once
-env = { DB = "test_{slot}" }    # also {slot+N}, {env:NAME}, {run} and {workers}
-inputs = ["migrations"]         # the files that decide what setup makes
-setup = "make db"               # runs only if the slot is not ready for those
-before = "make empty"           # runs before each run
-after = "make down"             # runs after each run, however it ended
+pub const SETTINGS_FILE: &str = r#"With this file, every run gets a fresh PostgreSQL database, so runs need not
+take turns. `runlock init` writes it for you.
 
-A resource can also have `ports`, a list of variables that each get a free port,
-and `commands`, a list of those that use it. Most options are keys of the file."#;
+  use = ["db"]                              # the resources that every run uses
+  [resources.db]
+  postgres = "DATABASE_URL"                 # the variable that your app reads
+  setup = "uv run alembic upgrade head"     # builds the schema
+  inputs = ["alembic/versions", "uv.lock"]  # setup runs again if these change
+
+A resource is anything that runs must not share. Each run gets one numbered
+slot of it. These are the keys of a resource:
+
+  postgres = "DATABASE_URL"     a variable with your database's URL, or a URL
+  per-worker = false            whether each test worker gets its own database
+  slots = 4                     how many runs can use the resource at once
+  env = { DB = "test_{slot}" }  variables to set for the run
+  ports = ["PORT"]              variables that each get a free TCP port
+  setup = "make db"             prepares a slot that is not ready
+  inputs = ["migrations"]       the files that setup depends on
+  before = "make empty"         runs before every run
+  after = "make down"           runs after every run, however the run ended
+  reuse = "project"             lets worktrees reuse each other's ready slots
+  commands = ["pytest"]         the commands that use the resource
+
+`env` can contain {slot}, {slot+N}, {run}, {workers}, {env:NAME} and
+{env:NAME:-default}. With `postgres`, it can also contain {database} and {url}.
+
+Most options can be set at the top of the file, as in `time-limit = "20m"`.
+There, `commands` and `except` tell `runlock hook` which commands are suites."#;
 
 pub const EXIT_CODES: &str = "\
-the command's own, or: 75 gave up waiting; 124 stopped by runlock;
-125 runlock's own failure; 126 not executable; 127 not found";
+runlock exits with the command's own exit code, except in these cases:
+   75  runlock gave up waiting
+  124  runlock stopped the command
+  125  runlock itself failed
+  126  the command is not executable
+  127  the command was not found";
 
 pub const VARIABLES: &str = "\
-RUNLOCK_DIR, _NAME, _BACKEND, _SERVER, _WAIT, _PRIORITY, _FIT, _TIME_LIMIT,
-_IDLE_LIMIT, _LEFTOVERS and _HOLDER give defaults. RUNLOCK_PORTS=LOW-HIGH is the
-range for ports. The command gets RUNLOCK_RUN; with slots, RUNLOCK_SLOT; with
-resources, RUNLOCK_SLOT_NAME and RUNLOCK_WARM; with --workers, RUNLOCK_WORKERS.";
+These variables set the default for the option of the same name:
+  RUNLOCK_DIR, RUNLOCK_NAME, RUNLOCK_BACKEND, RUNLOCK_SERVER, RUNLOCK_WAIT,
+  RUNLOCK_PRIORITY, RUNLOCK_FIT, RUNLOCK_TIME_LIMIT, RUNLOCK_IDLE_LIMIT,
+  RUNLOCK_LEFTOVERS and RUNLOCK_HOLDER
+RUNLOCK_PORTS=LOW-HIGH sets the range from which ports are chosen.
 
-/// Test suites take turns, or run side by side on databases of their own
+runlock sets these variables for the command:
+  RUNLOCK_RUN        identifies the run
+  RUNLOCK_SLOT       the number of the run's slot, if it has one
+  RUNLOCK_SLOT_NAME  the number of its slot of the resource NAME
+  RUNLOCK_WARM       1 if the run's resources needed no setup
+  RUNLOCK_WORKERS    the number of workers to start, with --workers";
+
+/// Test suites take turns, or run side by side with their own databases
 #[derive(Parser)]
 #[command(
     name = "runlock",
@@ -64,12 +95,12 @@ pub struct Arguments {
 pub enum Action {
     /// Write a .runlock.toml that gives every run a fresh PostgreSQL database
     Init(CommonArgs),
-    /// Show who holds each lock, and who waits
+    /// Show what is running and what is waiting
     Status {
         /// Print JSON
         #[arg(long)]
         json: bool,
-        /// Keep showing it until Ctrl-C
+        /// Keep the display up to date until you press Ctrl-C
         #[arg(long)]
         watch: bool,
         /// Print the ids that `stop` takes, for completion
@@ -85,7 +116,7 @@ pub enum Action {
         #[command(flatten)]
         common: CommonArgs,
     },
-    /// Show where the time went
+    /// Show how much time each command spent running and waiting
     Stats {
         /// Print JSON
         #[arg(long)]
@@ -96,21 +127,21 @@ pub enum Action {
         #[command(flatten)]
         common: CommonArgs,
     },
-    /// Stop runs, waiters or leases of your own
+    /// Stop your own runs, waiting calls or leases
     Stop {
-        /// As `runlock status` shows it
+        /// An id from `runlock status`
         #[arg(value_name = "ID", required = true, value_parser = values::id, value_hint = ValueHint::Other)]
         ids: Vec<Id>,
         #[command(flatten)]
         common: CommonArgs,
     },
-    /// Show what a call would use here, and what is in its way
+    /// Check that a run can start here, and show what it would use
     Doctor(Box<CallArgs>),
     /// Drop this project's templates, spare copies and kept databases
     Clean(CommonArgs),
-    /// Clear a holder whose state is unknown
+    /// Remove a holder whose state runlock cannot determine
     Break {
-        /// As `runlock status` shows it
+        /// An id from `runlock status`
         #[arg(value_parser = values::id, value_hint = ValueHint::Other)]
         id: Id,
         #[command(flatten)]
@@ -134,9 +165,9 @@ pub enum Action {
         #[command(flatten)]
         common: CommonArgs,
     },
-    /// Hold the lock for a script or a test runner that is running already
+    /// Hold the lock for a script or test runner that is already running
     Hold(Box<HoldArgs>),
-    /// As a coding agent's hook, refuse a test suite that lacks the prefix
+    /// Make a coding agent put `runlock --` before its test commands
     Hook(CommonArgs),
     /// Print the completion script for bash, zsh or fish
     Completions {
@@ -180,7 +211,7 @@ pub struct AcquireArgs {
     pub holder: HolderName,
     #[command(flatten)]
     pub ttl: Ttl,
-    /// Print the grant as JSON
+    /// Print the lease as JSON
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
@@ -191,10 +222,10 @@ pub struct AcquireArgs {
 
 #[derive(Args)]
 pub struct HoldArgs {
-    /// Exit once the lock is had; it lasts until this ancestor ends [default: the parent, until a line on stdin]
+    /// Hold the lock until this ancestor process ends [default: until a line arrives on stdin]
     #[arg(long = "for", id = "for", value_name = "PID", value_parser = values::pid, allow_negative_numbers = true)]
     pub ancestor: Option<i32>,
-    /// Print the grant as commands, for `eval "$(runlock hold --for $$ --shell || echo exit 125)"`
+    /// Print shell commands that set the variables, for `eval "$(runlock hold --for $$ --shell || echo exit 125)"`
     #[arg(long, requires = "for")]
     pub shell: bool,
     #[command(flatten)]
@@ -244,7 +275,7 @@ impl QueryArgs {
 
 #[derive(Args)]
 pub struct HolderName {
-    /// Whose lease it is, such as a CI job's id
+    /// The name of the lease's holder, such as a CI job's id
     #[arg(long, value_name = "H")]
     pub holder: Option<OsString>,
 }
@@ -261,6 +292,13 @@ pub enum Shell {
     Bash,
     Zsh,
     Fish,
+}
+
+/// Returns the subcommands that are meant for users, and not for the adapters.
+pub fn public_subcommands(command: &clap::Command) -> impl Iterator<Item = &clap::Command> {
+    command
+        .get_subcommands()
+        .filter(|subcommand| !subcommand.is_hide_set())
 }
 
 impl Action {
@@ -306,7 +344,7 @@ pub struct HistoryArgs {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// Show only the last N
+    /// Show only the last N runs
     #[arg(long, value_name = "N", value_parser = values::count, allow_negative_numbers = true)]
     pub last: Option<usize>,
     /// Show only the last D, such as 2h or 7d

@@ -33,8 +33,7 @@ fn one_screen() -> String {
         &section("Examples", EXAMPLES),
         "Usage: runlock [OPTIONS] -- COMMAND [ARG]...",
         "Options:\n{options}",
-        "With a .runlock.toml, worktrees test at once, each on a database of its own.\n\
-         `runlock --help` and `runlock man` have that, and every option and subcommand.",
+        "`runlock --help` describes every option and subcommand, and .runlock.toml.",
     ];
     let command = showing_only(|option| ON_ONE_SCREEN.iter().any(|name| option.get_id() == name))
         .mut_args(|option| option.help_heading(None));
@@ -49,7 +48,16 @@ fn one_screen() -> String {
 /// Renders the full help from two templates, because one clap template cannot put the subcommands between two groups of
 /// options.
 fn whole_help() -> String {
-    format!("{}\n{}", first_screen(), details())
+    // Add the sections after rendering, because clap would read their braces as placeholders.
+    [
+        first_screen(),
+        section("The file .runlock.toml", SETTINGS_FILE),
+        other_options(),
+        section("Environment", VARIABLES),
+        section("Exit status", EXIT_CODES),
+    ]
+    .map(|part| part.trim_end().to_owned() + "\n")
+    .join("\n")
 }
 
 fn first_screen() -> String {
@@ -66,20 +74,14 @@ fn first_screen() -> String {
         .to_string()
 }
 
-fn details() -> String {
-    let options = showing_only(|option| !is_most_used(option))
+fn other_options() -> String {
+    showing_only(|option| !is_most_used(option))
         .disable_help_flag(true)
         .disable_version_flag(true)
         .mut_subcommands(|subcommand| subcommand.hide(true))
         .help_template("{all-args}")
-        .render_help();
-    // Add these sections after rendering, because clap would read their braces as placeholders.
-    let sections = [
-        section("The file .runlock.toml", SETTINGS_FILE),
-        section("Environment", VARIABLES),
-        section("Exit status", EXIT_CODES),
-    ];
-    format!("{options}\n{}\n", sections.join("\n\n"))
+        .render_help()
+        .to_string()
 }
 
 fn is_most_used(option: &Arg) -> bool {
@@ -97,5 +99,6 @@ fn showing_only(is_shown: impl Fn(&Arg) -> bool) -> clap::Command {
 }
 
 fn section(heading: &str, text: &str) -> String {
-    format!("{heading}:\n  {}", text.replace('\n', "\n  "))
+    let indent = |line: &str| format!("\n  {line}").trim_end_matches(' ').to_owned();
+    format!("{heading}:{}", text.lines().map(indent).collect::<String>())
 }

@@ -3,16 +3,17 @@
 use clap::CommandFactory;
 use clap_mangen::roff::{Inline, Roff, bold, italic, roman};
 
-use super::args::{Arguments, EXAMPLES, EXIT_CODES, SETTINGS_FILE, VARIABLES};
+use super::args::{Arguments, EXAMPLES, EXIT_CODES, SETTINGS_FILE, VARIABLES, public_subcommands};
 use super::output;
 use crate::error::Result;
 use crate::sys::Context;
 
 const SYNOPSIS: &str = "runlock [OPTIONS] -- COMMAND [ARG]...\nrunlock SUBCOMMAND [OPTIONS]";
 const DESCRIPTION: &str = "\
-runlock waits its turn for a lock, runs COMMAND as if no wrapper were there, and hands the lock on when the \
-command and the processes that it left behind are gone. Waiters are served in order. A call inside a run does \
-not wait for that run. A holder is taken over only on proof that it is gone.";
+runlock waits for a lock, runs COMMAND, and releases the lock when the command and the processes that it left \
+behind have ended. Waiting calls are served in order. A call that is made inside a run does not wait for that run. \
+runlock takes a lock from its holder only when it has proof that the holder is gone. With a .runlock.toml, runs go \
+side by side instead, each with its own database, ports or other resources.";
 
 pub fn print() -> Result<()> {
     output::answer(&page().doing("write the man page")?)
@@ -49,7 +50,7 @@ fn verbatim(heading: &str, body: &str) -> String {
 fn subcommands(command: &clap::Command) -> String {
     let mut roff = Roff::new();
     roff.control("SH", ["SUBCOMMANDS"]);
-    for subcommand in command.get_subcommands() {
+    for subcommand in public_subcommands(command) {
         let mut synopsis = vec![bold(subcommand.get_name())];
         for argument in subcommand.get_arguments() {
             if !argument.is_hide_set() && !is_under_options(argument, command) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Subcommand};
 
-use super::args::{Action, Arguments};
+use super::args::{Action, Arguments, public_subcommands};
 use crate::shell::words::quoted;
 use crate::supervise::command::Program;
 use crate::sys::{Stat, files};
@@ -96,7 +96,10 @@ fn similar_subcommand(word: &str) -> Option<String> {
         .err()?;
     match error.get(ContextKind::SuggestedSubcommand)? {
         ContextValue::Strings(names) if Program::find(&[word.into()]).is_err() => {
-            names.last().cloned()
+            let command = Arguments::command();
+            let is_public =
+                |name: &&String| public_subcommands(&command).any(|it| it.get_name() == *name);
+            names.iter().rfind(is_public).cloned()
         }
         _ => None,
     }

@@ -43,7 +43,7 @@ fn checked(arguments: Arguments) -> Result<(Option<Action>, CallArgs), &'static 
     let before = std::mem::take(&mut call.common);
     if call != CallArgs::default() {
         return Err(
-            "a subcommand's options go after its name; to run a command of that name, put `--` before it",
+            "put a subcommand's options after its name; to run a program that has the same name, put `--` before it",
         );
     }
     let mut call = action.take_call();

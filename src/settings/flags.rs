@@ -56,11 +56,11 @@ pub struct RunnerArgs {
 // These options may come before a subcommand, after it, or in both places.
 #[derive(Args, Debug, Default, PartialEq)]
 pub struct CommonArgs {
-    /// Take a named lock instead of the project's; repeatable
+    /// Take a named lock instead of the project's (repeatable)
     #[arg(long)]
     pub name: Vec<OsString>,
 
-    /// Use this resource of .runlock.toml too; repeatable
+    /// Also use this resource from .runlock.toml (repeatable)
     #[arg(long = "use", id = "use", help_heading = SIDE_BY_SIDE, value_name = "NAME")]
     pub resources: Vec<OsString>,
 
@@ -68,11 +68,11 @@ pub struct CommonArgs {
     #[arg(long, help_heading = WHICH_LOCK, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub project: Option<PathBuf>,
 
-    /// A file or folder of this clone instead; repeatable
+    /// Lock only this file or folder of the clone (repeatable)
     #[arg(long, help_heading = WHICH_LOCK)]
     pub path: Vec<PathBuf>,
 
-    /// The lock of `flock FILE`, or of `mkdir FILE.d`
+    /// Take the same lock as `flock FILE` or `mkdir FILE.d`
     #[arg(long, help_heading = WHICH_LOCK, value_name = "FILE")]
     pub lock_file: Option<PathBuf>,
 
@@ -97,35 +97,35 @@ pub struct WaitArgs {
     #[command(flatten)]
     pub settings: Flags<ForWaits>,
 
-    /// Do not wait
+    /// Give up at once if the lock is busy
     #[arg(short, long, aliases = ["nb", "nonblocking"])]
     pub nonblock: bool,
 
-    /// Set the variable NAME to a free TCP port; repeatable
+    /// Set the variable NAME to a free TCP port (repeatable)
     #[arg(long, help_heading = SIDE_BY_SIDE, value_name = "NAME", value_parser = values::variable_name)]
     pub port: Vec<String>,
 
-    /// Set the resources up anew, on all their slots
+    /// Run `setup` again, discarding what it built before
     #[arg(long, help_heading = SIDE_BY_SIDE)]
     pub fresh: bool,
 
-    /// Keep the place in line for 60 s, for a retry
+    /// After giving up, keep your place in the queue for 60s
     #[arg(long, help_heading = WAITING, value_name = "NAME")]
     pub ticket: Option<OsString>,
 
-    /// Exit with N instead of 75
+    /// Exit with N instead of 75 after giving up
     #[arg(short = 'E', long, help_heading = WAITING, value_name = "N", value_parser = values::exit_code, allow_negative_numbers = true)]
     pub conflict_exit_code: Option<u8>,
 
-    /// Leave, stop or end the lease when process N ends
+    /// End the wait, the run or the lease when process N ends
     #[arg(long, help_heading = WAITING, value_name = "N", value_parser = values::pid, allow_negative_numbers = true)]
     pub pid: Option<i32>,
 
-    /// Run beside other shared runs
+    /// Run at the same time as other shared runs
     #[arg(short, long, help_heading = SHARING, conflicts_with_all = ["exclusive", "slots"])]
     pub shared: bool,
 
-    /// Run alone (the default)
+    /// Run alone; with resources, also discard every ready slot
     #[arg(short = 'x', short_alias = 'e', long, help_heading = SHARING, conflicts_with = "slots")]
     pub exclusive: bool,
 }
@@ -139,7 +139,7 @@ pub struct RunArgs {
     #[arg(long, help_heading = THE_RUN, value_name = "FILE")]
     pub report: Option<PathBuf>,
 
-    /// Run inside the leases of H
+    /// Run as a step of the leases that H holds
     #[arg(long, help_heading = THE_RUN, value_name = "H")]
     pub holder: Option<OsString>,
 }

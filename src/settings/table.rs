@@ -85,7 +85,7 @@ pub const SCOPE: Setting<Scope> = Setting {
     flag: |flag| {
         flag.value_name("SCOPE")
             .help_heading(WHICH_LOCK)
-            .help("Take the project's lock: whole, or for this clone or worktree")
+            .help("Lock the whole project, this clone or this worktree")
     },
 };
 
@@ -97,7 +97,7 @@ pub const DIR: Setting<()> = Setting {
         flag.value_name("DIR")
             .value_hint(ValueHint::DirPath)
             .help_heading(WHICH_LOCK)
-            .help("Where locks live; all callers must agree [default: /tmp/runlock-UID]")
+            .help("The lock folder, the same for all callers [default: /tmp/runlock-UID]")
     },
 };
 
@@ -108,7 +108,7 @@ pub const BACKEND: Setting<BackendKind> = Setting {
     flag: |flag| {
         flag.value_name("BACKEND")
             .help_heading(WHICH_LOCK)
-            .help("auto, flock or mkdir")
+            .help("How to lock: auto (default), flock or mkdir")
     },
 };
 
@@ -119,7 +119,7 @@ pub const SERVER: Setting<()> = Setting {
     flag: |flag| {
         flag.value_name("URL")
             .help_heading(WHICH_LOCK)
-            .help("Lock across machines too, on PostgreSQL")
+            .help("Also lock across machines, through this PostgreSQL server")
     },
 };
 
@@ -131,7 +131,7 @@ pub const WAIT: Setting<Span> = Setting {
         with_value(flag, "D")
             .short('w')
             .alias("timeout")
-            .help("Give up after D, such as 90, 500ms or 1h30m")
+            .help("Give up after waiting for D, such as 90, 500ms or 1h30m")
     },
 };
 
@@ -140,7 +140,7 @@ pub const SLOTS: Setting<Slot> = Setting {
     variable: None,
     values: Parsed(values::slots),
     flag: |flag| {
-        with_value(flag, "N").help("Let up to N run at once, each with a RUNLOCK_SLOT from 0")
+        with_value(flag, "N").help("Allow N runs at once, numbered from 0 in RUNLOCK_SLOT")
     },
 };
 
@@ -150,7 +150,7 @@ pub const PRIORITY: Setting<Priority> = Setting {
     values: OneOf(values::PRIORITIES),
     flag: |flag| {
         flag.value_name("P")
-            .help("high, normal (default), low, or auto: short runs first")
+            .help("high, normal (default), low, or auto (short runs first)")
     },
 };
 
@@ -169,7 +169,7 @@ pub const TIME_LIMIT: Setting<Span> = Setting {
     key: "time-limit",
     variable: Some("RUNLOCK_TIME_LIMIT"),
     values: Parsed(values::limit),
-    flag: |flag| with_value(flag, "D").help("Stop the run after D; the wait does not count"),
+    flag: |flag| with_value(flag, "D").help("Stop the run after D, not counting the wait"),
 };
 
 pub const FIT: Setting<bool> = Setting {
@@ -190,7 +190,7 @@ pub const MEMORY: Setting<u64> = Setting {
     flag: |flag| {
         with_value(flag, "SIZE")
             .help_heading(SHARING)
-            .help("Wait for this much memory, such as 512M or 1.5G")
+            .help("Wait until this much memory is free, such as 512M or 1.5G")
     },
 };
 
@@ -201,7 +201,7 @@ pub const CPUS: Setting<u64> = Setting {
     flag: |flag| {
         with_value(flag, "N")
             .help_heading(SHARING)
-            .help("Wait for this many cores")
+            .help("Wait until this many cores are free")
     },
 };
 
@@ -223,7 +223,7 @@ pub const IDLE_LIMIT: Setting<Span> = Setting {
     flag: |flag| {
         with_value(flag, "D")
             .help_heading(SHARING)
-            .help("Stop the run once it has been idle for D and another call waits")
+            .help("Stop the run if it is idle for D while another call is waiting")
     },
 };
 
@@ -234,7 +234,7 @@ pub const GRACE: Setting<Duration> = Setting {
     flag: |flag| {
         with_value(flag, "D")
             .help_heading(THE_RUN)
-            .help("From SIGINT to SIGKILL in a stop [default: 10s]")
+            .help("Time between SIGINT and SIGKILL when stopping a run [default: 10s]")
     },
 };
 
@@ -245,7 +245,7 @@ pub const LEFTOVERS: Setting<Leftovers> = Setting {
     flag: |flag| {
         flag.value_name("WHAT")
             .help_heading(THE_RUN)
-            .help("stop (default), keep, or all: stop daemons too")
+            .help("Processes left running: stop (default), keep, or all (daemons too)")
     },
 };
 
@@ -256,6 +256,6 @@ pub const PRIVATE_TMP: Setting<bool> = Setting {
     flag: |flag| {
         as_switch(flag)
             .help_heading(THE_RUN)
-            .help("Give the run a fresh TMPDIR, and remove it after")
+            .help("Give the run a fresh TMPDIR, and remove it afterwards")
     },
 };

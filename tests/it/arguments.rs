@@ -101,6 +101,14 @@ fn a_forgotten_double_dash_shows_the_right_form() {
     s.run("hitsory")
         .code(FAILURE)
         .stderr(contains("runlock history"));
+    for (typo, name) in [("inti", "init"), ("claen", "clean")] {
+        s.run(typo)
+            .code(FAILURE)
+            .stderr(contains(format!("did you mean `runlock {name}`")));
+        s.run(&format!("{name} stray"))
+            .code(FAILURE)
+            .stderr(contains("'stray'").and(contains("`--`").not()));
+    }
     s.run("psql postgres://ci:secret@db")
         .code(FAILURE)
         .stderr(contains("secret").not());
@@ -234,7 +242,7 @@ fn a_binary_for_another_processor_is_126_and_is_not_read_as_a_script() {
 fn every_subcommand_is_in_the_man_page_and_the_completions() {
     let s = Sandbox::new();
     for name in
-        "status history stats stop doctor break acquire renew release hold hook completions man"
+        "init clean status history stats stop doctor break acquire renew release hold hook completions man"
             .split(' ')
     {
         s.run(&format!("{name} --help")).success();
@@ -248,6 +256,52 @@ fn every_subcommand_is_in_the_man_page_and_the_completions() {
                 .success()
                 .stdout(contains(entry));
         }
+    }
+}
+
+#[test]
+fn what_only_the_adapters_use_is_never_shown() {
+    let s = Sandbox::new();
+    for words in [
+        "-h",
+        "--help",
+        "man",
+        "completions bash",
+        "completions zsh",
+        "completions fish",
+    ] {
+        let shown = s.run(words).success().get_output().stdout.clone();
+        let shown = String::from_utf8(shown).unwrap();
+        for hidden in [
+            "  worker ",
+            "\\fBworker",
+            ",worker)",
+            "'worker:",
+            "\"worker\"",
+            "replacement",
+            "orders",
+        ] {
+            assert!(!shown.contains(hidden), "{words}: {hidden}");
+        }
+    }
+    s.run("workre")
+        .code(FAILURE)
+        .stderr(contains("did you mean").not());
+}
+
+#[test]
+fn the_help_shows_init_and_every_key_of_a_resource() {
+    let s = Sandbox::new();
+    s.run("-h").success().stdout(contains("runlock init"));
+    s.repository(".", None);
+    s.write(".runlock.toml", "[resources.db]\nnonsense = 1");
+    let refusal = s.run("-- true").code(FAILURE).get_output().stderr.clone();
+    let (_, keys) = str::from_utf8(&refusal)
+        .unwrap()
+        .split_once("keys are ")
+        .unwrap();
+    for key in keys.trim().replace(" and ", ", ").split(", ") {
+        s.run("--help").stdout(contains(format!("    {key} = ")));
     }
 }
 

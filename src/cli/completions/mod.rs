@@ -3,7 +3,7 @@
 
 use clap::CommandFactory;
 
-use super::args::{Arguments, Shell};
+use super::args::{Arguments, Shell, public_subcommands};
 use super::output;
 use crate::error::Result;
 
@@ -21,10 +21,20 @@ pub fn print(shell: Shell) -> Result<()> {
 /// Returns the command line's definition without the wrapped command, which zsh would otherwise expect before a
 /// subcommand.
 fn own_words() -> clap::Command {
-    let whole = Arguments::command();
-    clap::Command::new("runlock")
+    let mut whole = Arguments::command();
+    whole.build();
+    without_hidden(&whole)
+}
+
+/// Copies a command without its hidden arguments and subcommands, because clap's scripts would offer those too.
+fn without_hidden(command: &clap::Command) -> clap::Command {
+    let arguments = command.get_arguments().filter(|word| !word.is_hide_set());
+    clap::Command::new(&*command.get_name().to_owned().leak())
         .version(env!("CARGO_PKG_VERSION"))
+        .about(command.get_about().cloned().unwrap_or_default())
+        .disable_help_flag(true)
+        .disable_version_flag(true)
         .disable_help_subcommand(true)
-        .args(whole.get_arguments().filter(|word| !word.is_positional()))
-        .subcommands(whole.get_subcommands())
+        .args(arguments)
+        .subcommands(public_subcommands(command).map(without_hidden))
 }
