@@ -108,7 +108,7 @@ pub fn clean(settings: &Settings) -> Result<()> {
     if count == 0 {
         settings
             .verbosity
-            .say("this project has no databases that are not in use");
+            .say("nothing was dropped, because this project has no unused databases");
     }
     Ok(())
 }

@@ -88,7 +88,7 @@ impl ResourceTable {
             let namesake = tables.iter().find(|known| known.is_named(&table.name));
             if let Some(first) = namesake.and_then(|first| first.line.as_ref()) {
                 return Err(assignment.flaw(format!(
-                    "line {} has defined this resource already",
+                    "this resource is already defined on line {}",
                     first.number
                 )));
             }
@@ -115,7 +115,7 @@ impl ResourceTable {
             table.set(assignment)?;
             if table.recipe.setup.is_some() && !table.ports.is_empty() {
                 return Err(assignment.flaw(
-                    "a resource cannot have both setup and ports, since ports change from run to run; for a lasting \
+                    "a resource cannot have both setup and ports, because ports change from run to run; for a lasting \
                      port, write {slot+N} in env, or put the ports in another resource",
                 ));
             }
@@ -127,7 +127,7 @@ impl ResourceTable {
                 .find(|assignment| assignment.key() == "setup")
         {
             return Err(setup.flaw(
-                r#"beside `postgres`, setup needs `inputs`: the files that decide the schema, such as inputs = ["migrations"]"#,
+                r#"with `postgres`, setup needs `inputs`: the files that decide the schema, such as inputs = ["migrations"]"#,
             ));
         }
         Ok(table)
@@ -182,7 +182,7 @@ impl ResourceTable {
         for variable in env.table(r#"{ DATABASE_URL = "postgres:///test_{slot}" }"#)? {
             let name = values::variable_name(variable.name).map_err(|why| variable.flaw(why))?;
             if self.ports.contains(&name) || rules.iter().any(|rule| rule.name == name) {
-                return Err(variable.flaw("this resource sets that variable already"));
+                return Err(variable.flaw("this resource already sets that variable"));
             }
             let text = variable.text()?;
             if text.replace("${", "$").contains("$RUNLOCK_SLOT") {
@@ -221,7 +221,7 @@ fn parse_postgres(postgres: &Assignment) -> Result<PostgresSettings> {
 
 fn parse_script(script: &Assignment) -> Result<String> {
     match script.string() {
-        Some(text) if text.contains('\0') => Err(script.flaw("no command can hold a NUL")),
+        Some(text) if text.contains('\0') => Err(script.flaw("a command cannot contain a NUL character")),
         Some(text) if has_slot_placeholder(text) => Err(script.flaw(
             "{slot} is filled in only in `env`; in a script, write $RUNLOCK_SLOT instead, or $((RUNLOCK_SLOT + N)) for {slot+N}",
         )),

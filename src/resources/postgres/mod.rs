@@ -17,7 +17,7 @@
 //! | `link` | The process that talks to the server for a run, and its protocol. |
 //! | `admin`, `workers` | What `doctor`, `clean` and a test runner's workers do on the server. |
 //!
-//! `slots/database.rs` fits these steps into a run, because `setup` runs there as any other script does.
+//! `slots/database/mod.rs` fits these steps into a run, because `setup` runs there as any other script does.
 
 pub mod admin;
 mod catalog;

@@ -232,7 +232,7 @@ impl Script<'_> {
             (.., Some(Status::Exited(0))) => return None,
             (.., Some(Status::Exited(code))) => format!("failed with exit code {code} in {folder}"),
             (.., Some(Status::Signaled(signal))) => format!("was killed by {signal}"),
-            (.., None) => "could not be ended".into(),
+            (.., None) => "is still running and could not be killed".into(),
         };
         let place = match self.chosen.recipe.postgres {
             Some(_) => String::new(),
