@@ -25,7 +25,10 @@ const POLL_MILLISECONDS = 2;
 class Hold {
   /** Changes made through this overlay are undone when the lock is released. */
   overlay = new Overlay();
-  /** @type {Record<string, string>} */
+  /**
+   * The run's variables. Those that must be unset are `undefined`.
+   * @type {Record<string, string | undefined>}
+   */
   variables = {};
   /**
    * The names of the variables that resources set.
@@ -86,10 +89,19 @@ class Hold {
    * Ends the process, because the project's code ran before it had the resources' variables.
    * @param {string} cause
    */
-  async refuse(cause) {
-    console.error(
+  refuse(cause) {
+    return this.abort(
       `runlock: ${cause}, so no test was run; put \`runlock --\` before the command, as in the test script of package.json`,
     );
+  }
+
+  /**
+   * Prints the message, releases the lock and ends the process.
+   * @param {string} message
+   * @returns {Promise<never>}
+   */
+  async abort(message) {
+    console.error(message);
     await this.release(RUNLOCK_FAILED);
     process.exit(RUNLOCK_FAILED);
   }
@@ -107,12 +119,11 @@ class Hold {
 
   /** @param {Grant} grant */
   #begin(grant) {
-    this.variables = grant.env;
+    this.variables = { ...grant.env, ...Object.fromEntries((grant.unset ?? []).map((name) => [name, undefined])) };
     this.guarded = grant.guarded;
     this.#hasAfter = grant.has_after;
     for (const environment of earlyReads.environments()) {
-      this.overlay.put(environment, grant.env);
-      this.overlay.put(environment, Object.fromEntries((grant.unset ?? []).map((name) => [name, undefined])));
+      this.overlay.put(environment, this.variables);
     }
     this.#orders.unref();
     this.#output.unref();

@@ -6,6 +6,7 @@ const { availableParallelism } = require("node:os");
 const { earlyReads } = require("./early-reads.js");
 const { Hold } = require("./hold.js");
 const { Selection, checkOptions } = require("./options.js");
+const { WorkerDatabases } = require("./vitest/databases.js");
 
 earlyReads.begin();
 
@@ -21,6 +22,9 @@ earlyReads.begin();
  * @property {Record<string, unknown>} [env]
  * @property {string} [mergeReports]
  * @property {string[]} [globalSetup]
+ * @property {string[]} setupFiles
+ * @property {string[]} [execArgv]
+ * @property {boolean} [fileParallelism]
  * @property {number} [maxWorkers]
  * @property {Record<string, Record<string, unknown>>} [poolOptions]
  * @property {{ enabled: boolean }} [coverage]
@@ -51,6 +55,8 @@ class LockReporter {
   /** Rounds that have started and not ended. An edit during a wait starts a second one. */
   #rounds = 0;
   #hasRun = false;
+  /** @type {Promise<WorkerDatabases | undefined> | undefined} */
+  #databases;
 
   /** @param {Vitest} vitest */
   constructor(vitest) {
@@ -115,12 +121,29 @@ class LockReporter {
     return new Set([this.#vitest.config, ...this.#vitest.projects.map((project) => project.config)]);
   }
 
-  async onTestRunStart() {
+  /** The most workers that vitest will run at once. */
+  #workerCount() {
+    const { fileParallelism, maxWorkers, poolOptions, watch } = this.#vitest.config;
+    const own = poolOptions?.forks?.maxForks ?? poolOptions?.threads?.maxThreads ?? maxWorkers;
+    return fileParallelism === false ? 1 : Number(own ?? defaultWorkers(watch));
+  }
+
+  /** @param {unknown[]} files */
+  async onTestRunStart(files) {
     this.#rounds += 1;
     this.#hasRun = true;
-    await this.take();
+    const hold = await this.take();
+    if (hold && files.length > 0) {
+      this.#databases ??= WorkerDatabases.plan(hold, [...this.#configs()], Math.min(files.length, this.#workerCount()));
+      await this.#databases;
+    }
     // Resume waiting rounds one at a time, because vitest starts a round at once unless it sees another one running.
     await new Promise((resolve) => setImmediate(resolve));
+  }
+
+  /** @param {import("./vitest/databases.js").TestModule} testModule */
+  async onTestModuleEnd(testModule) {
+    (await this.#databases)?.endFile(testModule);
   }
 
   /**
@@ -131,6 +154,9 @@ class LockReporter {
   async onTestRunEnd(_modules, errors, reason) {
     const status = reason === "passed" && errors.length === 0 ? 0 : 1;
     const hold = await this.#taking;
+    if (errors.length > 0) {
+      (await this.#databases)?.noteCrashes();
+    }
     this.#rounds -= 1;
     // Ignore "interrupted" if `bail` is set. vitest gives that reason when it bails too, but the tests then end
     // cleanly.
@@ -142,6 +168,7 @@ class LockReporter {
       await hold?.keepToTheEnd(status);
     } else if (this.#rounds === 0) {
       this.#taking = undefined;
+      this.#databases = undefined;
       await this.#endWorkers();
       await hold?.release(status);
     }

@@ -51,16 +51,20 @@ impl NodeRunner {
 
     /// `options` are the adapter's, and `settings` are the runner's own, as the fields of an object.
     pub fn configure(self, s: &Sandbox, options: &str, settings: &str) {
+        self.configure_in(s, ".", options, settings);
+    }
+
+    pub fn configure_in(self, s: &Sandbox, folder: &str, options: &str, settings: &str) {
         match self {
             Self::Vitest => s.write(
-                "vitest.config.mjs",
+                &format!("{folder}/vitest.config.mjs"),
                 format!(
                     "import {{ runlock }} from 'runlock/vitest';
                      export default {{ plugins: [runlock({options})], test: {{ globals: true, {settings} }} }};"
                 ),
             ),
             Self::Jest => s.write(
-                "jest.config.js",
+                &format!("{folder}/jest.config.js"),
                 format!(
                     "const {{ withRunlock }} = require('runlock/jest');
                      const config = {{ watchman: false, cacheDirectory: '<rootDir>/node_modules/.cache', {settings} }};

@@ -17,7 +17,14 @@ const { Selection } = require("../options.js");
  * @property {boolean} listTests
  * @property {boolean} [collectTests]
  *
- * @typedef {{ context: { config: { runner: string, setupFiles: string[] } } }} Test
+ * @typedef {object} ProjectConfig
+ * @property {string} runner
+ * @property {string} testRunner
+ * @property {string[]} setupFiles
+ * @property {unknown[]} transform
+ * @property {string} [globalSetup]
+ *
+ * @typedef {{ context: { config: ProjectConfig } }} Test
  *
  * @typedef {object} Round
  * @property {Selection} selection
@@ -25,7 +32,7 @@ const { Selection } = require("../options.js");
  * @property {boolean} [isProgram] Whether jest is the program, so that the process ends with it.
  * @property {GlobalConfig} [config]
  * @property {import("../hold.js").Hold} [hold]
- * @property {{ Runner: any, maxWorkers: number }} [limited] The runner to start, with fewer workers.
+ * @property {{ Runner: any, maxWorkers: number, hasGlobalSetup: boolean }} [wrapped] What `runner.js` starts.
  */
 
 /** @type {Round} */

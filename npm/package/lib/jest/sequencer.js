@@ -3,6 +3,7 @@
 
 const { callers } = require("../early-reads.js");
 const { Hold } = require("../hold.js");
+const { hasDatabases } = require("../workers.js");
 const { defaultSequencer } = require("./default-sequencer.js");
 const { refuseEarlyImports } = require("./early-imports.js");
 const { load, round } = require("./round.js");
@@ -69,8 +70,8 @@ class LockSequencer {
     }
     round.hold ??= await this.#take();
     const maxWorkers = round.selection.workerLimit();
-    if (round.hold && maxWorkers !== Infinity) {
-      await lowerWorkers(round.hold, sorted, maxWorkers, config.rootDir);
+    if (round.hold && (maxWorkers !== Infinity || hasDatabases())) {
+      await wrapRunner(round.hold, sorted, maxWorkers, config.rootDir);
     }
     return sorted;
   }
@@ -81,6 +82,9 @@ class LockSequencer {
     if (collectTests) {
       process.env.RUNLOCK_ONLY_LOOKS = "1";
       words.push("--only-looks");
+    }
+    if (watch || watchAll) {
+      words.push("--same-again");
     }
     const keys = watch || watchAll ? process.stdin.on("data", quitOnQ) : undefined;
     const hold = await Hold.take(rootDir, words);
@@ -109,22 +113,25 @@ class LockSequencer {
 }
 
 /**
- * Limits the number of workers. jest's config is frozen by now, so this wraps the runner and changes the count there.
+ * Puts `runner.js` in the place of the project's runner, because jest's config is frozen by now. It can stand for only
+ * one runner, so jest's own is preferred to others, such as a linter.
  * @param {Hold} hold
  * @param {Test[]} tests
  * @param {number} maxWorkers
  * @param {string} rootDir
  */
-async function lowerWorkers(hold, tests, maxWorkers, rootDir) {
-  const limitedRunner = require.resolve("./runner.js");
-  const { runner } = tests[0].context.config;
-  if (runner === limitedRunner) {
+async function wrapRunner(hold, tests, maxWorkers, rootDir) {
+  const wrapper = require.resolve("./runner.js");
+  const configs = tests.map((test) => test.context.config);
+  const { runner } = configs.find((config) => config.runner.includes("/jest-runner/")) ?? configs[0];
+  if (configs.some((config) => config.runner === wrapper)) {
     return;
   }
-  round.limited = { Runner: await load(runner, rootDir), maxWorkers };
+  const hasGlobalSetup = configs.some((config) => config.globalSetup);
+  round.wrapped = { Runner: await load(runner, rootDir), maxWorkers, hasGlobalSetup };
   for (const { context } of tests) {
     if (context.config.runner === runner) {
-      hold.overlay.put(context, { config: { ...context.config, runner: limitedRunner } });
+      hold.overlay.put(context, { config: { ...context.config, runner: wrapper } });
     }
   }
 }
