@@ -281,12 +281,16 @@ fn the_replacement_of_a_crashed_worker_gets_a_fresh_copy() {
 #[test]
 fn a_worker_whose_copy_cannot_be_made_runs_no_test() {
     for project in projects(BOTH) {
-        // The role loses its right after the run's own copy has been made, and there is no spare.
+        // The template disappears after the run's own copy has been made, and before there is a spare.
         project.shop.add_keys("per-worker = true\nbefore = 'touch ../prepared; until [ -e ../go ]; do sleep 0.02; done'");
         project.write_tests(&["a", "b"], "note('test');");
         let mut run = project.run_with("", ">../output 2>&1").start();
         wait_until("before runs", || project.shop.s.path("prepared").exists());
-        project.shop.server.sql("ALTER ROLE ci NOCREATEDB");
+        for name in project.shop.databases() {
+            if !name.ends_with("_test") {
+                project.shop.server.sql(&format!("DROP DATABASE {name}"));
+            }
+        }
         project.shop.s.write("go", "");
         run.finish().code(1);
         let output = project.shop.s.read("output");
