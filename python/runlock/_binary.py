@@ -8,20 +8,38 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+
+class BinaryFailed(Exception):
+    """The text of this exception is the binary's message for the user."""
+
+
+def call(words: Sequence[str], variables: Mapping[str, str] | None = None) -> Any:
+    """Runs the binary with these additional variables, and returns the JSON that it prints."""
+    try:
+        answer = subprocess.run(
+            [binary_path(), *words],
+            env={**os.environ, **(variables or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+        )
+    except OSError as error:
+        raise BinaryFailed(failure_to_start(error)) from None
+    except subprocess.CalledProcessError as error:
+        raise BinaryFailed(os.fsdecode(error.stderr).strip() or f"runlock: {error}") from None
+    return json.loads(answer.stdout)
 
 
 def ask(folder_of_tests: Path, options: Sequence[str]) -> str | None:
     """Returns the message that the binary has for the user, if any. A failure gives its error message."""
     try:
-        command = [binary_path(), "hold", f"--tests-in={folder_of_tests}", *options]
-        answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    except OSError as error:
-        return failure_to_start(error)
-    except subprocess.CalledProcessError as error:
-        return os.fsdecode(error.stderr).strip() or f"runlock: {error}"
-    message: str | None = json.loads(answer.stdout)
+        message: str | None = call(["hold", f"--tests-in={folder_of_tests}", *options])
+    except BinaryFailed as failure:
+        return str(failure)
     return message
 
 

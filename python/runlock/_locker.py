@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from runlock._given import GivenVariables
     from runlock._xdist import Worker
 
+# This variable tells xdist's workers which variables the project's code must not replace.
+_GUARDED = "RUNLOCK_GUARDED"
 # The values of the resources' variables when each module was imported. They matter if a program calls
 # `pytest.main()` more than once.
 _imported_with: dict[str, dict[str, str]] = {}
@@ -28,9 +30,6 @@ _imported_with: dict[str, dict[str, str]] = {}
 
 class Locker:
     """The plugin of one pytest session. It ends its holds with the session's status."""
-
-    # This variable tells xdist's workers which variables the project's code must not replace.
-    GUARDED = "RUNLOCK_GUARDED"
 
     def __init__(self, config: pytest.Config, start: Start, folder: Path, options: Sequence[str]) -> None:
         """`options` holds pytest's settings, translated into the binary's options."""
@@ -64,18 +63,33 @@ class Locker:
             self._wait_for(hold)
             self._refuse_early_imports(hold)
         except NotHeld as refusal:
-            from runlock._given import skip_early_hooks
-
-            # Save the status for `pytest_cmdline_main` to return, and load nothing more. An exception raised
-            # here would not become the result of `pytest.main()`.
-            self._refusal = refusal.status
-            self._config.known_args_namespace.noconftest = True
-            args.clear()
-            skip_early_hooks(self._config)
+            self._load_nothing_more(refusal, args)
             return
         if hold.guarded:
-            hold.set_variables({self.GUARDED: " ".join(hold.guarded)})
-            self.guard(hold.guarded)
+            hold.set_variables({_GUARDED: " ".join(hold.guarded)})
+            self._guard(hold.guarded)
+
+    def start_worker(self, args: list[str]) -> None:
+        """Gives an xdist worker its own databases, before it imports the project's code."""
+        from runlock._xdist import Worker
+
+        self._worker = Worker()
+        try:
+            self._worker.take_databases(self._folder)
+        except NotHeld as refusal:
+            self._load_nothing_more(refusal, args)
+            return
+        self._guard(os.environ.get(_GUARDED, "").split())
+
+    def _load_nothing_more(self, refusal: NotHeld, args: list[str]) -> None:
+        from runlock._given import skip_early_hooks
+
+        # Save the status for `pytest_cmdline_main` to return. An exception raised here would not become the
+        # result of `pytest.main()`.
+        self._refusal = refusal.status
+        self._config.known_args_namespace.noconftest = True
+        args.clear()
+        skip_early_hooks(self._config)
 
     def _refuse_early_imports(self, hold: Hold) -> None:
         """Fails if a module of the project was imported before the resources' variables were set.
@@ -121,7 +135,7 @@ class Locker:
             pytest.fail(why, pytrace=False)
         pytest.exit(why, status)
 
-    def guard(self, names: Sequence[str]) -> None:
+    def _guard(self, names: Sequence[str]) -> None:
         if names:
             from runlock._given import GivenVariables
 
@@ -152,10 +166,6 @@ class Locker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self) -> int | None:
-        if self._start is Start.WORKER:
-            from runlock._xdist import Worker
-
-            self._worker = Worker(self._config)
         return self._refusal
 
     # This must run before xdist's own hook, which comes last and starts the workers.
@@ -198,6 +208,15 @@ class Locker:
         if needs := self._rules.needs_of_fixture(fixturedef.argname) - self._asked:
             with self._without_capture():
                 self._take_late(needs)
+        if fixturedef.argname == "django_db_setup":
+            from runlock._databases import urls_of_copies
+            from runlock._django import use_copies_as_test_databases
+
+            # Workers that share a copy keep the databases that Django builds for them. Django's tests empty
+            # tables, so they cannot run side by side in one database.
+            use_copies_as_test_databases(
+                urls_of_copies(self._worker.databases if self._worker else os.environ)
+            )
 
     @contextlib.contextmanager
     def _without_capture(self) -> Generator[None]:

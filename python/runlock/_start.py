@@ -6,6 +6,7 @@ import enum
 import os
 import sys
 from types import FrameType
+from typing import Any
 
 RUNLOCK_FAILED = 125
 _OWN_PACKAGES = ("_pytest", "pytest", "pluggy", "runlock")
@@ -42,3 +43,15 @@ def how_pytest_was_started() -> Start:
         if frame.f_code.co_name == "init_worker_session":
             return Start.ROUND
     return Start.CALL
+
+
+def worker_input() -> dict[str, Any]:
+    """Returns what xdist's controller has sent to this worker.
+
+    This too comes from the call stack, because xdist sets `config.workerinput` only after conftest.py has loaded.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "__channelexec__":
+        frame = frame.f_back
+    given: dict[str, Any] = frame.f_globals["workerinput"] if frame else {}
+    return given

@@ -6,7 +6,6 @@ this module, so whatever starts a process is imported only when needed.
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -32,6 +31,8 @@ _ONLY_LOOKS = (
     "showfixtures",
     "version",
 )
+# The second option is pytest-django's `--create-db`.
+_MEANS_FRESH = ("runlock_fresh", "create_db")
 _NOT_SET = object()
 # How and where pytest was started. It is kept while the plugin is dormant, which means that no setting asks
 # for a lock but a marker still might.
@@ -49,6 +50,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--runlock", action="store_const", const=True, help=purpose)
     opposite = "take no lock, and set none of the variables in .runlock.toml"
     group.addoption("--no-runlock", action="store_const", const=False, dest="runlock", help=opposite)
+    fresh = "run the setup of the project's resources again, as `runlock --fresh` does"
+    group.addoption("--runlock-fresh", action="store_true", help=fresh)
     parser.addini("runlock", f"{purpose} (default: as .runlock.toml says)", type="bool", default=_NOT_SET)
     parser.addini("runlock_use", "use these resources of the project", type="args")
     parser.addini(
@@ -94,6 +97,8 @@ def _options_for_binary(config: pytest.Config) -> list[str]:
         words.append("--opted-out")
     if _only_looks(config):
         words.append("--only-looks")
+    elif any(getattr(config.known_args_namespace, name, False) for name in _MEANS_FRESH):
+        words.append("--fresh")
     return words
 
 
@@ -149,7 +154,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
     if start is Start.WORKER:
         locker = _new_locker(early_config, start, folder)
-        locker.guard(os.environ.get(locker.GUARDED, "").split())
+        locker.start_worker(args)
     else:
         from runlock._hold import Hold
 
