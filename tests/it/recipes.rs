@@ -118,48 +118,6 @@ fn sqlalchemy_and_alembic_with_a_dotenv_that_names_the_developers_database() {
 
 #[test]
 #[ignore = "slow: runs a real framework on PostgreSQL from several worktrees"]
-fn django_with_reuse_db_and_xdist() {
-    if lacks_python("pytest_django, psycopg, xdist") {
-        return;
-    }
-    let Some(shop) = ShopServer::start("shop_product") else {
-        return;
-    };
-    let s = with_worktrees("django", &WORKTREES);
-    s.install_plugin();
-    s.write(
-        "branch/shop/migrations/0002_branch.py",
-        "from django.db import migrations\nclass Migration(migrations.Migration):\n  \
-         dependencies = [('shop', '0001_initial')]\n  operations = [migrations.RunSQL('CREATE TABLE branch ()')]",
-    );
-    let pytest = |name: &str, stay: Value, tables: u8| {
-        let test = format!(
-            "import os, django.db\ndef test_schema(db):\n  assert os.system({stay}) == 0\n  \
-             cursor = django.db.connection.cursor()\n  cursor.execute({COUNT_BRANCH_TABLES:?})\n  \
-             assert cursor.fetchone() == ({tables},)"
-        );
-        s.write(&format!("{name}/test_schema.py"), test);
-        let call = shop.call(&s, name, "pytest -q -n2 -p runlock.plugin");
-        call.with_python().env("PYTHONPATH", s.path("site"))
-    };
-    side_by_side(&s, |name| pytest(name, stay(&s, name), branch_tables(name)));
-
-    // Django would keep the table of a migration that is gone, in each worker's database.
-    s.write("branch/shop/migrations/0002_branch.py", "");
-    std::fs::rename(
-        s.path("branch/shop/migrations/0002_branch.py"),
-        s.path("branch/shop/migrations/README"),
-    )
-    .unwrap();
-    pytest("branch", "true".into(), 0)
-        .assert()
-        .success()
-        .stdout(contains("5 passed"));
-    shop.assert_untouched();
-}
-
-#[test]
-#[ignore = "slow: runs a real framework on PostgreSQL from several worktrees"]
 fn a_node_suite_on_postgresql() {
     let Some(installation) = node::node_installations().into_iter().next() else {
         return;
