@@ -1,6 +1,7 @@
 //! `runlock doctor`: shows what a call with these options would use here, and what a sandbox or container prevents.
 
 mod databases;
+mod pytest;
 mod settings;
 mod slots;
 mod surroundings;
@@ -23,9 +24,16 @@ use crate::sys::{files, machine};
 
 #[derive(Default)]
 struct Findings {
-    rows: Vec<Vec<String>>,
+    rows: Vec<Row>,
     notes: Vec<String>,
     problems: Vec<String>,
+}
+
+struct Row {
+    name: String,
+    value: String,
+    /// Whether the row only restates a default, and is therefore shown only with `-v`.
+    is_default: bool,
 }
 
 pub fn examine(args: &CallArgs) -> Result<Exit> {
@@ -34,24 +42,51 @@ pub fn examine(args: &CallArgs) -> Result<Exit> {
     if let Err(error) = findings.look(args) {
         findings.problems.push(error.to_string());
     }
-    let mut text = output::aligned(findings.rows.into_iter()) + "\n";
-    for note in &findings.notes {
-        text += &format!("note: {}\n", output::plain(note));
-    }
-    for problem in &findings.problems {
-        text += &format!("a run cannot start: {}\n", output::plain(problem));
-    }
-    if !findings.problems.is_empty() {
-        output::answer(&text)?;
-        return Ok(Exit::FAILURE);
-    }
-    output::answer(&(text + "a run can start here\n"))?;
-    Ok(Exit::SUCCESS)
+    output::answer(&findings.report(args.common.verbose))?;
+    Ok(if findings.problems.is_empty() {
+        Exit::SUCCESS
+    } else {
+        Exit::FAILURE
+    })
 }
 
 impl Findings {
+    /// Formats the problems first, then the notes, and then the table.
+    fn report(&self, is_verbose: bool) -> String {
+        let mut text = String::new();
+        if self.problems.is_empty() {
+            text += "a run can start here\n";
+        }
+        for problem in &self.problems {
+            text += &format!("a run cannot start: {}\n", output::plain(problem));
+        }
+        for note in &self.notes {
+            text += &format!("note: {}\n", output::plain(note));
+        }
+        let (shown, hidden): (Vec<&Row>, Vec<&Row>) = self
+            .rows
+            .iter()
+            .partition(|row| is_verbose || !row.is_default);
+        let cells = shown
+            .iter()
+            .map(|row| vec![row.name.clone(), row.value.clone()]);
+        text += &format!("\n{}", output::aligned(cells));
+        if !hidden.is_empty() {
+            text += "\nadd -v to see the settings that have their default values\n";
+        }
+        text
+    }
+
     fn add(&mut self, name: &str, value: String) {
-        self.rows.push(vec![name.into(), value]);
+        self.add_row(name, value, false);
+    }
+
+    fn add_row(&mut self, name: &str, value: String, is_default: bool) {
+        self.rows.push(Row {
+            name: name.into(),
+            value,
+            is_default,
+        });
     }
 
     fn add_setting(&mut self, settings: &Settings, key: &str, value: String) {
@@ -62,7 +97,9 @@ impl Findings {
             Source::Flag => "flag".into(),
         };
         let name = if key == "dir" { "lock folder" } else { key };
-        self.add(name, format!("{value} ({source})"));
+        // Always show the lock and its folder, because users compare them between callers.
+        let is_default = settings.source(key) == Source::Default && !matches!(key, "dir" | "lock");
+        self.add_row(name, format!("{value} ({source})"), is_default);
     }
 
     fn look(&mut self, args: &CallArgs) -> Result<()> {
@@ -75,6 +112,8 @@ impl Findings {
         let (request, allocator) = turn::request(&settings.call, intent)?;
         self.add_setting(&settings, "lock", request.header.terms.keys.label());
         self.look_at_project(&settings);
+        self.notes
+            .extend(pytest::missing_plugin(&settings.call.workplace));
         for (name, state) in slots::describe(&settings, &request, &allocator)? {
             self.add(&name, state);
         }
@@ -109,13 +148,12 @@ impl Findings {
             ),
             None => "only callers that share the lock folder are kept apart".into(),
         };
-        self.add("sandboxes", across_sandboxes);
+        self.add_row("sandboxes", across_sandboxes, true);
         self.notes.extend(surroundings::limits(&request));
         match admin::try_folder(&lock, &request.header) {
             Ok(true) => {}
             Ok(false) => self.notes.push(
-                "the lock folder is not on a file system that is known to be local; \
-                 across machines, use --server"
+                "the lock folder may be on a network file system; to lock across machines, use --server"
                     .into(),
             ),
             Err(error) => self.problems.push(error.to_string()),
@@ -137,10 +175,10 @@ impl Findings {
         let project = workplace.project_identity().ok().flatten();
         let project = match project {
             Some(identity) if identity.starts_with("clone ") => {
-                "this clone and its worktrees, as it has no origin"
+                "this clone and its worktrees, because it has no remote named origin"
             }
             Some(identity) => identity,
-            None => "none: this folder is in no git repository that can be read",
+            None => "none, because this folder is not in a readable git repository",
         };
         self.add("project", project.into());
         for file in describe_files(&settings.file) {
