@@ -63,7 +63,9 @@ pub enum Cause {
     },
     #[error(transparent)]
     System(SysError),
-    #[error("{0}; repair that, as every caller must use this lock folder")]
+    #[error(
+        "{0}; fix this problem instead of choosing another lock folder, because all callers must use the same one"
+    )]
     Folder(SysError),
     #[error(
         "{error}; {}allow writes to {}, the lock folder that all callers share (in Claude Code, add it to \
@@ -83,7 +85,7 @@ pub enum Cause {
         remedy: &'static str,
     },
     #[error(
-        "cannot tell which project this is: {0}; repair that, or have every caller name a lock with --name"
+        "cannot tell which project this is: {0}; repair the git repository, or give every caller the same --name"
     )]
     Repository(String),
     #[error("the current folder has been removed; change to one that exists")]
@@ -94,23 +96,23 @@ pub enum Cause {
         "{error}; the lock folder belongs to user {owner}, who can remove it or open it to others"
     )]
     OthersFolder { error: SysError, owner: u32 },
-    #[error("{0}; whatever the command has left running is not looked for")]
+    #[error("{0}; runlock cannot check whether the command left any processes running")]
     Unlisted(SysError),
     #[error("lost the lock: {0}")]
     Lost(String),
     #[error(
         "this call is inside the shared run {0}, so it cannot have the lock to itself; \
-         add --shared here, or drop it there"
+         add --shared to this call, or remove it from the outer run"
     )]
     ExclusiveInsideShared(Id),
     #[error(
         "this call uses a resource, and is inside the shared run {0}, so it cannot have a slot to itself; \
-         drop --shared there, or give that run a --name"
+         remove --shared from the outer run, or give that run a --name"
     )]
     ResourceInsideShared(Id),
     #[error(
-        "cannot take a lease inside run {0}, which holds the same lock and would outlast the wait; \
-         acquire before the run"
+        "cannot take a lease inside run {0}, because that run holds the same lock; use `runlock acquire` before the \
+         run starts"
     )]
     LeaseInsideRun(Id),
     #[error("{holder} already holds {lock}; to keep it longer, use `runlock renew`")]
@@ -128,8 +130,8 @@ pub enum Cause {
     #[error("cannot tell whether {id} is a lease of {holder}: {why}")]
     MaybeLease { id: Id, holder: String, why: String },
     #[error(
-        "deadlock: this call wants {lock}, held by {holders}, which waits for a run or lease that this call \
-         belongs to; take both locks in one call"
+        "deadlock: this call needs {lock}, which is held by {holders}, and that holder is waiting for a run or lease \
+         that this call belongs to; take both locks in one call"
     )]
     Deadlock { lock: String, holders: String },
     #[error(
@@ -138,8 +140,8 @@ pub enum Cause {
     )]
     InsideFlock { file: PathBuf, pid: i32 },
     #[error(
-        "too few ports of {0} are free, and no wait could help: other programs or the runs around this call have \
-         them; give a wider range in RUNLOCK_PORTS"
+        "too few ports are free in the range {0}, and waiting would not help, because other programs or the runs \
+         around this call are using them; set RUNLOCK_PORTS to a wider range"
     )]
     NoPorts(PortRange),
     #[error("no holder or waiter has the id {0}; `runlock status` lists them")]
@@ -148,7 +150,9 @@ pub enum Cause {
         "{0} is alive, and `break` clears only a holder whose state is unknown; use `runlock stop {0}`"
     )]
     NotBreakable(Id),
-    #[error("{id} still counts, because {call} runs inside it; use `runlock stop {call}`")]
+    #[error(
+        "{id} still holds the lock, because {call} is running inside it; use `runlock stop {call}`"
+    )]
     StillInUse { id: Id, call: Id },
     #[error("cannot stop {id}: {why}")]
     NotStoppable { id: Id, why: String },

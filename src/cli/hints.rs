@@ -16,8 +16,8 @@ use crate::supervise::command::CannotRun;
 use crate::sys::{Stat, files, user};
 use crate::text;
 
-const OTHER_FOLDER: &str = "the holder uses another lock folder, as a sandbox with a private /tmp does, so \
-    `runlock status` does not show it here";
+const OTHER_FOLDER: &str = "the holder uses another lock folder, so `runlock status` does not show it here; it may \
+    be in a sandbox with a private /tmp";
 
 /// Returns warnings about options that are valid, but probably do not do what the user intends.
 pub fn warnings(settings: &Settings) -> Vec<String> {
@@ -60,17 +60,18 @@ fn about_lock_file(file: &Path, backend: BackendKind) -> Vec<String> {
     let mut warnings = Vec::new();
     if file.as_os_str().as_encoded_bytes().ends_with(b"\r") {
         warnings.push(format!(
-            "the lock file {name} ends in a CR, which makes it another lock; save the script with LF line ends"
+            "the lock file {name} ends in a CR (carriage return), which makes it a different lock; save the script \
+             with LF line endings"
         ));
     }
     if has_pid(file) {
         warnings.push(format!(
-            "{name} looks like a script's mkdir lock, which this call does not wait for; have the script use FILE.d, \
-             and give --backend mkdir --lock-file FILE"
+            "{name} looks like a script's mkdir lock, which this call does not wait for; to share a lock, make the \
+             script use the folder FILE.d, and pass --backend mkdir --lock-file FILE"
         ));
     } else if backend == BackendKind::Flock && has_pid(Path::new(&format!("{name}.d"))) {
         warnings.push(format!(
-            "{name}.d is a mkdir lock, which a flock does not exclude; to share it, give --backend mkdir"
+            "{name}.d is a mkdir lock, which this call does not wait for; to share that lock, pass --backend mkdir"
         ));
     }
     warnings
@@ -101,7 +102,7 @@ pub fn about_holder(
     let who = messages::who(holder);
     let is_mine = holder.user == Some(user::effective());
     let or_stop = || match subcommand("stop", holder, settings) {
-        Some(stop) if is_mine => format!("; `{stop}` ends it"),
+        Some(stop) if is_mine => format!("; to end it, run `{stop}`"),
         _ => String::new(),
     };
     if holder.state == State::Unknown {
@@ -119,7 +120,7 @@ pub fn about_holder(
     if !holder.details.leftovers.is_empty() && !is_mine {
         let left = messages::processes(&holder.details.leftovers);
         return Some(format!(
-            "{who} was killed and left {left} running, which only their user can end"
+            "{who} was killed and left {left} running, which only the user who started them can stop"
         ));
     }
     if holder.idle_s.is_some_and(|idle| idle >= IDLE_TOLD_S) {
@@ -140,7 +141,7 @@ pub fn about_holder(
     {
         let option = quoted(&["--holder".into(), name.clone()]);
         return Some(format!(
-            "if this run is part of that lease's work, give it {option}"
+            "if this run is a step of that lease, pass {option}"
         ));
     }
     None
@@ -156,14 +157,14 @@ pub fn cannot_run(name: &str, why: CannotRun) -> String {
         }
         CannotRun::NotExecutable(_) => String::new(),
         _ if name.contains('/') && Stat::at(Path::new(name)).is_ok() => {
-            "; the file exists, so check the interpreter in its #! line, and for a CRLF there"
+            "; the file exists, so check that its #! line names an installed interpreter and does not end in CRLF"
                 .into()
         }
         _ if ["cd", "pushd", "source", ".", "export", "set"].contains(&name) => format!(
-            "; only a shell knows it, so put it before runlock, as in `{name} ... && runlock -- COMMAND`, \
+            "; this is a shell built-in, so put it before runlock, as in `{name} ... && runlock -- COMMAND`, \
              or use `runlock -- bash -c '{name} ... && COMMAND'`"
         ),
-        _ if is_shell => format!("; for a line of shell, use `runlock -- sh -c {quoted}`"),
+        _ if is_shell => format!("; to run a shell command line, use `runlock -- sh -c {quoted}`"),
         _ if is_assignment(name) => {
             format!("; to set a variable, use `runlock -- env {quoted} COMMAND`")
         }

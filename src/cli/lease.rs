@@ -26,7 +26,7 @@ fn holder_name(flag: &HolderName) -> Result<String> {
     match settings::lease_holder(flag.holder.as_ref())? {
         Some(holder) => Ok(holder.name),
         None => Err(Error::invalid(
-            "say whose lease it is, with --holder or RUNLOCK_HOLDER",
+            "a lease needs the name of its holder; pass --holder NAME, or set RUNLOCK_HOLDER",
         )),
     }
 }
@@ -133,7 +133,7 @@ pub fn release(settings: &Settings, holder: &HolderName) -> Result<()> {
     for due in leases.iter().flat_map(run::lease::due_afters) {
         if let Err(error) = run_after(settings, &holder, &due) {
             output::error(&format_args!(
-                "the `after` of {} is left to the slot's next holder: {error}",
+                "the `after` of {} could not run now, so the slot's next holder will run it: {error}",
                 due.resource
             ));
         }

@@ -87,7 +87,7 @@ pub fn what_is_short(shortage: &Shortage) -> &'static str {
     } else if shortage.lacks_cores() {
         "cores"
     } else {
-        "room"
+        "memory or cores"
     }
 }
 
@@ -161,7 +161,7 @@ pub fn condition(holder: &Listing) -> Option<String> {
         State::Suspended => Some("suspended".into()),
         State::Unknown => Some("state unknown".into()),
         State::Alive if !holder.details.leftovers.is_empty() => {
-            Some("killed, with leftovers".into())
+            Some("killed, but its processes are still running".into())
         }
         State::Alive if holder.details.has_outlived_its_tests => {
             Some("its tests have ended".into())
@@ -214,11 +214,6 @@ pub fn task(holder: &Listing) -> String {
             fit(&running_command(&holder.command), COMMAND_COLUMNS)
         ),
     }
-}
-
-pub fn held(holder: &Listing) -> String {
-    let [full, ..] = holder_forms(holder);
-    full + &task(holder)
 }
 
 /// Describes a holder briefly, in words that stay the same for as long as it holds the lock.

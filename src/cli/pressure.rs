@@ -13,18 +13,18 @@ pub fn line(program: &str, seen: &ResourcePressure) -> String {
             format!("{kills} processes")
         };
         parts.push(format!(
-            "the kernel killed {killed} for want of memory (--fit waits for enough)"
+            "the kernel killed {killed} because memory ran out (--fit waits until enough is free)"
         ));
     }
     if let Some(share) = seen.starved_share {
         parts.push(format!(
-            "it waited {:.0}% of the time for cores that other programs had (--fit makes runs share them)",
+            "it waited {:.0}% of the time for cores that other programs were using (--fit makes runs share them)",
             share * 100.0
         ));
     }
     if let Some(left) = seen.left_in_folder {
         parts.push(format!(
-            "the disk of its folder had {} left (free some)",
+            "the disk that holds its folder had only {} left (free some space)",
             units::size(left)
         ));
     }
@@ -33,7 +33,7 @@ pub fn line(program: &str, seen: &ResourcePressure) -> String {
         .filter(|_| seen.left_in_tmp != seen.left_in_folder)
     {
         parts.push(format!(
-            "the disk of its TMPDIR had {} left (free some, or set TMPDIR)",
+            "the disk that holds its TMPDIR had only {} left (free some space, or set TMPDIR)",
             units::size(left)
         ));
     }

@@ -1,5 +1,6 @@
 //! Shows the progress of a wait: one live line on a terminal, or a few lines every 30 s in a log.
 
+use std::collections::HashSet;
 use std::io::stderr;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,8 @@ use crate::sys::{Pid, process, terminal};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 const LIVE_INTERVAL: Duration = Duration::from_secs(2);
+/// A wait that is shorter than this is not mentioned, unless the call is verbose.
+const BRIEF_WAIT: Duration = Duration::from_millis(200);
 const HOLDERS_NAMED: usize = 5;
 /// A live line drops other details before it shows less of the holder's command than this.
 const COMMAND_COLUMNS: usize = 16;
@@ -20,7 +23,10 @@ pub struct WaitDisplay<'a> {
     settings: &'a Settings,
     is_for_run: bool,
     forecast: Forecast,
+    waiting_since: Option<Instant>,
     logged_at: Option<Instant>,
+    /// The holders whose commands are in the log already.
+    introduced: HashSet<String>,
     has_live_line: bool,
     hints_given: Vec<String>,
     /// The first few holders that blocked this call, for the line that ends the wait in a log.
@@ -33,7 +39,9 @@ impl<'a> WaitDisplay<'a> {
             settings,
             is_for_run,
             forecast: Forecast::new(&settings.call.lock.location),
+            waiting_since: None,
             logged_at: None,
+            introduced: HashSet::new(),
             has_live_line: false,
             hints_given: Vec::new(),
             seen: Vec::new(),
@@ -43,9 +51,18 @@ impl<'a> WaitDisplay<'a> {
     pub fn refresh_interval(&self) -> Option<Duration> {
         match self.settings.verbosity {
             Verbosity::Quiet => None,
+            _ if self.is_silent() => Some(BRIEF_WAIT),
             _ if output::can_redraw(&stderr()) => Some(LIVE_INTERVAL),
             _ => Some(LOG_INTERVAL),
         }
+    }
+
+    /// Returns whether the wait is still too brief to mention.
+    fn is_silent(&self) -> bool {
+        self.settings.verbosity != Verbosity::Verbose
+            && self
+                .waiting_since
+                .is_none_or(|since| since.elapsed() < BRIEF_WAIT)
     }
 
     pub fn show(&mut self, status: &WaitStatus, is_news: bool) {
@@ -57,6 +74,10 @@ impl<'a> WaitDisplay<'a> {
             if self.seen.len() <= HOLDERS_NAMED && !self.seen.contains(&name) {
                 self.seen.push(name);
             }
+        }
+        self.waiting_since.get_or_insert_with(Instant::now);
+        if self.is_silent() {
+            return;
         }
         if suits_live_line(status) {
             self.give_hints(status, true);
@@ -70,7 +91,11 @@ impl<'a> WaitDisplay<'a> {
             .logged_at
             .is_none_or(|at| is_news && at.elapsed() >= LOG_INTERVAL)
         {
-            self.log(status, "waiting for");
+            let verb = match self.logged_at {
+                None => "waiting for",
+                Some(_) => "still waiting for",
+            };
+            self.log(status, verb);
         }
         self.give_hints(status, false);
     }
@@ -78,7 +103,10 @@ impl<'a> WaitDisplay<'a> {
     /// Tells a call that gives up who was blocking it, unless that has already been logged.
     pub fn show_refusal(&mut self, status: &WaitStatus) {
         if self.logged_at.is_none() && self.settings.verbosity != Verbosity::Quiet {
-            self.log(status, "cannot take");
+            // With no holder, queue or shortage to name, this line would only repeat the call's final message.
+            if !status.holders.is_empty() || status.ahead > 0 || !status.is_for_lock() {
+                self.log(status, "cannot take");
+            }
             self.give_hints(status, false);
         }
     }
@@ -141,14 +169,22 @@ impl<'a> WaitDisplay<'a> {
 
     fn log(&mut self, status: &WaitStatus, verb: &str) {
         let lock = &status.lock;
-        let mut holders = holder_lines(status);
+        let count = if self.logged_at.is_none() {
+            HOLDERS_NAMED
+        } else {
+            1
+        };
+        let mut holders = holder_lines(status, count, &mut self.introduced);
         let headline = match (&status.shortage, status.full_range) {
             (Some(shortage), _) => format!(
-                "{verb} room to run under {lock}: {}",
+                "{verb} {} to run under {lock}: {}",
+                messages::what_is_short(shortage),
                 messages::shortage(shortage)
             ),
             (_, Some(range)) => {
-                format!("{verb} a port to run under {lock}: too few of {range} are free")
+                format!(
+                    "{verb} a port to run under {lock}: too few ports in the range {range} are free"
+                )
             }
             _ if holders.is_empty() => format!("{verb} {lock}"),
             _ => format!("{verb} {lock}: {}", holders.remove(0)),
@@ -258,15 +294,23 @@ fn capacity_note(status: &WaitStatus) -> &'static str {
     let lacks_capacity =
         status.holders.is_empty() && first.is_some_and(|waiter| waiter.memory_bytes.is_some());
     if lacks_capacity {
-        ", waiting for room"
+        ", waiting for memory or cores"
     } else {
         ""
     }
 }
 
-fn holder_lines(status: &WaitStatus) -> Vec<String> {
+/// Describes the first `count` holders. Each holder's command is given only once, because it can be long.
+fn holder_lines(
+    status: &WaitStatus,
+    count: usize,
+    introduced: &mut HashSet<String>,
+) -> Vec<String> {
     let line = |(lock, holder): &(String, Listing)| {
-        let held = messages::held(holder);
+        let [mut held, ..] = messages::holder_forms(holder);
+        if introduced.insert(messages::who(holder)) || holder.expires.is_some() {
+            held += &messages::task(holder);
+        }
         match (
             messages::need(holder),
             messages::allocation(&holder.allocation),
@@ -277,12 +321,7 @@ fn holder_lines(status: &WaitStatus) -> Vec<String> {
             _ => format!("{lock} is {held}"),
         }
     };
-    status
-        .holders
-        .iter()
-        .take(HOLDERS_NAMED)
-        .map(line)
-        .collect()
+    status.holders.iter().take(count).map(line).collect()
 }
 
 /// Returns whether a live line is safe to draw. It is not if it would erase the output of another job, or of a holder

@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::ffi::OsStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::progress::WaitDisplay;
 use super::scripts;
@@ -36,6 +36,7 @@ pub enum Purpose<'a> {
 pub struct Reporter<'a> {
     settings: &'a Settings,
     purpose: Purpose<'a>,
+    began: Instant,
     lock: OnceCell<String>,
     /// The name that messages use for the process that a hold is for.
     held_program: OnceCell<String>,
@@ -48,6 +49,7 @@ impl<'a> Reporter<'a> {
         Self {
             settings,
             purpose,
+            began: Instant::now(),
             lock: OnceCell::new(),
             held_program: OnceCell::new(),
             display: WaitDisplay::new(settings, purpose != Purpose::Lease).into(),
@@ -113,7 +115,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Returns the final message for a call that did not get to run.
-    fn final_message(&self, outcome: &Outcome, waited_s: f64) -> Option<String> {
+    fn final_message(&self, outcome: &Outcome) -> Option<String> {
         let lock = self.lock();
         let unmet = match self.purpose {
             Purpose::Run(_) => format!("{} was not run", self.program()),
@@ -121,16 +123,17 @@ impl<'a> Reporter<'a> {
             Purpose::Lease => "no lease was taken".into(),
         };
         match (outcome, self.purpose) {
-            (Outcome::NotRun(NotRun::GaveUp(_)), _) => {
-                let has_ticket = self.settings.call.lock.ticket.is_some();
-                let kept = if has_ticket {
-                    "; your place is kept for 60s, for a call with the same --ticket"
+            (Outcome::NotRun(NotRun::GaveUp(status)), _) => {
+                // A call that waited for a template had already left the queue, so it has no place to keep.
+                let awaited = &status.lock;
+                let kept = if self.settings.call.lock.ticket.is_some() && awaited == lock {
+                    "; your place is kept for 60s, so try again with the same --ticket"
                 } else {
                     ""
                 };
                 Some(format!(
-                    "gave up on {lock} after {}; {unmet}{kept}",
-                    units::exact_duration(waited_s)
+                    "gave up on {awaited} after {}; {unmet}{kept}",
+                    units::exact_duration(self.began.elapsed().as_secs_f64())
                 ))
             }
             (Outcome::NotRun(NotRun::CannotRun(why)), Purpose::Run(name)) => {
@@ -186,7 +189,7 @@ impl Observer for Reporter<'_> {
                 self.display.borrow_mut().show(status, is_news)
             }
             CallEvent::EarlierLeftovers(left) => verbosity.say(format_args!(
-                "stopping what a killed run left running: {}",
+                "stopping the processes that a killed run left running: {}",
                 messages::processes(left)
             )),
             CallEvent::Acquired { waited, slot } => self.say_acquired(waited, slot),
@@ -196,15 +199,11 @@ impl Observer for Reporter<'_> {
                     self.program()
                 )
             }),
-            CallEvent::Ended {
-                outcome,
-                exit,
-                waited,
-            } => {
+            CallEvent::Ended { outcome, exit } => {
                 if let Outcome::NotRun(NotRun::GaveUp(status)) = outcome {
                     self.display.borrow_mut().show_refusal(status);
                 }
-                if let Some(message) = self.final_message(outcome, waited.as_secs_f64()) {
+                if let Some(message) = self.final_message(outcome) {
                     output::error(&message);
                 }
                 verbosity.trace(|| format!("done with {}; exit code {}", self.lock(), exit.code()));
@@ -272,7 +271,7 @@ impl JobObserver for Reporter<'_> {
             }
             JobEvent::UnderPressure(seen) => verbosity.say(pressure::line(&program, seen)),
             JobEvent::Leftovers(left) => verbosity.say(format_args!(
-                "stopping what {program} left running: {}; to leave them, use --leftovers keep",
+                "stopping the processes that {program} left running: {}; to keep them, use --leftovers keep",
                 list(left)
             )),
             JobEvent::Daemons(left) => verbosity.say(format_args!(
@@ -284,10 +283,11 @@ impl JobObserver for Reporter<'_> {
                 list(left)
             )),
             JobEvent::Lingering => verbosity
-                .trace(|| format!("{program} has ended; the lock stays held for what it started")),
+                .trace(|| format!("{program} has ended; the lock stays held until the processes that it started have \
+                    ended")),
             JobEvent::Trouble(error) => output::error(error),
             JobEvent::PassedOver(error) => {
-                verbosity.trace(|| format!("{error}; going on without that"))
+                verbosity.trace(|| format!("{error}; continuing without it"))
             }
         }
     }

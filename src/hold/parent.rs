@@ -58,11 +58,11 @@ impl HoldParent {
         };
         let Some(info) = info else {
             return Err(refusal(
-                "that process is no ancestor of this call; in a script, give --for $$",
+                "that process is not an ancestor of this call; in a script, use --for $$",
             ));
         };
         if !info.process.is_mine() {
-            return Err(refusal("that process is another user's"));
+            return Err(refusal("that process belongs to another user"));
         }
         // Include the processes between this one and the ancestor. A shell function in a pipeline runs in a subshell,
         // and whatever that subshell starts later belongs to the script too.

@@ -10,11 +10,11 @@ use crate::record::{Judged, Keys, Verdict};
 pub fn refuse_unfit(options: &Options) -> Result<()> {
     if options.server.is_some() {
         Err(Error::invalid(
-            "a lease has no meaning on a server, whose locks end with their session; drop --server",
+            "a lease cannot use --server, because a server's locks end when the connection closes; remove --server",
         ))
     } else if options.target.lock_file.is_some() {
         Err(Error::invalid(
-            "--lock-file has no leases, as other tools' locks end with a process; use --name",
+            "a lease cannot use --lock-file, because a file lock ends with its process; use --name instead",
         ))
     } else {
         Ok(())

@@ -94,7 +94,7 @@ fn host(given: &Parameters) -> Result<String> {
     match given.text("host").or(given.text("hostaddr")) {
         Some(host) if !has_several => Ok(host),
         _ => Err(malformed(
-            "it must name one host, since two servers would not exclude each other",
+            "it must name one host, because locks on two servers would not exclude each other",
         )),
     }
 }
@@ -104,7 +104,7 @@ fn port(given: &Parameters) -> Result<u16> {
         return Ok(DEFAULT_PORT);
     };
     port.parse()
-        .map_err(|_| malformed("its port, or PGPORT, is no number"))
+        .map_err(|_| malformed("its port, or PGPORT, is not a number"))
 }
 
 fn connect_timeout(given: &Parameters) -> Result<Duration> {
@@ -116,7 +116,7 @@ fn connect_timeout(given: &Parameters) -> Result<Duration> {
         // libpq waits for ever if the value is 0 or less. runlock uses its default instead, so that it never hangs.
         Ok(_) => Ok(CONNECT_TIMEOUT),
         Err(_) => Err(malformed(
-            "its connect_timeout, or PGCONNECT_TIMEOUT, is no number",
+            "its connect_timeout, or PGCONNECT_TIMEOUT, is not a number",
         )),
     }
 }

@@ -27,12 +27,12 @@ impl Treatment {
             Harmless => Ok(None),
             Only(allowed) if allowed.contains(&word.as_str()) => Ok(Some(word.into_bytes())),
             Only(allowed) => Err(Error::invalid(format!(
-                "runlock can honour {source} only as one of {}",
+                "runlock supports {source} only with one of these values: {}",
                 allowed.join(", ")
             ))),
             Refused => Err(Error::invalid(format!(
-                "runlock cannot honour {source}, which decides where or how safely it connects; leave it out \
-                 for runlock if the URL says all that is needed"
+                "runlock cannot honour {source}, which decides where or how safely it connects; remove that setting \
+                 for runlock if the connection does not need it"
             ))),
         }
     }

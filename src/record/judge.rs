@@ -181,7 +181,7 @@ impl Judge {
 impl Kinship {
     fn why_out_of_sight(&self) -> &'static str {
         if self.has_same_boot {
-            "it is in a sandbox or container with pids of its own"
+            "it is in a sandbox or container that has its own pids"
         } else {
             "it was started on another machine, in another boot or in a container"
         }

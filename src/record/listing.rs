@@ -262,7 +262,7 @@ impl Lapse {
         if self.was_taken {
             "another caller has had the lock since"
         } else {
-            "nobody has had the lock since, so `runlock renew` still brings it back"
+            "nobody has had the lock since, so `runlock renew` can still restore the lease"
         }
     }
 }

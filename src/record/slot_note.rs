@@ -42,11 +42,11 @@ pub enum Spoiled {
     InputsChanged,
     #[error("its last run did not pass")]
     NotPassed,
-    #[error("its last run had -x, and so may have changed any slot")]
+    #[error("its last run used -x, and so may have changed any slot")]
     Exclusive,
     #[error("its last run used --server, so other machines may have used the slot since")]
     OnServer,
-    #[error("a lease had it last")]
+    #[error("it was last used by a lease")]
     LeaseEnded,
     #[error("a call inside its last run had other inputs or another command")]
     OtherCallInside,

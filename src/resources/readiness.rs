@@ -17,7 +17,7 @@ pub enum Reuse {
 pub enum NotReady {
     #[error("it has not been used yet")]
     Unused,
-    #[error("its last holder was not seen to finish")]
+    #[error("its last run was killed before runlock could record how it ended")]
     Unfinished,
     #[error("{0}")]
     Spoiled(Spoiled),
@@ -31,7 +31,7 @@ pub enum NotReady {
     OtherVariables,
     #[error("it was made by another command")]
     OtherCommand,
-    #[error("--fresh or -x has asked for a new start")]
+    #[error("it was discarded by --fresh or -x")]
     Fresh,
     #[error("the machine has restarted")]
     Restarted,

@@ -69,7 +69,7 @@ impl Template {
     /// Parses a value of `env`. `ports` holds the names of the resource's ports, which are valid placeholders too.
     pub fn parse(text: &str, ports: &[String]) -> Result<Self, String> {
         if text.contains('\0') {
-            return Err("no variable can hold a NUL".into());
+            return Err("a variable cannot contain a NUL character".into());
         }
         let mut pieces = Vec::new();
         let mut rest = text;
@@ -217,7 +217,8 @@ fn placeholder(typed: &str, ports: &[String]) -> Result<Piece, String> {
             .map(|(name, _)| format!("{{{name}}}"))
             .collect();
         format!(
-            "there is no placeholder {{{typed:.40}}}; there are {}, {{slot+N}} and {{env:NAME}}, and {{{{ is a brace",
+            "there is no placeholder {{{typed:.40}}}; the placeholders are {}, {{slot+N}} and {{env:NAME}}; write \
+             {{{{ for a literal brace",
             names.join(", ")
         )
     })

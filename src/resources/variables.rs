@@ -183,7 +183,7 @@ pub fn finish(variables: &Templates) -> Result<Variables> {
         .iter()
         .map(|(name, value)| match value.with_callers_variables() {
             Ok(value) => Ok((name.clone(), value.to_string())),
-            Err(why) => Err(Error::invalid(format!("cannot give {name}: {why}"))),
+            Err(why) => Err(Error::invalid(format!("cannot set {name}: {why}"))),
         });
     finished.collect()
 }

@@ -35,7 +35,6 @@ pub enum CallEvent<'a> {
     Ended {
         outcome: &'a Outcome,
         exit: Exit,
-        waited: Duration,
     },
 }
 

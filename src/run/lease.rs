@@ -65,7 +65,6 @@ pub fn acquire<'a>(
             observer.call_event(CallEvent::Ended {
                 outcome: &outcome,
                 exit,
-                waited: recorder.waited,
             });
             Err(exit)
         }

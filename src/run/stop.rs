@@ -109,7 +109,7 @@ impl Stop {
             self.last_progress = Instant::now();
         }
         if self.last_progress.elapsed() > PATIENCE + record.header.stop_rules.grace() {
-            let why = "it does not end; `runlock status` shows what is left of it".into();
+            let why = "it is still running; `runlock status` shows its remaining processes".into();
             return Err(Cause::NotStoppable { id: found.id, why }.into());
         }
         Ok(true)
@@ -157,7 +157,7 @@ fn stoppable(entry: &Judged) -> Result<&Record> {
         ));
     }
     if !entry.is_mine() {
-        return refuse("it is another user's".into());
+        return refuse("it belongs to another user".into());
     }
     let record = match &entry.record {
         Ok(record) => record,
@@ -165,7 +165,7 @@ fn stoppable(entry: &Judged) -> Result<&Record> {
     };
     match record.grant {
         Some(Grant::Guard) => refuse(format!(
-            "pid {} holds it through the library",
+            "pid {} holds it through runlock's Rust library",
             record.header.process.pid
         )),
         _ => Ok(record),

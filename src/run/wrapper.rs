@@ -41,7 +41,6 @@ pub fn run(call: &Call, kind: &JobKind, observer: &dyn Observer) -> Exit {
     observer.call_event(CallEvent::Ended {
         outcome: &outcome,
         exit,
-        waited: recorder.waited,
     });
     let interruption = recorder.record(&outcome);
     // Wait for the keeper last, so that it can exit while the run is being recorded.

@@ -143,7 +143,7 @@ impl UseList {
     fn parse(list: &Assignment) -> Result<Self> {
         let typed = list
             .strings()
-            .ok_or_else(|| list.flaw(r#"write a list of resources' names, such as ["db"]"#))?;
+            .ok_or_else(|| list.flaw(r#"write a list of resource names, such as ["db"]"#))?;
         let name = |typed: &str| {
             checked_name("resource's name", typed.as_ref()).map_err(|why| list.flaw(why))
         };
@@ -162,8 +162,8 @@ fn refuse_strangers(path: &Path, file: &Stat, workplace: &Workplace) -> Result<(
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "{} belongs to user {}, and not to you, root or the owner of this folder, so it is not obeyed; \
-         have it removed, or pass --no-config",
+        "{} belongs to user {}, and not to you, root or the owner of this folder, so runlock does not trust it; ask \
+         its owner to remove it, or pass --no-config",
         path.display(),
         file.owner
     )))

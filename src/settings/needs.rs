@@ -203,7 +203,7 @@ pub fn every_resource(file: &SettingsFile) -> Result<Vec<ResourceTable>> {
     };
     if let Some(table) = file.resources.iter().find(is_same_for_all) {
         let problem = format!(
-            "the env of {} names no slot, port or run, so it may not be meant for every suite",
+            "the env of {} is the same for every run, so runlock cannot tell whether every suite should use it",
             table.name
         );
         return Err(refusal_to_guess(table, &problem, file));
@@ -219,7 +219,7 @@ fn refusal_to_guess(table: &ResourceTable, problem: &str, file: &SettingsFile) -
     flaw(
         table,
         format!(
-            "{problem}; say at the top of the file what every call uses: {}, or `use = []` for none",
+            "{problem}; list the resources that every call uses at the top of the file: {}, or `use = []` for none",
             lines.join(", ")
         ),
     )
@@ -251,7 +251,7 @@ fn no_such_resource(name: &str, file: &SettingsFile) -> String {
         format!(", which defines {}", names.join(", "))
     };
     format!(
-        "there is no resource '{name}'; to have one, add the line [resources.{key}] to {FILE_NAME}{others}"
+        "there is no resource '{name}'; to define it, add the line [resources.{key}] to {FILE_NAME}{others}"
     )
 }
 

@@ -167,8 +167,8 @@ impl Settings {
         {
             if lock.target.scope.is_some() || lock.target.names_other_locks() {
                 return Err(Error::invalid(
-                    "beside resources, --slots counts the resources' slots, and cannot count those of --name, --path \
-                     or --scope too; give the resources their slots in .runlock.toml",
+                    "this call uses resources, so --slots applies to them and cannot also apply to --name, --path or \
+                     --scope; set `slots` for each resource in .runlock.toml instead",
                 ));
             }
             count = Some(slots);

@@ -160,7 +160,8 @@ fn after_imports(
             continue;
         } else if !table.is_plain() {
             return Err(Error::invalid(format!(
-                "a test needs {0}, which must be had before any module is imported; write `use = [{0:?}]` at the top \
+                "a test needs {0}, which runlock must take before any module is imported; write `use = [{0:?}]` at \
+                 the top \
                  of {FILE_NAME}, or `runlock_use = {0}` in pytest's settings",
                 table.name
             )));
@@ -170,8 +171,8 @@ fn after_imports(
     let lacks_project = selection.scope.is_some() && !outer.is_some_and(|outer| outer.has_scope);
     if lacks_project && !(had.is_empty() && file.resources.iter().all(ResourceTable::is_plain)) {
         return Err(Error::invalid(
-            "a test needs the whole project, which must be had before any module is imported where there are \
-             resources; name resources in its marker, or run `runlock --scope project -- pytest`",
+            "a test needs the whole project, but this project has resources, so runlock must take that lock before \
+             any module is imported; name resources in the test's marker, or run `runlock --scope project -- pytest`",
         ));
     }
     let scope = match (lacks_project, resources.is_empty()) {

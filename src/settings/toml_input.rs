@@ -92,7 +92,7 @@ pub fn refuse_repeated_keys(assignments: &[Assignment]) -> Result<()> {
     let mut lines = std::collections::BTreeMap::new();
     for assignment in assignments {
         if let Some(first) = lines.insert(assignment.key(), assignment.line.number) {
-            return Err(assignment.flaw(format!("line {first} has set this already")));
+            return Err(assignment.flaw(format!("this is already set on line {first}")));
         }
     }
     Ok(())

@@ -180,10 +180,10 @@ pub fn variable_name(text: &str) -> Result<String, String> {
     let name = text.trim();
     if !is_variable_name(name) || name.len() > 200 {
         Err(format!(
-            "'{name:.40}' is no variable's name; write one such as PORT, of letters, digits and _"
+            "'{name:.40}' is not a valid variable name; use only letters, digits and _, as in PORT"
         ))
     } else if name.starts_with("RUNLOCK_") {
-        Err("names that begin with RUNLOCK_ are runlock's own".into())
+        Err("names that begin with RUNLOCK_ are reserved for runlock".into())
     } else {
         Ok(name.into())
     }

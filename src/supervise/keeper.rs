@@ -56,8 +56,8 @@ impl Keeper<'_> {
 
         // 1. Fork the command first, so that it stays in the caller's process group. Then leave that group.
         if Pid::parent().as_raw() == 0 {
-            let problem =
-                "its children get a new pid namespace that it is not in; add --fork to `unshare`";
+            let problem = "runlock's child processes would start in a different pid namespace from runlock itself; add --fork \
+                 to `unshare`";
             return Err(Error::invalid(problem));
         }
         fork::take_keepers_name();

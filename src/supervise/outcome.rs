@@ -106,7 +106,7 @@ pub enum StopReason {
     WrapperKilled,
     #[error("runlock's keeper process was killed")]
     KeeperKilled,
-    #[error("it was killed, or ended without telling its status")]
+    #[error("it was killed, or ended without reporting its exit code")]
     NoStatus,
 }
 

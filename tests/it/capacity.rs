@@ -46,9 +46,9 @@ fn the_needs_of_every_lock_must_fit_together_and_other_runs_do_not_count() {
             options.map(|options| fits(&s, options)),
             [true, false, false, true]
         );
-        on_machine(s.runlock("status"))
-            .assert()
-            .stdout(contains("room in use: 600M of 1G of memory, 3 of 4 cores"));
+        on_machine(s.runlock("status")).assert().stdout(contains(
+            "reserved by runs: 600M of 1G of memory, 3 of 4 cores",
+        ));
     }
 }
 
@@ -65,7 +65,7 @@ fn a_waiter_says_what_is_short_and_gets_the_capacity_of_a_killed_run() {
         );
         s.run("-n --name b -- true")
             .code(BUSY)
-            .stderr(contains("1 ahead of you, waiting for room"));
+            .stderr(contains("1 ahead of you, waiting for memory or cores"));
         holder.kill_with_keeper(parent_of(s.pid("a")));
         s.await_start("b");
     }

@@ -59,7 +59,7 @@ fn a_refused_listing_is_not_taken_for_no_children() {
         .env("SHIM_DENY_LISTS", "1")
         .assert()
         .code(7)
-        .stderr(contains("is not looked for"));
+        .stderr(contains("cannot check whether the command left"));
 }
 
 #[test]

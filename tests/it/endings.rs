@@ -93,7 +93,7 @@ fn with_wrapper_and_keeper_dead_the_next_caller_ends_the_workers_but_no_daemon()
         let next = s.suite("b", "", "").assert().success();
         assert_eq!(is_alive(s.pid("a-stray")), kind == "orphan");
         next.stderr(predicate::function(|said: &str| {
-            said.contains("what a killed run left") == (kind == "group")
+            said.contains("the processes that a killed run left") == (kind == "group")
         }));
     }
 }

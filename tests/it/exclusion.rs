@@ -53,6 +53,35 @@ fn a_waiter_names_the_holder_and_how_long_that_usually_takes() {
 }
 
 #[test]
+fn a_brief_wait_is_not_announced() {
+    let s = Sandbox::new();
+    let _holder = s.holder("a", "", "");
+    s.run("-w 100ms -- true")
+        .code(BUSY)
+        .stderr(contains("waiting for").not().and(contains(s.run_id("a"))));
+}
+
+#[test]
+#[ignore = "waits 30 s for the second line"]
+fn a_long_wait_gives_the_holders_command_once() {
+    let s = Sandbox::new();
+    let _holder = s.holder("a", "", "");
+    let waiter = s.waiter("b", "", "");
+    std::thread::sleep(std::time::Duration::from_secs(29));
+    wait_until("the second line", || {
+        waiter.stderr().contains("still waiting for")
+    });
+    let said = waiter.stderr();
+    let (first, second) = said.split_once("still waiting for").unwrap();
+    let before_command = format!("in {}: ", s.path(".").display());
+    assert!(first.contains(&before_command), "{said}");
+    assert!(
+        second.contains(&s.run_id("a")) && !second.contains(&before_command),
+        "{said}"
+    );
+}
+
+#[test]
 fn only_a_folder_in_my_home_is_shortened() {
     let s = Sandbox::new();
     s.write("home/app/file", "");

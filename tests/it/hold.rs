@@ -214,7 +214,7 @@ fn it_holds_for_no_process_but_an_ancestor() {
     let stranger = s.shell("exec sleep 1000").start();
     s.run(&format!("hold --for {}", stranger.pid()))
         .code(FAILURE)
-        .stderr(contains("no ancestor"));
+        .stderr(contains("not an ancestor"));
     s.shell("exec runlock hold --for $$").assert().code(FAILURE);
     s.run("hold --for 0").code(FAILURE);
     assert!(s.is_free(""));

@@ -55,7 +55,7 @@ fn a_refusal_prints_no_grant_and_names_who_holds_what() {
         .stderr(contains("inside run"));
     s.run("acquire --holder two --lock-file file")
         .code(FAILURE)
-        .stderr(contains("no leases"));
+        .stderr(contains("cannot use --lock-file"));
     s.run("acquire").code(FAILURE).stderr(contains("--holder"));
     assert!(s.is_free("--name gpu"));
 }

@@ -135,7 +135,7 @@ fn a_row_that_cannot_be_written_fails_nothing_and_only_verbose_tells() {
     for call in ["-- true", "acquire --holder job", "release --holder job"] {
         s.run(&format!("-v {call}"))
             .success()
-            .stderr(contains("history").and(contains("going on without that")));
+            .stderr(contains("history").and(contains("continuing without it")));
     }
 }
 

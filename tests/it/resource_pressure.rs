@@ -50,7 +50,7 @@ fn a_failure_beside_a_kill_for_memory_is_explained_by_every_way_in() {
             "{line}: {said}"
         );
         assert_eq!(
-            said.contains("the kernel killed 2 processes for want of memory"),
+            said.contains("the kernel killed 2 processes because memory ran out"),
             is_explained
         );
         let causes = if is_explained {
@@ -62,7 +62,7 @@ fn a_failure_beside_a_kill_for_memory_is_explained_by_every_way_in() {
     }
     s.run("history").stdout(contains("exit 1, short of memory"));
     s.run("stats").stdout(contains(
-        "2 runs failed while the machine was short: memory 2",
+        "2 runs failed while the machine was short of resources: memory 2",
     ));
 }
 
@@ -83,7 +83,7 @@ fn a_full_tmpdir_is_named_for_a_failure_and_for_a_time_limit() {
         with_figures(&s, &script)
             .assert()
             .code(code)
-            .stderr(contains("the disk of its TMPDIR had 0"));
+            .stderr(contains("the disk that holds its TMPDIR had only 0"));
         assert_eq!(s.report()["hindered_by"], json!(["disk"]));
     }
 }

@@ -82,7 +82,7 @@ fn a_bad_file_exits_125_with_its_line_and_key() {
         ),
         (
             "wait = 1\nWAIT = 2",
-            "line 2: WAIT: line 1 has set this already",
+            "line 2: WAIT: this is already set on line 1",
         ),
         ("priority = auto", "line 1: priority: "),
         ("commands = 'e2e'", "line 1: commands: write a list"),

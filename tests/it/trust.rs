@@ -70,7 +70,7 @@ fn an_open_folder_serves_every_user_whatever_their_umask() {
                 s.shell(&as_user(second, &format!("stop {}", s.holder_id())))
                     .assert()
                     .code(FAILURE)
-                    .stderr(contains("another user's"));
+                    .stderr(contains("belongs to another user"));
                 // With nobody left to clean up, the second user must take over.
                 holder.kill_with_keeper(Pid::from_raw(
                     s.read(format!("up{round}")).trim().parse().unwrap(),
@@ -284,7 +284,7 @@ fn the_leftovers_of_another_users_killed_run_are_waited_for_and_not_signalled() 
         kill(pid, SIGKILL);
     }
     let mut waiter = s.waiter("a", "", "");
-    waiter.await_stderr("only their user can end");
+    waiter.await_stderr("only the user who started them can stop");
     assert!(!s.is_free("") && is_alive(pids[2]));
     kill(pids[2], SIGKILL);
     waiter.finish().success();

@@ -29,7 +29,9 @@ fn own_words() -> clap::Command {
 /// Copies a command without its hidden arguments and subcommands, because clap's scripts would offer those too.
 fn without_hidden(command: &clap::Command) -> clap::Command {
     let arguments = command.get_arguments().filter(|word| !word.is_hide_set());
-    clap::Command::new(&*command.get_name().to_owned().leak())
+    // clap accepts only a static name, and this process is about to end.
+    let name: &'static str = command.get_name().to_owned().leak();
+    clap::Command::new(name)
         .version(env!("CARGO_PKG_VERSION"))
         .about(command.get_about().cloned().unwrap_or_default())
         .disable_help_flag(true)

@@ -77,7 +77,7 @@ pub fn what_it_gets(settings: &Settings) -> String {
     variables
         .extend(databases.map(|developer| format!("a fresh database from {}", developer.resource)));
     if variables.is_empty() {
-        "no variable of a resource".into()
+        "no variables from resources".into()
     } else {
         variables.join(", ")
     }
@@ -130,7 +130,7 @@ pub fn values_of(call: &Call) -> [(&'static str, String); 16] {
     };
     let ports = match &call.resource_request.ports {
         Some(ports) => format!("{} from {}", ports.names.join(", "), ports.range),
-        None => format!("none of {}", PortRange::DEFAULT),
+        None => format!("none (the range is {})", PortRange::DEFAULT),
     };
     let workers = match call.resource_request.workers {
         Some(Workers::Auto) => "auto".into(),

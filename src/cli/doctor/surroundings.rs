@@ -4,19 +4,19 @@ use crate::lock::request::Request;
 use crate::record::BackendKind;
 use crate::sys::{Stat, fork, process, user};
 
-const OWN_PIDS: &str = "this is a sandbox or container with pids of its own, so callers outside cannot see a \
-    lease's --pid end; give leases a short --ttl";
-const OWN_PIDS_WITH_MKDIR: &str = "if this sandbox or container is killed, its mkdir lock stays until \
-    `runlock break`; use --backend flock";
-const OWN_TMP: &str = "if this /tmp is private, only the project's lock in one clone excludes callers outside; \
-    share the lock folder with the sandbox";
-const OUTER_PROC: &str = "/proc is another namespace's, which makes each look at a process slower; mount a fresh \
-    one if you can";
-const HIDDEN_BOOT: &str = "the boot's id is hidden, so leases go by the wall clock";
+const OWN_PIDS: &str = "this sandbox or container has its own pids, so callers outside it cannot see when the \
+    process given with a lease's --pid ends; give leases a short --ttl";
+const OWN_PIDS_WITH_MKDIR: &str = "if this sandbox or container is killed, its mkdir lock stays until somebody runs \
+    `runlock break`; use --backend flock to avoid that";
+const OWN_TMP: &str = "if this /tmp is private, runs outside the sandbox are kept apart from these runs only within \
+    one clone; to cover other clones, names and leases, mount the lock folder into the sandbox";
+const OUTER_PROC: &str = "/proc belongs to another pid namespace, which makes it slower to inspect processes; mount \
+    a fresh /proc if you can";
+const HIDDEN_BOOT: &str = "the boot id is hidden here, so leases expire by the wall clock";
 const MAPPED_ROOT: &str = "you are root only in a user namespace, so your real user's lock folder is used, and \
     other users' leases are not yours";
-const NO_ADOPTION: &str = "orphans cannot be adopted here, so they are found by RUNLOCK_RUN in their environment; \
-    pass that on, as with tox's pass_env";
+const NO_ADOPTION: &str = "runlock cannot adopt orphaned processes here, so it finds them by the variable \
+    RUNLOCK_RUN; make tools that filter the environment pass it on, for example with tox's pass_env";
 
 pub fn limits(request: &Request) -> Vec<String> {
     let domain = &request.header.domain;

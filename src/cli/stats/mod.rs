@@ -91,7 +91,7 @@ fn failures_under_pressure(runs: &[PastRun]) -> Option<String> {
     let total = units::counted(count(&|causes| !causes.is_empty()) as f64, "run");
     (!causes.is_empty()).then(|| {
         format!(
-            "{total} failed while the machine was short: {}\n",
+            "{total} failed while the machine was short of resources: {}\n",
             causes.join(", ")
         )
     })

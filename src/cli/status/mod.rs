@@ -143,7 +143,7 @@ fn add_expected_starts(locks: &mut [LockStatus], forecast: &mut Forecast) {
 
 fn capacity_line(in_use: Capacity, budget: Capacity) -> String {
     format!(
-        "\nroom in use: {} of {} of memory, {} of {}\n",
+        "\nreserved by runs: {} of {} of memory, {} of {}\n",
         units::size(in_use.memory_bytes),
         units::size(budget.memory_bytes),
         in_use.cpus(),

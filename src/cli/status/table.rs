@@ -44,7 +44,7 @@ const COLUMNS: [Column; 9] = [
     always("FOR", |row| row.listing.since.map(units::time_since)),
     always("ID", |row| row.listing.id.map(|id| id.to_string())),
     always("PID", pid),
-    optional("ROOM", |row| messages::need(row.listing)),
+    optional("RESERVED", |row| messages::need(row.listing)),
     optional("HAS", |row| messages::allocation(&row.listing.allocation)),
     always("FOLDER", folder),
     always("COMMAND", command),

@@ -71,7 +71,8 @@ fn project_digest(key: &Key) -> Option<&str> {
 pub fn project_key(workplace: &Workplace, scope: Scope, is_across_machines: bool) -> Result<Key> {
     let project = workplace.project()?;
     if is_across_machines && !project.is_some_and(|project| project.is_remote) {
-        let problem = "this is no project with a remote origin, so other machines cannot name its lock; use --name";
+        let problem = "this folder is not in a git repository with a remote named origin, so other machines cannot \
+            identify its lock; use --name";
         return Err(Error::invalid(problem));
     }
     let (Some(repository), Some(project)) = (workplace.repository()?, project) else {

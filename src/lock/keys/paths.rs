@@ -55,8 +55,8 @@ pub fn key(repository: Option<&Repository>, cwd: &Path, path: &Path) -> Result<K
             path.display()
         ))
     };
-    let repository =
-        repository.ok_or_else(|| refuse("needs a git repository, and this folder is in none"))?;
+    let repository = repository
+        .ok_or_else(|| refuse("needs a git repository, and this folder is not in one"))?;
     if path.as_os_str().is_empty() {
         return Err(Error::invalid(
             "the path is blank; for the whole clone, use --path .",

@@ -194,7 +194,7 @@ impl Target {
             "--lock-file cannot be combined with --name, --path or --scope".into()
         } else if is_across_machines && let Some(option) = self.local_only_option() {
             format!(
-                "{option} has no meaning across machines, so --server cannot serve it; use --name"
+                "{option} has no meaning across machines, so it cannot be combined with --server; use --name instead"
             )
         } else {
             return Ok(());

@@ -151,7 +151,7 @@ fn first_header(
     // Leave half of the maximum size for the events that are appended later.
     if header.to_line().len() as u64 > MAX_RECORD_BYTES / 2 {
         return Err(Error::invalid(
-            "these names and paths are too long for one record; lock their folder",
+            "these names and paths are too long to store together; lock the folder that contains them instead",
         ));
     }
     Ok(header)
@@ -163,14 +163,15 @@ fn refuse_contradictions(options: &Options) -> Result<()> {
             format!("there can be 1 to {MAX_SLOTS} slots, not {count}")
         }
         (Limit::Slots(_), Some(_)) => {
-            "--lock-file has no slots, as other tools know of none; use --name".into()
+            "--lock-file has no slots, because other tools would not respect them; use --name instead".into()
         }
         (Limit::Shared, Some(_)) if options.backend == BackendKind::Mkdir => {
             "a mkdir lock cannot be shared; use --backend flock, or --name in place of --lock-file"
                 .into()
         }
         (Limit::Shared, _) if !options.target.resources.is_empty() => {
-            "this call uses a resource, of which each run has a slot to itself, so it cannot be --shared; give the resource more slots, or give this call a --name".into()
+            "this call uses a resource, so it cannot be --shared, because each run needs a slot to itself; give the \
+             resource more slots, or give this call a --name".into()
         }
         _ => return Ok(()),
     };

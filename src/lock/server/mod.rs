@@ -56,7 +56,7 @@ pub fn examine(address: &Address) -> Result<String> {
         .row("SELECT current_setting('server_version'), current_database(), session_user");
     let [version, database, user] = reached.map_err(|failure| Cause::Server(failure.into()))?;
     Ok(format!(
-        "{address}, database {database}, user {user}; PostgreSQL {version}; it can exclude"
+        "{address}, database {database}, user {user}; PostgreSQL {version}; its locks work"
     ))
 }
 
@@ -123,7 +123,7 @@ impl Server {
         while let Some(link) = self.link.as_mut().filter(|link| link.news.has_news()) {
             let killed = || {
                 LinkNews::Failed(format!(
-                    "lost the server at {}: runlock's link to it was killed",
+                    "lost the server at {}: the process that kept runlock's connection open was killed",
                     self.address
                 ))
             };

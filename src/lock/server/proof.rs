@@ -25,7 +25,11 @@ const NO_LOCKS: &str =
 /// Connects, verifies the server, and takes the presence lock that lets others wait for the end of this call.
 pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Connection, String> {
     let failed = |why: Failure| format!("cannot connect to the server at {address}: {why}");
-    let refused = |why| Err(format!("the server at {address} cannot exclude: {why}"));
+    let refused = |why| {
+        Err(format!(
+            "the server at {address} cannot be used for locks: {why}"
+        ))
+    };
     let mut connection = Connection::open(address, application_name).map_err(failed)?;
     let [backend, is_standby, read_only, client_port, server_port] =
         connection.row(ABOUT_SESSION).map_err(failed)?;
@@ -37,7 +41,7 @@ pub fn connect(address: &Address, id: Id, application_name: &str) -> Result<Conn
         .is_some_and(|wanted| wanted != (read_only == "on"))
     {
         return Err(failed(
-            "its session is not as target_session_attrs asks"
+            "the session does not match target_session_attrs"
                 .to_owned()
                 .into(),
         ));

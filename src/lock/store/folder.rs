@@ -105,7 +105,7 @@ impl Location {
         if is_default && stat.owner != user::effective() {
             Err(untrusted(
                 "belongs to another user",
-                "have root remove it, or set RUNLOCK_DIR to one other folder for every caller",
+                "ask root to remove it, or set RUNLOCK_DIR to the same new folder for every caller",
             ))
         } else if is_default && stat.is_open_to_others() {
             Err(untrusted("is open to other users", "give it mode 700"))
