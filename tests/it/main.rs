@@ -46,6 +46,7 @@ mod side_by_side;
 mod stats;
 mod status;
 mod terminal;
+mod troubleshooting;
 mod trust;
 
 #[cfg(darwin_shim)]
