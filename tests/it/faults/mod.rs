@@ -1,9 +1,11 @@
-//! The real binary, killed or failed at chosen system calls.
+//! Kills the real binary, or makes it fail, at chosen system calls and SQL statements.
 
 mod crash_sweep;
+mod database_sweep;
 mod denial_sweep;
 mod error_sweep;
 mod moments;
+mod proxy;
 mod slot_sweep;
 mod tracer;
 

@@ -1,5 +1,6 @@
 //! Resources with the `postgres` key, on real servers.
 
+pub mod blows;
 mod chaos;
 mod copies;
 mod finding;

@@ -23,8 +23,12 @@ fn is_root() -> bool {
 }
 
 impl Postgres {
-    /// The folder of `initdb`, which Debian keeps off `PATH`.
+    /// The folder of PostgreSQL's programs. `TEST_POSTGRES` chooses one. Otherwise it is the folder of the `initdb` on
+    /// `PATH`, or Debian's, which is not on `PATH`.
     pub fn programs() -> Option<PathBuf> {
+        if let Some(folder) = std::env::var_os("TEST_POSTGRES") {
+            return Some(std::fs::canonicalize(folder).expect("TEST_POSTGRES names a folder"));
+        }
         let debians = || {
             std::fs::read_dir("/usr/lib/postgresql")
                 .ok()?
@@ -177,6 +181,15 @@ impl Postgres {
         )
     }
 
+    /// Shuts the server down in good order, which keeps every commit, and starts it again.
+    pub fn restart(&self) {
+        self.run("pg_ctl", &["-D", "data", "-m", "fast", "-w", "stop"])
+            .unwrap();
+        // Another test's connection may have the port for a moment.
+        assert!((0..50).any(|_| self.try_start().is_ok()));
+    }
+
+    /// Stops the server as a crash would.
     pub fn stop(&self) {
         let _ = self.run("pg_ctl", &["-D", "data", "-m", "immediate", "-w", "stop"]);
     }
