@@ -1,0 +1,103 @@
+//! Chooses the variable that holds the URL of the developer's database.
+
+use std::path::Path;
+
+use crate::error::Result;
+use crate::project::workplace::Workplace;
+use crate::resources::postgres::developer::definitions::Definitions;
+use crate::resources::postgres::developer::url::{DatabaseUrl, Locality};
+
+const USUAL_VARIABLE: &str = "DATABASE_URL";
+
+/// `twins` are the variables that differ from `variable` only by the word `TEST`, and name another database. They must
+/// point at the copy too. Otherwise `setup` might migrate one database while the tests use the other.
+pub enum Source {
+    Local {
+        variable: String,
+        twins: Vec<String>,
+    },
+    Remote {
+        variable: String,
+        twins: Vec<String>,
+        host: String,
+    },
+    Missing,
+}
+
+impl Source {
+    /// The variables that the file has to set in `env`.
+    pub fn overrides(&self) -> Vec<String> {
+        match self {
+            Self::Local { twins, .. } => twins.clone(),
+            Self::Remote {
+                variable, twins, ..
+            } => [variable].into_iter().chain(twins).cloned().collect(),
+            Self::Missing => vec![USUAL_VARIABLE.into()],
+        }
+    }
+}
+
+/// The variables that a `.runlock.toml` in some folder would see.
+pub struct Urls(Definitions);
+
+impl Urls {
+    pub fn read(folder: &Path, workplace: &Workplace) -> Result<Self> {
+        Definitions::read(folder, workplace).map(Self)
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.all() == other.all()
+    }
+
+    /// Every definition that is a PostgreSQL URL, as a name and a value.
+    fn all(&self) -> Vec<(String, String)> {
+        let mut all = Vec::new();
+        for name in self.0.names() {
+            all.extend(self.0.of(&name).map(|found| (name.clone(), found.value)));
+        }
+        all.retain(|(_, value)| DatabaseUrl::parse(value).is_some());
+        all
+    }
+
+    fn url_in(&self, name: &str) -> Option<DatabaseUrl> {
+        DatabaseUrl::parse(&self.0.of(name).next()?.value)
+    }
+
+    /// Prefers `DATABASE_URL` and its twins, then a local server, and then a variable that is meant for tests.
+    pub fn choose(&self) -> Source {
+        let names = self.0.names();
+        let urls = names
+            .iter()
+            .filter_map(|name| Some((name.clone(), self.url_in(name)?)));
+        let best = urls.min_by_key(|(name, url)| {
+            let stem = without_test(name);
+            (
+                stem != USUAL_VARIABLE,
+                matches!(url.locality(), Locality::Remote(_)),
+                name != USUAL_VARIABLE,
+                stem == *name,
+            )
+        });
+        let Some((variable, url)) = best else {
+            return Source::Missing;
+        };
+        let mut twins = names;
+        twins.retain(|name| *name != variable && without_test(name) == without_test(&variable));
+        if let Locality::Remote(host) = url.locality() {
+            return Source::Remote {
+                variable,
+                twins,
+                host,
+            };
+        }
+        // runlock replaces a second URL for the same database by itself, and then keeps that URL's driver.
+        let place = |url: &DatabaseUrl| (url.locality(), url.port(), url.database());
+        twins.retain(|name| self.url_in(name).as_ref().map(place) != Some(place(&url)));
+        Source::Local { variable, twins }
+    }
+}
+
+fn without_test(name: &str) -> String {
+    let words: Vec<&str> = name.split('_').filter(|word| *word != "TEST").collect();
+    words.join("_")
+}
