@@ -3,7 +3,7 @@ const { after, test } = require("node:test");
 
 const { Pool } = require("pg");
 
-const pool = new Pool({ connectionString: process.env.DATABASE_URL ?? "postgresql:///shop" });
+const pool = new Pool({ connectionString: process.env.DATABASE_URL });
 after(() => pool.end());
 
 test("one product is left", async () => {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-fn with_example(name: &str) -> Sandbox {
+pub fn with_example(name: &str) -> Sandbox {
     let s = Sandbox::new();
     s.shell("cp -R \"$FROM\"/. .")
         .env(

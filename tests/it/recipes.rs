@@ -23,15 +23,16 @@ fn side_by_side<'a>(s: &'a Sandbox, start: impl Fn(&str) -> Call<'a>) {
         s.let_go(name);
         run.finish().success();
     }
-    // A slot is ready only for the worktree that used it last, so a new worktree runs `setup` once.
+    // A template serves every worktree. A slot is ready only for its last worktree, so a new one runs `setup` once.
     let stderr_of_a_run = || {
         let mut run = start(new).start();
         s.let_go(new);
         run.finish().success();
         run.stderr()
     };
-    let has_setup = s.read("new/.runlock.toml").contains("\nsetup =");
-    assert_eq!(stderr_of_a_run().contains("setting up"), has_setup);
+    let file = s.read("new/.runlock.toml");
+    let needs_setup = file.contains("\nsetup =") && !file.contains("\npostgres =");
+    assert_eq!(!stderr_of_a_run().is_empty(), needs_setup);
     assert_eq!(stderr_of_a_run(), "");
 }
 
@@ -91,7 +92,7 @@ impl ShopServer {
 #[test]
 #[ignore = "slow: runs a real framework on PostgreSQL from several worktrees"]
 fn sqlalchemy_and_alembic_with_a_dotenv_that_names_the_developers_database() {
-    if lacks_python("alembic, dotenv, psycopg") || lacks_program("uv") {
+    if lacks_python("alembic, dotenv, psycopg") {
         return;
     }
     let Some(shop) = ShopServer::start("product") else {

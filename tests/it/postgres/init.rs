@@ -3,6 +3,7 @@
 use std::os::unix::fs::symlink;
 
 use super::shop::*;
+use crate::examples::with_example;
 use crate::support::*;
 
 const FILE: &str = ".runlock.toml";
@@ -310,4 +311,27 @@ fn only_one_of_several_calls_at_once_writes_the_file() {
     let calls = [(); 6].map(|()| s.runlock("init").start());
     let succeeded = calls.map(|mut call| call.finish().get_output().status.success());
     assert_eq!(succeeded.into_iter().filter(|&wrote| wrote).count(), 1);
+}
+
+#[track_caller]
+fn assert_guide_shows(guide: &str, file: &str) {
+    let path = format!("{}/docs/guides/{guide}.md", env!("CARGO_MANIFEST_DIR"));
+    let page = std::fs::read_to_string(path).unwrap();
+    let block = format!("```toml\n{}\n```", file.trim());
+    assert!(page.contains(&block), "{guide}.md lacks\n{block}");
+}
+
+#[test]
+fn the_examples_and_the_guides_show_exactly_what_init_writes() {
+    for (example, guide) in [("sqlalchemy", "sqlalchemy"), ("node-postgres", "node")] {
+        let s = with_example(example);
+        let shown = s.read(FILE);
+        std::fs::remove_file(s.path(FILE)).unwrap();
+        init(&s, 0);
+        assert_eq!(s.read(FILE), shown);
+        assert_guide_shows(guide, &shown);
+    }
+    let rails = ["config/application.rb", "db/schema.rb", "Gemfile.lock"];
+    let s = project(&rails.map(|name| (name, "")));
+    assert_guide_shows("rails", &init(&s, 0).0);
 }
