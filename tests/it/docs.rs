@@ -4,43 +4,61 @@ use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
+/// The commands on these pages need a real application and its database, so they are not run here.
+const PAGES_WITH_AN_APPLICATION: [&str; 6] = [
+    "tutorial.md",
+    "troubleshooting.md",
+    "sqlalchemy.md",
+    "django.md",
+    "node.md",
+    "rails.md",
+];
+
+/// The README and every page of the manual, each with its text.
 fn pages() -> Vec<(PathBuf, String)> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let manual = top
-        .join("docs")
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    manual
+    ["docs", "docs/guides"]
+        .into_iter()
+        .flat_map(|folder| top.join(folder).read_dir().unwrap())
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
         .chain([top.join("README.md")])
         .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
         .collect()
 }
 
-fn blocks(language: &str) -> Vec<String> {
+fn blocks_in(pages: &[(PathBuf, String)], language: &str) -> Vec<String> {
     let fence = format!("```{language}\n");
-    let in_page = |(_, text): (PathBuf, String)| -> Vec<String> {
-        text.split(&fence)
-            .skip(1)
-            .map(|rest| rest.split("```").next().unwrap().to_owned())
-            .collect()
-    };
-    let found: Vec<String> = pages().into_iter().flat_map(in_page).collect();
+    let found: Vec<String> = pages
+        .iter()
+        .flat_map(|(_, text)| text.split(&fence).skip(1))
+        .map(|rest| rest.split("```").next().unwrap().to_owned())
+        .collect();
     assert!(!found.is_empty(), "no block of {language}");
     found
 }
 
+fn blocks(language: &str) -> Vec<String> {
+    blocks_in(&pages(), language)
+}
+
 /// Each `sh` block and each line at a prompt, if it calls runlock. Those that build it are left out.
 fn scripts() -> Vec<String> {
+    let mut pages = pages();
+    pages.retain(|(path, _)| {
+        !PAGES_WITH_AN_APPLICATION
+            .iter()
+            .any(|name| path.ends_with(name))
+    });
     let typed = |block: String| -> Vec<String> {
         block
             .lines()
             .filter_map(|line| Some(line.split_once("$ ")?.1.into()))
             .collect()
     };
-    let scripts = blocks("sh")
+    let scripts = blocks_in(&pages, "sh")
         .into_iter()
-        .chain(blocks("console").into_iter().flat_map(typed));
+        .chain(blocks_in(&pages, "console").into_iter().flat_map(typed));
     scripts
         .filter(|script| script.contains("runlock ") && !script.starts_with("cargo "))
         .collect()
@@ -54,6 +72,8 @@ fn project() -> Sandbox {
         ("pytest", ":"),
         ("tox", ":"),
         ("npm", ":"),
+        ("npx", ":"),
+        ("uv", ":"),
         ("git", "shift 2; \"$@\""),
     ] {
         s.write(&format!("bin/{program}"), format!("#!/bin/sh\n{script}\n"));
@@ -140,22 +160,70 @@ fn every_command_for_a_server_works() {
     }
 }
 
+/// This call parses the whole file, and only then fails for its unknown resource. It therefore never connects to a
+/// server that the file names.
+const READS_SETTINGS: &str = "--use undefined -- true";
+
+fn assert_accepted(s: &Sandbox, settings: &str) {
+    s.write(".runlock.toml", settings);
+    s.run(READS_SETTINGS)
+        .append_context("settings", settings.to_owned())
+        .stderr(contains("[resources.undefined]"));
+}
+
 #[test]
 fn every_settings_file_is_accepted() {
-    for settings in blocks("toml")
-        .iter()
-        .filter(|block| !block.starts_with("[tool."))
-    {
-        let s = project();
-        s.write(".runlock.toml", settings);
-        for input in [
-            "alembic/versions/1.py",
-            "migrations/1.sql",
-            "requirements.txt",
-        ] {
-            s.write(input, "");
+    let s = project();
+    s.write(".runlock.toml", "[resources.db]\nslotz = 4\n");
+    s.run(READS_SETTINGS)
+        .stderr(contains("slotz").and(contains("undefined").not()));
+
+    for block in blocks("toml") {
+        if block.lines().any(|line| line.starts_with("[tool.")) {
+            assert!(toml::de::DeTable::parse(&block).is_ok(), "{block}");
+        } else {
+            assert_accepted(&s, &block);
         }
-        s.run("doctor").success().stdout(contains(".runlock.toml"));
+    }
+}
+
+#[test]
+fn the_example_of_every_key_is_accepted() {
+    let s = project();
+    let reference = include_str!("../../docs/reference.md");
+    let (of_resources, of_the_file) = reference.split_once("\n## Settings\n").unwrap();
+    let resource = "[resources.db]\n";
+    for (text, table) in [
+        (of_resources, resource),
+        (include_str!("../../docs/postgres.md"), resource),
+        (of_the_file, ""),
+    ] {
+        let examples = text.lines().filter_map(|row| {
+            let (key, _) = row.strip_prefix("| `")?.split_once('`')?;
+            let example = row
+                .split('`')
+                .find(|code| code.starts_with(&format!("{key} = ")))?;
+            Some((key, example))
+        });
+        let examples: Vec<(&str, &str)> = examples.collect();
+        assert!(examples.len() > 5);
+        for (key, example) in examples {
+            let needs_postgres = key == "per-worker" || example.contains("{database}");
+            let postgres = if needs_postgres {
+                "postgres = 'URL'"
+            } else {
+                ""
+            };
+            assert_accepted(&s, &format!("{table}{example}\n{postgres}"));
+        }
+    }
+}
+
+#[test]
+fn no_page_has_a_placeholder() {
+    for (path, text) in pages() {
+        let line = text.lines().find(|line| line.contains("@@"));
+        assert_eq!(line, None, "{}", path.display());
     }
 }
 
@@ -237,30 +305,53 @@ fn the_short_help_fits_one_screen_and_the_long_ones_know_the_file() {
     }
 }
 
+/// The anchors that GitHub makes from a page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap();
+    let outside_blocks = text.split("```").step_by(2).flat_map(str::lines);
+    outside_blocks
+        .filter_map(|line| line.strip_prefix('#')?.split_once(' '))
+        .map(|(_, heading)| {
+            let heading = heading.to_lowercase().replace(' ', "-");
+            heading.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+        })
+        .collect()
+}
+
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
+    let mut broken = Vec::new();
     for (page, text) in pages() {
-        for link in text
-            .split("](")
-            .skip(1)
-            .map(|rest| rest.split(')').next().unwrap())
-        {
+        let prose = text.split("```").step_by(2);
+        let links = prose
+            .flat_map(|part| part.split("](").skip(1))
+            .map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("https://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() {
                 page.clone()
             } else {
                 page.with_file_name(file)
             };
-            let headings = std::fs::read_to_string(&target)
-                .unwrap_or_default()
-                .to_lowercase()
-                .replace('`', "")
-                .replace(' ', "-");
-            assert!(
-                target.exists()
-                    && (heading.is_empty() || headings.contains(&format!("#-{heading}\n"))),
-                "{page:?}: {link}"
-            );
+            let is_sound = target.exists()
+                && (heading.is_empty() || anchors(&target).iter().any(|anchor| anchor == heading));
+            if !is_sound {
+                broken.push(format!("{}: {link}", page.display()));
+            }
         }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn the_readme_links_to_every_page() {
+    let readme = include_str!("../../README.md");
+    for (page, _) in pages() {
+        let path = page.strip_prefix(env!("CARGO_MANIFEST_DIR")).unwrap();
+        let link = format!("]({})", path.display());
+        assert!(
+            path == Path::new("README.md") || readme.contains(&link),
+            "{link}"
+        );
     }
 }
