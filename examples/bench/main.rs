@@ -5,12 +5,15 @@
 //! cargo run --release --example bench -- handoff     # one measure
 //! ```
 
+mod cluster;
+mod databases;
 mod excuses;
 mod growth;
 mod mixed;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/it/support/postgres.rs"]
 mod postgres;
+mod pytest;
 mod ready;
 mod resident;
 mod rig;
@@ -19,6 +22,7 @@ mod side_by_side;
 mod start;
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 
@@ -34,7 +38,7 @@ struct Arguments {
     /// Another build to show beside it, such as the last release; repeatable
     #[arg(long)]
     beside: Vec<PathBuf>,
-    /// A Python that has pytest and the wheel, for the `plugin` measure
+    /// A Python that has pytest, pytest-xdist, pytest-django and psycopg, for the measures that run pytest
     #[arg(long)]
     python: Option<PathBuf>,
     /// A `node_modules` that has the npm package, vitest and jest, for the `node` measure
@@ -83,6 +87,16 @@ enum Measure {
     Node,
     Pueue,
     Server,
+    DatabaseSmall,
+    DatabaseLarge,
+    DatabaseBackToBack,
+    DatabaseWorktrees,
+    DatabaseCold,
+    DatabaseSpace,
+    NoPostgres,
+    WorkerCopies,
+    WorkerSuite,
+    Django,
 }
 
 fn wheels_binary() -> PathBuf {
@@ -122,14 +136,16 @@ fn main() {
         !arguments.no_peers,
     );
     for measure in Measure::value_variants().iter().filter(is_wanted) {
+        let name = measure.to_possible_value().unwrap();
+        println!("\n== {} ==", name.get_name());
+        let began = Instant::now();
         match (measure, &arguments.python) {
             (Measure::Uncontended, _) => start::uncontended(&rig),
             (Measure::Handoff, _) => start::handoff(&rig),
             (Measure::Options, _) => start::options(&rig),
             (Measure::RepositoryLock, _) => start::repository_lock(&rig),
             (Measure::Hook, _) => start::hook(&rig),
-            (Measure::Plugin, Some(python)) => start::plugin(&rig, python),
-            (Measure::Plugin, None) => println!("\nplugin: not measured; give --python"),
+            (Measure::Plugin, Some(python)) => pytest::plugin(&rig, python),
             (Measure::Resident, _) => resident::resident(&rig),
             (Measure::Drain, _) => growth::drain(&rig),
             (Measure::Names, _) => growth::names(&rig),
@@ -147,10 +163,25 @@ fn main() {
             (Measure::Burst, _) => side_by_side::burst(&rig),
             (Measure::Node, _) => match &arguments.node_modules {
                 Some(modules) => side_by_side::node(&rig, modules),
-                None => println!("\nnode: not measured; give --node-modules"),
+                None => println!("\nnot measured; give --node-modules"),
             },
             (Measure::Pueue, _) => start::pueue(&rig),
             (Measure::Server, _) => server::server(&rig),
+            (Measure::DatabaseSmall, _) => databases::small(&rig),
+            (Measure::DatabaseLarge, _) => databases::large(&rig),
+            (Measure::DatabaseBackToBack, _) => databases::back_to_back(&rig),
+            (Measure::DatabaseWorktrees, _) => databases::worktrees(&rig),
+            (Measure::DatabaseCold, _) => databases::cold(&rig),
+            (Measure::DatabaseSpace, _) => databases::space(&rig),
+            (Measure::NoPostgres, _) => databases::unused(&rig),
+            (Measure::WorkerCopies, Some(python)) => pytest::worker_copies(&rig, python),
+            (Measure::WorkerSuite, Some(python)) => pytest::worker_suite(&rig, python),
+            (Measure::Django, Some(python)) => pytest::django(&rig, python),
+            (
+                Measure::Plugin | Measure::WorkerCopies | Measure::WorkerSuite | Measure::Django,
+                None,
+            ) => println!("\nnot measured; give --python"),
         }
+        println!("\n(took {:.0?})", began.elapsed());
     }
 }

@@ -1,6 +1,7 @@
 //! Slots that are ready: what they save new worktrees, and what checking their inputs costs.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ const CALLERS: usize = 4;
 const TASKS: usize = 4;
 const RUNS: u32 = 2;
 
-fn commit_all(repository: &Path) {
+pub fn commit_all(repository: &Path) {
     let commit =
         "git add -A && git -c user.name=bench -c user.email=bench@example.com commit -qm one";
     duct::cmd!("sh", "-c", commit)
@@ -19,45 +20,57 @@ fn commit_all(repository: &Path) {
         .unwrap();
 }
 
-struct Load<'a> {
-    rig: &'a Rig,
+pub fn add_worktree(repository: &Path, worktree: PathBuf) -> PathBuf {
+    let add = duct::cmd!("git", "worktree", "add", "-q", "--detach", &worktree);
+    add.dir(repository).run().unwrap();
+    worktree
+}
+
+/// Several callers that each work through tasks, every task in a new worktree.
+pub struct Load<'a> {
     repository: PathBuf,
-    setup: String,
-    suite: String,
+    /// The input file that some of the tasks change.
+    migrations: &'a str,
 }
 
 impl<'a> Load<'a> {
-    fn new(rig: &'a Rig) -> Self {
-        let seconds = |full_ms: usize| rig.count(full_ms) as f64 / 1000.0;
-        let setup = format!("sleep {}", seconds(1500));
-        let settings = format!(
-            "use = ['db']\n[resources.db]\nslots = 8\nreuse = 'project'\ninputs = ['migrations']\nsetup = '{setup}'\n"
-        );
-        let repository = rig.project("worktrees", &settings);
-        fs::write(repository.join("migrations"), "main").unwrap();
+    pub fn new(repository: PathBuf, migrations: &'a str) -> Self {
         commit_all(&repository);
         Self {
-            rig,
             repository,
-            setup,
-            suite: format!("sleep {}", seconds(500)),
+            migrations,
         }
+    }
+
+    pub fn setup(rig: &Rig) -> String {
+        format!("sleep {}", rig.count(1500) as f64 / 1000.0)
+    }
+
+    pub fn suite(rig: &Rig) -> String {
+        format!("sleep {}", rig.count(500) as f64 / 1000.0)
+    }
+
+    /// Appends an SQL comment that no other worktree has.
+    pub fn change(worktree: &Path, file: &str) {
+        let mut file = fs::File::options()
+            .append(true)
+            .open(worktree.join(file))
+            .unwrap();
+        writeln!(file, "-- {}", worktree.display()).unwrap();
     }
 
     /// One task in four changes the migrations, each in its own way.
     fn new_worktree(&self, round: &str, caller: usize, task: usize) -> PathBuf {
-        let name = format!("{round}-{caller}-{task}");
-        let worktree = self.rig.folder(&name);
-        let add = duct::cmd!("git", "worktree", "add", "-q", "--detach", &worktree);
-        add.dir(&self.repository).run().unwrap();
+        let path = format!("{}-{round}-{caller}-{task}", self.repository.display());
+        let worktree = add_worktree(&self.repository, path.into());
         if task == caller {
-            fs::write(worktree.join("migrations"), name).unwrap();
+            Self::change(&worktree, self.migrations);
         }
         worktree
     }
 
     /// `call` is given a worktree, and how many runs there have been in it.
-    fn mean_result_time(
+    pub fn mean_result_time(
         &self,
         round: &str,
         call: impl Fn(&Path, u32) -> Duration + Sync,
@@ -86,17 +99,23 @@ impl<'a> Load<'a> {
 }
 
 pub fn worktrees(rig: &Rig) {
-    let load = Load::new(rig);
-    let with_setup = format!("{}; {}", load.setup, load.suite);
+    let (setup, suite) = (Load::setup(rig), Load::suite(rig));
+    let settings = format!(
+        "use = ['db']\n[resources.db]\nslots = 8\nreuse = 'project'\ninputs = ['migrations']\nsetup = '{setup}'\n"
+    );
+    let repository = rig.project("worktrees", &settings);
+    fs::write(repository.join("migrations"), "main").unwrap();
+    let load = Load::new(repository, "migrations");
+    let with_setup = format!("{setup}; {suite}");
     let own_database = |_: &Path, run| {
-        let script = if run == 0 { &with_setup } else { &load.suite };
+        let script = if run == 0 { &with_setup } else { &suite };
         rig.locker("sh", &["sh", "-c"]).time(&[script])
     };
     let on_slots = |worktree: &Path, _| {
         let runlock = rig
             .runlock("flock", "locks", &["-q"])
             .inside(worktree.into());
-        runlock.time(&["sh", "-c", &load.suite])
+        runlock.time(&["sh", "-c", &suite])
     };
     let with_flock = |_: &Path, _| rig.flock().time(&["sh", "-c", &with_setup]);
     load.mean_result_time("earlier", on_slots);

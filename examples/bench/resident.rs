@@ -7,17 +7,23 @@ use std::time::Duration;
 
 use crate::rig::{Rig, kib_in};
 
+fn read(pid: u32, file: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/{file}")).unwrap()
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let pids = read(pid, "children");
+    pids.split_whitespace()
+        .map(|pid| pid.parse().unwrap())
+        .collect()
+}
+
+pub fn private_kib(pid: u32) -> u64 {
+    kib_in(pid, "smaps_rollup", &["Private_Clean", "Private_Dirty"])
+}
+
 /// A wrapper, and its keeper and its sentinel if it has them.
 fn own_processes(wrapper: &Child) -> Vec<u32> {
-    let read = |pid: u32, file: &str| {
-        std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/{file}")).unwrap()
-    };
-    let children = |pid: u32| -> Vec<u32> {
-        let pids = read(pid, "children");
-        pids.split_whitespace()
-            .map(|pid| pid.parse().unwrap())
-            .collect()
-    };
     let own = children(wrapper.id());
     // The sentinel is the child of a shell.
     let shells = own.iter().filter(|&&pid| read(pid, "comm") == "sh\n");
@@ -66,10 +72,7 @@ pub fn resident(rig: &Rig) {
     sleep(span);
     for (((name, _), pids), before) in calls.iter().zip(pids).zip(before) {
         let share = (cpu_ns(&pids) - before) as f64 / span.as_nanos() as f64 * 100.0;
-        let private: u64 = pids
-            .iter()
-            .map(|&pid| kib_in(pid, "smaps_rollup", &["Private_Clean", "Private_Dirty"]))
-            .sum();
+        let private: u64 = pids.iter().map(|&pid| private_kib(pid)).sum();
         println!("  {name:<34}{share:>7.3}% of a core{private:>7} KiB private");
     }
     for (_, call) in &mut calls {

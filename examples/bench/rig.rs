@@ -88,8 +88,16 @@ impl Rig {
         repository
     }
 
+    pub fn binary(&self) -> &Path {
+        &self.runlock
+    }
+
     pub fn count(&self, full: usize) -> usize {
         full.div_ceil(self.shrink)
+    }
+
+    pub fn seconds(&self, full: usize) -> Duration {
+        Duration::from_millis(self.count(full * 1000) as u64)
     }
 
     pub fn folder(&self, name: &str) -> PathBuf {
@@ -156,22 +164,27 @@ impl Rig {
     /// flock(1) first, as the yardstick. Then the other peers, and `ours` in each build.
     pub fn beside_peers(&self, ours: Vec<Locker>) -> Vec<Locker> {
         let s6 = self.peer("s6-setlock", &[self.folder("file").to_str().unwrap()]);
-        let mut lockers: Vec<Locker> = [self.flock()]
+        let others = ours.iter().flat_map(|locker| self.in_other_builds(locker));
+        [self.flock()]
             .into_iter()
             .chain(s6)
             .chain(self.heavy())
             .chain(ours.clone())
-            .collect();
-        for build in &self.other_builds {
-            let build_name = build.file_name().unwrap().to_str().unwrap();
-            for locker in &ours {
-                let mut other = locker.clone();
-                other.name = locker.name.replacen("runlock", build_name, 1);
-                other.words[0] = build.display().to_string();
-                lockers.push(other);
-            }
-        }
-        lockers
+            .chain(others)
+            .collect()
+    }
+
+    /// The same call in each build of `--beside`, named after that build's version.
+    pub fn in_other_builds(&self, ours: &Locker) -> Vec<Locker> {
+        let in_build = |build: &PathBuf| {
+            let version = duct::cmd!(build, "--version").read().unwrap();
+            let mut other = ours
+                .clone()
+                .named(ours.name.replacen("runlock", &version, 1));
+            other.words[0] = build.display().to_string();
+            other
+        };
+        self.other_builds.iter().map(in_build).collect()
     }
 }
 
@@ -269,15 +282,38 @@ pub fn median(mut samples: Vec<Duration>) -> Duration {
     samples[samples.len() / 2]
 }
 
+/// How long a comparison goes on: for a number of rounds, or until a time has passed.
+pub trait Rounds {
+    fn are_over(&self, done: usize, elapsed: Duration) -> bool;
+}
+
+impl Rounds for usize {
+    fn are_over(&self, done: usize, _: Duration) -> bool {
+        done >= *self
+    }
+}
+
+/// This suits measures that wait for the disk between samples, because that wait differs widely among machines.
+impl Rounds for Duration {
+    fn are_over(&self, done: usize, elapsed: Duration) -> bool {
+        let is_over = done > 0 && elapsed >= *self;
+        if is_over {
+            println!("\n(rounds: {done})");
+        }
+        is_over
+    }
+}
+
 /// Each locker's times. They take turns, in an order that changes every round, so that noise hits all alike.
 fn take_turns(
     lockers: &[Locker],
-    rounds: usize,
+    rounds: impl Rounds,
     sample: impl Fn(&Locker) -> Duration,
 ) -> Vec<Vec<Duration>> {
     let mut samples = vec![Vec::new(); lockers.len()];
     let mut order: Vec<usize> = (0..lockers.len()).collect();
-    for _ in 0..rounds {
+    let began = Instant::now();
+    while !rounds.are_over(samples[0].len(), began.elapsed()) {
         fastrand::shuffle(&mut order);
         for &index in &order {
             samples[index].push(sample(&lockers[index]));
@@ -289,7 +325,7 @@ fn take_turns(
 /// Each locker's median.
 pub fn interleaved(
     lockers: &[Locker],
-    rounds: usize,
+    rounds: impl Rounds,
     sample: impl Fn(&Locker) -> Duration,
 ) -> Vec<(String, Duration)> {
     lockers
@@ -303,7 +339,7 @@ pub fn interleaved(
 /// than runlock adds to a slow program, and this leaves the drift out.
 pub fn paired(
     lockers: &[Locker],
-    rounds: usize,
+    rounds: impl Rounds,
     sample: impl Fn(&Locker) -> Duration,
 ) -> Vec<(String, Duration)> {
     let samples = take_turns(lockers, rounds, sample);
@@ -320,9 +356,14 @@ pub fn paired(
         .collect()
 }
 
-/// Prints each time, and its ratio to the first.
+/// Prints the ratios under a heading that gives their target.
 pub fn report(title: &str, target: f64, times: &[(String, Duration)]) {
-    println!("\n{title} (target: at most {target}x)");
+    report_ratios(&format!("{title} (target: at most {target}x)"), times);
+}
+
+/// Prints each time, and its ratio to the first.
+pub fn report_ratios(heading: &str, times: &[(String, Duration)]) {
+    println!("\n{heading}");
     for (name, time) in times {
         println!(
             "  {name:<34}{:>9.3} ms{:>8.3}x",

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::thread::sleep;
 use std::time::Duration;
 
+use crate::cluster::psql;
 use crate::postgres::Postgres;
 use crate::rig::{Locker, Rig, interleaved, median, report};
 
@@ -16,12 +17,10 @@ pub fn server(rig: &Rig) {
             &["--server", &server.url()],
         )
     };
-    // The program itself, not Debian's Perl wrapper around it.
-    let psql = Postgres::programs().unwrap().join("psql");
     let psql = rig.locker(
         "psql",
         &[
-            psql.to_str().unwrap(),
+            &psql(),
             "-X",
             &server.url(),
             "-c",

@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::rig::{Locker, Rig, interleaved, paired, report, report_excess, run_true};
+use crate::rig::{Locker, Rig, interleaved, report, report_excess, run_true};
 
 pub fn uncontended(rig: &Rig) {
     let lockers = rig.beside_peers(rig.on_each_backend());
@@ -177,32 +177,5 @@ pub fn hook(rig: &Rig) {
         "the hook's answer",
         2.0,
         &interleaved(&lockers, rig.count(1000), answer),
-    );
-}
-
-pub fn plugin(rig: &Rig, python: &Path) {
-    let project = rig.repository("python");
-    std::fs::write(
-        project.join("test_one.py"),
-        "def test_one():\n    assert 1 + 1 == 2\n",
-    )
-    .unwrap();
-    let pytest = |name, option| {
-        let locker = rig
-            .locker(name, &[python.to_str().unwrap(), "-m", "pytest", option])
-            .inside(project.clone())
-            // Otherwise pytest would compile the test anew in each session.
-            .with("PYTHONDONTWRITEBYTECODE", "");
-        locker.with("RUNLOCK_DIR", rig.folder("locks").to_str().unwrap())
-    };
-    let lockers = [
-        pytest("without the plugin", "-pno:runlock"),
-        pytest("no setting (at most 3 ms more)", "-pno:nothing"),
-        pytest("holding the lock", "--runlock"),
-    ];
-    report(
-        "a pytest of one test",
-        1.03,
-        &paired(&lockers, rig.count(300), |locker| locker.time(&[])),
     );
 }

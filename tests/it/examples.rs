@@ -212,3 +212,34 @@ fn the_benchmark_runs() {
             .stdout(contains("hand-off gap").and(contains("worst trace")));
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "slow: starts a PostgreSQL server for each of the benchmark's measures of databases"]
+fn the_benchmark_measures_databases() {
+    let (s, Some(bench)) = (Sandbox::new(), built("bench")) else {
+        return;
+    };
+    let imports = duct::cmd!("python3", "-c", "import pytest_django, psycopg, xdist");
+    if lacks(
+        "PostgreSQL's initdb",
+        postgres::Postgres::programs().is_some(),
+    ) || lacks_program("git")
+        || lacks(
+            "pytest's plugins and psycopg",
+            imports.stderr_null().run().is_ok(),
+        )
+    {
+        return;
+    }
+    let measures = "database-small database-large database-back-to-back database-worktrees database-cold \
+                    database-space no-postgres plugin worker-copies worker-suite django";
+    Call::new(&s, bench)
+        .with_python()
+        .args(["--runlock", RUNLOCK, "--beside", RUNLOCK])
+        .args(["--python", "python3", "--shrink", "200"])
+        .args(measures.split(' '))
+        .assert()
+        .success()
+        .stdout(contains("against --reuse-db").and(contains("not measured").not()));
+}
