@@ -22,6 +22,10 @@ use crate::sys::terminal::Modes;
 use crate::sys::{Pid, fork};
 
 /// How a call ends after its suite got the lock.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a call makes only a few of these"
+)]
 enum Conclusion {
     /// The suite has ended. `keeper` is set if the keeper is about to exit and must be waited for.
     Ended { ending: Ending, keeper: Option<Pid> },

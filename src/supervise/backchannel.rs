@@ -7,6 +7,10 @@ use super::outcome::Ending;
 use crate::sys::Process;
 
 #[derive(Serialize, Deserialize)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a call makes only a few of these"
+)]
 pub enum KeeperMessage {
     /// The command's pid is in the record, and its gate is about to open.
     Started {

@@ -14,6 +14,10 @@ use crate::sys::fork::Status;
 use crate::sys::launch::ExecError;
 use crate::sys::{Signal, SysError};
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a call makes only a few of these"
+)]
 pub enum Outcome {
     Ran(Ending),
     NotRun(NotRun),

@@ -43,6 +43,9 @@ pub enum Trouble {
     /// Nothing answers, so a suite that needs no database can still run.
     #[error("{0}")]
     Unreachable(String),
+    /// The server or the role has no connection left.
+    #[error("{0}")]
+    Crowded(String),
     #[error("{0}")]
     Failed(String),
 }

@@ -72,6 +72,8 @@ impl Serving {
     }
 
     fn begin_build(&mut self, fingerprint: TemplateFingerprint) -> Result<()> {
+        // Leave the connections to `setup`.
+        self.background.disconnect_idle();
         // With `--fresh`, the old template is no longer trusted, whether or not the new build succeeds.
         for (old, _) in self
             .catalog

@@ -21,6 +21,7 @@ use crate::sys::{Process, channel, clock, descriptors, fork, poll};
 /// How often the link looks for other builds during its own, and tries to reconnect after it has lost its session.
 const QUICK_TICK: Duration = Duration::from_millis(50);
 const SLOW_TICK: Duration = Duration::from_secs(1);
+const ATTEMPTS_WHEN_CROWDED: usize = 10;
 
 pub type Result<T> = std::result::Result<T, Trouble>;
 
@@ -117,7 +118,16 @@ impl Serving {
     fn connect(assignment: Assignment) -> Result<Self> {
         let mut background = Background::new(&assignment.url, &assignment.run.scope);
         background.connect_ahead();
-        let session = Session::open(&assignment.url)?;
+        let mut opened = Session::open(&assignment.url);
+        // The session for the background may have taken the last connection, and the server needs a moment to free it.
+        for _ in 0..ATTEMPTS_WHEN_CROWDED {
+            if matches!(opened, Err(Trouble::Crowded(_))) {
+                background.disconnect_idle();
+                poll::pause(QUICK_TICK);
+                opened = Session::open(&assignment.url);
+            }
+        }
+        let session = opened?;
         Ok(Self {
             holds_run: session.try_lock(&Lock::Run(&assignment.run))?,
             assignment,

@@ -150,6 +150,14 @@ impl Background {
         }
     }
 
+    /// Closes the sessions that were opened ahead.
+    pub fn disconnect_idle(&mut self) {
+        for Lane { tasks, thread } in self.idle.drain(..) {
+            drop(tasks);
+            let _ = thread.join();
+        }
+    }
+
     fn start(&mut self, tasks: Vec<Task>) {
         if self.idle.is_empty() {
             self.connect_ahead();
@@ -174,9 +182,9 @@ impl Background {
 
     /// Returns once the server has been sent every task. `session` does `own_tasks`, and any drops for which the server
     /// had no connection left.
-    pub fn finish(self, session: Session, own_tasks: Vec<Task>) {
-        let idle: Vec<_> = self.idle.into_iter().map(|lane| lane.thread).collect();
-        let threads = self.busy.into_iter().chain(idle);
+    pub fn finish(mut self, session: Session, own_tasks: Vec<Task>) {
+        self.disconnect_idle();
+        let threads = self.busy.into_iter();
         let mut tasks: Vec<Task> = threads
             .flat_map(|thread| thread.join().unwrap_or_default())
             .collect();

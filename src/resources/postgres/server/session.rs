@@ -18,7 +18,8 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 /// The time limit of a statement that copies or drops a database, or waits for one that does.
 const COPY_LIMIT: Duration = Duration::from_secs(3600);
 /// These override whatever the role, the database or `PGOPTIONS` sets. With `client_connection_check_interval` off, the
-/// server finishes a statement after its client has gone. A commit that is lost in a crash only costs another copy.
+/// server finishes a statement after its client has gone. Commits are not flushed, so a crash may undo the
+/// rename of a spare. No rows can be wrong then, because a suite's first commit flushes the rename too.
 const SESSION_SETTINGS: &str = "-c statement_timeout=0 -c lock_timeout=0 -c idle_session_timeout=0 \
     -c client_connection_check_interval=0 -c synchronous_commit=off -c default_transaction_read_only=off \
     -c default_transaction_isolation=read\\ committed -c search_path=pg_catalog -c jit=off";
@@ -177,7 +178,10 @@ fn explain(failure: &Failure, address: &Address) -> Trouble {
     } else {
         "check the user and the password in the URL"
     };
-    Trouble::Failed(format!(
-        "cannot log in to the PostgreSQL server at {address}: {failure}; {advice}"
-    ))
+    let why = format!("cannot log in to the PostgreSQL server at {address}: {failure}; {advice}");
+    if failure.is(&SqlState::TOO_MANY_CONNECTIONS) {
+        Trouble::Crowded(why)
+    } else {
+        Trouble::Failed(why)
+    }
 }

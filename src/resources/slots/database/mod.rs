@@ -100,7 +100,9 @@ impl Slots<'_> {
             Trouble::Unreachable(why) => format!(
                 "{why}; start the server first, because with CI set runlock does not run a suite without its database"
             ),
-            Trouble::Failed(why) => format!("{why} (the URL is {})", developer.origin),
+            Trouble::Crowded(why) | Trouble::Failed(why) => {
+                format!("{why} (the URL is {})", developer.origin)
+            }
         };
         Err(NotRun::Failed(Cause::Server(why).into()))
     }
