@@ -6,7 +6,8 @@ set -eu
 # below would then take that lock in place of its project's.
 export RUNLOCK_HOLDER="job-${JOB_ID:-$$}"
 
-step() { sh -ec "$1"; }
+# Each step is a shell of its own. A runner may cancel a step by signalling only that shell, so runlock replaces it.
+step() { sh -ec "exec $1"; }
 
 # The last step, which always runs. If the runner dies instead, the TTL ends the lease.
 trap 'step "runlock release"' EXIT

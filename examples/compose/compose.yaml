@@ -9,3 +9,5 @@ services:
     healthcheck:
       test: pg_isready -h 127.0.0.1
       interval: 1s
+      # A new database can take many seconds to start on a busy machine.
+      retries: 60

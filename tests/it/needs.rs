@@ -122,7 +122,7 @@ fn a_resources_commands_match_behind_launchers_and_in_a_shell_if_the_file_has_us
         .success();
     for (command, printed) in [
         ("./e2e.sh", "port\n"),
-        ("env A=1 timeout 60 sh e2e.sh", "port\n"),
+        ("env A=1 nice -n 1 sh e2e.sh", "port\n"),
         ("sh -c 'cd other && ../e2e.sh'", "port\n"),
         ("pnpm run test:e2e", "port\n"),
         ("other/e2e.sh", "\n"),

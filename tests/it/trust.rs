@@ -298,6 +298,12 @@ fn a_user_that_is_mapped_to_root_keeps_its_own_folder_and_has_no_say_over_others
     }
     let s = open_sandbox(Sandbox::new(), "chmod 1777");
     let mapped = |words: &str| as_user(1001, words).replace("./runlock", "unshare -r ./runlock");
+    // Ubuntu 24.04 refuses this to ordinary users by default.
+    let probe = as_user(1001, "").replace("./runlock", "unshare -r true");
+    let is_allowed = s.shell(&probe).assert().try_success().is_ok();
+    if lacks("`unshare -r` for ordinary users", is_allowed) {
+        return;
+    }
     s.shell(&as_user(1002, "acquire --holder ci"))
         .assert()
         .success();
