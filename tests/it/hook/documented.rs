@@ -10,7 +10,7 @@ fn documented_line() -> String {
         "../../../examples/agents/.claude/settings.json"
     ));
     let line = &example["hooks"]["PreToolUse"][0]["hooks"][0]["command"];
-    let manual: Vec<Value> = include_str!("../../../docs/agents.md")
+    let manual: Vec<Value> = include_str!("../../../docs/guides/agents.md")
         .lines()
         .filter(|line| line.starts_with('{') && line.contains("\"hooks\""))
         .map(|line| json(line.as_bytes()))
