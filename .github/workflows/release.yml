@@ -37,7 +37,7 @@ jobs:
       - run: pip install --requirement .ci/python.txt pytest-cov pytest-env
       - run: .ci/release ${{ matrix.native }} ${{ matrix.cross }}
       - name: Test the plugin with this machine's wheel
-        run: pip install --no-index --only-binary :all: --find-links target/dist runlock && pytest python/tests
+        run: pip install --no-index --only-binary runlock --find-links target/dist runlock && pytest python/tests
       # The npm tarballs are left out, because this job's main package lists only this job's platforms.
       - uses: actions/upload-artifact@v6
         with:
