@@ -323,7 +323,11 @@ fn assert_guide_shows(guide: &str, file: &str) {
 
 #[test]
 fn the_examples_and_the_guides_show_exactly_what_init_writes() {
-    for (example, guide) in [("sqlalchemy", "sqlalchemy"), ("node-postgres", "node")] {
+    for (example, guide) in [
+        ("sqlalchemy", "sqlalchemy"),
+        ("django", "django"),
+        ("node-postgres", "node"),
+    ] {
         let s = with_example(example);
         let shown = s.read(FILE);
         std::fs::remove_file(s.path(FILE)).unwrap();
