@@ -100,6 +100,21 @@ fn a_failed_run_keeps_its_database_until_the_worktrees_next_failure() {
 }
 
 #[test]
+fn the_line_about_kept_databases_names_one_that_the_suite_wrote_to() {
+    let Some(shop) = Shop::new() else { return };
+    let counted = "SELECT tup_inserted > 0 FROM pg_stat_database WHERE datname = '$PGDATABASE-0'";
+    let suite = format!(
+        "sql \"CREATE DATABASE \\\"$PGDATABASE-0\\\"\"; psql -Xc 'CREATE TABLE item ()' $PGDATABASE-0
+         until [ $(sql \"{counted}\") = t ]; do :; done; exit 1"
+    );
+    let said = outputs(shop.run("", &suite), 1).1;
+    assert!(
+        said.contains("2 databases") && said.ends_with("_test-0"),
+        "{said}"
+    );
+}
+
+#[test]
 fn a_run_that_never_connected_or_was_interrupted_keeps_nothing() {
     let Some(shop) = Shop::new() else { return };
     printed(shop.run("", "true"));

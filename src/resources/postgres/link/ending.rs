@@ -51,7 +51,8 @@ impl Serving {
     }
 
     /// Of the run's databases that the command has connected to, returns the one in which a test failed first, or else
-    /// the run's own copy, or else any.
+    /// one that was written to, because a framework such as Rails runs its tests in databases that it names after the
+    /// copy. Among equals, the run's own copy comes first.
     fn most_telling<'a>(&'a self, catalog: &'a Catalog) -> Option<&'a Database> {
         let run = &self.assignment.run;
         let was_used = |database: &&Database| {
@@ -62,7 +63,20 @@ impl Serving {
             database.has_clients || database.sessions != earlier
         };
         let failed_at = |database: &Database| database.note.failed.unwrap_or(f64::INFINITY);
-        let rank = |database: &'a Database| (database.name != run.copy(), &database.name);
+        let is_unwritten = |database: &Database| {
+            database.writes
+                == self
+                    .catalog
+                    .get(&database.name)
+                    .map_or(0, |earlier| earlier.writes)
+        };
+        let rank = |database: &'a Database| {
+            (
+                is_unwritten(database),
+                database.name != run.copy(),
+                &database.name,
+            )
+        };
         let used = catalog.of_run(run).filter(was_used);
         used.min_by(|a, b| {
             failed_at(a)
