@@ -10,19 +10,19 @@ from pathlib import Path
 from runlock._binary import BinaryFailed, call
 from runlock._project import imported_modules
 
-# Each `postgres` resource puts the URL of its copy in a variable whose name starts with this.
+# Each `postgres` resource sets a variable with this prefix. The value's first word is the name of the copy.
 _COPY_PREFIX = "RUNLOCK_POSTGRES_"
 # This variable is empty if the workers share the run's databases.
 _PER_WORKER = "RUNLOCK_PER_WORKER"
 
 
-def urls_of_copies(variables: Mapping[str, str]) -> list[str]:
-    return [value for name, value in variables.items() if name.startswith(_COPY_PREFIX)]
+def names_of_copies(variables: Mapping[str, str]) -> list[str]:
+    return [value.split(" ")[0] for name, value in variables.items() if name.startswith(_COPY_PREFIX)]
 
 
 def plan(count: int) -> dict[str, str]:
     """Starts making the copies for `count` workers, and returns the variables that the workers need."""
-    return dict(call(["worker", f"--plan={count}"])) if urls_of_copies(os.environ) else {}
+    return dict(call(["worker", f"--plan={count}"])) if names_of_copies(os.environ) else {}
 
 
 def enter(planned: Mapping[str, str], number: int, is_replacement: bool, folder: Path) -> dict[str, str]:
@@ -39,7 +39,7 @@ def enter(planned: Mapping[str, str], number: int, is_replacement: bool, folder:
 
 def note_failure(variables: Mapping[str, str]) -> None:
     """Makes the line about kept databases name the copy of the worker that has these variables."""
-    if urls_of_copies(variables):
+    if names_of_copies(variables):
         # Ignore errors, because they must not hide the test's own failure.
         with contextlib.suppress(BinaryFailed):
             call(["worker", "--failed"], variables)

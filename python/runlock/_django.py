@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 
-def use_copies_as_test_databases(urls: Sequence[str]) -> None:
+def use_copies_as_test_databases(names: Sequence[str]) -> None:
     """Treats each alias whose NAME is one of these copies as `--reuse-db` would, and leaves the others alone.
 
     Call this just before Django creates its test databases, when pytest-django has added its suffixes.
     """
     conf = sys.modules.get("django.conf")
-    if not urls or conf is None or not conf.settings.configured:
+    if not names or conf is None or not conf.settings.configured:
         return
     from django.db import connections
 
     for alias, settings in conf.settings.DATABASES.items():
-        if _is_one_of(str(settings.get("NAME")), urls):
+        if settings.get("NAME") in names:
             connection = connections[alias]
             connection.settings_dict["TEST"]["NAME"] = connection.settings_dict["NAME"]
             _always_keep(connection.creation)
-
-
-def _is_one_of(name: str, urls: Sequence[str]) -> bool:
-    return name.startswith("runlock_") and any(re.search(rf"/{re.escape(name)}(\?|$)", url) for url in urls)
 
 
 def _always_keep(creation: Any) -> None:

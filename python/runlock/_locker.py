@@ -209,13 +209,13 @@ class Locker:
             with self._without_capture():
                 self._take_late(needs)
         if fixturedef.argname == "django_db_setup":
-            from runlock._databases import urls_of_copies
+            from runlock._databases import names_of_copies
             from runlock._django import use_copies_as_test_databases
 
             # Workers that share a copy keep the databases that Django builds for them. Django's tests empty
             # tables, so they cannot run side by side in one database.
             use_copies_as_test_databases(
-                urls_of_copies(self._worker.databases if self._worker else os.environ)
+                names_of_copies(self._worker.databases if self._worker else os.environ)
             )
 
     @contextlib.contextmanager

@@ -324,6 +324,7 @@ fn assert_guide_shows(guide: &str, file: &str) {
 #[test]
 fn the_examples_and_the_guides_show_exactly_what_init_writes() {
     for (example, guide) in [
+        ("django", "django"),
         ("sqlalchemy", "sqlalchemy"),
         ("django", "django"),
         ("node-postgres", "node"),
