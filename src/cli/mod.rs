@@ -42,10 +42,11 @@ use crate::settings::Settings;
 use crate::settings::flags::CallArgs;
 use crate::supervise::exit::Exit;
 use crate::supervise::kind::JobKind;
-use crate::sys::{descriptors, fork, signal_pipe};
+use crate::sys::{descriptors, fork, sentinel, signal_pipe};
 
 /// Runs the command line and ends the process.
 pub fn command_line(words: Vec<OsString>) -> ! {
+    sentinel::serve_if_parent(&words);
     lock::server::serve_if_link(&words);
     postgres::link::serve_if_link(&words);
     let exit = parse_and_act(&words);

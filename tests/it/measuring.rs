@@ -221,7 +221,7 @@ fn workers_expect_the_crowd_that_was_just_here_and_an_inner_count_wins() {
 fn time_under_ctrl_z_counts_only_while_it_keeps_somebody_waiting() {
     let s = Sandbox::new();
     let mut run = s.holder("a", "--time-limit 3 --grace 0", "");
-    // Unlike Ctrl-Z, SIGSTOP can stop the sentinel's shell before its exec. The wrapper would then wait for that
+    // Unlike Ctrl-Z, SIGSTOP can stop the sentinel's parent before its exec. The wrapper would then wait for that
     // exec, and would never show as suspended.
     #[cfg(target_os = "linux")]
     crate::group_signals::await_sentinel(&run);

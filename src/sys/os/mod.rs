@@ -71,7 +71,6 @@ pub use host::current_process;
 /// Returns the environment variables that a process was started with, each as `NAME=VALUE`.
 pub use host::environment;
 /// Returns the file to execute to start another process of this same program.
-#[cfg(feature = "postgres")]
 pub use host::own_program;
 /// Returns a process's effective user id.
 pub use host::owner;

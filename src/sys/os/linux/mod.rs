@@ -89,7 +89,6 @@ pub fn memory_kills() -> Option<u64> {
 }
 
 /// This path leads to the running program even after an upgrade has replaced its file.
-#[cfg(feature = "postgres")]
 pub fn own_program() -> std::io::Result<std::path::PathBuf> {
     Ok("/proc/self/exe".into())
 }

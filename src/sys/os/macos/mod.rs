@@ -188,7 +188,6 @@ pub fn wait_status(process: Process, ExitWatch(queue): &ExitWatch) -> Option<i32
     has_status.then(|| event.data() as i32 & 0xffff)
 }
 
-#[cfg(feature = "postgres")]
 pub fn own_program() -> std::io::Result<std::path::PathBuf> {
     std::env::current_exe()
 }
