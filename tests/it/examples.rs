@@ -204,12 +204,9 @@ fn the_benchmark_runs() {
     };
     if IS_LINUX && !lacks_program("flock") && !lacks_program("git") {
         let measures = "uncontended handoff options hook resident drain names paths leases git-config crowd mixed team worktrees inputs ports waiters burst";
-        Call::new(&s, bench)
-            .args(["--runlock", RUNLOCK, "--shrink", "200", "--no-peers"])
-            .args(measures.split(' '))
-            .assert()
-            .success()
-            .stdout(contains("hand-off gap").and(contains("worst trace")));
+        for measure in measures.split(' ') {
+            measures_something(Call::new(&s, &bench).args(["--no-peers"]), measure);
+        }
     }
 }
 
@@ -234,12 +231,19 @@ fn the_benchmark_measures_databases() {
     }
     let measures = "database-small database-large database-back-to-back database-worktrees database-cold \
                     database-space no-postgres plugin worker-copies worker-suite django";
-    Call::new(&s, bench)
-        .with_python()
-        .args(["--runlock", RUNLOCK, "--beside", RUNLOCK])
-        .args(["--python", "python3", "--shrink", "200"])
-        .args(measures.split(' '))
+    for measure in measures.split(' ') {
+        let options = ["--beside", RUNLOCK, "--python", "python3"];
+        measures_something(Call::new(&s, &bench).with_python().args(options), measure);
+    }
+}
+
+/// Runs one measure at a small size. Several in one call would exceed the tests' patience on a loaded machine.
+#[track_caller]
+fn measures_something(bench: Call, measure: &str) {
+    let has_result = contains("target").and(contains("not measured").not());
+    bench
+        .args(["--runlock", RUNLOCK, "--shrink", "200", measure])
         .assert()
         .success()
-        .stdout(contains("against --reuse-db").and(contains("not measured").not()));
+        .stdout(contains(format!("== {measure} ==")).and(has_result));
 }
