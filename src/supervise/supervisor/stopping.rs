@@ -85,10 +85,12 @@ impl Supervisor<'_> {
         let header = self.held_lock.header();
         let ports: Vec<u16> = header.allocation.ports.values().copied().collect();
         let is_bound = |port| port::state(port).is_ok_and(|state| state == PortState::Unavailable);
-        !header.terms.outer.is_empty()
-            && !ports.is_empty()
-            && !self.living(Reach::Daemons).is_empty()
-            && ports.into_iter().any(is_bound)
+        if header.terms.outer.is_empty() || ports.is_empty() {
+            return false;
+        }
+        // A process that is exiting no longer counts as living, but keeps its sockets until its parent can reap it.
+        let has_child = self.membership.adopts_orphans() && self.events.has_children();
+        (has_child || !self.living(Reach::Daemons).is_empty()) && ports.into_iter().any(is_bound)
     }
 
     pub(super) fn signal(&mut self, reach: Reach) -> Option<Milestone> {
