@@ -238,6 +238,7 @@ fn the_benchmark_measures_databases() {
 }
 
 /// Runs one measure at a small size. Several in one call would exceed the tests' patience on a loaded machine.
+#[cfg(target_os = "linux")]
 #[track_caller]
 fn measures_something(bench: Call, measure: &str) {
     let has_result = contains("target").and(contains("not measured").not());
