@@ -124,7 +124,8 @@ pub enum Cause {
         lapse: Option<Lapse>,
     },
     #[error(
-        "the lease of {holder} on {lock} has lapsed, and the lock is in use; renew it when that run has ended"
+        "the lease of {holder} on {lock} has expired, and another caller has the lock; renew the lease when \
+         the lock is free"
     )]
     LapsedAndInUse { holder: String, lock: String },
     #[error("cannot tell whether {id} is a lease of {holder}: {why}")]

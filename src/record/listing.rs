@@ -249,7 +249,7 @@ impl Shortage {
 
 /// A lease that ran out before its holder's next step.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{holder} lost its lease on {lock}, which lapsed {ago_s:.0}s ago; {}", self.outlook())]
+#[error("{holder} lost its lease on {lock}, which expired {ago_s:.0}s ago; {}", self.outlook())]
 pub struct Lapse {
     pub holder: String,
     pub lock: String,

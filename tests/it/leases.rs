@@ -217,7 +217,7 @@ fn a_step_is_told_that_its_lease_has_lapsed_and_whether_anyone_has_had_the_lock(
     s.run("--holder one -- true")
         .code(FAILURE)
         .stderr(contains("nobody has had the lock"));
-    step().stderr(contains("lapsed").and(contains("nobody has had the lock")));
+    step().stderr(contains("expired").and(contains("nobody has had the lock")));
     assert_eq!(s.report()["lock_lost"], true);
     s.run("renew --holder one").success();
     step().stderr("");
