@@ -65,11 +65,11 @@ These variables set the default for the option of the same name:
 RUNLOCK_PORTS=LOW-HIGH sets the range from which ports are chosen.
 
 runlock sets these variables for the command:
-  RUNLOCK_RUN        identifies the run
-  RUNLOCK_SLOT       the number of the run's slot, if it has one
-  RUNLOCK_SLOT_NAME  the number of its slot of the resource NAME
-  RUNLOCK_WARM       1 if the run's resources needed no setup
-  RUNLOCK_WORKERS    the number of workers to start, with --workers";
+  RUNLOCK_RUN          identifies the run
+  RUNLOCK_SLOT         the number of the run's slot, if it has one
+  RUNLOCK_SLOT_<NAME>  the run's slot number for the resource or lock <NAME>
+  RUNLOCK_WARM         1 if the run's resources needed no setup
+  RUNLOCK_WORKERS      the number of workers to start, with --workers";
 
 /// Test suites take turns, or run side by side with their own databases
 #[derive(Parser)]

@@ -139,7 +139,7 @@ pub struct RunArgs {
     #[arg(long, help_heading = THE_RUN, value_name = "FILE")]
     pub report: Option<PathBuf>,
 
-    /// Run as a step of the leases that H holds
+    /// Run under the leases that H took with `runlock acquire`
     #[arg(long, help_heading = THE_RUN, value_name = "H")]
     pub holder: Option<OsString>,
 }

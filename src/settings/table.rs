@@ -161,7 +161,7 @@ pub const WORKERS: Setting<Workers> = Setting {
     flag: |flag| {
         with_value(flag, "N|auto")
             .help_heading(SIDE_BY_SIDE)
-            .help("Set RUNLOCK_WORKERS to N, or with auto to a fair share of the cores")
+            .help("Set RUNLOCK_WORKERS to N; auto picks a fair share of the cores")
     },
 };
 
