@@ -90,10 +90,10 @@ pub enum Cause {
     Repository(String),
     #[error("the current folder has been removed; change to one that exists")]
     FolderRemoved,
-    #[error("the pid written to {} did not read back: {why}", .path.display())]
+    #[error("the file {} did not read back as runlock wrote it: {why}", .path.display())]
     ReadBack { path: PathBuf, why: String },
     #[error(
-        "{error}; the lock folder belongs to user {owner}, who can remove it or open it to others"
+        "{error}; the lock folder belongs to user {owner}, who can remove the folder or let other users write to it"
     )]
     OthersFolder { error: SysError, owner: u32 },
     #[error("{0}; runlock cannot check whether the command left any processes running")]
@@ -145,7 +145,7 @@ pub enum Cause {
          around this call are using them; set RUNLOCK_PORTS to a wider range"
     )]
     NoPorts(PortRange),
-    #[error("no holder or waiter has the id {0}; `runlock status` lists them")]
+    #[error("no run, lease or waiting call has the id {0}; `runlock status` lists the ids")]
     NoSuchId(Id),
     #[error(
         "{0} is alive, and `break` clears only a holder whose state is unknown; use `runlock stop {0}`"
@@ -174,7 +174,7 @@ fn why_no_lease(lock: &Option<String>, lapse: &Option<Lapse>) -> String {
         .unwrap_or_default();
     match lapse {
         Some(lapse) if lapse.was_taken => {
-            format!("{on_lock}: {lapse}; take a new one with `runlock acquire`")
+            format!("{on_lock}: {lapse}; take a new lease with `runlock acquire`")
         }
         Some(lapse) => format!("{on_lock}: {lapse}"),
         None => format!("{on_lock}; take one with `runlock acquire`"),

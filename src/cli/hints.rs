@@ -141,7 +141,7 @@ pub fn about_holder(
     {
         let option = quoted(&["--holder".into(), name.clone()]);
         return Some(format!(
-            "if this run is a step of that lease, pass {option}"
+            "if this command should run under that lease, pass {option}"
         ));
     }
     None

@@ -28,8 +28,8 @@ pub fn hold(args: &HoldArgs, call: &CallArgs) -> Result<Exit> {
     if settings.resources.iter().any(ResourceTable::has_variables) && descriptors::is_null(stdout())
     {
         return Err(Error::invalid(
-            "this hold has variables to give, and its output goes to /dev/null, so the script would run without \
-             them; write: eval \"$(runlock hold --for $$ --shell || echo exit 125)\"",
+            "the output of `runlock hold` goes to /dev/null, so the script would run without its resources' \
+             variables; write: eval \"$(runlock hold --for $$ --shell || echo exit 125)\"",
         ));
     }
     if let Some(outer) = &settings.outer {

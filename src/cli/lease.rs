@@ -60,7 +60,7 @@ pub fn acquire(settings: &Settings, args: &AcquireArgs, words: &[OsString]) -> R
         && Domain::current().is_ok_and(|here| !here.is_outermost())
     {
         settings.verbosity.say(
-            "--pid names a process in this sandbox or container; for callers outside it, only the TTL and \
+            "--pid names a process in this sandbox or container; for callers outside it, only --ttl and \
              `runlock release` end this lease",
         );
     }
@@ -121,7 +121,7 @@ fn run_after(settings: &Settings, holder: &str, due: &DueAfter) -> Result<()> {
     match run::lease::run_after(&step.call, &Reporter::new(&step, Purpose::Lease)) {
         Ok(()) => Ok(()),
         Err(NotRun::Failed(error)) => Err(error),
-        Err(NotRun::GaveUp(_)) => Err(Error::invalid("a step of the lease is still running")),
+        Err(NotRun::GaveUp(_)) => Err(Error::invalid("a command is still running under the lease")),
         Err(_) => Err(Error::invalid("it was interrupted")),
     }
 }

@@ -121,7 +121,7 @@ pub fn shortage(shortage: &Shortage) -> String {
         (true, true) => format!("it needs {memory}, and {cores}"),
         (true, false) => format!("it needs {memory}"),
         (false, true) => format!("it needs {cores}"),
-        (false, false) => "an earlier call is due to get its memory and cores first".into(),
+        (false, false) => "a call that is ahead in the queue gets memory and cores first".into(),
     }
 }
 

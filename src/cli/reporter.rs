@@ -154,9 +154,9 @@ impl<'a> Reporter<'a> {
             (Outcome::NotRun(NotRun::Left(reason)), _) => {
                 Some(format!("left the queue for {lock}: {reason}; {unmet}"))
             }
-            (Outcome::NotRun(NotRun::Stopped(reason)), _) => {
-                Some(format!("stopped the set-up: {reason}; {unmet}"))
-            }
+            (Outcome::NotRun(NotRun::Stopped(reason)), _) => Some(format!(
+                "stopped while preparing the resources: {reason}; {unmet}"
+            )),
             // Say that no tests ran instead of naming the program, because the script may have run that same program.
             (Outcome::NotRun(NotRun::Failed(error)), Purpose::Run(_))
                 if matches!(error.cause(), Cause::Script(_)) =>

@@ -95,8 +95,8 @@ fn unread_file(
             .collect();
         if !names.is_empty() {
             return Ok(Some(format!(
-                "pytest collected tests below {}, which was not read, so they would run without its {}. No tests \
-                 ran. Run them separately, with `runlock -- pytest` in {}",
+                "pytest collected tests below {}, but runlock had not read that file, so the tests would run \
+                 without {}. No tests ran. Run those tests separately, with `runlock -- pytest` in {}",
                 file.paths_in_main_worktree
                     .last()
                     .unwrap_or(unread)

@@ -31,8 +31,8 @@ impl Treatment {
                 allowed.join(", ")
             ))),
             Refused => Err(Error::invalid(format!(
-                "runlock cannot honour {source}, which decides where or how safely it connects; remove that setting \
-                 for runlock if the connection does not need it"
+                "runlock does not support {source}, and cannot ignore it, because it decides where or how securely \
+                 to connect; remove that setting for runlock if the connection does not need it"
             ))),
         }
     }

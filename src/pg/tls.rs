@@ -97,7 +97,7 @@ fn trusted_roots(given: &Parameters, mode: TlsMode) -> Result<Option<TrustedRoot
         // Refuse the system's roots unless the host name is checked too. A public authority signs certificates for
         // anybody, so its signature alone proves nothing.
         None if mode == TlsMode::VerifyAuthority || wants_system_roots => Err(Error::invalid(
-            "this sslmode needs sslrootcert=FILE; for the system's roots, use verify-full",
+            "this sslmode needs sslrootcert=FILE; to trust the system's root certificates, use sslmode=verify-full",
         )),
         _ => Ok(None),
     }
@@ -120,7 +120,7 @@ impl Tls {
         {
             return Err(unreadable(
                 &list,
-                "runlock cannot honour a list of revoked certificates",
+                "runlock does not support certificate revocation lists",
             ));
         }
         let allows = |version: &&&SupportedProtocolVersion| match version.version {

@@ -109,7 +109,10 @@ impl Repository {
             .strip_prefix(b"gitdir:")
         {
             Some(git_dir) => Self::new(top, top.join(path_in(git_dir))),
-            None => Err(broken(format!("{} leads nowhere", dot_git.display()))),
+            None => Err(broken(format!(
+                "{} does not point to a git repository",
+                dot_git.display()
+            ))),
         }
     }
 
@@ -131,7 +134,7 @@ impl Repository {
         let store = repo.join("store");
         let Some(target) = read(&store.join("git_target"), MAX_POINTER_BYTES)? else {
             return Err(broken(format!(
-                "{} leads to no git repository",
+                "{} does not point to a git repository",
                 own.display()
             )));
         };
@@ -156,7 +159,7 @@ impl Repository {
                 return Ok(None);
             }
             return Err(broken(format!(
-                "{} leads nowhere: there is no {}",
+                "{} does not point to a git repository: {} is missing",
                 dot_git.display(),
                 head.display()
             )));

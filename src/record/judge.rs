@@ -63,7 +63,7 @@ impl Judge {
                     .on_record(record, folder, &contents, later_state)
                     .map(Some);
             }
-            Ok(_) => Damage::total("it names another id".into()),
+            Ok(_) => Damage::total("it contains the id of another call".into()),
             Err(damage) => damage,
         };
         Ok(Some(on_damage(folder, name, id, damage, Some(&contents))))

@@ -48,7 +48,7 @@ pub enum Spoiled {
     OnServer,
     #[error("it was last used by a lease")]
     LeaseEnded,
-    #[error("a call inside its last run had other inputs or another command")]
+    #[error("a call inside its last run had different inputs or a different command")]
     OtherCallInside,
     #[error("its last run did not leave it ready")]
     #[default]

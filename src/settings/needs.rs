@@ -184,8 +184,8 @@ fn narrowing(
     };
     match scope {
         None => Some("--path"),
-        Some(Scope::Clone | Scope::Worktree) => Some("a narrower scope"),
-        Some(Scope::Project) => has_slots.then_some("slots"),
+        Some(Scope::Clone | Scope::Worktree) => Some("a scope narrower than the project"),
+        Some(Scope::Project) => has_slots.then_some("`slots` or --shared"),
     }
 }
 
@@ -203,7 +203,7 @@ pub fn every_resource(file: &SettingsFile) -> Result<Vec<ResourceTable>> {
     };
     if let Some(table) = file.resources.iter().find(is_same_for_all) {
         let problem = format!(
-            "the env of {} is the same for every run, so runlock cannot tell whether every suite should use it",
+            "the `env` of {} is the same for every run, so runlock cannot tell whether every suite should use it",
             table.name
         );
         return Err(refusal_to_guess(table, &problem, file));

@@ -279,7 +279,7 @@ impl Settings {
         for table in &self.resources {
             if table.recipe.postgres.is_some() && kind == CallKind::Lease {
                 return Err(Error::invalid(format!(
-                    "a lease cannot hold {}, because each run gets a database of its own from that resource anyway; \
+                    "a lease cannot hold {}, because a `postgres` database lasts for only one run; \
                      run your commands without a lease, or as one script under `runlock --`",
                     table.name
                 )));

@@ -92,7 +92,10 @@ impl Keeper<'_> {
         if let Some(session) = &mut held_lock.session
             && session.is_lost()
         {
-            return Err(Cause::Server("lost the server just before the start".into()).into());
+            return Err(Cause::Server(
+                "lost the server just before the command was to start".into(),
+            )
+            .into());
         }
         if let Some(tmp) = job.tmp.filter(|_| !job.has_scripts) {
             private_tmp::make(tmp)?;

@@ -27,7 +27,7 @@ pub fn choose() -> sys::Result<PathBuf> {
         .disable_cleanup(true)
         .make_in(parent, |_| Ok(()));
     Ok(named
-        .at("name a private TMPDIR in", parent)?
+        .at("choose a name for the private TMPDIR in", parent)?
         .path()
         .to_owned())
 }

@@ -143,10 +143,10 @@ impl Findings {
             .filter(|objects| files::is_folder(objects));
         let across_sandboxes = match repository_lock {
             Some(objects) => format!(
-                "callers with another /tmp are kept apart by a lock on {}",
+                "callers with another /tmp also take turns, through a lock on {}",
                 objects.display()
             ),
-            None => "only callers that share the lock folder are kept apart".into(),
+            None => "only callers that share the lock folder take turns".into(),
         };
         self.add_row("sandboxes", across_sandboxes, true);
         self.notes.extend(surroundings::limits(&request));

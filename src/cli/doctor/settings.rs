@@ -124,8 +124,8 @@ pub fn values_of(call: &Call) -> [(&'static str, String); 16] {
                 .map(|selection| format!("{} of {}", selection.count, selection.name));
             counts.collect::<Vec<_>>().join(", ")
         }
-        Limit::Exclusive => "none: exclusive".into(),
-        Limit::Shared => "none: shared".into(),
+        Limit::Exclusive => "none (one run at a time)".into(),
+        Limit::Shared => "none (any number of shared runs)".into(),
         Limit::Slots(count) => count.to_string(),
     };
     let ports = match &call.resource_request.ports {

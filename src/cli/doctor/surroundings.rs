@@ -8,7 +8,7 @@ const OWN_PIDS: &str = "this sandbox or container has its own pids, so callers o
     process given with a lease's --pid ends; give leases a short --ttl";
 const OWN_PIDS_WITH_MKDIR: &str = "if this sandbox or container is killed, its mkdir lock stays until somebody runs \
     `runlock break`; use --backend flock to avoid that";
-const OWN_TMP: &str = "if this /tmp is private, runs outside the sandbox are kept apart from these runs only within \
+const OWN_TMP: &str = "if this /tmp is private, runs outside the sandbox take turns with these runs only within \
     one clone; to cover other clones, names and leases, mount the lock folder into the sandbox";
 const OUTER_PROC: &str = "/proc belongs to another pid namespace, which makes it slower to inspect processes; mount \
     a fresh /proc if you can";

@@ -43,7 +43,11 @@ pub fn status(
         .map_err(String::from)
         .and_then(|connection| ServerSnapshot::take(&connection));
     Ok(snapshot
-        .map_err(|why| Cause::Server(format!("cannot ask the server at {address}: {why}")))?
+        .map_err(|why| {
+            Cause::Server(format!(
+                "cannot list the locks on the server at {address}: {why}"
+            ))
+        })?
         .status(wanted, known))
 }
 

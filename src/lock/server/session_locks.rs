@@ -193,7 +193,10 @@ impl SessionLocks {
         if backend == self.connection.backend {
             Ok(is_awaited == "t")
         } else {
-            Err("the session has changed".into())
+            Err(
+                "the connection now reaches a different session from the one that took the locks"
+                    .into(),
+            )
         }
     }
 

@@ -219,7 +219,7 @@ impl Record {
                     record.stands = true;
                 }
                 Event::Granted(_) if record.grant.is_some() => {
-                    return Err("it is granted twice".into());
+                    return Err("it is malformed (it says twice that the lock was granted)".into());
                 }
                 Event::Granted(grant) => record.grant = Some(grant),
                 Event::Closing => record.is_closing = true,

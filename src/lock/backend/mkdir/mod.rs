@@ -186,10 +186,14 @@ impl MkdirLock {
         };
         let how = match released {
             Released::Cleanly => return Ok(()),
-            Released::TakenOver => "was taken over or removed, and is left as it is".into(),
-            Released::PutBack => "changed hands during the release, and was put back".into(),
+            Released::TakenOver => {
+                "was taken over or removed by another process, so runlock left it alone".into()
+            }
+            Released::PutBack => {
+                "was taken over while runlock was releasing it, so runlock put it back".into()
+            }
             Released::Stranded(copy) => format!(
-                "changed hands during the release and could not be put back; it is now {}",
+                "was taken over while runlock was releasing it, and runlock could not put it back; it is now at {}",
                 self.place.path_of(copy).display()
             ),
         };

@@ -145,7 +145,7 @@ impl LockPlace {
                 Script::Present(Blocker::Script(Some(pid)))
             }
             Some((PidFile::Garbled, _)) if is_bare && self.is_public => {
-                Script::Present(strange(folder, PID.as_ref(), "holds no pid"))
+                Script::Present(strange(folder, PID.as_ref(), "does not contain a pid"))
             }
             Some(_) => Script::Absent,
         })
