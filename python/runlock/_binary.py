@@ -57,7 +57,7 @@ def binary_path() -> str:
         for file in _installed_files(folder):
             if os.path.basename(file) == "runlock" and os.path.isfile(place := os.path.join(folder, file)):
                 return place
-    raise FileNotFoundError("the package has lost its binary")
+    raise FileNotFoundError("the runlock binary is missing from the Python package")
 
 
 def _installed_files(site: str) -> list[str]:

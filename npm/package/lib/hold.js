@@ -80,7 +80,7 @@ class Hold {
     hold.#begin(grant);
     const stale = grant.guarded.filter((name) => reads.has(name) && reads.get(name) !== process.env[name]);
     if (stale.length > 0) {
-      await hold.refuse(`the runner's settings read ${stale.join(", ")} before a resource had set it`);
+      await hold.refuse(`the test configuration read ${stale.join(", ")} before runlock could set it`);
     }
     return hold;
   }
@@ -91,7 +91,7 @@ class Hold {
    */
   refuse(cause) {
     return this.abort(
-      `runlock: ${cause}, so no test was run; put \`runlock --\` before the command, as in the test script of package.json`,
+      `runlock: ${cause}, so no tests ran; put \`runlock --\` before the command, for example in package.json's test script`,
     );
   }
 

@@ -11,7 +11,7 @@ const { inspect } = require("node:util");
  */
 function checkOptions(options) {
   if (typeof options !== "object" || options === null || Array.isArray(options)) {
-    throw new TypeError(`runlock: give options such as { use: ["db"] }, not ${inspect(options)}`);
+    throw new TypeError(`runlock: the options must be an object, such as { use: ["db"] }, not ${inspect(options)}`);
   }
   const { use = [], workers, ...others } = /** @type {Options} */ (options);
   const [unknown] = Object.keys(others);
@@ -23,7 +23,7 @@ function checkOptions(options) {
   }
   const isCount = typeof workers === "number" && Number.isInteger(workers) && workers >= 1;
   if (workers !== undefined && workers !== "auto" && !isCount) {
-    throw new TypeError(`runlock: workers takes a number from 1, or "auto", not ${inspect(workers)}`);
+    throw new TypeError(`runlock: workers takes a number of 1 or more, or "auto", not ${inspect(workers)}`);
   }
   return { use, workers };
 }

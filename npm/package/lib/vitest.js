@@ -274,7 +274,8 @@ function refuseIfLeftOut({ config }) {
     : has(config, "vitest") && !hasReachedVitest;
   if (isLeftOut) {
     throw new Error(
-      "runlock: no project has the plugin; add it to their plugins, or give them `extends: true` (vitest 3.1 or later)",
+      "runlock: no project has the plugin; add runlock() to the plugins of each vitest project, " +
+        "or give each project `extends: true` (vitest 3.1 or later)",
     );
   }
 }

@@ -26,7 +26,7 @@ function ask(words, variables) {
   const env = { ...process.env, ...variables };
   const { status, stdout, stderr, error } = spawnSync(binaryPath(), ["worker", ...words], { env, encoding: "utf8" });
   if (status !== 0) {
-    throw error ?? new Error(stderr.trim() || "runlock: the call for the workers' databases was killed");
+    throw error ?? new Error(stderr.trim() || "runlock: the process that prepares the workers' databases was killed");
   }
   return JSON.parse(stdout);
 }

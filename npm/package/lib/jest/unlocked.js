@@ -3,7 +3,7 @@
 
 if (!process.env.RUNLOCK_RUN && !process.env.RUNLOCK_ONLY_LOOKS) {
   throw new Error(
-    "runlock: jest has not let the adapter take the lock; with `projects`, put withRunlock around the root's " +
-      "settings too, and give a testSequencer in the settings and not on the command line",
+    "runlock: jest started the tests without the lock; if you use `projects`, wrap the root configuration in " +
+      "withRunlock too; if you use a testSequencer, set it in the configuration and not on the command line",
   );
 }
