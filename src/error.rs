@@ -124,8 +124,7 @@ pub enum Cause {
         lapse: Option<Lapse>,
     },
     #[error(
-        "the lease of {holder} on {lock} has expired, and another caller has the lock; renew the lease when \
-         the lock is free"
+        "the lease of {holder} on {lock} has expired, and the lock is in use; renew the lease when the lock is free"
     )]
     LapsedAndInUse { holder: String, lock: String },
     #[error("cannot tell whether {id} is a lease of {holder}: {why}")]

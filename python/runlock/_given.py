@@ -32,9 +32,9 @@ class GivenVariables:
         if not names:
             return None
         return (
-            f"runlock: the project's code has replaced {names}, which a resource of .runlock.toml sets, so no tests "
-            "ran; make the code keep variables that are already set, for example with load_dotenv(override=False) "
-            "or os.environ.setdefault"
+            f"runlock: the project's code has replaced {names}, which a resource of .runlock.toml sets, so "
+            "no tests ran; make the code keep variables that are already set, for example with "
+            "load_dotenv(override=False) or os.environ.setdefault"
         )
 
     def put_back_after_early_hooks(self, config: pytest.Config, folder: Path) -> None:

@@ -55,14 +55,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("runlock", f"{purpose} (default: as .runlock.toml says)", type="bool", default=_NOT_SET)
     parser.addini("runlock_use", "use these resources of the project", type="args")
     parser.addini(
-        "runlock_needs", "the markers and fixtures that need each resource, as in 'db: django_db'", type="linelist"
+        "runlock_needs",
+        "the markers and fixtures that need each resource, as in 'db: django_db'",
+        type="linelist",
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     _PlainImports.end()
     config.addinivalue_line(
-        "markers", "runlock(*resources): wait for these resources, or for the whole project if none is named"
+        "markers", "runlock(*resources): wait for these resources, or for the whole project if you list none"
     )
 
 

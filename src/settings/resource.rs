@@ -115,7 +115,8 @@ impl ResourceTable {
             table.set(assignment)?;
             if table.recipe.setup.is_some() && !table.ports.is_empty() {
                 return Err(assignment.flaw(
-                    "a resource cannot have both setup and ports, because ports change from run to run; to give each slot a fixed port, write {slot+N} in env, or put the ports in another resource",
+                    "a resource cannot have both setup and ports, because ports change from run to run; \
+                     to give each slot a fixed port, write {slot+N} in env, or put the ports in another resource",
                 ));
             }
         }

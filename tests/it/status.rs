@@ -138,7 +138,7 @@ fn stop_ends_the_one_waiter_or_holder_that_it_is_given() {
         waiter.finish().code(BUSY);
         s.run("stop 0000000000")
             .code(FAILURE)
-            .stderr(contains("no holder or waiter"));
+            .stderr(contains("no run, lease or waiting call"));
         s.run(&format!("break {}", s.run_id("a")))
             .code(FAILURE)
             .stderr(contains("is alive"));

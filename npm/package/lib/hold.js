@@ -91,7 +91,8 @@ class Hold {
    */
   refuse(cause) {
     return this.abort(
-      `runlock: ${cause}, so no tests ran; put \`runlock --\` before the command, for example in package.json's test script`,
+      `runlock: ${cause}, so no tests ran; put \`runlock --\` before the command, ` +
+        "for example in the test script of package.json",
     );
   }
 

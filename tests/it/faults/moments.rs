@@ -82,7 +82,7 @@ fn a_lock_that_changes_hands_between_the_check_and_the_rename_is_put_back() {
     let s = Sandbox::on("mkdir");
     release_meeting_a_takeover(&s, ":")
         .code(3)
-        .stderr(contains("lost the lock").and(contains("was put back")));
+        .stderr(contains("lost the lock").and(contains("so runlock put it back")));
     assert!(s.read("suite.d/pid") == "1\n" && !s.path("suite.d.released-0").exists());
 }
 

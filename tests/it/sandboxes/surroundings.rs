@@ -111,7 +111,7 @@ fn a_lease_tied_to_a_pid_in_a_sandbox_says_what_ends_it() {
         s.shell(&format!("{CONTAINER} runlock acquire --holder job --pid 1"))
             .assert()
             .success()
-            .stderr(contains("only the TTL"));
+            .stderr(contains("only --ttl"));
         assert!(!s.is_free(""));
     }
 }
