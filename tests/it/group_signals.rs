@@ -3,15 +3,6 @@
 use crate::support::*;
 
 #[cfg(target_os = "linux")]
-fn children(parent: Pid) -> Vec<Pid> {
-    std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))
-        .unwrap_or_default()
-        .split_whitespace()
-        .map(|pid| Pid::from_raw(pid.parse().unwrap()))
-        .collect()
-}
-
-#[cfg(target_os = "linux")]
 fn grandchildren(run: &Running) -> Vec<Pid> {
     children(run.pid()).into_iter().flat_map(children).collect()
 }
@@ -24,7 +15,35 @@ pub fn await_sentinel(run: &Running) -> Pid {
     };
     let find = || grandchildren(run).into_iter().find(is_cat);
     wait_until("the sentinel is there", || find().is_some());
-    find().unwrap()
+    let sentinel = find().unwrap();
+    // The parent blocks its signals after it has started the sentinel, and then sleeps until the sentinel ends.
+    wait_until("its parent is ready", || is_asleep(parent_of(sentinel)));
+    sentinel
+}
+
+/// Starts a run that logs its signals, and suspends its wrapper. The wrapper then sees the next signals together,
+/// however slowly the test sends them.
+#[cfg(target_os = "linux")]
+fn start_suspended(s: &Sandbox) -> Running {
+    let run = s.holder("a", "", "catch");
+    await_sentinel(&run);
+    run.signal(SIGSTOP);
+    wait_until("the wrapper has stopped", || is_suspended(run.pid()));
+    run
+}
+
+/// Resumes the wrapper, and checks that the suite gets exactly one SIGTERM.
+#[cfg(target_os = "linux")]
+#[track_caller]
+fn assert_terminated_once(s: &Sandbox, mut run: Running) {
+    run.signal(SIGCONT);
+    s.await_log("SIGTERM a");
+    // The wrapper deals with signals in order, so a second SIGTERM would have come before this signal.
+    run.signal(SIGUSR1);
+    s.await_log("SIGUSR1 a");
+    s.let_go("a");
+    run.finish().success();
+    assert_eq!(s.log(), ["start a", "SIGTERM a", "SIGUSR1 a", "end a"]);
 }
 
 #[cfg(target_os = "linux")]
@@ -32,11 +51,7 @@ pub fn await_sentinel(run: &Running) -> Pid {
 fn a_suite_gets_one_signal_from_a_tool_that_signals_the_wrappers_children_or_its_whole_tree() {
     for is_whole_tree in [false, true] {
         let s = Sandbox::new();
-        let mut run = s.holder("a", "", "catch");
-        await_sentinel(&run);
-        // The wrapper is stopped, so that it sees the signals together however slow this test is.
-        run.signal(SIGSTOP);
-        wait_until("the wrapper has stopped", || is_suspended(run.pid()));
+        let run = start_suspended(&s);
         let mut targets = children(run.pid());
         if is_whole_tree {
             targets.extend(grandchildren(&run));
@@ -48,13 +63,7 @@ fn a_suite_gets_one_signal_from_a_tool_that_signals_the_wrappers_children_or_its
         if is_whole_tree {
             s.await_log("SIGTERM a");
         }
-        run.signal(SIGCONT);
-        s.await_log("SIGTERM a");
-        run.signal(SIGUSR1);
-        s.await_log("SIGUSR1 a");
-        s.let_go("a");
-        run.finish().success();
-        assert_eq!(s.log(), ["start a", "SIGTERM a", "SIGUSR1 a", "end a"]);
+        assert_terminated_once(&s, run);
     }
 }
 
@@ -91,11 +100,8 @@ fn the_sentinel_has_a_core_limit_of_one_byte() {
 fn a_teardown_is_not_cut_short_by_a_second_signal() {
     for (to_wrapper, to_group) in [(false, true), (true, false), (true, true)] {
         let s = Sandbox::new();
-        let mut run = s.holder("a", "", "catch");
-        await_sentinel(&run);
-        // This stands for two calls in a row, as timeout(1) makes them, however slow this test is.
-        run.signal(SIGSTOP);
-        wait_until("the wrapper has stopped", || is_suspended(run.pid()));
+        let run = start_suspended(&s);
+        // timeout(1) sends both of these, one right after the other.
         if to_wrapper {
             run.signal(SIGTERM);
         }
@@ -103,18 +109,7 @@ fn a_teardown_is_not_cut_short_by_a_second_signal() {
             run.signal_group(SIGTERM);
             s.await_log("SIGTERM a");
         }
-        run.signal(SIGCONT);
-        s.await_log("SIGTERM a");
-        // The wrapper deals with signals in order, so a second SIGTERM would have come before this one.
-        run.signal(SIGUSR1);
-        s.await_log("SIGUSR1 a");
-        s.let_go("a");
-        run.finish().success();
-        assert_eq!(
-            s.log().iter().filter(|line| *line == "SIGTERM a").count(),
-            1,
-            "{to_wrapper} {to_group}"
-        );
+        assert_terminated_once(&s, run);
     }
 }
 

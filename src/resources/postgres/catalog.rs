@@ -140,6 +140,17 @@ impl Catalog {
             .collect()
     }
 
+    /// How many spares of a template are ready or under way.
+    pub fn spare_count(&self, template: &TemplateName) -> usize {
+        self.ready_spares(template).len() + self.spares_under_way(template).len()
+    }
+
+    /// How many copies the workers of a run have.
+    pub fn worker_copy_count(&self, run: &RunName) -> usize {
+        let is_workers = |database: &&Database| run.is_worker_copy(&database.name);
+        self.of_run(run).filter(is_workers).count()
+    }
+
     /// The databases of one run that belong to this role.
     pub fn of_run<'a>(&'a self, run: &'a RunName) -> impl Iterator<Item = &'a Database> {
         let is_its = move |database: &&Database| database.is_mine && database.run() == Some(run);

@@ -4,7 +4,7 @@
 //! the variables that the adapter must set. A worker's copy is named after the run's, so it is dropped or kept with it.
 
 use super::Trouble;
-use super::catalog::{Catalog, Database, Note};
+use super::catalog::{BOUND, Catalog, Database, Note};
 use super::developer::url::DatabaseUrl;
 use super::developer::{COPY_VARIABLE_PREFIX, parse_copy};
 use super::names::RunName;
@@ -72,16 +72,8 @@ pub fn plan(count: usize, is_prepared: bool) -> Result<Variables> {
             && let Some(template) = own.note.template_name()
             && own.note.per_worker.unwrap_or_else(|| is_untouched(own))
         {
-            let available = catalog
-                .of_run(&copy.run)
-                .filter(|other| copy.run.is_worker_copy(&other.name))
-                .count()
-                + catalog.ready_spares(&template).len()
-                + catalog.spares_under_way(&template).len();
-            background.make_spares(
-                &template,
-                count.min(super::catalog::BOUND).saturating_sub(available),
-            );
+            let available = catalog.worker_copy_count(&copy.run) + catalog.spare_count(&template);
+            background.make_spares(&template, count.min(BOUND).saturating_sub(available));
             chosen.push(copy.variable);
         }
         background.finish(session, Vec::new());

@@ -66,15 +66,6 @@ impl Blow {
     }
 }
 
-/// Returns a process's children, oldest first. Only Linux lists them, so elsewhere the result is empty.
-fn children(parent: Pid) -> Vec<Pid> {
-    std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))
-        .unwrap_or_default()
-        .split_whitespace()
-        .map(|pid| Pid::from_raw(pid.parse().unwrap()))
-        .collect()
-}
-
 fn tree(root: Pid) -> Vec<Pid> {
     let descendants = children(root).into_iter().flat_map(tree);
     [root].into_iter().chain(descendants).collect()

@@ -132,6 +132,20 @@ pub fn is_suspended(pid: Pid) -> bool {
     state_and_parent(pid)[0].starts_with('T')
 }
 
+#[cfg(target_os = "linux")]
+pub fn is_asleep(pid: Pid) -> bool {
+    state_and_parent(pid)[0].starts_with('S')
+}
+
+/// Returns a process's children, oldest first. Only Linux lists them, so elsewhere the result is empty.
+pub fn children(parent: Pid) -> Vec<Pid> {
+    std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))
+        .unwrap_or_default()
+        .split_whitespace()
+        .map(|pid| Pid::from_raw(pid.parse().unwrap()))
+        .collect()
+}
+
 pub fn parent_of(pid: Pid) -> Pid {
     Pid::from_raw(state_and_parent(pid)[1].parse().unwrap())
 }

@@ -72,7 +72,7 @@ impl Serving {
     }
 
     fn begin_build(&mut self, fingerprint: TemplateFingerprint) -> Result<()> {
-        // Leave the connections to `setup`.
+        // Close the session that was opened ahead, because `setup` may need every connection that the role is allowed.
         self.background.disconnect_idle();
         // With `--fresh`, the old template is no longer trusted, whether or not the new build succeeds.
         for (old, _) in self

@@ -15,11 +15,11 @@ impl Serving {
             ..
         } = &self.assignment;
         let may_keep = has_failed && watcher.is_none();
-        let is_in_doubt = |catalog: &Catalog| may_keep && self.most_telling(catalog).is_none();
+        let is_in_doubt = |catalog: &Catalog| may_keep && self.database_to_show(catalog).is_none();
         let catalog = self
             .session
             .current_catalog(&run.scope, protected, is_in_doubt)?;
-        let Some(lead) = self.most_telling(&catalog) else {
+        let Some(shown) = self.database_to_show(&catalog) else {
             return Ok(Verdict {
                 strayed_to: self.written_developer_database(&catalog),
                 ..Verdict::default()
@@ -42,7 +42,7 @@ impl Serving {
         let marks: Vec<String> = catalog.of_run(run).map(mark).collect();
         self.session.execute(&marks.join(";"))?;
         let verdict = Verdict {
-            kept: Some(lead.name.clone()),
+            kept: Some(shown.name.clone()),
             also_kept: marks.len() - 1,
             strayed_to: None,
         };
@@ -50,38 +50,32 @@ impl Serving {
         Ok(verdict)
     }
 
-    /// Of the run's databases that the command has connected to, returns the one in which a test failed first, or else
-    /// one that was written to, because a framework such as Rails runs its tests in databases that it names after the
-    /// copy. Among equals, the run's own copy comes first.
-    fn most_telling<'a>(&'a self, catalog: &'a Catalog) -> Option<&'a Database> {
+    /// Chooses the database that the message about a failed run names. Returns `None` if the command has connected to
+    /// none of the run's databases.
+    ///
+    /// The first choice is the worker's copy in which a test failed first. The second is a database that was written
+    /// to, because a framework such as Rails runs its tests in databases that it names after the copy. The third is the
+    /// run's own copy.
+    fn database_to_show<'a>(&'a self, catalog: &'a Catalog) -> Option<&'a Database> {
         let run = &self.assignment.run;
+        let at_start = |database: &Database| {
+            let earlier = self.catalog.get(&database.name);
+            earlier.map_or((0, 0), |earlier| (earlier.sessions, earlier.writes))
+        };
         let was_used = |database: &&Database| {
-            let earlier = self
-                .catalog
-                .get(&database.name)
-                .map_or(0, |earlier| earlier.sessions);
-            database.has_clients || database.sessions != earlier
+            let (sessions, _) = at_start(database);
+            database.has_clients || database.sessions != sessions
         };
         let failed_at = |database: &Database| database.note.failed.unwrap_or(f64::INFINITY);
-        let is_unwritten = |database: &Database| {
-            database.writes
-                == self
-                    .catalog
-                    .get(&database.name)
-                    .map_or(0, |earlier| earlier.writes)
-        };
         let rank = |database: &'a Database| {
-            (
-                is_unwritten(database),
-                database.name != run.copy(),
-                &database.name,
-            )
+            let (_, writes) = at_start(database);
+            let is_unwritten = database.writes == writes;
+            (is_unwritten, database.name != run.copy(), &database.name)
         };
         let used = catalog.of_run(run).filter(was_used);
         used.min_by(|a, b| {
-            failed_at(a)
-                .total_cmp(&failed_at(b))
-                .then(rank(a).cmp(&rank(b)))
+            let by_failure = failed_at(a).total_cmp(&failed_at(b));
+            by_failure.then(rank(a).cmp(&rank(b)))
         })
     }
 
@@ -103,12 +97,7 @@ impl Serving {
             return Ok(());
         }
         self.catalog = self.read_catalog()?;
-        let run = &self.assignment.run;
-        let workers = self
-            .catalog
-            .of_run(run)
-            .filter(|database| run.is_worker_copy(&database.name))
-            .count();
+        let workers = self.catalog.worker_copy_count(&self.assignment.run);
         let mut drops = self.replenish(workers, &[], !self.is_kept);
         // This session may go on dropping after the run has ended, and must not make the template look in use.
         self.session.execute("SELECT pg_advisory_unlock_all()")?;

@@ -137,8 +137,8 @@ impl Link {
         Ok(reply.and_then(parse))
     }
 
-    /// Sends an order that belongs to the end of a run, which cannot be cancelled. If the link is behind, this returns
-    /// `None` at once, and the link carries out the order when it has caught up.
+    /// Sends an order that belongs to the end of a run, which cannot be cancelled. If the link is still busy with an order
+    /// that the caller stopped waiting for, this returns `None` at once, and the link carries out the new order later.
     pub fn tell<T: DeserializeOwned>(&self, order: &Order) -> Option<Result<T, Trouble>> {
         if self.is_behind.get() {
             self.orders.send(order);

@@ -121,11 +121,12 @@ impl Serving {
         let mut opened = Session::open(&assignment.url);
         // The session for the background may have taken the last connection, and the server needs a moment to free it.
         for _ in 0..ATTEMPTS_WHEN_CROWDED {
-            if matches!(opened, Err(Trouble::Crowded(_))) {
-                background.disconnect_idle();
-                poll::pause(QUICK_TICK);
-                opened = Session::open(&assignment.url);
+            if !matches!(opened, Err(Trouble::Crowded(_))) {
+                break;
             }
+            background.disconnect_idle();
+            poll::pause(QUICK_TICK);
+            opened = Session::open(&assignment.url);
         }
         let session = opened?;
         Ok(Self {
@@ -220,9 +221,7 @@ impl Serving {
             .as_ref()
             .filter(|name| catalog.template(&name.fingerprint) == Some(name))
         {
-            let existing =
-                catalog.ready_spares(template).len() + catalog.spares_under_way(template).len();
-            new_spares = wanted.min(BOUND - existing);
+            new_spares = wanted.min(BOUND - catalog.spare_count(template));
             self.background.make_spares(template, new_spares);
         }
         let policy = Policy {
