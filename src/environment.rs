@@ -12,6 +12,8 @@ use crate::text;
 /// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
 
+/// The start of the names of runlock's own variables.
+pub const OWN_PREFIX: &str = "RUNLOCK_";
 pub const DIR_VARIABLE: &str = "RUNLOCK_DIR";
 pub const NAME_VARIABLE: &str = "RUNLOCK_NAME";
 pub const BACKEND_VARIABLE: &str = "RUNLOCK_BACKEND";

@@ -17,6 +17,7 @@ pub mod slot_choice;
 mod slot_files;
 pub mod slots;
 pub mod template;
+mod tox;
 pub mod values_digest;
 pub mod variables;
 pub mod watchers;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::capacity::Priority;
+use crate::environment::OWN_PREFIX;
 use crate::lock::keys::kinds::Scope;
 use crate::record::{Id, Leftovers, MAX_SLOTS, PortRange, Slot};
 use crate::resources::request::Workers;
@@ -182,7 +183,7 @@ pub fn variable_name(text: &str) -> Result<String, String> {
         Err(format!(
             "'{name:.40}' is not a valid variable name; use only letters, digits and _, as in PORT"
         ))
-    } else if name.starts_with("RUNLOCK_") {
+    } else if name.starts_with(OWN_PREFIX) {
         Err("names that begin with RUNLOCK_ are reserved for runlock".into())
     } else {
         Ok(name.into())

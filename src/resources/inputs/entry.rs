@@ -116,7 +116,7 @@ fn matching_folders(parents: &[PathBuf], glob: &GlobMatcher) -> Result<Vec<PathB
 }
 
 /// Turns `{a,b/c}/d` into `a/d` and `b/c/d`, so that each pattern can be split at its slashes.
-fn expand_braces(entry: &str) -> Result<Vec<String>> {
+pub fn expand_braces(entry: &str) -> Result<Vec<String>> {
     let mut pending = vec![entry.to_owned()];
     let mut patterns = Vec::new();
     while let Some(pattern) = pending.pop() {

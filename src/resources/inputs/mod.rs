@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use siphasher::sip128::{Hasher128, SipHasher24};
 
+pub use self::entry::expand_braces;
 use super::recipe::Inputs;
 use crate::error::{Error, Result};
 use crate::sys;
