@@ -34,7 +34,7 @@ jobs:
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user-static
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target ${{ matrix.cross }}
-      - run: pip install --requirement .ci/python.txt pytest-cov pytest-env
+      - run: pip install --requirement .ci/python.txt pytest-cov pytest-env django-environ
       - run: .ci/release ${{ matrix.native }} ${{ matrix.cross }}
       - name: Test the plugin with this machine's wheel
         run: pip install --no-index --only-binary runlock --find-links target/dist runlock && pytest python/tests

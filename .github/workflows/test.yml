@@ -72,4 +72,4 @@ jobs:
           env | grep '^TEST_' >>"$GITHUB_ENV"
           printf '%s\n' "$tools/python/bin" "$tools/managers/node_modules/.bin" >>"$GITHUB_PATH"
       - run: cargo test --locked --no-fail-fast -- --include-ignored
-      - run: pip install . pytest-cov pytest-env && pytest python/tests
+      - run: pip install . pytest-cov pytest-env django-environ && pytest python/tests

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from typing import Any
 import pytest
 
 from runlock._project import imported_modules
+
+# The modules of python-dotenv and django-environ that copy a .env file into the environment.
+_ENV_FILE_LOADERS = ("dotenv.main", "environ.environ")
 
 
 class GivenVariables:
@@ -34,8 +38,24 @@ class GivenVariables:
         return (
             f"runlock: the project's code has replaced {names}, which a resource of .runlock.toml sets, so "
             "no tests ran; make the code keep variables that are already set, for example with "
-            "load_dotenv(override=False) or os.environ.setdefault"
+            "os.environ.setdefault"
         )
+
+    def keep_from_env_files(self, config: pytest.Config) -> None:
+        """Makes the loaders of .env files skip these variables, even if they are told to override.
+
+        A check afterwards would come too late for a fixture that loads the file and then empties the database.
+        The project's own assignments still take effect, because a test may mean to change a value.
+        """
+        guarded = self._values
+        original: Any = type(os.environ)
+
+        def set_item(environ: Any, name: str, value: str) -> None:
+            if name not in guarded or not _is_called_by_loader():
+                original.__setitem__(environ, name, value)
+
+        os.environ.__class__ = type(original.__name__, (original,), {"__setitem__": set_item})
+        config.add_cleanup(lambda: setattr(os.environ, "__class__", original))
 
     def put_back_after_early_hooks(self, config: pytest.Config, folder: Path) -> None:
         """Restores the variables after each `pytest_load_initial_conftests` hook of another plugin.
@@ -57,6 +77,11 @@ class GivenVariables:
             return result
 
         return hook
+
+
+def _is_called_by_loader() -> bool:
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") in _ENV_FILE_LOADERS for frame, _ in frames)
 
 
 def _early_hooks_of_other_plugins(config: pytest.Config) -> list[Any]:

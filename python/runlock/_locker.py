@@ -140,6 +140,7 @@ class Locker:
             from runlock._given import GivenVariables
 
             self._given = GivenVariables(names)
+            self._given.keep_from_env_files(self._config)
             self._given.put_back_after_early_hooks(self._config, self._folder)
 
     def _replacement(self) -> str | None:

@@ -24,7 +24,10 @@ def folder_of_tests(config: pytest.Config) -> Path:
     An editor may start pytest outside the project, and `-c` or `--rootdir` may point outside it.
     """
     started_in = config.invocation_params.dir
-    paths = [started_in / str(word).partition("::")[0] for word in config.known_args_namespace.file_or_dir]
+    words = config.known_args_namespace.file_or_dir
+    if not words and started_in == config.rootpath:
+        words = config.getini("testpaths")
+    paths = [started_in / str(word).partition("::")[0] for word in words]
     folders = [(path if path.is_dir() else path.parent).resolve() for path in paths if path.exists()]
     # Try folders inside pytest's root first. The value of an option that only a conftest.py defines looks
     # like a path of tests too.

@@ -85,6 +85,35 @@ def test_a_test_below_an_unread_file_does_not_run(project, with_package, workers
     assert seen(project) == ["shop_0"]
 
 
+def test_testpaths_count_as_the_folders_that_were_named(project, with_package):
+    project.write("pytest.ini", "[pytest]\ntestpaths = shop\n")
+    project.write("shop/conftest.py", noting("os.environ['DB']").replace("test_it", "pytest_sessionstart"))
+    finish(project.pytest())
+    assert seen(project) == ["shop_0", "shop_0"]
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+@pytest.mark.parametrize(
+    "load",
+    [
+        "import dotenv; dotenv.load_dotenv('.env', override=True)",
+        "import environ; environ.Env.read_env('.env', overwrite=True)",
+    ],
+)
+@pytest.mark.parametrize("place", ["", "import pytest\n@pytest.fixture(autouse=True)\ndef app(): "])
+def test_an_env_file_overrides_every_variable_but_a_resources(project, workers, load, place):
+    project.write(".env", "DB=own\nOTHER=file\n")
+    project.write("conftest.py", place + load)
+    project.write("test_it.py", noting("os.environ['DB'] + ' ' + os.environ['OTHER']"))
+    finish(project.pytest(workers, OTHER="shell"))
+    assert seen(project) == ["top_0", "file"]
+
+
+def test_a_test_may_change_a_resources_variable(project):
+    project.write_test("os.environ['DB'] = 'changed'; assert os.environ['DB'] == 'changed'")
+    finish(project.pytest())
+
+
 @pytest.mark.parametrize(
     "command, value",
     [
