@@ -1,6 +1,6 @@
-//! Answers the pytest plugin's questions about `.runlock.toml`, which only the binary parses. No lock is taken.
+//! Answers the test runners' questions about `.runlock.toml`, which only the binary parses. No lock is taken.
 //!
-//! The answer is a JSON string that the plugin shows to the user, or `null` if there is nothing to say.
+//! The answer is a JSON string that the plugin or adapter shows to the user, or `null` if there is nothing to say.
 
 use std::path::{Path, PathBuf};
 
@@ -84,8 +84,8 @@ fn unread_file(
     };
     for folder in folders {
         let file = SettingsFile::of(&Workplace::of_project(folder)?)?;
-        let is_unread = |path: &&PathBuf| !read.iter().any(|file| file.paths.contains(path));
-        let Some(unread) = file.paths.iter().rfind(is_unread) else {
+        let is_unread = |path: &PathBuf| !read.iter().any(|file| file.paths.contains(path));
+        let Some(unread) = file.paths.iter().rposition(is_unread) else {
             continue;
         };
         let names: Vec<&str> = giving_variables(&file, named, folder)
@@ -95,14 +95,11 @@ fn unread_file(
             .collect();
         if !names.is_empty() {
             return Ok(Some(format!(
-                "pytest collected tests below {}, but runlock had not read that file, so the tests would run \
-                 without {}. No tests ran. Run those tests separately, with `runlock -- pytest` in {}",
-                file.paths_in_main_worktree
-                    .last()
-                    .unwrap_or(unread)
-                    .display(),
+                "some tests are below {}, but runlock has not read that file, so they would run without {}. \
+                 No tests ran. Run those tests separately, from the folder {}",
+                file.source(unread).display(),
                 names.join(", "),
-                folder.display()
+                file.paths[unread].parent().unwrap_or(folder).display()
             )));
         }
     }

@@ -24,7 +24,7 @@ const MAX_BYTES: u64 = 64 * 1024;
 pub struct SettingsFile {
     /// The paths of the files in this worktree. The file nearest to the call's folder comes last.
     pub paths: Vec<PathBuf>,
-    /// The main worktree's files, if they were read in place of `paths`.
+    /// The main worktree's files that were read in place of the first few `paths`.
     pub paths_in_main_worktree: Vec<PathBuf>,
     pub values: FileValues,
     pub uses: Option<UseList>,
@@ -51,29 +51,45 @@ impl SettingsFile {
             .take_while(|above| above.starts_with(top))
             .collect();
         folders.reverse();
+        let read = |path: &Path| files::read_with_stat(path, MAX_BYTES);
+        let mut own = Vec::new();
+        for folder in &folders {
+            own.push(read(&folder.join(FILE_NAME))?);
+        }
         let mut file = Self::default();
-        for folder in &folders {
-            file.read(&folder.join(FILE_NAME), folder, workplace)?;
-        }
-        if !file.paths.is_empty() {
-            return Ok(file);
-        }
-        for folder in &folders {
+        // Above the worktree's outermost file, read the main worktree's. Those may be untracked, or newer than the branch.
+        let without_own = own.iter().take_while(|found| found.is_none()).count();
+        for folder in &folders[..without_own] {
             if let Some(path) = workplace.in_main_worktree(&folder.join(FILE_NAME))?
                 && path.parent().is_some_and(files::is_folder)
-                && file.read(&path, folder, workplace)?
+                && let Some(found) = read(&path)?
             {
+                file.add_file(&found, &path, folder, workplace)?;
                 file.paths_in_main_worktree.push(path);
+            }
+        }
+        for (folder, found) in folders.iter().zip(own) {
+            if let Some(found) = found {
+                file.add_file(&found, &folder.join(FILE_NAME), folder, workplace)?;
             }
         }
         Ok(file)
     }
 
-    /// Adds the file at `path` as the settings of `folder`, and returns whether there is such a file.
-    fn read(&mut self, path: &Path, folder: &Path, workplace: &Workplace) -> Result<bool> {
-        let Some(found) = files::read_with_stat(path, MAX_BYTES)? else {
-            return Ok(false);
-        };
+    /// Where the file that stands for `paths[index]` really is.
+    pub fn source(&self, index: usize) -> &Path {
+        let in_main = self.paths_in_main_worktree.get(index);
+        in_main.unwrap_or(&self.paths[index])
+    }
+
+    /// Adds the file that was found at `path` as the settings of `folder`.
+    fn add_file(
+        &mut self,
+        found: &files::Contents,
+        path: &Path,
+        folder: &Path,
+        workplace: &Workplace,
+    ) -> Result<()> {
         refuse_strangers(path, &found.stat, workplace)?;
         self.add(&Document {
             path: path.into(),
@@ -81,7 +97,7 @@ impl SettingsFile {
             text: text::decode_file(&found.bytes),
         })?;
         self.paths.push(folder.join(FILE_NAME));
-        Ok(true)
+        Ok(())
     }
 
     /// Merges in a file that is nearer to the call's folder. It replaces each key that it sets, and replaces a resource

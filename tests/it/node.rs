@@ -297,6 +297,11 @@ fn settings_that_read_a_resources_variable_are_refused_unless_the_prefix_gave_it
         };
         s.run(&format!("-- {} {words}", runner.program())).success();
 
+        let lists_first = "port: Object.keys(process.env).length && process.env.DB";
+        runner.configure(&s, "{}", &format!("{field}: {{ {lists_first} }}"));
+        let listing = run_once(&s, runner).assert();
+        listing.code(FAILURE).stderr(contains("read DB before"));
+
         let only_sets =
             "set: (process.env.PORT ??= '1'), all: Object.keys({ ...process.env }).length";
         runner.configure(&s, "{}", &format!("{field}: {{ {only_sets} }}"));
@@ -325,6 +330,72 @@ fn a_config_may_replace_the_environment_and_its_reads_are_still_noticed() {
             .assert()
             .code(FAILURE)
             .stderr(contains("read DB before"));
+    }
+}
+
+#[test]
+fn an_env_file_overrides_every_variable_but_a_resources() {
+    for (s, runner) in projects() {
+        s.write(".env", "DB=own\nOTHER=file\n");
+        let load = "require('dotenv').config({ override: true, quiet: true });";
+        let global = format!("module.exports = () => {{ {load} {} }};", note("global"));
+        s.write("global.cjs", global);
+        s.write("each.cjs", load);
+        let copy = match runner {
+            NodeRunner::Vitest => "structuredClone",
+            NodeRunner::Jest => "Object",
+        };
+        let test = format!(
+            "test('a', () => {{
+                {load} {}
+                expect({copy}(process.env).OTHER).toBe('file');
+                process.env.DB = 'changed';
+                expect(process.env.DB).toBe('changed');
+            }});",
+            note("test")
+        );
+        s.write("a.test.js", test);
+        let settings = "globalSetup: './global.cjs', setupFiles: ['./each.cjs']";
+        runner.configure(&s, "{}", settings);
+        let call = run_once(&s, runner).env("OTHER", "shell");
+        call.assert().success();
+        let notes = notes(&s);
+        assert!(
+            notes.len() == 2 && notes.iter().all(|note| note.contains(" shop_0_")),
+            "{notes:?}"
+        );
+    }
+}
+
+#[test]
+fn a_test_below_an_unread_file_does_not_run() {
+    for (s, runner) in projects() {
+        s.write("api/tests/b.test.js", s.read("a.test.js"));
+        run_once(&s, runner).assert().success();
+
+        s.write("notes", "");
+        let settings = "use = ['cache']\n[resources.cache]\nenv = { CACHE = '{slot}' }";
+        s.write("api/.runlock.toml", settings);
+        runner.configure(&s, "{}", "");
+        run_once(&s, runner)
+            .assert()
+            .code(FAILURE)
+            .stderr(contains("api/.runlock.toml").and(contains("without CACHE")));
+        assert!(notes(&s).is_empty());
+    }
+}
+
+#[test]
+fn vitests_benchmarks_get_the_lock_and_the_variables() {
+    for (s, runner) in projects().filter(|(_, runner)| *runner == NodeRunner::Vitest) {
+        // vitest 5 runs its benchmarks as tests.
+        let file = format!(
+            "import * as vitest from 'vitest'; {} (vitest.bench ?? vitest.test)('a', () => {{}}, ...(vitest.bench ? [{{ time: 1 }}] : []));",
+            note("bench")
+        );
+        s.write("a.bench.js", file);
+        call(&s, runner, "bench --run", "").assert().success();
+        assert!(s.read("notes").starts_with("bench shop_0_"));
     }
 }
 

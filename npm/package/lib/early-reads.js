@@ -20,8 +20,12 @@ class EarlyReads {
   /** @type {WeakMap<NodeJS.ProcessEnv, NodeJS.ProcessEnv>} */
   #behindProxy = new WeakMap();
   #isWatching = false;
-  /** Names whose next read is ignored. Copying the whole environment reads every name once without using any. */
+  /**
+   * The names that have just been listed. Copying the whole environment reads each of them once, starting with the
+   * first, without using any. Those reads are ignored.
+   */
   #enumerated = new Set();
+  #isCopying = false;
   /** @type {string | undefined} */
   #lastRead;
 
@@ -46,7 +50,7 @@ class EarlyReads {
     this.#environment = this.#behindProxy.get(assigned) ?? assigned;
     const proxy = new Proxy(this.#environment, {
       get: (environment, name) => {
-        if (typeof name === "string" && !this.#enumerated.delete(name) && !this.#values.has(name)) {
+        if (typeof name === "string" && !this.#isPartOfCopy(name) && !this.#values.has(name)) {
           this.#noteIfByProject(name, environment[name]);
         }
         return Reflect.get(environment, name);
@@ -60,12 +64,19 @@ class EarlyReads {
       },
       ownKeys: (environment) => {
         this.#enumerated = new Set(Object.keys(environment));
+        this.#isCopying = false;
         queueMicrotask(() => this.#enumerated.clear());
         return Reflect.ownKeys(environment);
       },
     });
     this.#behindProxy.set(proxy, this.#environment);
     return proxy;
+  }
+
+  /** @param {string} name */
+  #isPartOfCopy(name) {
+    this.#isCopying ||= name === this.#enumerated.values().next().value;
+    return this.#isCopying && this.#enumerated.delete(name);
   }
 
   /** The objects that need the run's variables: the process's own environment, and any that has replaced it. */

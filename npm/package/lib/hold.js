@@ -11,6 +11,7 @@ const { constants } = require("node:os");
 
 const { RUNLOCK_FAILED, binaryPath } = require("./binary.js");
 const { earlyReads } = require("./early-reads.js");
+const keepFromEnvFiles = require("./env-files.js");
 const { Overlay } = require("./overlay.js");
 
 /**
@@ -122,10 +123,14 @@ class Hold {
   #begin(grant) {
     this.variables = { ...grant.env, ...Object.fromEntries((grant.unset ?? []).map((name) => [name, undefined])) };
     this.guarded = grant.guarded;
+    if (this.guarded.length > 0) {
+      this.variables.RUNLOCK_GUARDED = this.guarded.join(" ");
+    }
     this.#hasAfter = grant.has_after;
     for (const environment of earlyReads.environments()) {
       this.overlay.put(environment, this.variables);
     }
+    keepFromEnvFiles();
     this.#orders.unref();
     this.#output.unref();
     process.once("exit", this.#hasAfter ? this.#waitForAfter : this.#tellExitCode);

@@ -35,7 +35,7 @@ function withRunlock(config = {}, options = {}) {
   guardDefaultSequencer();
   return {
     ...config,
-    setupFiles: [require.resolve("./jest/unlocked.js"), ...setupFiles],
+    setupFiles: [require.resolve("./jest/unlocked.js"), require.resolve("./env-files.js"), ...setupFiles],
     testSequencer: require.resolve("./jest/sequencer.js"),
     testResultsProcessor: require.resolve("./jest/results.js"),
   };

@@ -6,7 +6,10 @@ const { availableParallelism } = require("node:os");
 const { earlyReads } = require("./early-reads.js");
 const { Hold } = require("./hold.js");
 const { Selection, checkOptions } = require("./options.js");
+const { refuseUnreadFiles } = require("./unread-files.js");
 const { WorkerDatabases } = require("./vitest/databases.js");
+const { preloadInWorkers } = require("./vitest/preloading.js");
+const { hasDatabases } = require("./workers.js");
 
 earlyReads.begin();
 
@@ -16,9 +19,11 @@ earlyReads.begin();
  * The parts of vitest that are used here.
  * @typedef {object} Config
  * @property {string} root
+ * @property {string} mode
  * @property {boolean} watch
  * @property {number} [bail]
  * @property {unknown[]} reporters
+ * @property {{ reporters?: unknown }} [benchmark]
  * @property {Record<string, unknown>} [env]
  * @property {string} [mergeReports]
  * @property {string[]} [globalSetup]
@@ -114,6 +119,9 @@ class LockReporter {
         lowerWorkers(hold, config, ownCount, limit);
       }
     }
+    if (hold.guarded.length > 0 || hasDatabases()) {
+      preloadInWorkers(hold.overlay, [...this.#configs()]);
+    }
     return hold;
   }
 
@@ -128,8 +136,9 @@ class LockReporter {
     return fileParallelism === false ? 1 : Number(own ?? defaultWorkers(watch));
   }
 
-  /** @param {unknown[]} files */
+  /** @param {{ moduleId: string }[]} files */
   async onTestRunStart(files) {
+    refuseUnreadFiles(this.#vitest.config.root, files.map((file) => file.moduleId), this.selection.words());
     this.#rounds += 1;
     this.#hasRun = true;
     const hold = await this.take();
@@ -216,7 +225,7 @@ function lowerWorkers(hold, config, ownCount, limit) {
  */
 function attach(vitest, options) {
   hasReachedVitest = true;
-  const { reporters, coverage, mergeReports } = vitest.config;
+  const { reporters, coverage, mergeReports, mode, benchmark } = vitest.config;
   const attached = reporters.find((reporter) => reporter instanceof LockReporter);
   if (attached) {
     attached.selection.add(options);
@@ -230,6 +239,10 @@ function attach(vitest, options) {
   const reporter = new LockReporter(vitest);
   reporter.selection.add(options);
   reporters.push(reporter);
+  // Before vitest 5, `vitest bench` has a list of reporters of its own.
+  if (mode === "benchmark" && benchmark) {
+    benchmark.reporters = [benchmark.reporters ?? "default", reporter].flat();
+  }
   // Wrap the class's own methods rather than earlier wrappers, because a restart attaches a new reporter to the same
   // object.
   const { collectTests, close } = Object.getPrototypeOf(vitest);

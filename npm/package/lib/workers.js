@@ -4,12 +4,11 @@
 // the worker's next process starts shows that the previous process crashed.
 "use strict";
 
-const { spawnSync } = require("node:child_process");
 const { mkdtempSync, readdirSync, rmSync, writeFileSync } = require("node:fs");
 const { tmpdir } = require("node:os");
 const path = require("node:path");
 
-const { binaryPath } = require("./binary.js");
+const { callBinary } = require("./binary.js");
 
 /** @typedef {Record<string, string>} Variables */
 
@@ -23,12 +22,7 @@ let ownMarkerFolder;
  * @returns {Variables}
  */
 function ask(words, variables) {
-  const env = { ...process.env, ...variables };
-  const { status, stdout, stderr, error } = spawnSync(binaryPath(), ["worker", ...words], { env, encoding: "utf8" });
-  if (status !== 0) {
-    throw error ?? new Error(stderr.trim() || "runlock: the process that prepares the workers' databases was killed");
-  }
-  return JSON.parse(stdout);
+  return callBinary(["worker", ...words], variables);
 }
 
 function hasDatabases() {

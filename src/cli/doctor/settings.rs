@@ -1,6 +1,5 @@
 //! Describes a call's settings for `runlock doctor`.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cli::units;
@@ -23,16 +22,17 @@ pub fn short_place(line: &FileLine, settings: &Settings) -> String {
 }
 
 pub fn describe_files(file: &SettingsFile) -> Vec<String> {
-    let (paths, remark) = match (&file.paths[..], &file.paths_in_main_worktree[..]) {
-        ([], _) => return vec!["none".into()],
-        (own, []) => (own, ""),
-        (_, in_main) => (
-            in_main,
-            " (from the main worktree, because this worktree has none)",
-        ),
+    if file.paths.is_empty() {
+        return vec!["none".into()];
+    }
+    let describe = |index| {
+        let remark = match index < file.paths_in_main_worktree.len() {
+            true => " (from the main worktree, because this worktree lacks it)",
+            false => "",
+        };
+        format!("{}{remark}", file.source(index).display())
     };
-    let describe = |path: &PathBuf| format!("{}{remark}", path.display());
-    paths.iter().map(describe).collect()
+    (0..file.paths.len()).map(describe).collect()
 }
 
 pub fn what_it_takes(settings: &Settings) -> String {

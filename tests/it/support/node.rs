@@ -12,7 +12,7 @@ pub enum NodeRunner {
     Jest,
 }
 
-/// Folders that each have a version of vitest and of jest. `.ci/run` makes them.
+/// Folders that each have a version of vitest, jest and dotenv. `.ci/run` makes them.
 pub fn node_installations() -> Vec<PathBuf> {
     let folders = std::env::var("TEST_NODE_MODULES").unwrap_or_default();
     if lacks(
@@ -44,8 +44,8 @@ impl NodeRunner {
             fs::create_dir_all(s.path("tools")).unwrap();
             symlink(own_node, s.path("tools/node")).unwrap();
         }
-        for part in [self.name().to_owned(), format!(".bin/{}", self.name())] {
-            symlink(installation.join(&part), s.path("node_modules").join(&part)).unwrap();
+        for part in [self.name(), &format!(".bin/{}", self.name()), "dotenv"] {
+            symlink(installation.join(part), s.path("node_modules").join(part)).unwrap();
         }
     }
 

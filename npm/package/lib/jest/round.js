@@ -24,7 +24,7 @@ const { Selection } = require("../options.js");
  * @property {unknown[]} transform
  * @property {string} [globalSetup]
  *
- * @typedef {{ context: { config: ProjectConfig } }} Test
+ * @typedef {{ path: string, context: { config: ProjectConfig } }} Test
  *
  * @typedef {object} Round
  * @property {Selection} selection

@@ -3,6 +3,7 @@
 
 const { callers } = require("../early-reads.js");
 const { Hold } = require("../hold.js");
+const { refuseUnreadFiles } = require("../unread-files.js");
 const { hasDatabases } = require("../workers.js");
 const { defaultSequencer } = require("./default-sequencer.js");
 const { refuseEarlyImports } = require("./early-imports.js");
@@ -68,6 +69,7 @@ class LockSequencer {
     if (sorted.length === 0 || config.listTests) {
       return sorted;
     }
+    refuseUnreadFiles(config.rootDir, tests.map((test) => test.path), round.selection.words());
     round.hold ??= await this.#take();
     const maxWorkers = round.selection.workerLimit();
     if (round.hold && (maxWorkers !== Infinity || hasDatabases())) {

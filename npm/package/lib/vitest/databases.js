@@ -8,10 +8,8 @@ const { Markers, hasDatabases, noteFailure, planWorkers } = require("../workers.
  * @typedef {{ id: string, ok: () => boolean }} TestModule
  */
 
-const PRELOAD = `--require=${require.resolve("./preload.js")}`;
 // The query makes vitest run the file again for each test file, instead of leaving it to Node's module cache.
 const FILE_START = `${require.resolve("./file-start.mjs")}?inline`;
-const POOLS = ["forks", "threads", "vmForks", "vmThreads"];
 
 /** The workers' databases during one round of tests. */
 class WorkerDatabases {
@@ -22,7 +20,7 @@ class WorkerDatabases {
   /**
    * Returns undefined if the workers share the run's databases.
    * @param {import("../hold.js").Hold} hold
-   * @param {Config[]} configs The root config comes first.
+   * @param {Config[]} configs
    * @param {number} count
    */
   static async plan(hold, configs, count) {
@@ -34,19 +32,7 @@ class WorkerDatabases {
     hold.overlay.put(process.env, variables);
     for (const config of configs.filter((config) => !config.browser?.enabled)) {
       hold.overlay.put((config.env ??= {}), variables);
-      hold.overlay.put(config, {
-        execArgv: [PRELOAD, ...(config.execArgv ?? [])],
-        setupFiles: [FILE_START, ...config.setupFiles],
-      });
-    }
-    // vitest 3 takes Node's arguments from the root's `poolOptions` instead.
-    const { poolOptions } = configs[0];
-    if (poolOptions) {
-      POOLS.forEach((pool, index) => {
-        const own = /** @type {string[]} */ (poolOptions[pool]?.execArgv ?? []);
-        const execArgv = [PRELOAD, `--conditions=runlock-pool-${index}`, ...own];
-        hold.overlay.put(poolOptions, { [pool]: { ...poolOptions[pool], execArgv } });
-      });
+      hold.overlay.put(config, { setupFiles: [FILE_START, ...config.setupFiles] });
     }
     return new WorkerDatabases();
   }

@@ -1,10 +1,12 @@
-// Gives one of vitest's workers its own databases. Node loads this before vitest's code, because a custom test
-// environment is imported before any setup file.
+// Gives one of vitest's workers its own databases, and guards its variables against .env files. Node loads this before
+// vitest's code, because a custom test environment is imported before any setup file.
 //
 // It watches the writes to `process.env` for two reasons. vitest announces the worker's number only by setting
 // VITEST_POOL_ID, and it later copies `test.env`, which has the run's values, over the worker's.
 "use strict";
 
+const keepFromEnvFiles = require("../env-files.js");
+const { interceptWrites } = require("../environment-writes.js");
 const { Markers, enterWorker, needsOwnDatabases } = require("../workers.js");
 
 // vitest 3 runs its pools at the same time and numbers the workers of each from 1, so each pool gets its own range.
@@ -36,15 +38,13 @@ function watch(environment) {
     }
   }
 
-  process.env = new Proxy(environment, {
-    set(_, name, value) {
-      if (name === "VITEST_POOL_ID" && worker === undefined) {
-        enter(pool * WORKERS_PER_POOL + Number(value));
-      } else if (name === "RUNLOCK_PER_WORKER" && failure) {
-        throw failure;
-      }
-      return Reflect.set(environment, name, replacements.get(value) ?? value);
-    },
+  interceptWrites((name, value, store) => {
+    if (name === "VITEST_POOL_ID" && worker === undefined) {
+      enter(pool * WORKERS_PER_POOL + Number(value));
+    } else if (name === "RUNLOCK_PER_WORKER" && failure) {
+      throw failure;
+    }
+    store(replacements.get(value) ?? value);
   });
 
   // `file-start.mjs` calls this. It cannot import it, because a vm pool gives each test file its own modules.
@@ -60,3 +60,4 @@ function watch(environment) {
 if (needsOwnDatabases()) {
   watch(process.env);
 }
+keepFromEnvFiles();
