@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::toml_input::Assignment;
 use crate::error::Result;
+use crate::shell::body::{Body, BodyReader};
 use crate::shell::catalogue::name_of;
 use crate::shell::line::ParsedLine;
 use crate::shell::meaning::{Interpretation, Meaning};
@@ -44,23 +45,44 @@ impl CommandList {
 
     /// Works like `has`, but also checks each command inside a `sh -c`.
     pub fn has_any_of(&self, words: &[&str], folder: &Path) -> bool {
-        !self.entries.is_empty() && self.has_any_at_depth(words, folder, 0)
+        self.has_any_at_depth(words, folder, 0, None)
     }
 
-    fn has_any_at_depth(&self, words: &[&str], folder: &Path, depth: usize) -> bool {
-        let reading = Interpretation::of(words);
-        if self.has(&reading, folder) {
-            return true;
+    /// Works like `has_any_of`, but also checks the package scripts, shell scripts and Makefile targets that the command
+    /// runs.
+    pub fn has_any_behind(&self, words: &[&str], folder: &Path) -> bool {
+        self.has_any_at_depth(words, folder, 0, Some(&mut BodyReader::default()))
+    }
+
+    fn has_any_at_depth(
+        &self,
+        words: &[&str],
+        folder: &Path,
+        depth: usize,
+        reader: Option<&mut BodyReader>,
+    ) -> bool {
+        if self.entries.is_empty() || depth > MAX_SHELLS_IN_SHELLS {
+            return false;
         }
-        let parsed = match reading.meaning {
-            Meaning::Line(line) if depth < MAX_SHELLS_IN_SHELLS => ParsedLine::of(line),
-            _ => None,
+        let in_line = |line: &ParsedLine, start: &Path, mut reader: Option<&mut BodyReader>| {
+            walk::commands(line, start).iter().any(|command| {
+                let folder = command.folder.as_deref().unwrap_or(start);
+                self.has_any_at_depth(&command.words, folder, depth + 1, reader.as_deref_mut())
+            })
         };
-        let Some(parsed) = parsed else { return false };
-        walk::commands(&parsed, folder).iter().any(|command| {
-            let folder = command.folder.as_deref().unwrap_or(folder);
-            self.has_any_at_depth(&command.words, folder, depth + 1)
-        })
+        let in_body = |body: &Body, reader: &mut BodyReader| {
+            let mut parts = body.parts.iter();
+            parts.any(|part| in_line(part, &body.folder, Some(reader)))
+        };
+        let reading = Interpretation::of(words);
+        self.has(&reading, folder)
+            || match (reading.meaning, reader) {
+                (Meaning::Line(line), reader) => {
+                    ParsedLine::of(line).is_some_and(|line| in_line(&line, folder, reader))
+                }
+                (_, Some(reader)) => reader.with_body(&reading, folder, in_body) == Some(true),
+                (_, None) => false,
+            }
     }
 
     /// Returns whether `words` start with `entry`. A word of the entry that contains a `/` matches the same file or the

@@ -54,6 +54,16 @@ pub fn decide(selection: &Selection, file: &SettingsFile) -> Result<Needs> {
     // 1. A call that uses resources takes them. With a server, its scope defaults to the whole project, because a
     // server knows only that lock.
     let mut resources = used(selection, file)?;
+    // A script that runs one of a resource's `commands` needs that resource. It may run other suites too, so it still
+    // takes the lock that it would have taken without the resource.
+    let behind = used_behind_command(selection, file);
+    let keeps_plain_lock =
+        resources.is_empty() && !behind.is_empty() && selection.other_lock.is_none();
+    if !behind.is_empty() {
+        let mut wider = selection.clone();
+        wider.named.extend(behind);
+        resources = used(&wider, file)?;
+    }
     // Without `use`, a suite may need any resource. The lock that it names replaces the project's lock.
     if resources.is_empty()
         && selection.other_lock == Some(OtherLock::NameOfSuite)
@@ -66,6 +76,8 @@ pub fn decide(selection: &Selection, file: &SettingsFile) -> Result<Needs> {
         refuse_shared_variables(&resources)?;
         let scope = if selection.has_server {
             selection.scope.or(Some(Scope::Project))
+        } else if keeps_plain_lock {
+            Some(scope_of_plain_call(selection, file))
         } else {
             selection.scope
         };
@@ -159,6 +171,17 @@ pub fn used(selection: &Selection, file: &SettingsFile) -> Result<Vec<ResourceTa
         .iter()
         .filter(|table| names.iter().any(|name| table.is_named(name)));
     Ok(defined.cloned().chain(undefined).collect())
+}
+
+/// Returns the names of the resources whose `commands` match the call's command, or any script or target that it runs.
+fn used_behind_command(selection: &Selection, file: &SettingsFile) -> Vec<String> {
+    if file.uses.is_none() || !selection.follows_file() || selection.limit == Some(Limit::Shared) {
+        return Vec::new();
+    }
+    let words: Vec<&str> = selection.command.iter().map(String::as_str).collect();
+    let matches = |table: &&ResourceTable| table.commands.has_any_behind(&words, selection.folder);
+    let matching = file.resources.iter().filter(matches);
+    matching.map(|table| table.name.clone()).collect()
 }
 
 /// Returns the scope of a call that uses no resources. With a server, the file's scope is ignored, because it has no

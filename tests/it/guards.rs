@@ -63,8 +63,35 @@ fn the_main_worktrees_files_apply_at_the_same_places_unless_this_worktree_has_it
     let call = s.runlock("-- true").dir("old/api");
     call.assert().code(FAILURE).stderr(contains(place));
 
+    s.write("old/api/.runlock.toml", "time-limit = '1h'");
+    assert_eq!(s.runlock("").dir("old/api").printed("$DB"), "test_0");
+
     s.write("old/.runlock.toml", "");
     assert_eq!(s.runlock("").dir("old/api").printed("$DB"), "");
+}
+
+#[test]
+fn a_script_that_runs_one_of_a_resources_commands_gets_the_resource_and_keeps_the_projects_lock() {
+    if lacks_program("make") {
+        return;
+    }
+    let s = project(&format!("use = []\n{DB}commands = ['./e2e']"));
+    script(&s, "e2e", "echo ${DB:-own}");
+    script(&s, "all", "make -s test");
+    let recipes = "test:\n\t./e2e\nlint:\n\techo $${DB:-own}\nlocked:\n\techo $${DB:-own}; runlock -- ./e2e\n";
+    s.write("Makefile", recipes);
+    for (command, databases) in [
+        ("make -s test", "test_0\n"),
+        ("./all", "test_0\n"),
+        ("make -s lint", "own\n"),
+        ("make -s locked", "own\ntest_0\n"),
+    ] {
+        s.run(&format!("-- {command}")).success().stdout(databases);
+    }
+
+    let _holder = s.holder("a", "--use db", "");
+    s.run("-n -- ./e2e").success().stdout("test_1\n");
+    s.run("-n -- make -s test").code(BUSY);
 }
 
 /// Gives the project some suites and other commands, each of which prints the database that it would use.
@@ -246,9 +273,25 @@ fn a_row_in_the_developers_database_survives_a_suite_under_tox() {
         ("tox.ini", ini.replace("pass_env", "passenv")),
         ("pyproject.toml", format!("[tool.tox.env_run_base]\n{toml}")),
         ("tox.toml", format!("[env_run_base]\n{toml}")),
+        (
+            "tox.ini",
+            ini.replace("[testenv]", "[testenv:{unit, db}-x]"),
+        ),
+        (
+            "tox.ini",
+            format!("{ini}[testenv:db-x]\r\npassenv: MINE\r\n"),
+        ),
+        ("pyproject.toml", format!("[tool.tox.env.db-x]\n{toml}")),
+        ("tox.toml", format!("[env.'db-x']\n{toml}")),
     ] {
+        let has_own_list = settings.contains("-x");
+        let words = if has_own_list {
+            "-- tox -e db-x"
+        } else {
+            "-- tox"
+        };
         shop.s.write(file, settings);
-        shop.assert_own_row_survives(shop.s.runlock("-- tox").env("VIRTUALENV_NO_SEED", "1"));
+        shop.assert_own_row_survives(shop.s.runlock(words).env("VIRTUALENV_NO_SEED", "1"));
         std::fs::remove_file(shop.s.path(file)).unwrap();
     }
 }
