@@ -25,6 +25,9 @@ pub struct Resource {
     /// projects that have the same digest are the same slot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slot_digests: Vec<String>,
+    /// If there are `slot_digests`, a digest of the names of the variables in `env`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub names_digest: Option<String>,
 }
 
 impl Resource {
@@ -36,6 +39,7 @@ impl Resource {
             ports: Vec::new(),
             only_slot: None,
             slot_digests: Vec::new(),
+            names_digest: None,
         }
     }
 
@@ -49,11 +53,22 @@ impl Resource {
         self.slot_digests.get(usize::from(slot))
     }
 
-    /// The slot of this resource that is the same as `slot` of a resource in another project, if there is one.
+    /// Differs between two branches if one has renamed the resource, or has numbered its slots differently.
+    pub fn numbering(&self) -> (&str, Option<&String>) {
+        (&self.key, self.slot_digest(0))
+    }
+
+    /// The slot of this resource that has the same values as `slot` of `other`, if the two resources do not know of
+    /// each other's slots. That is so for two projects, and for two branches with different numberings.
+    ///
+    /// Within a project the variables must have the same names too. Otherwise one file's `test_{slot}` for MySQL would
+    /// be taken for its `test_{slot}` for MongoDB.
     pub fn same_slot_as(&self, other: &Self, slot: Slot) -> Option<Slot> {
         let digest = other.slot_digest(slot)?;
         let index = self.slot_digests.iter().position(|own| own == digest)?;
-        (self.project() != other.project()).then_some(index as Slot)
+        let is_renumbered =
+            self.names_digest == other.names_digest && self.numbering() != other.numbering();
+        (self.project() != other.project() || is_renumbered).then_some(index as Slot)
     }
 }
 

@@ -68,6 +68,7 @@ impl<'a> ResourceAllocator<'a> {
         terms.ports.clone_from(&resource_request.ports);
         for resource in &mut terms.resources {
             resource.slot_digests = values_digest::of_slots(resource_request, resource);
+            resource.names_digest = values_digest::of_names(resource_request, resource);
         }
         let needs_worktree = !terms.resources.is_empty() || terms.ports.is_some();
         let mut watchers_databases = BTreeMap::new();
@@ -157,8 +158,11 @@ impl<'a> ResourceAllocator<'a> {
         given.extend(self.private.clone());
         self.variables = variables::finish(&given)?;
         self.variables.extend(on_record.clone());
-        self.resource_request
-            .add_database_variables(&mut self.variables, &source.values())?;
+        self.resource_request.add_database_variables(
+            &mut self.variables,
+            &source.values(),
+            None,
+        )?;
         Ok(on_record)
     }
 }

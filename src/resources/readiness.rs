@@ -23,13 +23,13 @@ pub enum NotReady {
     Spoiled(Spoiled),
     #[error("another worktree used it last")]
     OtherWorktree,
-    #[error("it was made for other inputs or another `setup`")]
+    #[error("its inputs or its `setup` have changed")]
     OtherSources,
-    #[error("it was made for another commit, and the resource has no `inputs`")]
+    #[error("it was set up for another commit, and the resource has no `inputs`")]
     OtherCommit,
-    #[error("it was made for other values of `env`, or for another server")]
+    #[error("it was set up for other values of `env`, or for another server")]
     OtherVariables,
-    #[error("it was made by another command")]
+    #[error("it was set up by another command")]
     OtherCommand,
     #[error("it was discarded by --fresh or -x")]
     Fresh,
@@ -37,8 +37,8 @@ pub enum NotReady {
     Restarted,
     #[error("a run with another lock folder used it last")]
     OtherLockFolder,
-    #[error("another project with the same `env` used it last")]
-    OtherProject,
+    #[error("another project or branch with the same values in `env` used it last")]
+    OtherResource,
     #[error("other machines may have used it")]
     OtherMachines,
     #[error(
@@ -70,7 +70,7 @@ pub struct SlotState {
     /// Whether the last call in this clone to use the slot had another lock folder.
     pub was_taken_elsewhere: bool,
     /// Whether the last call to use the same values of `env` belonged to another project.
-    pub was_taken_by_other_project: bool,
+    pub was_taken_by_other_resource: bool,
 }
 
 impl SlotState {
@@ -79,7 +79,7 @@ impl SlotState {
             slot,
             note: None,
             was_taken_elsewhere: false,
-            was_taken_by_other_project: false,
+            was_taken_by_other_resource: false,
         }
     }
 }
@@ -113,8 +113,8 @@ pub fn why_not_ready(state: &SlotState, wanted: &Wanted) -> Option<NotReady> {
             NotReady::OtherLockFolder,
         ))
         .or(unless(
-            !state.was_taken_by_other_project,
-            NotReady::OtherProject,
+            !state.was_taken_by_other_resource,
+            NotReady::OtherResource,
         ))
 }
 
@@ -171,7 +171,7 @@ pub fn rank(
         _ if has_failed => (Suitability::SetupFailed, note.at),
         // A slot that another project has used does not count as this worktree's own. As a result, two projects that
         // name the same databases settle on different slots.
-        (Some(_), true) if !state.was_taken_by_other_project => (Suitability::Own, -note.at),
+        (Some(_), true) if !state.was_taken_by_other_resource => (Suitability::Own, -note.at),
         (Some(_), _) => (Suitability::OthersOwn, note.at),
     };
     (kind, order, state.slot)
@@ -224,7 +224,7 @@ mod tests {
             slot,
             note: mostly(random, Some(note), None),
             was_taken_elsewhere: mostly(random, false, true),
-            was_taken_by_other_project: mostly(random, false, true),
+            was_taken_by_other_resource: mostly(random, false, true),
         }
     }
 
@@ -264,7 +264,7 @@ mod tests {
                 });
                 let is_ready = is_spotless
                     && !state.was_taken_elsewhere
-                    && !state.was_taken_by_other_project
+                    && !state.was_taken_by_other_resource
                     && wanted.not_ready.is_none();
                 assert_eq!(
                     why_not_ready(state, wanted).is_none(),
@@ -297,7 +297,7 @@ mod tests {
                     .as_ref()
                     .is_some_and(|note| note.worktree == "mine")
                     && !has_failed(state)
-                    && !state.was_taken_by_other_project
+                    && !state.was_taken_by_other_resource
             };
             let at = |state: &SlotState| state.note.as_ref().unwrap().at;
             if free.iter().any(is_ready) {

@@ -29,8 +29,19 @@ fn log_name(resource: &Resource, slot: Slot) -> String {
     format!("{}.{slot}", Mark::SetupLog.name_by_digest(subject))
 }
 
-fn project_name(resource: &Resource, slot: Slot) -> Option<String> {
-    Some(Mark::SlotProject.name_by_digest(resource.slot_digest(slot)?))
+/// The marks that say who last used the values of a slot, each with what it contains if that was this resource. The
+/// first is shared by all projects, and the second by the branches of this project. See `Resource::same_slot_as`.
+fn last_user_marks(resource: &Resource, slot: Slot) -> Vec<(String, Vec<u8>)> {
+    let Some(values) = resource.slot_digest(slot) else {
+        return Vec::new();
+    };
+    let names = resource.names_digest.as_deref().unwrap_or_default();
+    let in_project = format!("{} {names} {values}", resource.project());
+    let name = |subject: &str| Mark::SlotProject.name_by_digest(subject);
+    vec![
+        (name(values), resource.project().into()),
+        (name(&in_project), text::json_line(&resource.numbering())),
+    ]
 }
 
 fn generation_name(resource: &Resource) -> String {
@@ -66,11 +77,12 @@ impl Folder {
     ) -> SlotState {
         let last_folder =
             git_folder.and_then(|git_folder| last_lock_folder(git_folder, resource, slot));
-        let last_project =
-            project_name(resource, slot).and_then(|name| self.read_mark(&name, MAX_BYTES));
+        let names_other = |(name, own): &(String, Vec<u8>)| {
+            let last = self.read_mark(name, MAX_BYTES);
+            last.is_some_and(|last| last.bytes != *own)
+        };
         SlotState {
-            was_taken_by_other_project: last_project
-                .is_some_and(|last| last.bytes != resource.project().as_bytes()),
+            was_taken_by_other_resource: last_user_marks(resource, slot).iter().any(names_other),
             slot,
             note: self.slot_note(resource, slot),
             was_taken_elsewhere: last_folder.is_some_and(|last| last != self.identity()),
@@ -87,15 +99,13 @@ impl Folder {
             .map(drop)
     }
 
-    /// Tells other projects that name the same database that this project has used it.
-    pub fn note_slots_project(&self, resource: &Resource, slot: Slot) -> sys::Result<()> {
-        let Some(name) = project_name(resource, slot) else {
-            return Ok(());
-        };
-        let project = resource.project().as_bytes();
-        match self.read_mark(&name, MAX_BYTES) {
-            Some(last) if last.bytes == project => sys::touch(&last.file),
-            _ => drop(self.publish_mark(&name, project)?),
+    /// Tells other projects and branches that name the same database that this resource has used it.
+    pub fn note_slots_user(&self, resource: &Resource, slot: Slot) -> sys::Result<()> {
+        for (name, own) in last_user_marks(resource, slot) {
+            match self.read_mark(&name, MAX_BYTES) {
+                Some(last) if last.bytes == own => sys::touch(&last.file),
+                _ => drop(self.publish_mark(&name, &own)?),
+            }
         }
         Ok(())
     }

@@ -3,6 +3,10 @@
 //! Other users of a shared lock folder can read these digests, and could use one to test guesses at a password. So a
 //! digest either leaves passwords out, or includes a key that only this user can read.
 
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
 use super::fingerprint::masked_script;
 use super::request::{EnvRule, ResourceRequest};
 use super::template::{Piece, Template};
@@ -73,9 +77,21 @@ pub fn of_slots(resource_request: &ResourceRequest, resource: &Resource) -> Vec<
             .map(|rule| public_value(rule, &rule.value.with_slot(slot)))
             .collect();
         values.sort();
-        format!("{:016x}", text::digest(text::json_line(&values)) as u64)
+        short_digest(&values)
     };
     (0..resource.count).map(digest).collect()
+}
+
+/// A digest of the names of a resource's variables, if its `env` contains the slot.
+pub fn of_names(resource_request: &ResourceRequest, resource: &Resource) -> Option<String> {
+    resource.slot_digest(0)?;
+    let rules = resource_request.env_of(&resource.name);
+    let names = BTreeSet::from_iter(rules.map(|rule| &rule.name));
+    Some(short_digest(&names))
+}
+
+fn short_digest(value: &impl Serialize) -> String {
+    format!("{:016x}", text::digest(text::json_line(value)) as u64)
 }
 
 /// The value with every recognisable password masked.

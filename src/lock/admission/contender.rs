@@ -77,14 +77,14 @@ impl<'a> Contender<'a> {
         self.allocation.slots.get(&resource.name).copied()
     }
 
-    /// Returns the slots of another project's `resource` that name the same thing, such as a database, as one of this
+    /// Returns the slots of another project's or branch's `resource` that name the same thing, such as a database, as one of this
     /// call's slots.
     pub fn same_slots_of(&self, resource: &Resource) -> impl Iterator<Item = Slot> {
         let same_slot = |own: &Resource| resource.same_slot_as(own, self.slot_of(&own.key)?);
         self.terms.resources.iter().filter_map(same_slot)
     }
 
-    /// Whether the two calls belong to different projects and have slots that name the same thing.
+    /// Whether the two calls belong to different projects or branches, and have slots that name the same thing.
     pub fn shares_a_slot_with(&self, other: &Contender) -> bool {
         self.terms.resources.iter().any(|resource| {
             let own = self.slot_of(&resource.key);

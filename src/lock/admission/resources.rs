@@ -84,11 +84,11 @@ pub fn free_slots(
     let users = || users(me, resource, holders, holders);
     let slot_of = |holder: &Contender| holder.slot_of(&resource.key);
     let mut taken: BTreeSet<Slot> = users().filter_map(|(user, _)| slot_of(user)).collect();
-    let in_other_projects = || {
+    let with_same_values = || {
         let has_one = |holder: &&Contender| holder.same_slots_of(resource).next().is_some();
         holders.iter().filter(has_one)
     };
-    taken.extend(in_other_projects().flat_map(|holder| holder.same_slots_of(resource)));
+    taken.extend(with_same_values().flat_map(|holder| holder.same_slots_of(resource)));
     let of_outer_runs: Vec<Slot> = me.enclosing(holders).filter_map(slot_of).collect();
     let others = (0..resource.count).filter(|slot| !of_outer_runs.contains(slot));
     let mut free: Vec<Slot> = lent
@@ -105,7 +105,7 @@ pub fn free_slots(
         free.retain(|&slot| slot == only);
     }
     if free.is_empty() || !has_free_slot(resource, users()) {
-        let blockers = users().map(|(user, _)| user).chain(in_other_projects());
+        let blockers = users().map(|(user, _)| user).chain(with_same_values());
         return Err(blockers.map(|holder| holder.id).collect());
     }
     Ok(free)

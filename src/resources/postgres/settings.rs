@@ -32,7 +32,7 @@ impl DatabaseSource {
         let is_allowed =
             |piece: &Piece| matches!(piece, Piece::Text(_)) || piece.variable().is_some();
         if !template.pieces().iter().all(is_allowed) {
-            return Err("this names your own database, so its only placeholders are {env:NAME} and {env:NAME:-default}".into());
+            return Err("`postgres` names your development database, so its only placeholders are {env:NAME} and {env:NAME:-default}".into());
         }
         Ok(Self::Url(template))
     }

@@ -1,6 +1,6 @@
 //! What the `postgres` resources of one call give to its command, taken together.
 
-use super::developer::{DATABASE_VARIABLE, DeveloperDatabase};
+use super::developer::{DATABASE_VARIABLE, DeveloperDatabase, LIBPQ_VARIABLES};
 use crate::environment::Variables;
 use crate::error::{Error, Result};
 use crate::record::{Fingerprint, RunValues};
@@ -18,11 +18,13 @@ impl ResourceRequest {
     /// Adds to `variables` all that point at the databases in `values`.
     ///
     /// A variable in any resource's `env` comes first, then the variable that `postgres` names, and then the other
-    /// variables, for which an earlier resource comes before a later one.
+    /// variables, for which an earlier resource comes before a later one. The variables of libpq describe only the
+    /// first resource. If `lead` names a resource, that one counts as the first.
     pub fn add_database_variables(
         &self,
         variables: &mut Variables,
         values: &RunValues,
+        lead: Option<&str>,
     ) -> Result<()> {
         let name_of =
             |developer: &DeveloperDatabase| values.allocation.databases.get(&developer.resource);
@@ -30,14 +32,22 @@ impl ResourceRequest {
             .databases
             .iter()
             .filter_map(|developer| Some((developer, name_of(developer)?)));
-        let named: Vec<(&DeveloperDatabase, &String)> = named.collect();
-        if named.is_empty() {
+        let mut named: Vec<(&DeveloperDatabase, &String)> = named.collect();
+        named.sort_by_key(|(developer, _)| Some(developer.resource.as_str()) != lead);
+        let Some((first, first_name)) = named.first() else {
             return Ok(());
+        };
+        // `variables` may still have the login of another resource.
+        for (_, name) in LIBPQ_VARIABLES {
+            if self.env.iter().all(|rule| rule.name != name) {
+                variables.remove(name);
+            }
         }
         let shared = named
             .iter()
             .rev()
-            .flat_map(|(developer, name)| developer.shared_variables(name));
+            .flat_map(|(developer, name)| developer.redirected_variables(name))
+            .chain(first.libpq_variables(first_name));
         let own = named
             .iter()
             .flat_map(|(developer, name)| developer.own_variables(name));

@@ -186,7 +186,7 @@ impl Slots<'_> {
             script
                 .variables
                 .extend(variables::finish(&resource_request.variables(&theirs))?);
-            resource_request.add_database_variables(&mut script.variables, &theirs)?;
+            resource_request.add_database_variables(&mut script.variables, &theirs, None)?;
             script
                 .variables
                 .insert(SLOT_VARIABLE.into(), chosen.slot().to_string());

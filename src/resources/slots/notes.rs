@@ -17,7 +17,7 @@ pub fn announce(
     observer: &dyn JobObserver,
 ) -> Result<()> {
     let (folder, resource, slot) = (held_lock.folder(), &chosen.resource, chosen.slot());
-    folder.note_slots_project(resource, slot)?;
+    folder.note_slots_user(resource, slot)?;
     let Some(git_folder) = &worktree.git_folder else {
         return Ok(());
     };
@@ -27,8 +27,8 @@ pub fn announce(
         Ok(()) => Ok(()),
         Err(error) if chosen.state.was_taken_elsewhere && holds_data => {
             Err(Error::invalid(format!(
-                "callers with another lock folder also use slot {slot} of {}, and runlock cannot tell them that \
-                 this call changes it: {error}; use the same lock folder as they do, or allow writes to that file",
+                "callers with another lock folder also use slot {slot} of {}, and runlock cannot record for them \
+                 that this call changes the slot: {error}; use the same lock folder as they do, or allow writes to that file",
                 resource.name
             )))
         }

@@ -110,6 +110,7 @@ fn a_file_gives_the_same_url_however_it_was_saved() {
     let latin1 = [b"# caf\xe9\nDATABASE_URL=", url.as_bytes()].concat();
     let texts = [
         format!("\u{feff}DATABASE_URL={url}\r\n"),
+        format!("DATABASE_URL=${{A:-${{B:-{url}}}}}\n"),
         format!("  export\tDATABASE_URL = \"{url}\"  # café\n"),
         format!(
             "DATABASE_URL=sqlite://\nA=\"never closed\nA=${{A}}${{B}}\nB=$A$A\nDATABASE_URL={url} \n"
@@ -147,6 +148,52 @@ fn a_url_in_the_file_takes_its_parts_from_the_same_places() {
         given(shop.runlock(""), "$URL $DATABASE_URL $MODE"),
         format!("{0} {0} test", shop.url("COPY"))
     );
+}
+
+#[test]
+fn a_password_keeps_its_odd_characters_in_a_file_and_in_a_url_from_parts() {
+    let Some(shop) = Shop::new() else { return };
+    let port = shop.server.port;
+    let parts = format!("postgres = 'postgres://odd:{{env:SECRET}}@127.0.0.1:{port}/shop'");
+    without_setup(&shop, &format!("{parts}\nenv = {{ URL = '{{url}}' }}"));
+    let create = "CREATE ROLE odd LOGIN CREATEDB PASSWORD 'a%41/#@$HOME'";
+    shop.server.sql(create);
+    shop.s.write("main/.env", r#"SECRET="a%41/#@\$HOME""#);
+    let suite = "DATABASE_URL=$URL sql 'SELECT current_user'; echo \"$PGPASSWORD\"";
+    assert_eq!(printed(shop.run("", suite)), "odd\na%41/#@$HOME");
+}
+
+#[test]
+fn the_url_of_a_pooler_on_any_port_follows_the_direct_url() {
+    let Some(shop) = Shop::new() else { return };
+    without_setup(&shop, "postgres = 'DIRECT_URL'");
+    let call = shop.runlock("").env("DIRECT_URL", shop.url("shop"));
+    let call = call.env("DATABASE_URL", "postgres://127.0.0.1:1/shop");
+    assert_eq!(given(call, "$DATABASE_URL"), "postgres://127.0.0.1:1/COPY");
+}
+
+#[test]
+fn the_variables_of_libpq_describe_one_resource_which_in_a_setup_is_its_own() {
+    let Some(shop) = Shop::new() else { return };
+    let port = shop.server.port;
+    let logs = "[resources.logs]\npostgres = 'LOGS_URL'\ninputs = ['migrations']\nsetup = \"psql -Xc 'CREATE TABLE log ()'\"";
+    let settings = SETTINGS.replace("[\"db\"]", "[\"db\", \"logs\"]");
+    shop.s.write("main/.runlock.toml", settings + logs);
+    shop.server
+        .sql("CREATE ROLE logger LOGIN CREATEDB PASSWORD 'other'");
+    let call = shop
+        .run(
+            "",
+            "echo $PGUSER; psql -XAtc 'TABLE item'; psql -XAtc 'TABLE log' $LOGS_URL",
+        )
+        .env("DATABASE_URL", format!("postgres://127.0.0.1:{port}/shop"))
+        .env("PGUSER", "ci")
+        .env("PGPASSWORD", PASSWORD)
+        .env(
+            "LOGS_URL",
+            format!("postgres://logger:other@127.0.0.1:{port}/logs"),
+        );
+    assert_eq!(printed(call), "ci\nseed");
 }
 
 #[test]

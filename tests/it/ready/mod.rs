@@ -633,6 +633,8 @@ fn doctor_shows_each_slot_and_runs_nothing() {
     doctor().stdout(contains("migrations matches 1 file\n"));
     doctor().stdout(first.and(contains("not ready: it has not been used yet; DB=db1")));
     shop.check_out("main", "two");
-    doctor().stdout(contains("not ready: it was made for other inputs"));
+    doctor().stdout(contains(
+        "not ready: its inputs or its `setup` have changed",
+    ));
     assert_eq!(shop.steps(), "");
 }

@@ -183,7 +183,7 @@ fn two_projects_that_name_one_database_share_its_slot() {
         upstream.finish().success();
         fork.finish().success();
         let again = shop.call("", "").assert().success();
-        again.stderr(contains("another project with the same `env` used it last"));
+        again.stderr(contains("the same values in `env` used it last"));
 
         // The fork's slot 0 is the upstream's slot 1, and so does not collide with its slot 0.
         s.write(
@@ -192,6 +192,56 @@ fn two_projects_that_name_one_database_share_its_slot() {
         );
         let _upstream = shop.call("", &s.stand_in("b", "hold")).until_up("b");
         shop.run_in("fork", "-n");
+    }
+}
+
+#[test]
+fn two_branches_that_number_one_database_differently_share_its_slot() {
+    let file = |name: &str, variable: &str, offset: u8| {
+        format!(
+            "use = ['{name}']\n[resources.{name}]\nslots = 2\nsetup = 'true'\ninputs = ['schema']\n\
+             env = {{ {variable} = 'db_{{slot+{offset}}}' }}"
+        )
+    };
+    for (other_file, beside_it, warm) in [
+        (file("db", "DB", 1), "db_2", "0"),
+        (file("renamed", "DB", 0), "db_0", "0"),
+        (file("mongo", "MONGO", 1), "db_1", "1"),
+    ] {
+        let s = Sandbox::new();
+        s.repository("main", None);
+        s.worktree("main", "other");
+        s.write("main/.runlock.toml", file("db", "DB", 0));
+        s.write("other/.runlock.toml", other_file);
+        s.write("main/schema", "");
+        s.write("other/schema", "");
+        let hold = |name: &str, folder| {
+            let suite = s.suite(name, "", "hold beside=w");
+            (suite.dir(folder).until_up(name), name.to_owned())
+        };
+        let end = |(mut run, name): (Running, String)| {
+            s.let_go(&name);
+            run.finish().success();
+        };
+
+        // While the main worktree has db_1, the other branch cannot get it under any number.
+        let (first, second) = (hold("a", "main"), hold("b", "main"));
+        end(first);
+        let given = s.runlock("-n").dir("other");
+        if beside_it == "db_2" {
+            given.args(["--", "true"]).assert().code(BUSY);
+        } else {
+            assert_eq!(given.printed("$DB$MONGO"), beside_it);
+        }
+        end(second);
+
+        // After the other branch has used both of its slots, db_1 is no longer ready for the main worktree.
+        let (first, second) = (hold("c", "other"), hold("d", "other"));
+        end(first);
+        end(second);
+        let _first = hold("e", "main");
+        let next = s.runlock("").dir("main");
+        assert_eq!(next.printed("$RUNLOCK_WARM"), warm);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::dotenv;
-use crate::environment::callers_variable;
+use crate::environment::{OWN_PREFIX, callers_variable};
 use crate::error::Result;
 use crate::project::workplace::Workplace;
 use crate::shell::words::is_variable_name;
@@ -82,7 +82,7 @@ impl Definitions {
     pub fn names(&self) -> Vec<String> {
         let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let mut names: Vec<String> = inherited.chain(self.in_files.keys().cloned()).collect();
-        names.retain(|name| !name.starts_with("RUNLOCK_") && is_variable_name(name));
+        names.retain(|name| !name.starts_with(OWN_PREFIX) && is_variable_name(name));
         names.sort();
         names.dedup();
         names
@@ -97,17 +97,17 @@ impl Definitions {
             .into_iter()
             .flatten()
             .map(|found| Definition {
-                value: self.expanded(found, &mut { MAX_REFERENCES }),
+                value: self.expanded(&found.entry.value, found, &mut { MAX_REFERENCES }),
                 file: Some(&self.files[found.file]),
             });
         let all = inherited.into_iter().chain(in_files);
         all.filter(|definition| !definition.value.trim().is_empty())
     }
 
-    /// Expands `${NAME}`, `${NAME:-default}` and `$NAME`. The last form stays as it is if there is no such variable,
-    /// because a password may contain a `$`.
-    fn expanded(&self, found: &InFile, budget: &mut usize) -> String {
-        let mut rest = found.entry.value.as_str();
+    /// Expands `${NAME}`, `${NAME:-default}` and `$NAME` in `text`, which is the value of `found` or a part of it. The
+    /// last form stays as it is if there is no such variable, because a password may contain a `$`. `\$` is a plain `$`.
+    fn expanded(&self, text: &str, found: &InFile, budget: &mut usize) -> String {
+        let mut rest = text;
         let mut result = String::new();
         while let Some((before, after)) = rest.split_once('$')
             && !found.entry.is_literal
@@ -116,15 +116,16 @@ impl Definitions {
         {
             *budget -= 1;
             result += before;
-            if let Some((reference, tail)) = after
-                .strip_prefix('{')
-                .and_then(|inner| inner.split_once('}'))
-            {
+            if before.ends_with('\\') {
+                result.pop();
+                result.push('$');
+                rest = after;
+            } else if let Some((reference, tail)) = in_braces(after) {
                 let (name, default) = reference.split_once(":-").unwrap_or((reference, ""));
                 let value = self
                     .referenced(name, found, budget)
                     .filter(|value| !value.is_empty());
-                result += value.as_deref().unwrap_or(default);
+                result += &value.unwrap_or_else(|| self.expanded(default, found, budget));
                 rest = tail;
             } else {
                 let tail =
@@ -151,9 +152,20 @@ impl Definitions {
                 .iter()
                 .filter(|other| !std::ptr::eq(*other, from));
             let best = others.min_by_key(|other| other.file != from.file)?;
-            Some(self.expanded(best, budget))
+            Some(self.expanded(&best.entry.value, best, budget))
         })
     }
+}
+
+/// Splits text that starts with `{` into what the braces enclose, and the rest. Braces may be nested.
+fn in_braces(text: &str) -> Option<(&str, &str)> {
+    let inner = text.strip_prefix('{')?;
+    let mut depth = 1;
+    let end = inner.find(|character| {
+        depth += i32::from(character == '{') - i32::from(character == '}');
+        depth == 0
+    })?;
+    Some((&inner[..end], &inner[end + 1..]))
 }
 
 fn inherited(name: &str) -> Option<String> {

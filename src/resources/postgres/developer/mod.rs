@@ -7,6 +7,8 @@ pub mod url;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
 use self::definitions::{Definition, Definitions, ENV_FILES};
 use self::url::{DatabaseUrl, Locality};
 use super::names::{FolderTag, RunName, Scope, hour_of};
@@ -18,6 +20,7 @@ use crate::environment::{
 use crate::error::{Error, Result};
 use crate::project::workplace::Workplace;
 use crate::record::Id;
+use crate::resources::template::{Piece, Template};
 use crate::sys::clock;
 use crate::text;
 
@@ -27,12 +30,16 @@ pub const COPY_VARIABLE_PREFIX: &str = "RUNLOCK_POSTGRES_";
 /// Every `postgres` resource sets this. If there are several, the first one's value counts.
 pub const DATABASE_VARIABLE: &str = "PGDATABASE";
 /// The parameters of the URL that a bare `psql` needs, each with its variable.
-const LIBPQ_VARIABLES: [(&str, &str); 4] = [
+pub const LIBPQ_VARIABLES: [(&str, &str); 4] = [
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("user", "PGUSER"),
     ("password", "PGPASSWORD"),
 ];
+
+/// The characters that would change the meaning of a URL if a user's name or a password contained them.
+#[rustfmt::skip]
+const UNSAFE_IN_LOGIN: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'/').add(b'?').add(b'#').add(b'@').add(b'[').add(b']');
 
 #[derive(Clone)]
 pub struct DeveloperDatabase {
@@ -118,14 +125,8 @@ impl DeveloperDatabase {
     /// Parses the value of the variable `name`, if it is a URL for the developer's database.
     fn own_url(&self, name: &str, value: &str) -> Option<DatabaseUrl> {
         let url = DatabaseUrl::parse(value)?;
-        // A pooler has its own port, and perhaps its own host, for the same database.
-        let is_pooling_pair =
-            name.contains("DIRECT") || name.contains("POOL") || url.is_for_pooler();
-        let is_same = |alias: &DatabaseUrl| {
-            let is_same_server =
-                alias.port() == url.port() && alias.locality().may_equal(&url.locality());
-            alias.database() == url.database() && (is_same_server || is_pooling_pair)
-        };
+        let known = self.variable.as_deref().unwrap_or_default();
+        let is_same = |alias| is_same_database((known, alias), (name, &url));
         self.aliases.iter().any(is_same).then_some(url)
     }
 
@@ -174,9 +175,15 @@ impl DeveloperDatabase {
             .collect()
     }
 
-    /// The variables that a second `postgres` resource may want too, pointed at `database`: the other URLs, and the
-    /// variables of libpq.
-    pub fn shared_variables(&self, database: &str) -> Variables {
+    /// The other variables that hold a URL for the developer's database, pointed at `database`.
+    pub fn redirected_variables(&self, database: &str) -> Variables {
+        let urls = self.redirected.iter();
+        urls.map(|(name, url)| (name.clone(), url.with_database(database)))
+            .collect()
+    }
+
+    /// The variables that lead a bare `psql` to `database`.
+    pub fn libpq_variables(&self, database: &str) -> Variables {
         let written =
             |(parameter, name): (&str, &str)| Some((name.to_owned(), self.url.written(parameter)?));
         let mut variables: Variables = LIBPQ_VARIABLES.into_iter().filter_map(written).collect();
@@ -196,10 +203,20 @@ impl DeveloperDatabase {
                 .unwrap_or_default();
             variables.insert(format!("{CALLERS_PREFIX}{name}"), original);
         }
-        let urls = self.redirected.iter();
-        variables.extend(urls.map(|(name, url)| (name.clone(), url.with_database(database))));
         variables
     }
+}
+
+/// Whether the `other` URL is for the same database as the `known` one. Each comes with the name of its variable.
+pub fn is_same_database(known: (&str, &DatabaseUrl), other: (&str, &DatabaseUrl)) -> bool {
+    let ((known_name, known), (other_name, other)) = (known, other);
+    // A pooler has its own port, and perhaps its own host, for the same database.
+    let suggests_pooler = |name: &str| name.contains("DIRECT") || name.contains("POOL");
+    let is_pooling_pair =
+        suggests_pooler(known_name) || suggests_pooler(other_name) || other.is_for_pooler();
+    let is_same_server =
+        known.port() == other.port() && known.locality().may_equal(&other.locality());
+    known.database() == other.database() && (is_same_server || is_pooling_pair)
 }
 
 fn copy_variable(resource: &str) -> String {
@@ -237,10 +254,23 @@ fn find_url(
             (value, format!("{name} in {place}"))
         }
         DatabaseSource::Url(template) => {
-            let filled = template.with_variables(
-                |name| Ok(definitions.of(name).next().map(|found| found.value)),
-                missing,
-            )?;
+            let in_login = variables_in_login(template);
+            let value_of = |name: &str| {
+                let value = definitions.of(name).next()?.value;
+                Some(match in_login.contains(&name) {
+                    true => utf8_percent_encode(&value, UNSAFE_IN_LOGIN).to_string(),
+                    false => value,
+                })
+            };
+            let missing_part = |name: &str| match source.variable() {
+                Some(_) => missing(name),
+                None => format!(
+                    "{name} is blank or not set, in the environment and in {}; set it, or write {{env:{name}:-}} if \
+                     it may be empty",
+                    ENV_FILES.join(", ")
+                ),
+            };
+            let filled = template.with_variables(|name| Ok(value_of(name)), missing_part)?;
             (
                 filled.to_string(),
                 source
@@ -254,6 +284,20 @@ fn find_url(
         format!("{origin} is not a PostgreSQL URL; it should look like postgresql://USER:PASSWORD@localhost/DATABASE")
     })?;
     Ok((url, origin))
+}
+
+/// The variables that give the user or the password, in a URL that is put together from parts.
+fn variables_in_login(template: &Template) -> Vec<&str> {
+    let pieces = template.pieces();
+    let position_of = |mark| {
+        let has_mark = |piece: &Piece| matches!(piece, Piece::Text(text) if text.contains(mark));
+        pieces.iter().position(has_mark)
+    };
+    let login = position_of("://")
+        .zip(position_of("@"))
+        .and_then(|(start, end)| pieces.get(start..end));
+    let pieces = login.into_iter().flatten();
+    pieces.filter_map(Piece::variable).collect()
 }
 
 fn check(

@@ -121,9 +121,12 @@ impl Slots<'_> {
             values
                 .allocation
                 .databases
-                .insert(resource, self.database(index).run.build());
-            self.resource_request
-                .add_database_variables(&mut self.variables, &values)?;
+                .insert(resource.clone(), self.database(index).run.build());
+            self.resource_request.add_database_variables(
+                &mut self.variables,
+                &values,
+                Some(&resource),
+            )?;
             self.variables.insert(WARM_VARIABLE.into(), "0".into());
             let ran = self.run(index, ScriptKind::Setup, host, cancel);
             self.variables = for_command;
