@@ -5,12 +5,14 @@ use std::path::Path;
 use crate::error::Result;
 use crate::project::workplace::Workplace;
 use crate::resources::postgres::developer::definitions::Definitions;
+use crate::resources::postgres::developer::is_same_database;
 use crate::resources::postgres::developer::url::{DatabaseUrl, Locality};
 
 const USUAL_VARIABLE: &str = "DATABASE_URL";
 
-/// `twins` are the variables that differ from `variable` only by the word `TEST`, and name another database. They must
-/// point at the copy too. Otherwise `setup` might migrate one database while the tests use the other.
+/// `twins` are the variables that differ from `variable` only by the word `TEST`, and name another database. Any
+/// second URL for such a database, such as Prisma's `DIRECT_URL`, counts as a twin too. They must all point at the
+/// copy. Otherwise `setup` might migrate one database while the tests use the other.
 pub enum Source {
     Local {
         variable: String,
@@ -81,8 +83,13 @@ impl Urls {
         let Some((variable, url)) = best else {
             return Source::Missing;
         };
-        let mut twins = names;
-        twins.retain(|name| *name != variable && without_test(name) == without_test(&variable));
+        let is_related = |name: &String| without_test(name) == without_test(&variable);
+        let related = Vec::from_iter(names.iter().filter(|name| is_related(name)));
+        let mut twins = names.clone();
+        twins.retain(|name| {
+            let is_second_url = related.iter().any(|other| self.agree(other, name));
+            *name != variable && (is_related(name) || is_second_url)
+        });
         if let Locality::Remote(host) = url.locality() {
             return Source::Remote {
                 variable,
@@ -91,9 +98,14 @@ impl Urls {
             };
         }
         // runlock replaces a second URL for the same database by itself, and then keeps that URL's driver.
-        let place = |url: &DatabaseUrl| (url.locality(), url.port(), url.database());
-        twins.retain(|name| self.url_in(name).as_ref().map(place) != Some(place(&url)));
+        twins.retain(|name| !self.agree(&variable, name));
         Source::Local { variable, twins }
+    }
+
+    /// Whether two variables hold URLs for the same database.
+    fn agree(&self, known: &str, other: &str) -> bool {
+        let urls = self.url_in(known).zip(self.url_in(other));
+        urls.is_some_and(|(first, second)| is_same_database((known, &first), (other, &second)))
     }
 }
 

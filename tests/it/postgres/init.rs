@@ -104,6 +104,7 @@ fn each_stack_gets_its_own_setup_inputs_and_test_command() {
                 TEST_SCRIPT,
                 ("prisma/schema.prisma", ""),
                 ("prisma/migrations/1/migration.sql", ""),
+                ("prisma.config.ts", "config({ path: '.env' })"),
                 ("pnpm-lock.yaml", ""),
             ],
             "pnpm exec prisma migrate deploy",
@@ -222,12 +223,15 @@ fn a_subfolder_with_its_own_url_gets_the_file_beside_it() {
 }
 
 #[test]
-fn dumps_queries_and_files_that_undo_themselves_are_not_applied() {
+fn dumps_queries_and_files_that_undo_themselves_or_leave_their_database_are_not_applied() {
     for file in [
         ("db-backups/2024.sql", ""),
         ("queries/report.sql", ""),
         ("node_modules/a/migrations/1.sql", ""),
         ("db/migrations/1.sql", "-- +goose Up\n-- +goose Down"),
+        ("db/schema.sql", "Drop\r\n  Database IF EXISTS shop;"),
+        ("db/schema.sql", "\\c shop\nDROP TABLE item;"),
+        ("db/schema.sql", &"-- a large dump\n".repeat(100_000)),
     ] {
         let s = project(&[ENV, file]);
         assert!(init(&s, 0).1.contains("it has no `setup`"));
@@ -272,6 +276,16 @@ fn the_usual_variable_is_preferred_and_its_twin_follows_it() {
         let found = file.lines().find(|line| line.starts_with("env"));
         assert_eq!(found, expected.as_deref());
     }
+}
+
+#[test]
+fn a_second_url_for_a_remote_database_is_pointed_at_the_copy_too() {
+    let env = "DATABASE_URL=postgres://pooler.example.invalid/a\nDIRECT_URL=postgres://db.example.invalid/a
+               TEST_DATABASE_URL=postgres:///b\nREPORTS_URL=postgres://reports.example.invalid/a";
+    let s = project(&[(".env", env)]);
+    init(&s, 0);
+    let overrides = r#"env = { DATABASE_URL = "{url}", DIRECT_URL = "{url}" }"#;
+    assert_has_line(&s.read(FILE), overrides);
 }
 
 #[test]

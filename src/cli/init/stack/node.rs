@@ -20,7 +20,9 @@ pub fn prisma(folder: &Folder) -> Option<Stack> {
         Some((parent, _)) => format!("{parent}/migrations"),
         None => "migrations".into(),
     };
-    let places = [config.strings("path"), vec![&inside, &beside]].concat();
+    let mut places = [config.strings("path"), vec![&inside, &beside]].concat();
+    // The config may also call dotenv, whose option `path` names a file.
+    places.retain(|path| !folder.has(path));
     let (template, input) = match first_input(folder, &places) {
         Some(migrations) => (include_str!("../templates/prisma.toml"), migrations),
         None => (

@@ -24,6 +24,8 @@ const UNDO_MARKS: [&str; 4] = [
     "+migrate down",
     "-- down migration",
 ];
+/// A file that drops a database, or switches to one by name, would reach the developer's own database.
+const OTHER_DATABASE_MARKS: [&str; 3] = ["drop database", "\\connect ", "\\c "];
 
 pub fn find(here: &Folder) -> Option<Stack> {
     let mut level = vec![here.clone()];
@@ -33,7 +35,7 @@ pub fn find(here: &Folder) -> Option<Stack> {
         candidates.extend(level.iter().filter_map(Candidate::of));
     }
     let best = candidates.into_iter().min_by_key(|found| found.rank)?;
-    if best.has_undo_parts() {
+    if !best.is_safe_to_apply() {
         return None;
     }
     let is_project = |folder: &Folder| {
@@ -78,12 +80,17 @@ impl Candidate {
         })
     }
 
-    fn has_undo_parts(&self) -> bool {
-        let mut texts = self.files.iter().filter_map(|name| self.folder.read(name));
-        texts.any(|text| {
-            let text = text.to_lowercase();
-            UNDO_MARKS.iter().any(|mark| text.contains(mark))
-        })
+    /// A file that is too large to check counts as unsafe, because it may be a dump that recreates a database.
+    fn is_safe_to_apply(&self) -> bool {
+        let is_safe = |text: String| {
+            let text = Vec::from_iter(text.split_whitespace())
+                .join(" ")
+                .to_lowercase();
+            let mut marks = UNDO_MARKS.iter().chain(&OTHER_DATABASE_MARKS);
+            !marks.any(|mark| text.contains(mark))
+        };
+        let mut texts = self.files.iter().map(|name| self.folder.read(name));
+        texts.all(|text| text.is_some_and(is_safe))
     }
 
     /// The shell pattern for the files. Where they come in pairs, it leaves out those that migrate down.
