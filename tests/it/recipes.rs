@@ -179,6 +179,10 @@ fn redis_needs_no_set_up_and_keeps_the_developers_database() {
         s.write(&format!("{name}/test_stay.py"), test);
         s.shell("exec runlock -- pytest -q").dir(name).with_python()
     });
+    let file = format!("{}/.runlock.toml", WORKTREES[0]);
+    s.write(&file, s.read(&file).replace("{slot+1}", "{slot+16}"));
+    let beyond_last_database = s.runlock("-- true").dir(WORKTREES[0]);
+    beyond_last_database.assert().code(FAILURE);
     ask("get visits").stdout("7\n");
 }
 
@@ -204,6 +208,6 @@ fn compose_gives_each_slot_its_own_project_and_port_and_takes_it_down() {
             config["services"]["db"]["ports"][0]["published"],
             (15432 + slot).to_string()
         );
-        assert_eq!(s.read(format!("{name}/steps")), "up\ndown\n");
+        assert_eq!(s.read(format!("{name}/steps")), "down\nup\ndown\n");
     }
 }
