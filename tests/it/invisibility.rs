@@ -21,6 +21,8 @@ fn assert_same_as_bare(s: &Sandbox, setting: &str, probe: &str) {
         let mut lines: Vec<String> = text
             .lines()
             .filter(|line| !line.starts_with("RUNLOCK_RUN=") && !line.starts_with("_="))
+            // On macOS, CoreFoundation sets this variable in every program that links it.
+            .filter(|line| !line.starts_with("__CF_USER_TEXT_ENCODING="))
             .map(String::from)
             .collect();
         lines.sort();

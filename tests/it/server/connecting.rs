@@ -264,7 +264,8 @@ fn a_certificate_that_only_libpq_accepts_never_leads_to_plain_text() {
     // A request that is signed without extensions gives X.509 v1, unless OpenSSL is 3.2 or later.
     let script = "openssl req -new -newkey rsa:2048 -nodes -subj /CN=old -keyout server.key -out request &&
         openssl x509 -req -in request -signkey server.key -out server.crt && chmod 600 server.key &&
-        cp -p server.key server.crt $DATA && chown --reference=$DATA $DATA/server.* && openssl x509 -in server.crt -text";
+        cp -p server.key server.crt $DATA && chown $(ls -nd $DATA | awk '{print $3}') $DATA/server.* &&
+        openssl x509 -in server.crt -text";
     let made = s
         .shell(script)
         .env("DATA", server.data())
