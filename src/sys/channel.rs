@@ -30,7 +30,7 @@ pub fn of_standard_streams<In, Out>() -> Result<(Receiver<In>, Sender<Out>)> {
     let copy = |stream: BorrowedFd| {
         stream
             .try_clone_to_owned()
-            .doing("reach the process that started this one")
+            .doing("reach runlock's parent process")
     };
     Ok((
         Receiver(

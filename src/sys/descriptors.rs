@@ -64,7 +64,7 @@ pub fn check_spare(newest: impl AsFd, count: usize) -> Result<()> {
     let mut copies = Vec::new();
     for _ in 0..count {
         let copy = newest.try_clone_to_owned();
-        copies.push(copy.doing("keep enough descriptors to stop the run")?);
+        copies.push(copy.doing("reserve the file descriptors that runlock needs to stop the run")?);
     }
     Ok(())
 }

@@ -53,7 +53,7 @@ fn can_bind(address: SocketAddr, reuses_address: bool) -> Result<bool> {
     };
     let socket = match socket::socket(family, SockType::Stream, SockFlag::empty(), None) {
         Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::ENOBUFS)) => {
-            return Err(errno).doing("try a port");
+            return Err(errno).doing("check whether a port is free");
         }
         Err(_) => return Ok(true),
         Ok(socket) => socket,

@@ -39,7 +39,9 @@ pub fn empty_tree(path: &Path) -> Result<()> {
     match empty(path) {
         Err(Errno::NOENT) => Ok(()),
         Err(Errno::BUSY) => {
-            let why = std::io::Error::other("something is mounted there, which is left alone");
+            let why = std::io::Error::other(
+                "a file system is mounted there, and runlock does not delete its files",
+            );
             Err(why).at("remove all of", path)
         }
         other => other.at("remove all of", path),

@@ -66,7 +66,7 @@ pub fn boot_clock() -> Result<Duration> {
 
 pub fn memory_bytes() -> Result<u64> {
     let total = nix::sys::sysinfo::sysinfo()
-        .doing("learn the size of the memory")?
+        .doing("find out how much memory the machine has")?
         .ram_total();
     let groups = cgroup::own_groups();
     let limits = groups.iter().filter_map(MemoryGroup::limit);
