@@ -486,13 +486,13 @@ fn jest_refuses_an_adapter_that_only_its_projects_have() {
         run_once(&s, runner)
             .assert()
             .code(FAILURE)
-            .stderr(contains("root's settings"));
+            .stderr(contains("root configuration"));
         assert!(notes(&s).is_empty());
         s.write("jest.config.js", root("testSequencer: './order.js'"));
         run_once(&s, runner)
             .assert()
             .failure()
-            .stderr(contains("root's settings"));
+            .stderr(contains("root configuration"));
         assert!(notes(&s).iter().all(|line| !line.starts_with("test")));
     }
 }

@@ -50,7 +50,7 @@ fn a_mistake_in_the_file_is_refused_with_its_line_before_any_wait() {
         (
             "slots = 2",
             "postgres = 'postgres://{env:HOST}/shop'",
-            "HOST is not set",
+            "HOST is blank or not set",
         ),
     ] {
         s.write(
