@@ -36,6 +36,18 @@ pub fn readable(descriptors: &[BorrowedFd], limit: Duration) -> Vec<bool> {
     polled.iter().map(|fd| fd.any().unwrap_or(true)).collect()
 }
 
+/// Returns whether `descriptor` gets data, or its other end is closed, within `limit`. Unlike `readable`, this goes on
+/// waiting if a signal arrives, such as the SIGCHLD of an unrelated child.
+pub fn becomes_readable(descriptor: BorrowedFd, limit: Duration) -> bool {
+    let began = Instant::now();
+    while !readable(&[descriptor], limit.saturating_sub(began.elapsed()))[0] {
+        if began.elapsed() >= limit {
+            return false;
+        }
+    }
+    true
+}
+
 /// Fails if a sandbox denies poll(2), because no descriptor would then ever appear to be readable.
 pub fn check_allowed() -> super::Result<()> {
     super::retry(|| poll(&mut [], PollTimeout::ZERO))

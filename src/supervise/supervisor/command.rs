@@ -90,7 +90,7 @@ impl Supervisor<'_> {
         // ended.
         const DYING_MOMENT: Duration = Duration::from_millis(250);
         if let Some(exit) = self.started.command.watch() {
-            poll::readable(&[exit.as_fd()], DYING_MOMENT);
+            poll::becomes_readable(exit.as_fd(), DYING_MOMENT);
         }
         if self.started.command.has_ended() || !matches!(self.phase, Phase::Running) {
             return;

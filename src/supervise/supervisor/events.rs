@@ -255,7 +255,7 @@ impl<'a> Events<'a> {
 
     pub fn await_answer(&mut self) -> Option<bool> {
         let wrapper = self.inputs.wrapper.as_mut()?;
-        if !poll::readable(&[wrapper.as_fd()], ANSWER_PATIENCE)[0] {
+        if !poll::becomes_readable(wrapper.as_fd(), ANSWER_PATIENCE) {
             return None;
         }
         match wrapper.receive()? {

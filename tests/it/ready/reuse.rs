@@ -169,6 +169,32 @@ fn a_call_waits_for_its_ready_slot_while_that_is_being_released_and_holds_nobody
     next.finish().success().stdout("0 1\n");
 }
 
+/// The keeper gets a SIGCHLD whenever an orphan ends, as the keeper of the pytest plugin does just after the suite.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_signal_that_only_wakes_the_keeper_does_not_make_a_run_count_as_interrupted() {
+    let shop = Shop::new();
+    let s = &shop.s;
+    shop.run();
+    let mut run = shop.call("", &s.stand_in("a", "hold")).until_up("a");
+    let keeper = children(run.pid())[0];
+    // While the wrapper is suspended, the keeper waits to hear from it whether the run was interrupted.
+    run.signal(SIGSTOP);
+    wait_until("the wrapper has stopped", || is_suspended(run.pid()));
+    s.let_go("a");
+    wait_until("the command has ended", || children(keeper).is_empty());
+    for _ in 0..2 {
+        wait_until("the keeper waits", || {
+            !is_alive(keeper) || is_asleep(keeper)
+        });
+        kill(keeper, nix::sys::signal::SIGCHLD);
+    }
+    run.signal(SIGCONT);
+    run.finish().success();
+    shop.steps();
+    assert_eq!(shop.run(), WARM);
+}
+
 #[test]
 fn two_projects_that_name_one_database_share_its_slot() {
     for shop in Sandbox::both().map(Shop::inside) {

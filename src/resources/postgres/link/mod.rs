@@ -153,7 +153,7 @@ impl Link {
         let mut replies = self.replies.borrow_mut();
         let is_exiting = self.parent == Pid::this()
             && !self.is_behind.get()
-            && poll::readable(&[replies.as_fd()], EXIT_PATIENCE)[0];
+            && poll::becomes_readable(replies.as_fd(), EXIT_PATIENCE);
         if is_exiting && replies.receive().is_none() {
             fork::wait_for(self.pid);
         }
