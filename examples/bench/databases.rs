@@ -12,12 +12,13 @@ use crate::rig::{Locker, Rig, interleaved, report, report_ratios, run_true};
 
 /// With this many rows in each table, the database has about 250 MB. With none, it has about 12 MB.
 const SEED_ROWS: usize = 1950;
+const PSQL_WITH_DROP: &str = "psql, dropping its last copy";
 
 /// The same schema in a project that uses runlock and in a template that psql copies.
 struct Rivals<'a> {
     cluster: &'a Cluster<'a>,
     /// psql comes first, as the yardstick.
-    lockers: [Locker; 2],
+    lockers: Vec<Locker>,
 }
 
 impl<'a> Rivals<'a> {
@@ -31,16 +32,26 @@ impl<'a> Rivals<'a> {
             .time(&[&load_schema()]);
         let runlock = cluster.runlock(project);
         run_true(&runlock);
-        let lockers = [cluster.client(), runlock];
+        let lockers = vec![cluster.client(), runlock];
         Self { cluster, lockers }
     }
 
     /// Times one fresh database. `number` keeps the names of psql's copies apart.
     fn time_one(locker: &Locker, number: usize) -> Duration {
-        if locker.name == "psql" {
-            locker.time(&[&format!("CREATE DATABASE copy_{number} TEMPLATE original")])
-        } else {
-            run_true(locker)
+        let create = |number| format!("CREATE DATABASE copy_{number} TEMPLATE original");
+        match locker.name.as_str() {
+            "psql" => locker.time(&[&create(number)]),
+            PSQL_WITH_DROP => {
+                let drop = "DROP DATABASE IF EXISTS copy_0";
+                locker.time(&[
+                    "SET client_min_messages = warning",
+                    "-c",
+                    drop,
+                    "-c",
+                    &create(0),
+                ])
+            }
+            _ => run_true(locker),
         }
     }
 
@@ -84,11 +95,12 @@ pub fn back_to_back(rig: &Rig) {
         let times = (1..=calls).map(|number| Rivals::time_one(locker, number));
         times.sum::<Duration>() / calls as u32
     };
-    Rivals::new(&Cluster::start(rig), "database-back-to-back", 0).compare(
-        "with no pause between calls; no target",
-        6,
-        mean_of_series,
-    );
+    let cluster = Cluster::start(rig);
+    let mut rivals = Rivals::new(&cluster, "database-back-to-back", 0);
+    rivals
+        .lockers
+        .insert(1, cluster.client().named(PSQL_WITH_DROP));
+    rivals.compare("with no pause between calls; no target", 15, mean_of_series);
 }
 
 pub fn worktrees(rig: &Rig) {

@@ -3,15 +3,15 @@
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::rig::{BACKENDS, Locker, Rig, interleaved, kib_in, median, report, run_true};
+use crate::rig::{
+    BACKENDS, Locker, Rig, interleaved, kib_in, median, report, run_true, start_waiters,
+};
 
 /// The time per run to drain a queue. `locker` is given each waiter's number.
 fn time_per_run(count: usize, locker: impl Fn(usize) -> Locker) -> (String, Duration) {
     let drain = |_| {
         let mut holder = locker(count).hold("true");
-        let mut waiters: Vec<Child> = (0..count)
-            .map(|number| locker(number).wait(&["true"]))
-            .collect();
+        let mut waiters = start_waiters((0..count).map(&locker), &["true"]);
         let began = Instant::now();
         assert!(
             [&mut holder]

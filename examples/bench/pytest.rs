@@ -131,7 +131,7 @@ pub fn worker_suite(rig: &Rig, python: &Path) {
     report(
         &format!("{tests} tests that each wait 100 ms on the database"),
         0.4,
-        &interleaved(&lockers, rig.seconds(15), |locker| {
+        &interleaved(&lockers, rig.seconds(45), |locker| {
             cluster.time_at_rest(locker, &[])
         }),
     );
@@ -193,7 +193,7 @@ pub fn django(rig: &Rig, python: &Path) {
     for locker in &lockers[1..] {
         locker.time(&[]);
     }
-    let times = interleaved(&lockers, rig.seconds(15), |locker| {
+    let times = interleaved(&lockers, rig.seconds(45), |locker| {
         cluster.time_at_rest(locker, &[])
     });
     report_ratios(

@@ -243,17 +243,24 @@ impl Locker {
 
     /// Returns once runlock says that it waits.
     pub fn wait(&self, words: &[&str]) -> Child {
-        let mut waiter = self
-            .command(words)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
+        start_waiters([self.clone()], words).remove(0)
+    }
+}
+
+/// Returns once each call says that it waits. They all start first, because each says so only after 0.2 s.
+pub fn start_waiters(lockers: impl IntoIterator<Item = Locker>, words: &[&str]) -> Vec<Child> {
+    let start = |locker: Locker| {
+        let mut command = locker.command(words);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.spawn().unwrap()
+    };
+    let mut waiters = Vec::from_iter(lockers.into_iter().map(start));
+    for waiter in &mut waiters {
         BufReader::new(waiter.stderr.as_mut().unwrap())
             .read_line(&mut String::new())
             .unwrap();
-        waiter
     }
+    waiters
 }
 
 /// The sum of these fields of a process's file in `/proc`.

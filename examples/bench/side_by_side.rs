@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use crate::rig::{Locker, Rig, interleaved, paired, report, report_excess};
+use crate::rig::{Locker, Rig, interleaved, paired, report, report_excess, start_waiters};
 
 const WORKTREES: u64 = 4;
 const SETTINGS: &str = "use = []\n\
@@ -174,7 +174,7 @@ pub fn waiters(rig: &Rig) {
         let times = [rig.count(20), rig.count(200)].map(|count| {
             let total = processor_time_of(|| {
                 let mut calls = vec![locker(count).hold("true")];
-                calls.extend((0..count).map(|number| locker(number).wait(&["true"])));
+                calls.extend(start_waiters((0..count).map(&locker), &["true"]));
                 end_all(calls);
             });
             (format!("{count} waiters"), total / (count as u32 + 1))
