@@ -50,8 +50,8 @@ fn keys_to_override() -> Vec<String> {
         "tool.tox.env_run_base.pass_env".into(),
         "env_run_base.pass_env".into(),
     ];
-    // An override cannot name an environment that has one of its own separators in its name.
-    lists.retain(|key| !keys.contains(key) && !key.contains([';', '=']));
+    // An override cannot name an environment whose name has one of these characters.
+    lists.retain(|key| !keys.contains(key) && !key.contains([';', '=', '\0']));
     keys.extend(lists.into_iter().take(MAX_ENVIRONMENTS));
     keys
 }
