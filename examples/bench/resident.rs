@@ -25,9 +25,9 @@ pub fn private_kib(pid: u32) -> u64 {
 /// A wrapper, and its keeper and its sentinel if it has them.
 fn own_processes(wrapper: &Child) -> Vec<u32> {
     let own = children(wrapper.id());
-    // The sentinel is the child of a shell.
-    let shells = own.iter().filter(|&&pid| read(pid, "comm") == "sh\n");
-    let sentinels: Vec<u32> = shells.flat_map(|&shell| children(shell)).collect();
+    let is_sentinels_parent = |pid: &&u32| read(**pid, "cmdline") == "runlock-sentinel\0";
+    let parents = own.iter().filter(is_sentinels_parent);
+    let sentinels: Vec<u32> = parents.flat_map(|&parent| children(parent)).collect();
     [vec![wrapper.id()], own, sentinels].concat()
 }
 
