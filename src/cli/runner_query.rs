@@ -63,6 +63,13 @@ fn unread_file(
     named: &[String],
 ) -> Result<Option<String>> {
     let mut read = vec![SettingsFile::of(workplace)?];
+    let file_in = |folder: &PathBuf| SettingsFile::of(&Workplace::of_project(folder)?);
+    // Usually no folder has a file of its own. Do not look at other processes then, because a sandbox may forbid that.
+    let has_no_other_file =
+        |folder| file_in(folder).is_ok_and(|file| read[0].paths.starts_with(&file.paths));
+    if folders.iter().all(has_no_other_file) {
+        return Ok(None);
+    }
     for call in enclosing_calls()? {
         if call.common.no_config {
             return Ok(None);
@@ -83,7 +90,7 @@ fn unread_file(
             .any(|other| other.is_named(&table.name) && file_of(other) == file_of(table))
     };
     for folder in folders {
-        let file = SettingsFile::of(&Workplace::of_project(folder)?)?;
+        let file = file_in(folder)?;
         let is_unread = |path: &PathBuf| !read.iter().any(|file| file.paths.contains(path));
         let Some(unread) = file.paths.iter().rposition(is_unread) else {
             continue;
