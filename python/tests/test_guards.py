@@ -87,7 +87,7 @@ def test_a_test_below_an_unread_file_does_not_run(project, with_package, workers
 
 def test_testpaths_count_as_the_folders_that_were_named(project, with_package):
     project.write("pytest.ini", "[pytest]\ntestpaths = shop\n")
-    project.write("shop/conftest.py", noting("os.environ['DB']").replace("test_it", "pytest_sessionstart"))
+    project.write("shop/conftest.py", noting("os.environ['DB']") + "test_it()\n")
     finish(project.pytest())
     assert seen(project) == ["shop_0", "shop_0"]
 
