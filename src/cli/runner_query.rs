@@ -64,7 +64,8 @@ fn unread_file(
 ) -> Result<Option<String>> {
     let mut read = vec![SettingsFile::of(workplace)?];
     let file_in = |folder: &PathBuf| SettingsFile::of(&Workplace::of_project(folder)?);
-    // Usually no folder has a file of its own. Do not look at other processes then, because a sandbox may forbid that.
+    // Return early if no folder has another settings file, which is the usual case. The next step inspects other
+    // processes, and a sandbox may forbid that.
     let has_no_other_file =
         |folder| file_in(folder).is_ok_and(|file| read[0].paths.starts_with(&file.paths));
     if folders.iter().all(has_no_other_file) {

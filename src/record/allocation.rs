@@ -53,13 +53,14 @@ impl Resource {
         self.slot_digests.get(usize::from(slot))
     }
 
-    /// Differs between two branches if one has renamed the resource, or has numbered its slots differently.
+    /// Identifies the way in which this resource numbers its slots. Two branches get different results if one has renamed
+    /// the resource, or has changed `{slot}` to `{slot+1}`.
     pub fn numbering(&self) -> (&str, Option<&String>) {
         (&self.key, self.slot_digest(0))
     }
 
-    /// The slot of this resource that has the same values as `slot` of `other`, if the two resources do not know of
-    /// each other's slots. That is so for two projects, and for two branches with different numberings.
+    /// Finds the slot of this resource that has the same values as `slot` of `other`. This applies only if the two are in
+    /// different projects or have different numberings, because otherwise the slots' numbers already keep runs apart.
     ///
     /// Within a project the variables must have the same names too. Otherwise one file's `test_{slot}` for MySQL would
     /// be taken for its `test_{slot}` for MongoDB.

@@ -29,8 +29,9 @@ fn log_name(resource: &Resource, slot: Slot) -> String {
     format!("{}.{slot}", Mark::SetupLog.name_by_digest(subject))
 }
 
-/// The marks that say who last used the values of a slot, each with what it contains if that was this resource. The
-/// first is shared by all projects, and the second by the branches of this project. See `Resource::same_slot_as`.
+/// Returns the marks that record who last used a slot's values. Each comes as its name, and the contents that this
+/// resource would write to it. All projects share the first mark, and the branches of this project share the second.
+/// See `Resource::same_slot_as`.
 fn last_user_marks(resource: &Resource, slot: Slot) -> Vec<(String, Vec<u8>)> {
     let Some(values) = resource.slot_digest(slot) else {
         return Vec::new();

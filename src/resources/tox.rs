@@ -38,7 +38,8 @@ pub fn with_overrides<'a>(current: &'a str, mut names: BTreeSet<&'a str>) -> Str
     overrides.join(";")
 }
 
-/// The keys of the common list in each of tox's file formats, followed by those of the environments' own lists.
+/// Returns the key of every `pass_env` list that needs an override. The project-wide list comes first, once for each of
+/// tox's file formats. The lists of single environments follow.
 fn keys_to_override() -> Vec<String> {
     let folder = files::current_folder().unwrap_or_default();
     let mut lists = folder.ancestors().find_map(lists_in).unwrap_or_default();
