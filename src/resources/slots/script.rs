@@ -183,7 +183,7 @@ impl Script<'_> {
                     last => break last,
                 }
             }
-            output.trim();
+            output.free_old_output();
             self.observer.slot_event(SlotEvent::ScriptRunning {
                 kind: self.kind,
                 label: &self.label(),
@@ -207,15 +207,16 @@ impl Script<'_> {
         if let Some(keeper) = finished.exiting_keeper {
             fork::wait_for(keeper);
         }
-        let output = output.tail();
+        let tail = output.tail();
+        output.trim();
         self.observer.slot_event(SlotEvent::ScriptEnded {
             label: &self.label(),
             elapsed: began.elapsed(),
-            output: &output,
+            output: &tail,
         });
         Ok(ScriptEnd {
             ending: finished.ending,
-            output,
+            output: tail,
             cancelled: cancelled.or_else(|| reason_to_stop(host.held_lock, cancel)),
         })
     }

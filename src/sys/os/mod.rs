@@ -6,6 +6,8 @@
 //! A build with `--cfg darwin_shim` runs the macOS module on Linux, for tests. See `macos/shim.rs`.
 
 mod clock;
+#[cfg(target_os = "linux")]
+mod holes;
 #[cfg(all(target_os = "linux", not(darwin_shim)))]
 #[path = "linux/mod.rs"]
 mod host;
@@ -104,6 +106,8 @@ pub use host::bind;
 pub use host::is_local;
 /// Creates a FIFO in a folder, which is given both as an open file and as a path.
 pub use host::make_fifo;
+/// Frees the disk space of a file's first bytes, which then read as zeros. The file keeps its size.
+pub use host::punch_hole;
 
 // The rest is optional. A system that lacks one of these does nothing, or returns `None`, `false` or an empty list.
 

@@ -28,6 +28,7 @@ pub use self::procfs::{
 pub use self::ranges::{is_range_locked, lock_range, unlock_range};
 pub use self::tag::{set_tag, tag};
 use super::clock::{ClockId, read_clock};
+pub use super::holes::punch_hole;
 use super::pidfd;
 use super::types::{Domain, KEEPER_NAME, Process};
 use crate::sys::{Context, Errno, Result, Signal};

@@ -17,10 +17,10 @@ use std::time::Duration;
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, getpgrp};
 
-pub use self::calls::bind;
 #[cfg(darwin_shim)]
 pub use self::calls::hide_end_of_fifo;
 use self::calls::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
+pub use self::calls::{bind, punch_hole};
 pub use self::unavailable::*;
 use super::clock::{ClockId, read_clock};
 use super::types::{Domain, KEEPER_NAME, Life, Process, ProcessInfo};

@@ -26,6 +26,7 @@ use nix::errno::Errno;
 use nix::sys::statvfs::FsFlags;
 use nix::unistd::{Pid, geteuid};
 
+pub use crate::sys::os::holes::punch_hole;
 use crate::sys::os::pidfd;
 
 /// Every file system counts as local.
