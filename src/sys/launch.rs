@@ -88,7 +88,7 @@ impl Launch<'_> {
     fn pass_gate(&self, mut gate: &PipeReader, parent: Pid) -> nix::Result<()> {
         match &self.apart {
             Some(apart) => apart.enter()?,
-            None => os::terminate_with_parent(),
+            None => os::signal_when_parent_dies(nix::sys::signal::SIGTERM),
         }
         for (name, value) in self.variables {
             // SAFETY: A new child has one thread.
@@ -98,7 +98,7 @@ impl Launch<'_> {
             // SAFETY: A new child has one thread.
             unsafe { std::env::remove_var(name) };
         }
-        // Check the parent as well. If it died before this child called `terminate_with_parent`, no signal will come.
+        // Check the parent as well. If it died before this child asked for a signal, none will come.
         if retry(|| gate.read(&mut [0])).ok() != Some(1) || Pid::parent() != parent {
             return Err(Errno::ECANCELED);
         }

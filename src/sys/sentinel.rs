@@ -9,14 +9,16 @@
 //! which blocks all signals and reports how `cat` ended.
 
 use std::ffi::OsString;
+use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SIGCONT, SigSet};
 
-use super::{Life, Pid, ProcessInfo, Signal, fork, os, process};
+use super::{Pid, Signal, fork, os, poll};
 
 /// NixOS has no `/bin/cat`.
 const CAT_PATHS: [&str; 2] = ["/bin/cat", "/run/current-system/sw/bin/cat"];
@@ -39,12 +41,25 @@ pub fn serve_if_parent(words: &[OsString]) {
     }
     let run = || {
         let cat = CAT_PATHS.into_iter().find(|cat| Path::new(cat).exists())?;
+        // If the process group is suspended when runlock is killed, nobody else would resume this process.
+        os::signal_when_parent_dies(SIGCONT);
         // Block the signals only after the start, because the sentinel would inherit the mask.
-        let mut sentinel = fork::spawn(&mut Command::new(cat)).ok()?;
+        let mut sentinel = fork::spawn(Command::new(cat).stdout(Stdio::piped())).ok()?;
         let _ = SigSet::all().thread_block();
+        // Nothing is written to either pipe. The input ends when runlock is done, and the output when the sentinel is.
+        let output = sentinel.stdout.take()?;
+        let input = std::io::stdin();
+        while !poll::readable(&[input.as_fd(), output.as_fd()], Duration::MAX).contains(&true) {}
+        // A suspended sentinel would never read the end of its input.
+        resume(&sentinel);
         sentinel.wait().ok()
     };
     fork::exit_now(run().map_or(1, exit_code))
+}
+
+/// Resumes a child that has not been reaped, and whose pid therefore cannot have been reused.
+fn resume(child: &Child) {
+    let _ = os::kill(Pid::from_raw(child.id() as i32), Signal::CONT);
 }
 
 /// A process's result as a shell would report it.
@@ -89,22 +104,9 @@ impl Sentinel {
     /// however slowly it reacted.
     pub fn dismiss(mut self) -> Option<Signal> {
         if !self.has_ended() {
-            self.resume();
+            resume(&self.parent);
         }
         let code = exit_code(self.parent.wait().ok()?);
         (code > SIGNAL_BASE).then_some(Signal(code - SIGNAL_BASE))
-    }
-
-    /// Resumes both processes, because a suspended sentinel would never read the end of its input.
-    fn resume(&self) {
-        // The parent's pid cannot be reused until it is reaped, so it is safe to signal.
-        let parent = Pid::from_raw(self.parent.id() as i32);
-        let _ = os::kill(parent, Signal::CONT);
-        let roots = Vec::from_iter(ProcessInfo::of(parent).ok().flatten());
-        for info in process::with_descendants(roots).unwrap_or_default() {
-            if info.life != Life::Ended && info.process.pid != parent {
-                let _ = info.process.signal(Signal::CONT);
-            }
-        }
     }
 }

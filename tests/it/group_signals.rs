@@ -3,17 +3,17 @@
 use crate::support::*;
 
 #[cfg(target_os = "linux")]
-fn grandchildren(run: &Running) -> Vec<Pid> {
-    children(run.pid()).into_iter().flat_map(children).collect()
+fn grandchildren(wrapper: Pid) -> Vec<Pid> {
+    children(wrapper).into_iter().flat_map(children).collect()
 }
 
 /// Returns the sentinel, which the wrapper starts once the run has lasted a moment.
 #[cfg(target_os = "linux")]
-pub fn await_sentinel(run: &Running) -> Pid {
+pub fn await_sentinel(wrapper: Pid) -> Pid {
     let is_cat = |pid: &Pid| {
         std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "cat\n")
     };
-    let find = || grandchildren(run).into_iter().find(is_cat);
+    let find = || grandchildren(wrapper).into_iter().find(is_cat);
     wait_until("the sentinel is there", || find().is_some());
     let sentinel = find().unwrap();
     // The parent blocks its signals after it has started the sentinel, and then sleeps until the sentinel ends.
@@ -26,7 +26,7 @@ pub fn await_sentinel(run: &Running) -> Pid {
 #[cfg(target_os = "linux")]
 fn start_suspended(s: &Sandbox) -> Running {
     let run = s.holder("a", "", "catch");
-    await_sentinel(&run);
+    await_sentinel(run.pid());
     run.signal(SIGSTOP);
     wait_until("the wrapper has stopped", || is_suspended(run.pid()));
     run
@@ -54,7 +54,7 @@ fn a_suite_gets_one_signal_from_a_tool_that_signals_the_wrappers_children_or_its
         let run = start_suspended(&s);
         let mut targets = children(run.pid());
         if is_whole_tree {
-            targets.extend(grandchildren(&run));
+            targets.extend(grandchildren(run.pid()));
         }
         for target in targets {
             kill(target, SIGTERM);
@@ -72,11 +72,33 @@ fn a_suite_gets_one_signal_from_a_tool_that_signals_the_wrappers_children_or_its
 fn a_suspended_sentinel_does_not_keep_the_wrapper_from_ending() {
     let s = Sandbox::new();
     let mut run = s.holder("a", "", "");
-    let sentinel = await_sentinel(&run);
+    let sentinel = await_sentinel(run.pid());
     kill(parent_of(sentinel), SIGSTOP);
     kill(sentinel, SIGSTOP);
     s.let_go("a");
     run.finish().success();
+}
+
+#[cfg(all(target_os = "linux", not(darwin_shim)))]
+#[test]
+fn a_suspended_sentinel_ends_when_the_wrapper_is_killed() {
+    let s = Sandbox::new();
+    // The shell stays, because the kernel itself resumes a process group that becomes orphaned.
+    let (suite, stay) = (
+        s.stand_in("a", "hold"),
+        s.stand_in("shell", "hold alone=shell"),
+    );
+    let _shell = s.shell(&format!("runlock -- {suite}; {stay}")).start();
+    s.await_start("a");
+    let wrapper = parent_of(parent_of(s.pid("a")));
+    let sentinel = await_sentinel(wrapper);
+    let both = [parent_of(sentinel), sentinel];
+    for pid in both {
+        kill(pid, SIGSTOP);
+        wait_until("it has stopped", || is_suspended(pid));
+    }
+    kill(wrapper, SIGKILL);
+    wait_until("both have ended", || !both.into_iter().any(is_alive));
 }
 
 /// This is the only limit that Linux heeds when `core_pattern` pipes to a program.
@@ -86,7 +108,7 @@ fn the_sentinel_has_a_core_limit_of_one_byte() {
     use nix::sys::resource::{Resource, getrlimit};
     let s = Sandbox::new();
     let run = s.holder("a", "", "");
-    let limits = s.read(format!("/proc/{}/limits", await_sentinel(&run)));
+    let limits = s.read(format!("/proc/{}/limits", await_sentinel(run.pid())));
     let (_, core) = limits.split_once("Max core file size").unwrap();
     let (_, hard) = getrlimit(Resource::RLIMIT_CORE).unwrap();
     assert_eq!(

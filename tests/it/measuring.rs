@@ -224,7 +224,7 @@ fn time_under_ctrl_z_counts_only_while_it_keeps_somebody_waiting() {
     // Unlike Ctrl-Z, SIGSTOP can stop the sentinel's parent before its exec. The wrapper would then wait for that
     // exec, and would never show as suspended.
     #[cfg(target_os = "linux")]
-    crate::group_signals::await_sentinel(&run);
+    crate::group_signals::await_sentinel(run.pid());
     run.signal_group(SIGSTOP);
     // This limit runs out later than the first would have.
     s.suite(

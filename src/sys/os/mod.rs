@@ -135,14 +135,14 @@ pub use host::memory_kills;
 pub use host::proportional_memory;
 /// Sets a process's tag. Only the processes that it starts from then on inherit the new value.
 pub use host::set_tag;
+/// Asks for a signal when this process's parent dies.
+pub use host::signal_when_parent_dies;
 /// Returns the device and the inode of a process's standard error.
 pub use host::standard_error;
 /// Returns a process's tag, a number that all of its descendants inherit whatever their environment is.
 pub use host::tag;
 /// Renames this process to `KEEPER_NAME`.
 pub use host::take_keepers_name;
-/// Asks for SIGTERM when this process's parent dies.
-pub use host::terminate_with_parent;
 /// Releases the locks that were taken on these bytes through this open file.
 pub use host::unlock_range;
 /// In a user namespace, returns the id that this namespace's root has outside it.

@@ -208,10 +208,9 @@ pub fn take_keepers_name() {
     }
 }
 
-pub fn terminate_with_parent() {
-    // Ignore a failure. If the keeper is killed, the wrapper still stops its command, or the next call waits for the
-    // command.
-    let _ = prctl::set_pdeathsig(nix::sys::signal::SIGTERM);
+pub fn signal_when_parent_dies(signal: nix::sys::signal::Signal) {
+    // Ignore a failure, because the lock does not depend on this signal. macOS has no such signal at all.
+    let _ = prctl::set_pdeathsig(signal);
 }
 
 /// Clears the dumpable flag, because a `core_pattern` that pipes to a program ignores the size limit.

@@ -69,6 +69,6 @@ pub fn adopt_orphans() -> bool {
 
 pub fn take_keepers_name() {}
 
-pub fn terminate_with_parent() {}
+pub fn signal_when_parent_dies(_: nix::sys::signal::Signal) {}
 
 pub fn forbid_core() {}
