@@ -4,25 +4,35 @@
 //! environments, and each environment may replace that list with its own. Every list needs an override.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
 use super::inputs::expand_braces;
-use crate::environment::OWN_PREFIX;
+use crate::environment::{OWN_PREFIX, variable};
 use crate::sys::files;
+use crate::text;
 
 pub const OVERRIDE_VARIABLE: &str = "TOX_OVERRIDE";
+/// The files in which tox looks for its settings, in order.
+const FILE_NAMES: [&str; 4] = ["tox.ini", "setup.cfg", "pyproject.toml", "tox.toml"];
+/// The ends of an open range of Python versions, such as `3{12-}`. They depend on tox's version, so these are generous.
+const OPEN_RANGE: (u8, u8) = (7, 25);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Each override repeats the names of the variables, and the system limits the size of an environment variable.
 const MAX_ENVIRONMENTS: usize = 100;
 
-/// Returns `current` followed by overrides that add `names` and `RUNLOCK_*` to each list of the nearest tox project.
+/// Returns `current` followed by overrides that add `names` and `RUNLOCK_*` to each list of the tox project that
+/// `command` chooses, or else of the nearest one.
 ///
 /// The overrides of an outer run are merged into the new ones, so nested calls do not make the value grow.
-pub fn with_overrides<'a>(current: &'a str, mut names: BTreeSet<&'a str>) -> String {
+pub fn with_overrides<'a>(
+    current: &'a str,
+    mut names: BTreeSet<&'a str>,
+    command: &[String],
+) -> String {
     let own_start = format!("+={OWN_PREFIX}*,");
-    let keys = keys_to_override();
+    let keys = keys_to_override(command);
     let mut overrides = Vec::new();
     for entry in current.split(';').filter(|entry| !entry.trim().is_empty()) {
         match entry.split_once(&own_start) {
@@ -40,9 +50,16 @@ pub fn with_overrides<'a>(current: &'a str, mut names: BTreeSet<&'a str>) -> Str
 
 /// Returns the key of every `pass_env` list that needs an override. The project-wide list comes first, once for each of
 /// tox's file formats. The lists of single environments follow.
-fn keys_to_override() -> Vec<String> {
-    let folder = files::current_folder().unwrap_or_default();
-    let mut lists = folder.ancestors().find_map(lists_in).unwrap_or_default();
+fn keys_to_override(command: &[String]) -> Vec<String> {
+    let lists = match chosen_settings(command) {
+        Some(path) if files::is_folder(&path) => lists_in_folder(&path),
+        Some(path) => lists_in_file(&path),
+        None => files::current_folder()
+            .unwrap_or_default()
+            .ancestors()
+            .find_map(lists_in_folder),
+    };
+    let mut lists = lists.unwrap_or_default();
     // `passenv` is the older name of `pass_env`. Given an override of `pass_env`, tox 4.30 and earlier ignore a file's
     // `passenv`, so the suite would lose the variables that the project lists there.
     let common = lists.take("testenv.passenv");
@@ -57,22 +74,43 @@ fn keys_to_override() -> Vec<String> {
     keys
 }
 
-/// The keys of the lists in a folder's tox settings, or `None` if the folder has no such settings.
-fn lists_in(folder: &Path) -> Option<BTreeSet<String>> {
-    let read = |name| {
-        let bytes = files::read(&folder.join(name), MAX_FILE_BYTES).ok()??;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
-    };
-    let pyproject = read("pyproject.toml");
-    // pyproject.toml may have the text of an INI file in its key `legacy_tox_ini`.
-    let mut ini_texts = [read("tox.ini"), read("setup.cfg"), pyproject.clone()].into_iter();
-    let ini = ini_texts.find_map(|text| text.filter(|text| text.contains("[testenv")));
-    ini.map(|text| lists_in_ini(&text))
-        .or_else(|| {
-            let text = pyproject.filter(|text| text.contains("tool.tox"))?;
-            lists_in_toml(&text, &["tool", "tox", "env"])
-        })
-        .or_else(|| lists_in_toml(&read("tox.toml")?, &["env"]))
+/// The file or folder that is given to tox with `-c`, `--conf` or that option's variable.
+fn chosen_settings(command: &[String]) -> Option<PathBuf> {
+    let mut words = command
+        .iter()
+        .skip_while(|word| !Path::new(word).ends_with("tox"))
+        .take_while(|word| *word != "--");
+    while let Some(word) = words.next() {
+        match word
+            .strip_prefix("--conf")
+            .or_else(|| word.strip_prefix("-c"))
+        {
+            Some("") => return words.next().map(PathBuf::from),
+            Some(rest) => return Some(rest.strip_prefix('=').unwrap_or(rest).into()),
+            None => {}
+        }
+    }
+    variable("TOX_CONFIG_FILE").map(PathBuf::from)
+}
+
+fn lists_in_folder(folder: &Path) -> Option<BTreeSet<String>> {
+    FILE_NAMES
+        .iter()
+        .find_map(|name| lists_in_file(&folder.join(name)))
+}
+
+/// The keys of the lists in a file, or `None` if it has no settings for tox.
+fn lists_in_file(path: &Path) -> Option<BTreeSet<String>> {
+    let text = text::decode_file(&files::read(path, MAX_FILE_BYTES).ok()??);
+    // This also finds the INI text that pyproject.toml may have in its key `legacy_tox_ini`.
+    if text.contains("[testenv") {
+        Some(lists_in_ini(&text))
+    } else if path.ends_with("pyproject.toml") {
+        text.contains("tool.tox")
+            .then(|| lists_in_toml(&text, &["tool", "tox", "env"]))?
+    } else {
+        (path.extension()? == "toml").then(|| lists_in_toml(&text, &["env"]))?
+    }
 }
 
 fn lists_in_ini(text: &str) -> BTreeSet<String> {
@@ -81,7 +119,7 @@ fn lists_in_ini(text: &str) -> BTreeSet<String> {
         if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             section = name;
         } else if let Some((key, _)) = line.split_once(['=', ':'])
-            && let key @ ("pass_env" | "passenv") = key.trim_end()
+            && let key @ ("pass_env" | "passenv") = key.trim_end().to_lowercase().as_str()
         {
             keys.extend(sections_named_by(section).map(|section| format!("{section}.{key}")));
         }
@@ -92,11 +130,36 @@ fn lists_in_ini(text: &str) -> BTreeSet<String> {
 /// One header can stand for several environments, as `[testenv:py{312,313}-db, lint]` does.
 fn sections_named_by(header: &str) -> impl Iterator<Item = String> {
     let names = header.strip_prefix("testenv:").and_then(|names| {
-        let pattern = format!("testenv:{{{}}}", names.replace(' ', ""));
+        let pattern = format!("testenv:{{{}}}", expand_ranges(&names.replace(' ', "")));
         expand_braces(&pattern).ok()
     });
     let common = (header == "testenv").then(|| header.to_owned());
     names.into_iter().flatten().chain(common)
+}
+
+/// Turns `py3{10-12}` into `py3{10,11,12}`.
+fn expand_ranges(names: &str) -> String {
+    let numbers = |range: &str| {
+        let (first, last) = range.split_once('-')?;
+        let end = |text: &str, open| {
+            if text.is_empty() {
+                Some(open)
+            } else {
+                text.parse().ok()
+            }
+        };
+        let (first, last) = (end(first, OPEN_RANGE.0)?, end(last, OPEN_RANGE.1)?);
+        let all = first.min(last)..=first.max(last);
+        Some(Vec::from_iter(all.map(|number| number.to_string())).join(","))
+    };
+    let expand = |piece: &str| {
+        let (choice, delimiter) = piece.split_at(piece.find([',', '}'])?);
+        Some(numbers(choice)? + delimiter)
+    };
+    names
+        .split_inclusive(['{', ',', '}'])
+        .map(|piece| expand(piece).unwrap_or_else(|| piece.into()))
+        .collect()
 }
 
 /// `path` leads to the table of environments.

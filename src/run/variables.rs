@@ -38,6 +38,6 @@ pub fn of_claim(claim: &Claim, of_resources: &Variables, tmp: Option<&Path>) -> 
     if let Some(tmp) = tmp {
         variables.insert("TMPDIR".into(), tmp.display().to_string());
     }
-    pass_through::add_to(&mut variables);
+    pass_through::add_to(&mut variables, &header.command);
     variables
 }

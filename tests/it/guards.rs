@@ -268,28 +268,37 @@ fn a_row_in_the_developers_database_survives_a_suite_under_tox() {
     let Some(shop) = Shop::new() else { return };
     let ini = "[testenv]\nskip_install = true\npass_env = MINE\nallowlist_externals = suite\ncommands = suite\n";
     let toml = "skip_install = true\npass_env = ['MINE']\nallowlist_externals = ['suite']\ncommands = [['suite']]\n";
-    for (file, settings) in [
-        ("tox.ini", ini.to_owned()),
-        ("tox.ini", ini.replace("pass_env", "passenv")),
-        ("pyproject.toml", format!("[tool.tox.env_run_base]\n{toml}")),
-        ("tox.toml", format!("[env_run_base]\n{toml}")),
+    let in_section = |names: &str| ini.replace("[testenv]", &format!("[testenv:{names}]"));
+    for (file, settings, options) in [
+        ("tox.ini", ini.to_owned(), ""),
+        ("tox.ini", ini.replace("pass_env", "passenv"), ""),
+        (
+            "pyproject.toml",
+            format!("[tool.tox.env_run_base]\n{toml}"),
+            "",
+        ),
+        ("tox.toml", format!("[env_run_base]\n{toml}"), ""),
+        ("tox.ini", in_section("{unit, db}-x"), "-e db-x"),
+        ("tox.ini", in_section("db{10-13}-x"), "-e db12-x"),
         (
             "tox.ini",
-            ini.replace("[testenv]", "[testenv:{unit, db}-x]"),
+            format!("{ini}[testenv:db-x]\r\nPassEnv: MINE\r\n"),
+            "-e db-x",
         ),
         (
-            "tox.ini",
-            format!("{ini}[testenv:db-x]\r\npassenv: MINE\r\n"),
+            "pyproject.toml",
+            format!("[tool.tox.env.db-x]\n{toml}"),
+            "-e db-x",
         ),
-        ("pyproject.toml", format!("[tool.tox.env.db-x]\n{toml}")),
-        ("tox.toml", format!("[env.'db-x']\n{toml}")),
+        ("tox.toml", format!("[env.'db-x']\n{toml}"), "-e db-x"),
+        ("other.ini", in_section("db-x"), "-e db-x -c other.ini"),
+        (
+            "api/tox.toml",
+            format!("[env.db-x]\n{toml}"),
+            "--conf=api -e db-x",
+        ),
     ] {
-        let has_own_list = settings.contains("-x");
-        let words = if has_own_list {
-            "-- tox -e db-x"
-        } else {
-            "-- tox"
-        };
+        let words = &format!("-- tox {options}");
         shop.s.write(file, settings);
         shop.assert_own_row_survives(shop.s.runlock(words).env("VIRTUALENV_NO_SEED", "1"));
         std::fs::remove_file(shop.s.path(file)).unwrap();
