@@ -2,7 +2,7 @@
 
 use super::folder::Folder;
 use super::packages::Packages;
-use super::source::Source;
+use super::source::{Override, Source};
 use super::stack::{Input, Stack};
 
 /// The text of a `.runlock.toml` in the folder `home`.
@@ -14,8 +14,7 @@ pub fn file(home: &Folder, stack: &Stack, packages: &Packages, source: &Source) 
         ),
         _ => include_str!("templates/url.toml").into(),
     };
-    let names = source.overrides();
-    let assignments = Vec::from_iter(names.iter().map(|name| format!("{name} = \"{{url}}\"")));
+    let assignments = Vec::from_iter(source.overrides().iter().map(assignment));
     let overrides = match assignments.join(", ").as_str() {
         "" => String::new(),
         list => fill(
@@ -40,6 +39,14 @@ pub fn file(home: &Folder, stack: &Stack, packages: &Packages, source: &Source) 
             ("stack", &stack_lines),
         ],
     )
+}
+
+fn assignment(Override { name, scheme }: &Override) -> String {
+    match scheme {
+        // The driver takes the server and the login from libpq's variables, which runlock sets.
+        Some(scheme) => format!("{name} = \"{}:///{{database}}\"", escaped(scheme)),
+        None => format!("{name} = \"{{url}}\""),
+    }
 }
 
 fn inputs(home: &Folder, stack: &Stack, packages: &Packages) -> String {

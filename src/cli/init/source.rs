@@ -16,25 +16,36 @@ const USUAL_VARIABLE: &str = "DATABASE_URL";
 pub enum Source {
     Local {
         variable: String,
-        twins: Vec<String>,
+        twins: Vec<Override>,
     },
     Remote {
         variable: String,
-        twins: Vec<String>,
+        twins: Vec<Override>,
         host: String,
     },
     Missing,
 }
 
+/// A variable that the file has to set in `env`.
+#[derive(Clone)]
+pub struct Override {
+    pub name: String,
+    /// The variable's own scheme, if it names another driver than `{url}` would.
+    pub scheme: Option<String>,
+}
+
 impl Source {
-    /// The variables that the file has to set in `env`.
-    pub fn overrides(&self) -> Vec<String> {
+    pub fn overrides(&self) -> Vec<Override> {
+        let plain = |name: &str| Override {
+            name: name.into(),
+            scheme: None,
+        };
         match self {
             Self::Local { twins, .. } => twins.clone(),
             Self::Remote {
                 variable, twins, ..
-            } => [variable].into_iter().chain(twins).cloned().collect(),
-            Self::Missing => vec![USUAL_VARIABLE.into()],
+            } => [plain(variable)].into_iter().chain(twins.clone()).collect(),
+            Self::Missing => vec![plain(USUAL_VARIABLE)],
         }
     }
 }
@@ -93,13 +104,29 @@ impl Urls {
         if let Locality::Remote(host) = url.locality() {
             return Source::Remote {
                 variable,
-                twins,
+                twins: self.overrides(twins, &url),
                 host,
             };
         }
         // runlock replaces a second URL for the same database by itself, and then keeps that URL's driver.
         twins.retain(|name| !self.agree(&variable, name));
-        Source::Local { variable, twins }
+        Source::Local {
+            variable,
+            twins: self.overrides(twins, &url),
+        }
+    }
+
+    fn overrides(&self, names: Vec<String>, chosen: &DatabaseUrl) -> Vec<Override> {
+        let with_scheme = |name: String| {
+            let own = self
+                .url_in(&name)
+                .filter(|own| own.driver() != chosen.driver());
+            Override {
+                scheme: own.map(|own| own.scheme().to_owned()),
+                name,
+            }
+        };
+        names.into_iter().map(with_scheme).collect()
     }
 
     /// Whether two variables hold URLs for the same database.

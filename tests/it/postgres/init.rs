@@ -279,6 +279,20 @@ fn the_usual_variable_is_preferred_and_its_twin_follows_it() {
 }
 
 #[test]
+fn a_twin_keeps_its_own_driver() {
+    for (own, twins) in [
+        ("postgresql", "postgresql+asyncpg"),
+        ("postgresql+asyncpg", "postgresql"),
+    ] {
+        let env = format!("DATABASE_URL={own}:///a\nTEST_DATABASE_URL={twins}:///b");
+        let s = project(&[(".env", &env)]);
+        init(&s, 0);
+        let overrides = format!(r#"env = {{ TEST_DATABASE_URL = "{twins}:///{{database}}" }}"#);
+        assert_has_line(&s.read(FILE), &overrides);
+    }
+}
+
+#[test]
 fn a_second_url_for_a_remote_database_is_pointed_at_the_copy_too() {
     let env = "DATABASE_URL=postgres://pooler.example.invalid/a\nDIRECT_URL=postgres://db.example.invalid/a
                TEST_DATABASE_URL=postgres:///b\nREPORTS_URL=postgres://reports.example.invalid/a";

@@ -59,6 +59,15 @@ impl DatabaseUrl {
         format!("{}/{database}{}", self.front, self.tail)
     }
 
+    pub fn scheme(&self) -> &str {
+        self.front.split("://").next().unwrap_or_default()
+    }
+
+    /// The driver that SQLAlchemy takes from a scheme such as `postgresql+asyncpg`.
+    pub fn driver(&self) -> Option<&str> {
+        Some(self.scheme().split_once('+')?.1)
+    }
+
     pub fn database_as_written(&self) -> &str {
         &self.database
     }
