@@ -9,7 +9,8 @@ use super::protocol::{GrantForm, OrderReader};
 use super::tags::Tags;
 use crate::environment::Variables;
 use crate::error::{Error, Result};
-use crate::record::{Header, Id};
+use crate::lock::held_lock::HeldLock;
+use crate::record::Id;
 use crate::supervise::parent::{Orders, Parent};
 use crate::sys;
 use crate::sys::{Pid, Process, ProcessInfo, descriptors, process};
@@ -163,8 +164,8 @@ impl Parent for HoldParent {
         Box::new(Tags::put_on(run, processes))
     }
 
-    fn tell_granted(&self, header: &Header, variables: &Variables, has_after: bool) {
-        protocol::send_grant(&self.form, header, variables, has_after);
+    fn tell_granted(&self, held_lock: &HeldLock, variables: &Variables, has_after: bool) {
+        protocol::send_grant(&self.form, held_lock, variables, has_after);
     }
 
     fn tell_status_heard(&self) {

@@ -18,7 +18,8 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::{Variables, removed_by};
-use crate::record::{Header, Id, Slot};
+use crate::lock::held_lock::HeldLock;
+use crate::record::{Id, Slot};
 use crate::shell::words::quoted;
 use crate::supervise::parent::{Order, Orders};
 use crate::sys;
@@ -59,9 +60,12 @@ struct RunnerGrant<'a> {
     guarded: &'a [String],
     /// Whether the runner must wait for an `after` before it exits.
     has_after: bool,
+    /// The folder that the runner may create for its workers' markers. runlock removes it when the hold ends.
+    markers: String,
 }
 
-pub fn send_grant(form: &GrantForm, header: &Header, variables: &Variables, has_after: bool) {
+pub fn send_grant(form: &GrantForm, held_lock: &HeldLock, variables: &Variables, has_after: bool) {
+    let header = held_lock.header();
     let removed = removed_by(variables);
     let json = |for_runner| {
         text::json_for_terminal(&HoldGrant {
@@ -75,7 +79,11 @@ pub fn send_grant(form: &GrantForm, header: &Header, variables: &Variables, has_
     let export = |(name, value)| format!("export {}\n", quoted(&[format!("{name}={value}")]));
     send(&match form {
         GrantForm::Json => json(None),
-        GrantForm::ForRunner { guarded } => json(Some(RunnerGrant { guarded, has_after })),
+        GrantForm::ForRunner { guarded } => json(Some(RunnerGrant {
+            guarded,
+            has_after,
+            markers: text::decode(held_lock.folder().worker_markers(header.id)),
+        })),
         GrantForm::Shell => {
             let unset = removed.iter().map(|name| format!("unset {name}\n"));
             variables.iter().map(export).chain(unset).collect()

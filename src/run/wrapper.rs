@@ -130,11 +130,7 @@ fn wrap(
         keeper: running.started.keeper.pid,
     });
     if let JobKind::Parent(parent) = kind {
-        parent.tell_granted(
-            running.held_lock.header(),
-            &slots.variables,
-            slots.has_after(),
-        );
+        parent.tell_granted(&running.held_lock, &slots.variables, slots.has_after());
     }
     wait.finish();
     if kind.is_detached() {

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 
 use crate::environment::Variables;
-use crate::record::{Header, Id};
+use crate::lock::held_lock::HeldLock;
+use crate::record::Id;
 use crate::sys;
 use crate::sys::{Process, ProcessInfo};
 
@@ -50,7 +51,7 @@ pub trait Parent {
     fn attach(&self, run: Id) -> Box<dyn Any>;
 
     /// Tells the parent that it has the lock.
-    fn tell_granted(&self, header: &Header, variables: &Variables, has_after: bool);
+    fn tell_granted(&self, held_lock: &HeldLock, variables: &Variables, has_after: bool);
 
     /// Tells the parent that the keeper has handled an `Order::Status`, and has nothing more to print.
     fn tell_status_heard(&self);

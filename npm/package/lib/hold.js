@@ -16,7 +16,15 @@ const { Overlay } = require("./overlay.js");
 
 /**
  * @typedef {import("node:net").Socket} Socket
- * @typedef {{ env: Record<string, string>, unset?: string[], guarded: string[], has_after: boolean }} Grant
+ */
+
+/**
+ * @typedef {object} Grant
+ * @property {Record<string, string>} env
+ * @property {string[]} [unset]
+ * @property {string[]} guarded
+ * @property {boolean} has_after
+ * @property {string} markers
  */
 
 // Node closes a child's input when the child exits, so the orders need a descriptor of their own.
@@ -36,6 +44,9 @@ class Hold {
    * @type {string[]}
    */
   guarded = [];
+  /** The folder for the workers' markers. It does not exist at first, and runlock removes it with the lock. */
+  markerFolder = "";
+  beforeRelease = () => {};
   #hasAfter = false;
   /** The status of the tests, once they have ended. jest sets the exit code only as it exits. */
   #status = 0;
@@ -126,6 +137,7 @@ class Hold {
     if (this.guarded.length > 0) {
       this.variables.RUNLOCK_GUARDED = this.guarded.join(" ");
     }
+    this.markerFolder = grant.markers;
     this.#hasAfter = grant.has_after;
     for (const environment of earlyReads.environments()) {
       this.overlay.put(environment, this.variables);
@@ -170,6 +182,7 @@ class Hold {
 
   /** @param {number} status */
   async release(status) {
+    this.beforeRelease();
     this.overlay.lift();
     this.#order({ release: status });
     if (!this.#output.closed) {

@@ -4,16 +4,18 @@
 // the worker's next process starts shows that the previous process crashed.
 "use strict";
 
-const { mkdtempSync, readdirSync, rmSync, writeFileSync } = require("node:fs");
-const { tmpdir } = require("node:os");
+const { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } = require("node:fs");
 const path = require("node:path");
 
 const { callBinary } = require("./binary.js");
 
 /** @typedef {Record<string, string>} Variables */
 
-/** @type {string | undefined} */
-let ownMarkerFolder;
+/**
+ * A watcher keeps its databases between rounds, but runlock removes the markers with the lock after each round.
+ * @type {string[]}
+ */
+let markersOfLastRound = [];
 
 /**
  * Calls `runlock worker` and returns the variables that it prints. If it fails, this throws its message.
@@ -45,19 +47,25 @@ function needsOwnDatabases() {
 async function planWorkers(hold, count, hasGlobalSetup) {
   try {
     const variables = ask([`--plan=${count}`, ...(hasGlobalSetup ? ["--prepared"] : [])]);
-    return variables.RUNLOCK_PER_WORKER ? { ...variables, RUNLOCK_MARKERS: makeMarkerFolder() } : undefined;
+    return variables.RUNLOCK_PER_WORKER ? { ...variables, RUNLOCK_MARKERS: makeMarkerFolder(hold) } : undefined;
   } catch (error) {
     return hold.abort(/** @type {Error} */ (error).message);
   }
 }
 
-function makeMarkerFolder() {
-  if (!ownMarkerFolder) {
-    const folder = mkdtempSync(path.join(tmpdir(), "runlock-workers-"));
-    process.once("exit", () => rmSync(folder, { recursive: true, force: true }));
-    ownMarkerFolder = folder;
+/** @param {import("./hold.js").Hold} hold */
+function makeMarkerFolder(hold) {
+  const folder = hold.markerFolder;
+  if (!existsSync(folder)) {
+    mkdirSync(folder, { mode: 0o700 });
+    for (const name of markersOfLastRound) {
+      writeFileSync(path.join(folder, name), "");
+    }
+    hold.beforeRelease = () => {
+      markersOfLastRound = existsSync(folder) ? readdirSync(folder) : [];
+    };
   }
-  return ownMarkerFolder;
+  return folder;
 }
 
 /** The markers of one runner. Create this before the project's code runs, because a test may clear the environment. */

@@ -215,6 +215,9 @@ impl HeldLock {
         if !retry(|| self.is_on_record())? {
             return Err(self.lost_record());
         }
+        if self.header.parent.is_some() {
+            self.store.folder.forget_worker_markers(self.id());
+        }
         self.store.remove(self.id())?;
         if !self.header.terms.resources.is_empty() {
             self.store.folder.forget_private_variables(self.id());

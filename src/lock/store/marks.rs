@@ -28,6 +28,8 @@ pub enum Mark {
     Variables,
     /// A test runner lives on although its tests are over.
     TestsEnded,
+    /// A folder in which a Node adapter notes which test file each worker is running.
+    Workers,
     /// A lease's expiry, after `renew` or `release`.
     LeaseTerm,
     /// The FIFO that wakes those who wait for a call.
@@ -64,7 +66,7 @@ enum Suffix {
 }
 
 #[rustfmt::skip]
-const MARKS: [(Mark, &str, Suffix); 16] = [
+const MARKS: [(Mark, &str, Suffix); 17] = [
     (Mark::Stop,         "stop.",          Suffix::Call),
     (Mark::StopSchedule, "ending.",        Suffix::Call),
     (Mark::Idle,         "idle.",          Suffix::Call),
@@ -72,6 +74,7 @@ const MARKS: [(Mark, &str, Suffix); 16] = [
     (Mark::LacksShare,   "lacks-share.",   Suffix::Call),
     (Mark::Variables,    "env.",           Suffix::Call),
     (Mark::TestsEnded,   "tests-ended.",   Suffix::Call),
+    (Mark::Workers,      "workers.",       Suffix::Call),
     (Mark::LeaseTerm,    "term.",          Suffix::Call),
     (Mark::Bell,         "bell.",          Suffix::Call),
     (Mark::Ticket,       "ticket.",        Suffix::Digest { kept: TICKET_KEPT }),

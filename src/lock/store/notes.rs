@@ -1,11 +1,12 @@
 //! Small files in `marks/` about one call, each named after its id.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::folder::Folder;
+use super::folder::{Folder, Part};
 use super::marks::Mark;
 use crate::record::{Id, MAX_RECORD_BYTES};
 use crate::sys;
@@ -135,6 +136,27 @@ impl Folder {
 
     pub fn have_tests_ended(&self, id: Id) -> bool {
         self.read_note(&Mark::TestsEnded.name(id)).is_some()
+    }
+
+    /// The folder for the markers of a hold's workers. The adapter creates it if it needs it, and runlock removes it,
+    /// because a runner that is killed cannot.
+    pub fn worker_markers(&self, hold: Id) -> PathBuf {
+        self.root
+            .path()
+            .join(Part::Marks.name())
+            .join(Mark::Workers.name(hold))
+    }
+
+    pub fn forget_worker_markers(&self, hold: Id) {
+        let name = Mark::Workers.name(hold);
+        if let Ok(Some(marks)) = self.part(Part::Marks)
+            && let Ok(markers) = marks.folder(&name)
+        {
+            for marker in markers.names().unwrap_or_default() {
+                let _ = markers.remove(marker);
+            }
+            let _ = marks.remove_folder(name);
+        }
     }
 
     pub fn set_idle(&self, id: Id, since: Option<f64>) {

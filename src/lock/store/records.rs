@@ -191,6 +191,7 @@ impl RecordStore for Store {
         } else {
             self.folder.set_idle(over.id, None);
             self.folder.forget_stop_schedule(over.id);
+            self.folder.forget_worker_markers(over.id);
         }
         Ok(was_there)
     }

@@ -55,15 +55,22 @@ pub fn clear_litter(store: &Store, marks: &Dir) -> sys::Result<()> {
 
     let queue = Queue::list(store)?;
     for name in old_names(marks) {
+        let is_over = |id: Id| -> sys::Result<bool> {
+            Ok(store.records.stat_of(id.to_string())?.is_none() && queue.entry(id).is_none())
+        };
         let is_litter = match marks::lifetime(&name) {
             Some(Lifetime::OfCall(Mark::Bell, id)) => {
                 // Notifying removes the FIFO. Any waiter that still listens wakes up, checks, and creates a new one.
                 store.folder.notify(id);
                 false
             }
-            Some(Lifetime::OfCall(_, id)) => {
-                store.records.stat_of(id.to_string())?.is_none() && queue.entry(id).is_none()
+            Some(Lifetime::OfCall(Mark::Workers, id)) => {
+                if is_over(id)? {
+                    store.folder.forget_worker_markers(id);
+                }
+                false
             }
+            Some(Lifetime::OfCall(_, id)) => is_over(id)?,
             Some(Lifetime::Until { age }) => {
                 marks.stat_of(&name)?.is_some_and(|mark| mark.age() > age)
             }

@@ -71,6 +71,18 @@ impl Project {
         names.iter().for_each(|name| self.write_test(name, body));
     }
 
+    /// A watcher may miss an edit that comes just as it starts, so this edits the test `a` until the edit is seen.
+    fn edit_until(&self, body: &str, is_seen: impl Fn() -> bool) {
+        let mut looks = 0;
+        wait_until("the watcher starts a round", || {
+            if looks % 150 == 0 {
+                self.write_test("a", &format!("{body} /* {looks} */"));
+            }
+            looks += 1;
+            is_seen()
+        });
+    }
+
     fn call(&self, prefix: &str, words: &str) -> Call<'_> {
         self.shop.s.write("notes", "");
         let line = format!("exec {prefix} ../{} {words}", self.runner.program());
@@ -303,15 +315,21 @@ fn a_worker_whose_copy_cannot_be_made_runs_no_test() {
 }
 
 #[test]
-fn ctrl_c_drops_the_databases() {
+fn ctrl_c_drops_the_databases_and_removes_the_workers_markers() {
     for project in projects(BOTH) {
         project.write_tests(&["a", "b"], "note('test'); await meet(3);");
         let run = project.run().start();
         wait_until("both tests run", || project.noted("test").len() == 2);
+        let has_markers = || {
+            let marks = project.shop.s.names_in("locks/marks");
+            marks.iter().any(|name| name.starts_with("workers."))
+        };
+        assert!(has_markers());
         run.signal_group(SIGINT);
         wait_until("the copies are dropped", || {
             project.shop.databases_ending_in("_test").is_empty()
         });
+        wait_until("the markers are removed", || !has_markers());
     }
 }
 
@@ -320,17 +338,6 @@ fn a_watcher_keeps_its_databases_until_it_ends_and_stops_when_the_inputs_change(
     for project in projects(BOTH) {
         let (shop, s) = (&project.shop, &project.shop.s);
         let body = "fs.appendFileSync(log, `rows ${sql(\"INSERT INTO item VALUES ('test'); SELECT count(*) FROM item\")}\\n`); note('test');";
-        // A watcher may miss an edit that comes just as it starts, so this edits until the edit is seen.
-        let edit_until = |is_seen: &dyn Fn() -> bool| {
-            let mut looks = 0;
-            wait_until("the watcher starts a round", || {
-                if looks % 150 == 0 {
-                    project.write_test("a", &format!("{body} /* {looks} */"));
-                }
-                looks += 1;
-                is_seen()
-            });
-        };
         let await_idle = || wait_until("the round ends", || s.status()["holders"][0].is_null());
         project.write_test("a", body);
         let words = match project.runner {
@@ -343,18 +350,35 @@ fn a_watcher_keeps_its_databases_until_it_ends_and_stops_when_the_inputs_change(
 
         outputs(shop.run("", "true"), 0);
         outputs(shop.runlock("clean"), 0);
-        edit_until(&|| project.noted("test").len() >= 2);
+        project.edit_until(body, || project.noted("test").len() >= 2);
         await_idle();
         assert_eq!(project.noted("rows")[..2], ["2", "3"]);
         assert_eq!(project.databases("test").len(), 1);
 
         s.write("main/migrations/2.sql", "CREATE TABLE other ();");
         let rounds = project.noted("test").len();
-        edit_until(&|| s.read("output").contains("restart"));
+        project.edit_until(body, || s.read("output").contains("restart"));
         watcher.finish().code(FAILURE);
         assert_eq!(project.noted("test").len(), rounds);
         wait_until("the copies are dropped", || {
             shop.databases_ending_in("_test").is_empty()
         });
+    }
+}
+
+#[test]
+fn a_worker_that_crashed_in_one_round_of_a_watcher_gets_a_fresh_copy_in_the_next() {
+    // jest replaces a worker within the round, and a crash ends vitest 3.
+    for project in projects(&[NodeRunner::Vitest]).filter(|project| !project.is_vitest_3) {
+        let s = &project.shop.s;
+        let count = "fs.appendFileSync(log, `rows ${sql('SELECT count(*) FROM item')}\\n`);";
+        let crash =
+            "sql(\"INSERT INTO item VALUES ('test')\"); process.kill(process.pid, 'SIGKILL');";
+        project.write_test("a", &format!("{count} {crash}"));
+        let _watcher = project.call("", "--watch --maxWorkers=1").start();
+        wait_until("the first round runs", || !project.noted("rows").is_empty());
+        wait_until("the round ends", || s.status()["holders"][0].is_null());
+        project.edit_until(count, || project.noted("rows").len() >= 2);
+        assert_eq!(project.noted("rows")[..2], ["1", "1"]);
     }
 }
