@@ -15,8 +15,16 @@ pub struct Catalog {
     /// When the server's statistics were last reset. This changes whenever the server recovers from a crash.
     pub recovered: String,
     pub databases: Vec<Database>,
-    /// Every advisory lock on the server, with the pid of the session that holds it.
-    pub locks: Vec<(LockKey, i32)>,
+    /// Every advisory lock on the server.
+    pub locks: Vec<GrantedLock>,
+}
+
+#[derive(Clone, Debug)]
+pub struct GrantedLock {
+    pub key: LockKey,
+    /// The session that holds the lock.
+    pub pid: i32,
+    pub is_exclusive: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -103,9 +111,19 @@ impl Catalog {
 
     /// The pids of the sessions that hold a lock.
     pub fn holders(&self, lock: &Lock) -> impl Iterator<Item = i32> + use<'_> {
+        self.grants(lock).map(|granted| granted.pid)
+    }
+
+    fn grants(&self, lock: &Lock) -> impl Iterator<Item = &GrantedLock> + use<'_> {
         let wanted = lock.key();
-        let held = self.locks.iter().filter(move |(key, _)| *key == wanted);
-        held.map(|&(_, pid)| pid)
+        self.locks
+            .iter()
+            .filter(move |granted| granted.key == wanted)
+    }
+
+    pub fn is_being_dropped(&self, template: &TemplateName) -> bool {
+        self.grants(&Lock::Template(template))
+            .any(|granted| granted.is_exclusive)
     }
 
     pub fn is_held(&self, lock: &Lock) -> bool {

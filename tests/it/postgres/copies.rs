@@ -17,12 +17,10 @@ fn held(shop: &Shop, name: &str, prepare: impl FnOnce(Call) -> Call) -> (Running
 
 /// The database of a run that fails after it has connected.
 fn kept(shop: &Shop, worktree: &str) -> String {
-    outputs(
-        shop.run("", &format!("{PRINT_DATABASE}; exit 1"))
-            .dir(worktree),
-        1,
-    )
-    .0
+    let suite = format!("{PRINT_DATABASE}; exit 1");
+    let name = outputs(shop.run("", &suite).dir(worktree), 1).0;
+    shop.await_unused(&name);
+    name
 }
 
 /// Connects to a database, and stays connected until the result is dropped.
@@ -184,7 +182,6 @@ fn the_database_of_a_killed_run_is_dropped_only_by_a_run_that_knows_it_has_ended
     let Some(shop) = Shop::new() else { return };
     let (mut running, name) = held(&shop, "a", |call| call);
     running.kill_with_keeper(parent_of(parent_of(shop.s.pid("a"))));
-    running.signal_group(SIGKILL);
     shop.await_rest();
 
     printed(
@@ -198,6 +195,34 @@ fn the_database_of_a_killed_run_is_dropped_only_by_a_run_that_knows_it_has_ended
 }
 
 #[test]
+fn a_database_is_dropped_although_autovacuum_is_working_in_it() {
+    let slow = "autovacuum_naptime = 1\nautovacuum_vacuum_cost_limit = 1\nautovacuum_vacuum_cost_delay = 100";
+    let Some(shop) = Shop::with_server_settings(slow) else {
+        return;
+    };
+    let attract_autovacuum = r#"
+        sql 'CREATE TABLE big AS SELECT generate_series(1, 200000)'
+        until sql 'SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NULL' | grep -q .
+        do sleep 0.1; done"#;
+
+    shop.on_setup(&format!("{attract_autovacuum}; exit 3"));
+    outputs(shop.run("", "true"), FAILURE);
+    wait_until("the failed build is dropped", || {
+        shop.databases().is_empty()
+    });
+
+    shop.on_setup("");
+    let stand_in = shop.s.stand_in("a", "hold");
+    let suite = format!("{PRINT_DATABASE} >\"$SHOP/name\"; {attract_autovacuum}; {stand_in}");
+    let mut running = shop.run("", &suite).until_up("a");
+    let name = shop.s.read("name");
+    shop.await_unused(name.trim());
+    shop.s.let_go("a");
+    running.finish().success();
+    shop.await_dropped(name.trim());
+}
+
+#[test]
 fn a_run_keeps_its_database_through_a_restart_of_the_server() {
     let Some(shop) = Shop::with_server_settings("synchronous_commit = on") else {
         return;
@@ -205,7 +230,7 @@ fn a_run_keeps_its_database_through_a_restart_of_the_server() {
     let (mut running, name) = held(&shop, "a", |call| call);
     shop.server.sql("CHECKPOINT");
     shop.server.stop();
-    shop.server.try_start().unwrap();
+    shop.server.start_again();
     printed(shop.run("", "true"));
     let has_session = "SELECT count(DISTINCT pid) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'";
     wait_until("the run has its session again", || {

@@ -238,6 +238,7 @@ fn odd_names_stay_text_in_sql_and_in_the_printed_command() {
         .s
         .shell(&format!("echo 'SELECT current_user' | {psql} -XAt"));
     assert_eq!(printed(open.env("PGPASSWORD", PASSWORD)), "it's \"é\" $(x)");
+    shop.await_unused(&shop.databases_ending_in("_test")[0]);
     printed(shop.runlock("clean").env("DATABASE_URL", &url));
     assert_eq!(shop.databases().len(), 1);
 }

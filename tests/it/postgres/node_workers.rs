@@ -355,7 +355,14 @@ fn a_watcher_keeps_its_databases_until_it_ends_and_stops_when_the_inputs_change(
         assert_eq!(project.noted("rows")[..2], ["2", "3"]);
         assert_eq!(project.databases("test").len(), 1);
 
-        s.write("main/migrations/2.sql", "CREATE TABLE other ();");
+        // Change the inputs under the lock, because an extra edit may have started one more round.
+        outputs(
+            shop.run(
+                "--no-config",
+                "echo 'CREATE TABLE other ();' >migrations/2.sql",
+            ),
+            0,
+        );
         let rounds = project.noted("test").len();
         project.edit_until(body, || s.read("output").contains("restart"));
         watcher.finish().code(FAILURE);

@@ -132,6 +132,15 @@ impl Shop {
         });
     }
 
+    /// Waits until a database has no clients. The server's side of a session ends a moment after its client.
+    #[track_caller]
+    pub fn await_unused(&self, name: &str) {
+        let clients = format!(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = '{name}' AND usesysid IS NOT NULL"
+        );
+        wait_until("its clients have gone", || self.server.sql(&clients) == "0");
+    }
+
     /// Waits until runlock has no session on the server, so that no spare is being made and nothing is being dropped.
     #[track_caller]
     pub fn await_rest(&self) {

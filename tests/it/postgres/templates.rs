@@ -245,7 +245,7 @@ fn a_template_with_unlogged_tables_is_built_again_after_a_crash_has_emptied_them
     shop.await_rest();
     shop.server.sql("CHECKPOINT");
     shop.server.stop();
-    shop.server.try_start().unwrap();
+    shop.server.start_again();
     assert_eq!(
         (printed(shop.run("", PRINT_ROWS)), shop.setups()),
         ("seed".into(), 2)

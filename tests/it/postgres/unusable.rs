@@ -200,7 +200,7 @@ fn without_a_server_the_command_runs_on_no_database_except_in_ci() {
         shop.runlock("").env("CI", "true"),
         &["does not answer", "CI"],
     );
-    shop.server.try_start().unwrap();
+    shop.server.start_again();
     let connect = shop.s.shell(PRINT_ROWS).env("DATABASE_URL", url);
     assert!(outputs(connect, 2).1.contains("does not exist"));
     assert_eq!(shop.setups(), 0);

@@ -77,7 +77,7 @@ fn tls_follows_sslmode() {
         "local all all trust\nhostssl all certified 127.0.0.1/32 cert\nhostssl all all 127.0.0.1/32 scram-sha-256\n",
     )
     .unwrap();
-    server.try_start().unwrap();
+    server.start_again();
     let url = |host, query| format!("{}?{query}", server.url().replace("127.0.0.1", host));
     for (host, query, failure) in [
         ("127.0.0.1", "", None),
@@ -142,7 +142,7 @@ fn tls_follows_sslmode() {
         "pg_hba.conf",
         "hostnossl all all 127.0.0.1/32 scram-sha-256",
     );
-    server.try_start().unwrap();
+    server.start_again();
     for (query, code) in [
         ("sslmode=disable", 0),
         ("sslmode=prefer", FAILURE),
@@ -276,7 +276,7 @@ fn a_certificate_that_only_libpq_accepts_never_leads_to_plain_text() {
     }
     server.append("postgresql.conf", "ssl = on");
     server.stop();
-    server.try_start().unwrap();
+    server.start_again();
     s.run(&format!("--name db --server {} -- true", server.url()))
         .code(FAILURE)
         .stderr(contains("X.509 v3"));

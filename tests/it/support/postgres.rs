@@ -165,7 +165,7 @@ impl Postgres {
             .read()
     }
 
-    pub fn try_start(&self) -> std::io::Result<String> {
+    fn try_start(&self) -> std::io::Result<String> {
         self.run(
             "pg_ctl",
             &[
@@ -185,6 +185,10 @@ impl Postgres {
     pub fn restart(&self) {
         self.run("pg_ctl", &["-D", "data", "-m", "fast", "-w", "stop"])
             .unwrap();
+        self.start_again();
+    }
+
+    pub fn start_again(&self) {
         // Another test's connection may have the port for a moment.
         assert!((0..50).any(|_| self.try_start().is_ok()));
     }

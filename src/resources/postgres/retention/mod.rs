@@ -128,7 +128,9 @@ fn templates_and_spares<'a>(
                 .iter()
                 .filter_map(|database| database.as_usable_template()),
         );
-        templates.retain(|(name, _)| catalog.template(&name.fingerprint) == Some(name));
+        templates.retain(|(name, _)| {
+            catalog.template(&name.fingerprint) == Some(name) && !catalog.is_being_dropped(name)
+        });
         // The templates that are in use come first, and then those that were used most recently.
         templates.sort_by(|a, b| {
             is_in_use(b.0)

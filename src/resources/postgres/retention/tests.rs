@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::record::Id;
-use crate::resources::postgres::catalog::Note;
+use crate::resources::postgres::catalog::{GrantedLock, Note};
 use crate::resources::postgres::names::TemplateFingerprint;
 
 const CASES: u64 = 600;
@@ -68,7 +68,11 @@ impl Case {
 
     fn hold_sometimes(&mut self, rng: &mut Rng, lock: &Lock) {
         if rng.u8(..6) == 0 {
-            self.catalog.locks.push((lock.key(), 1));
+            self.catalog.locks.push(GrantedLock {
+                key: lock.key(),
+                pid: 1,
+                is_exclusive: false,
+            });
         }
     }
 
@@ -287,6 +291,35 @@ fn a_server_at_rest_is_brought_within_the_bounds_and_keeps_the_latest_templates(
         }
     }
     assert!(full_cases > 0);
+}
+
+#[test]
+fn a_template_that_is_being_dropped_does_not_push_another_one_out() {
+    let mut case = Case::random(0).at_rest();
+    case.is_clean = false;
+    let names = Vec::from_iter((0..=BOUND).map(|index| {
+        TemplateName::new(
+            case.scope.clone(),
+            TemplateFingerprint::new(&index.to_string(), "dev"),
+        )
+    }));
+    let template = |(index, name): (usize, &TemplateName)| Database {
+        name: name.template(),
+        kind: Kind::of(&name.template()),
+        is_mine: true,
+        note: Note {
+            used: Some(index as f64),
+            ..Note::default()
+        },
+        ..Database::default()
+    };
+    case.catalog.databases = names.iter().enumerate().map(template).collect();
+    case.catalog.locks.push(GrantedLock {
+        key: Lock::Template(&names[0]).key(),
+        pid: 1,
+        is_exclusive: true,
+    });
+    assert!(case.dropped().is_empty());
 }
 
 #[test]

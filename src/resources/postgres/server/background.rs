@@ -8,9 +8,9 @@ use std::thread::JoinHandle;
 
 use tokio_postgres::error::SqlState;
 
-use super::copies::{create_copy, force_drop};
+use super::copies::{create_copy, force_drop, plain_drop};
+use super::literal;
 use super::session::{Result, Session};
-use super::{identifier, literal};
 use crate::resources::postgres::catalog::{BOUND, Database};
 use crate::resources::postgres::developer::url::DatabaseUrl;
 use crate::resources::postgres::locks::Lock;
@@ -35,14 +35,16 @@ impl Task {
     pub fn dropping(database: &Database, own: Option<&RunName>) -> Self {
         match &database.kind {
             Some(Kind::Template(name)) => Self::DropTemplate(name.clone()),
-            Some(Kind::OfRun(run)) if Some(run) == own => Self::DropOwn(database.name.clone()),
+            // Use force only against clients. The server refuses it to most roles while autovacuum is in the database.
+            Some(Kind::OfRun(run)) if Some(run) == own && database.has_clients => {
+                Self::DropOwn(database.name.clone())
+            }
             _ => Self::Drop(database.name.clone()),
         }
     }
 
     /// Takes the lock that the task needs, and returns its statement. The result is `None` if it must be skipped.
     fn statement(&self, session: &Session) -> Result<Option<String>> {
-        let drop = |name: &str| format!("DROP DATABASE IF EXISTS {}", identifier(name));
         Ok(match self {
             Self::MakeSpare(template) => {
                 reserve_spare(template, session)?.map(|spare| create_copy(template, &spare))
@@ -50,8 +52,8 @@ impl Task {
             Self::DropOwn(name) => Some(force_drop(name)),
             Self::DropTemplate(name) => session
                 .try_lock(&Lock::Template(name))?
-                .then(|| drop(&name.template())),
-            Self::Drop(name) => Some(drop(name)),
+                .then(|| plain_drop(&name.template())),
+            Self::Drop(name) => Some(plain_drop(name)),
         })
     }
 }

@@ -99,7 +99,17 @@ impl Session {
 
     /// Drops one of this run's own databases, if it exists, and ends its sessions.
     pub fn drop_own(&self, database: &str) -> Result<()> {
-        self.execute(&force_drop(database))
+        match self.execute(&force_drop(database)) {
+            // Most roles may not end autovacuum's session, but a plain drop makes that session leave.
+            Err(failure) if failure.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                self.execute(&format!(
+                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = {} AND usename = session_user",
+                    literal(database)
+                ))?;
+                self.execute(&plain_drop(database))
+            }
+            other => other,
+        }
     }
 }
 
@@ -112,9 +122,10 @@ pub fn create_copy(template: &TemplateName, copy: &str) -> String {
     )
 }
 
+pub fn plain_drop(database: &str) -> String {
+    format!("DROP DATABASE IF EXISTS {}", identifier(database))
+}
+
 pub fn force_drop(database: &str) -> String {
-    format!(
-        "DROP DATABASE IF EXISTS {} WITH (FORCE)",
-        identifier(database)
-    )
+    plain_drop(database) + " WITH (FORCE)"
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::literal;
 use super::session::{Result, Session};
-use crate::resources::postgres::catalog::{Catalog, Database, Note};
+use crate::resources::postgres::catalog::{Catalog, Database, GrantedLock, Note};
 use crate::resources::postgres::locks::LockKey;
 use crate::resources::postgres::names::{Kind, Scope};
 use crate::sys::poll;
@@ -36,7 +36,8 @@ impl Session {
                         + pg_stat_get_db_tuples_deleted(oid),
                     shobj_description(oid, 'pg_database')
              FROM pg_database WHERE strpos(datname, {prefix}) > 0 {others};
-             SELECT classid, objid, pid FROM pg_lock_status() WHERE locktype = 'advisory' AND objsubid = 2 AND granted"
+             SELECT classid, objid, pid, mode = 'ExclusiveLock'
+             FROM pg_lock_status() WHERE locktype = 'advisory' AND objsubid = 2 AND granted"
         ))?;
         let mut catalog = Catalog::default();
         for row in rows {
@@ -44,9 +45,11 @@ impl Session {
                 [now, recovered] => {
                     (catalog.now, catalog.recovered) = (number(now), recovered.clone())
                 }
-                [class, object, pid] => catalog
-                    .locks
-                    .push((LockKey(number(class), number(object)), number(pid))),
+                [class, object, pid, is_exclusive] => catalog.locks.push(GrantedLock {
+                    key: LockKey(number(class), number(object)),
+                    pid: number(pid),
+                    is_exclusive: is_exclusive == "t",
+                }),
                 [
                     name,
                     is_mine,
@@ -77,7 +80,7 @@ impl Session {
                         note,
                     });
                 }
-                _ => unreachable!("the statements return two, eight and three columns"),
+                _ => unreachable!("the statements return two, eight and four columns"),
             }
         }
         Ok(catalog)

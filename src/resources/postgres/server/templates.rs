@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use tokio_postgres::error::SqlState;
+
 use super::session::{Result, Session};
 use super::{comment, identifier, literal};
 use crate::resources::postgres::catalog::{Catalog, Note};
@@ -78,7 +80,11 @@ impl Session {
 
     /// Makes sure that no later run copies this template. It is dropped once no run is using it.
     pub fn retire(&self, template: &TemplateName) -> Result<()> {
-        self.execute(&comment(&template.template(), &Note::default()))
+        match self.execute(&comment(&template.template(), &Note::default())) {
+            // Another call was dropping the template just then.
+            Err(failure) if failure.is(&SqlState::UNDEFINED_DATABASE) => Ok(()),
+            other => other,
+        }
     }
 
     /// Creates the empty database in which `setup` runs. Returns a transaction id that precedes all of its changes.
@@ -121,12 +127,13 @@ impl Session {
             literal(database)
         );
         let began = Instant::now();
-        while let pids @ [_, ..] = &self.rows(&sessions)?.concat()[..]
-            && began.elapsed() < LAST_SESSIONS_PATIENCE
-        {
+        while let pids @ [_, ..] = &self.rows(&sessions)?.concat()[..] {
             for pid in pids {
                 // This fails for the session of a role with more rights. The rename then says what is in the way.
                 let _ = self.execute(&format!("SELECT pg_terminate_backend({})", literal(pid)));
+            }
+            if began.elapsed() >= LAST_SESSIONS_PATIENCE {
+                break;
             }
             poll::pause(LAST_SESSIONS_PATIENCE / 50);
         }
