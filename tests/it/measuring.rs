@@ -152,12 +152,21 @@ fn refusals_are_shown_but_push_no_run_out_of_the_history() {
     assert!(rows.len() == 1001 && rows[0]["command"][0] == "true" && rows[1]["outcome"] == "busy");
 }
 
+/// Waits until this many holders show as idle. Only then can their keepers agree on which of them gives way.
+pub fn await_idle(s: &Sandbox, count: usize) {
+    wait_until("all are idle", || {
+        let lock = s.status();
+        (0..count).all(|index| lock["holders"][index]["idle_s"].as_f64() > Some(0.0))
+    });
+}
+
 #[test]
 fn an_idle_run_is_stopped_only_if_that_lets_the_waiter_in() {
     let s = Sandbox::new();
     let idle =
         |name, options: &str| s.holder(name, &format!("--idle-limit 0.1 {options}"), "beside=w");
     let mut holders = ["a", "b", "c"].map(|name| idle(name, "--slots 3"));
+    await_idle(&s, 3);
     s.suite("one-slot", "--slots 3", "beside=w")
         .assert()
         .success();
@@ -208,7 +217,7 @@ fn workers_expect_the_crowd_that_was_just_here_and_an_inner_count_wins() {
     }
     assert_eq!(workers("--workers auto"), "12");
     let runs = ["a", "b"].map(|name| s.holder(name, &format!("--name {name}"), "beside=w"));
-    s.suite("c", "", "beside=w work=20").assert().success();
+    s.suite("c", "", "beside=w work=1500").assert().success();
     for (name, mut run) in ["a", "b"].into_iter().zip(runs) {
         s.let_go(name);
         run.finish().success();

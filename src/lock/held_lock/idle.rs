@@ -3,7 +3,7 @@
 use super::HeldLock;
 use crate::lock::admission::idle;
 use crate::lock::server::Session;
-use crate::lock::store::holders::Holders;
+use crate::lock::store::holders::{Holders, RecordStore};
 use crate::lock::store::queue::Queue;
 use crate::record::{Id, Judged};
 use crate::sys;
@@ -32,8 +32,12 @@ impl HeldLock {
             .entries
             .retain(|entry| holders.get(entry.id).is_none());
         let folder = &self.store.folder;
-        let is_ending =
-            |holder: &&Judged| holder.is_ending() || folder.stop_schedule(holder.id).is_some();
+        // A run closes its record before it removes its schedule, so the record must be read again afterwards.
+        let is_ending = |holder: &&Judged| {
+            holder.is_ending()
+                || folder.stop_schedule(holder.id).is_some()
+                || self.is_releasing(holder.id, &holders)
+        };
         let ending: Vec<Id> = holders
             .living
             .iter()
@@ -53,6 +57,24 @@ impl HeldLock {
         );
         Ok(needed.contains(&self.run_id())
             || self.session.as_ref().is_some_and(Session::is_awaited))
+    }
+
+    /// Whether a run has ended, and has nothing left but its own clean-up to do before it releases its lock.
+    fn is_releasing(&self, run: Id, holders: &Holders) -> bool {
+        let is_closed = |now: Judged| {
+            now.record
+                .is_ok_and(|record| record.is_closing && record.stuck.is_empty())
+        };
+        let is_its_script = |inner: &Judged| {
+            inner
+                .header()
+                .is_some_and(|header| header.script_of == Some(run))
+        };
+        holders.running_inside(run).all(is_its_script)
+            && self
+                .store
+                .examine(run)
+                .is_ok_and(|now| now.is_none_or(is_closed))
     }
 
     /// Returns the holders that are past their idle limits, starting with the one that passed its limit first. Every

@@ -6,12 +6,12 @@ use super::*;
 
 #[test]
 fn a_setup_is_held_to_the_idle_and_memory_limits() {
-    for (limit, reason) in [
-        ("--idle-limit 1", "it was idle"),
-        ("--memory-limit 1K", "--memory-limit"),
+    for (limit, steps, reason) in [
+        ("--idle-limit 1", "hold", "it was idle"),
+        ("--memory-limit 50M", "hold memory=60", "--memory-limit"),
     ] {
         let shop = Shop::new();
-        shop.on("setup", &shop.s.stand_in("a", "hold"));
+        shop.on("setup", &shop.s.stand_in("a", steps));
         let mut run = shop.call(&format!("--grace 0 {limit}"), "").start();
         wait_until("the setup begins", || {
             shop.s.read("home/steps").contains("setup")
@@ -20,6 +20,35 @@ fn a_setup_is_held_to_the_idle_and_memory_limits() {
         run.finish().code(STOPPED).stderr(contains(reason));
         assert_eq!(shop.steps(), "setup after");
     }
+}
+
+#[test]
+fn a_second_idle_run_is_not_stopped_while_the_first_one_runs_its_after() {
+    let shop = Shop::new();
+    let s = &shop.s;
+    s.write(
+        "main/.runlock.toml",
+        "use = ['db']\n[resources.db]\nslots = 2\nafter = '. $HOME/on/after'",
+    );
+    shop.on("after", &s.stand_in("after", "hold spin beside=w"));
+    let mut runs = ["a", "b"].map(|name| {
+        s.suite(name, "--idle-limit 0.1", "hold beside=w")
+            .dir("main")
+            .until_up(name)
+    });
+    crate::measuring::await_idle(s, 2);
+    let mut waiter = s.runlock("-- true").dir("main").until_waiting();
+    s.await_start("after");
+    s.runlock("-w 2 -- true").dir("main").assert().code(BUSY);
+    assert_eq!(
+        ["a", "b"]
+            .map(|name| is_alive(s.pid(name)))
+            .iter()
+            .filter(|&&is_alive| is_alive)
+            .count(),
+        1
+    );
+    assert!(!waiter.has_ended() && !runs.iter_mut().any(Running::has_ended));
 }
 
 #[test]
