@@ -30,9 +30,9 @@ def test_it_waits_before_any_conftest_is_loaded_however_it_is_started(project, w
     assert not project.has("loaded")
     holder.communicate()
     assert "1 passed" in finish(run)
-    # The keeper gives the lock back, and writes the row, once pytest has ended.
+    # The keeper writes the row, and then gives the lock back, once pytest has ended.
     wait_until(lambda: len(project.ask("history")["runs"]) == (3 if AS_AN_EDITOR in words else 2))
-    assert project.ask("status") == {"locks": []}
+    wait_until(lambda: project.ask("status") == {"locks": []})
 
 
 @pytest.mark.parametrize("option", ["--collect-only", "--help", "--fixtures", "--markers"])

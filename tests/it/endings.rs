@@ -170,8 +170,9 @@ fn callers_with_short_waits_get_past_a_killed_runs_worker_that_ignores_sigterm()
     let mut holder = s.holder("a", "--grace 3", "stray=deaf");
     let keeper = parent_of(s.pid("a"));
     holder.signal(SIGSTOP);
-    kill(keeper, SIGKILL);
+    kill(keeper, SIGSTOP);
     kill(s.pid("a"), SIGKILL);
+    kill(keeper, SIGKILL);
     holder.signal(SIGKILL);
     holder.dies_by(SIGKILL);
     // No one call waits for as long as the grace.

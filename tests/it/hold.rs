@@ -121,7 +121,10 @@ fn stop_and_the_limits_stop_the_parent() {
     let mut parent = script(&s, "a", "", "sleep 1000");
     s.run(&format!("stop {}", s.run_id("a"))).success();
     parent.dies_by(SIGINT);
-    let mut limited = s.holding("b", "--time-limit 0.1", "sleep 1000").start();
+    // The shell blocks in a builtin, because it would not heed a signal that came just as it started a child.
+    let mut limited = s
+        .holding("b", "--time-limit 0.1", "read -r never <&3")
+        .start();
     limited.dies_by(SIGINT);
     assert!(limited.stderr().contains("time limit"));
 }

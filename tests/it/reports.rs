@@ -153,6 +153,9 @@ fn a_report_that_nobody_reads_does_not_keep_runlock_from_ending() {
         .stdout(writer)
         .until_up("a");
     s.run("-- true").success();
+    wait_until("only the report is left to write", || {
+        s.history().len() == 2
+    });
     run.signal(SIGTERM);
     run.finish();
     assert!(s.is_free(""));

@@ -172,7 +172,7 @@ fn a_port_is_free_and_one_runs_only_and_a_used_up_range_is_waited_for() {
         let range = own_ports(2);
         let (low, high) = range.split_once('-').unwrap();
         let call = |name, steps: &str| {
-            let options = format!("--name {name} --port PORT --report report");
+            let options = format!("--name {name} --port PORT --report {name}.json");
             s.suite(name, &options, &format!("beside=w {steps}"))
                 .env("RUNLOCK_PORTS", &range)
         };
@@ -183,7 +183,8 @@ fn a_port_is_free_and_one_runs_only_and_a_used_up_range_is_waited_for() {
         s.let_go("first");
         first.finish().success();
         second.finish().success();
-        assert_eq!(s.report()["ports"]["PORT"].to_string(), high);
+        let report = json(s.read("second.json").as_bytes());
+        assert_eq!(report["ports"]["PORT"].to_string(), high);
 
         let hopeless = s
             .runlock("--port A --port B -- true")

@@ -397,8 +397,11 @@ fn a_set_up_that_is_cut_short_is_ended_whole_and_after_still_runs() {
             ""
         };
         let mut run = shop.call(&format!("--grace 1 {limit}"), "").until_up("a");
-        s.run("status").stdout(contains("> setup of db"));
-        assert!(!s.is_free_in("main", "--no-config"));
+        // The time limit does not wait for these two looks.
+        if limit.is_empty() {
+            s.run("status").stdout(contains("> setup of db"));
+            assert!(!s.is_free_in("main", "--no-config"));
+        }
         match how {
             "stop" => drop(s.run(&format!("stop {}", s.holder_id())).success()),
             "interrupt" => run.signal_group(SIGINT),

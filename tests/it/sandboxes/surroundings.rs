@@ -39,7 +39,8 @@ fn a_run_works_and_excludes_whatever_proc_shows() {
         s.run(&format!("stop {}", s.run_id("a"))).success();
         holder.finish().code(STOPPED);
         s.await_start("b");
-        let mut waiter = inside(&format!("-- {}", s.stand_in("c", ""))).until_waiting();
+        // The waiter cannot see the killed suite's process, so it may start an instant before that process is gone.
+        let mut waiter = inside(&format!("-- {}", s.stand_in("c", "alone=c"))).until_waiting();
         outside.kill_with_keeper(parent_of(s.pid("b")));
         waiter.finish().success();
     }
@@ -129,6 +130,9 @@ fn a_killed_sandboxs_private_tmp_is_removed_by_the_next_holder() {
         ))
         .until_up("a");
     sandbox.signal(SIGKILL);
+    // The kernel kills the container's processes in no fixed order, and a folder that is in use would be kept.
+    let witness = std::fs::File::open(s.path("witness.w")).unwrap();
+    wait_until("the suite is dead", || witness.try_lock_shared().is_ok());
     s.run("-- true").success();
     assert!(!s.tmp("a").exists());
 }

@@ -35,11 +35,12 @@ impl Site {
 
     #[track_caller]
     fn await_queue(&self, length: usize) {
+        // A waiter counts once it has its place, and has also said which locks it waits for.
+        let waiters = "SELECT count(*) FROM pg_locks
+            WHERE locktype = 'advisory' AND objid::int8 & 65535 = 4 AND mode = 'ExclusiveLock'
+            AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objid::int8 & 65535 >= 8192)";
         wait_until("the server's queue", || {
-            let places = "SELECT count(*) FROM pg_locks WHERE objid::int8 & 65535 = 4 AND mode = 'ExclusiveLock'";
-            self.server
-                .sql(&format!("{places} AND locktype = 'advisory'"))
-                == length.to_string()
+            self.server.sql(waiters) == length.to_string()
         });
     }
 }

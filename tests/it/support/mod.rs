@@ -10,7 +10,7 @@ mod stand_in;
 pub mod terminal;
 
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
@@ -174,7 +174,12 @@ pub fn own_ports(count: u32) -> String {
     loop {
         let block = (std::process::id() * 37 + TAKEN.fetch_add(1, Ordering::SeqCst)) % 330;
         let low = 30_000 + block * STRIDE;
-        if (low..low + count).all(|port| TcpListener::bind(("0.0.0.0", port as u16)).is_ok()) {
+        let are_all = |holds: fn(u16) -> bool| (low..low + count).all(|port| holds(port as u16));
+        if are_all(|port| TcpListener::bind(("0.0.0.0", port)).is_ok()) {
+            // Another test's child may have the listener for an instant.
+            wait_until("the probes are closed", || {
+                are_all(|port| TcpStream::connect(("127.0.0.1", port)).is_err())
+            });
             return format!("{low}-{}", low + count - 1);
         }
     }

@@ -50,8 +50,17 @@ impl Sandbox {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), contents).unwrap();
+        let (path, contents) = (self.path(name), contents.as_ref());
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let mut file = File::create(&path).unwrap();
+        file.write_all(contents).unwrap();
+        // A program cannot be executed while it is open for writing, and another test's child may have inherited this
+        // descriptor. The lock lasts until every copy of the descriptor has been closed.
+        if contents.starts_with(b"#!") || contents.starts_with(b"\x7fELF") {
+            file.lock().unwrap();
+            drop(file);
+            File::open(&path).unwrap().lock_shared().unwrap();
+        }
     }
 
     pub fn read(&self, name: impl AsRef<Path>) -> String {
