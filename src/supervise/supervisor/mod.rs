@@ -117,6 +117,7 @@ pub struct Supervisor<'a> {
     ending: Ending,
     unkillable: Vec<Process>,
     has_reported_unlisted: bool,
+    has_seen_daemon: bool,
     next_refresh: Instant,
 }
 
@@ -180,6 +181,7 @@ impl<'a> Supervisor<'a> {
             ending: Ending::default(),
             unkillable: Vec::new(),
             has_reported_unlisted: false,
+            has_seen_daemon: false,
             next_refresh: Instant::now() + REFRESH_INTERVAL,
         }
     }

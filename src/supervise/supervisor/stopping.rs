@@ -88,9 +88,16 @@ impl Supervisor<'_> {
         if header.terms.outer.is_empty() || ports.is_empty() {
             return false;
         }
-        // A process that is exiting no longer counts as living, but keeps its sockets until its parent can reap it.
+        // A process that is exiting no longer counts as living, but keeps its sockets until the very end. So a child
+        // that has not been reaped counts too, and once a daemon has been seen, only the port decides.
         let has_child = self.membership.adopts_orphans() && self.events.has_children();
-        (has_child || !self.living(Reach::Daemons).is_empty()) && ports.into_iter().any(is_bound)
+        // A daemon that was last seen with its parent alive is within `Stop`, and any other is within `Daemons`.
+        self.has_seen_daemon = self.has_seen_daemon
+            || has_child
+            || [Reach::Stop, Reach::Daemons]
+                .into_iter()
+                .any(|reach| !self.living(reach).is_empty());
+        self.has_seen_daemon && ports.into_iter().any(is_bound)
     }
 
     pub(super) fn signal(&mut self, reach: Reach) -> Option<Milestone> {

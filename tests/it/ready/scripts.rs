@@ -169,17 +169,18 @@ fn a_nested_call_gives_its_daemon_a_moment_to_free_a_borrowed_port() {
         ".runlock.toml",
         "use = ['web']\n[resources.web]\nports = ['PORT']",
     );
-    // The daemon outlives the command, as a server does that is slow to shut down.
+    // The daemon outlives the command, as a server does that is slow to shut down. The command stays for as many
+    // seconds as it is told, because the keeper classifies a daemon differently once it has seen it with its parent.
     s.write(
         "server.py",
-        "import os, socket, time
+        "import os, socket, sys, time
 listener = socket.create_server(('127.0.0.1', int(os.environ['PORT'])))
-ready, told = os.pipe()
+parent, child = socket.socketpair()
 if os.fork() == 0:
-    os.setsid(); os.write(told, b'.'); time.sleep(0.3); os._exit(0)
-os.read(ready, 1)",
+    parent.close(); os.setsid(); child.send(b'.'); child.recv(1); time.sleep(0.3); os._exit(0)
+parent.recv(1); time.sleep(float(sys.argv[1]))",
     );
-    let twice = "runlock -- python3 server.py && runlock -- python3 server.py";
-    let run = s.runlock(&format!("-- sh -c '{twice}'")).with_python();
+    let calls = "for stay in 1.5 0 0; do runlock -- python3 server.py $stay || exit; done";
+    let run = s.runlock(&format!("-- sh -c '{calls}'")).with_python();
     run.env("RUNLOCK_PORTS", own_ports(1)).assert().success();
 }
