@@ -23,6 +23,8 @@ pub enum Lock<'a> {
     MakingSpare(&'a str),
     /// Held by the one call that waits for the spare of this name.
     AwaitingSpare(&'a str),
+    /// Held while a worker's copy of this name is made.
+    WorkerCopy(&'a str),
     /// Shared by the sessions that create or drop a project's databases in the background. The value is the prefix of
     /// the project's names.
     Background(&'a str),

@@ -7,6 +7,7 @@ use super::Trouble;
 use super::catalog::{BOUND, Catalog, Database, Note};
 use super::developer::url::DatabaseUrl;
 use super::developer::{COPY_VARIABLE_PREFIX, parse_copy};
+use super::locks::Lock;
 use super::names::RunName;
 use super::server::background::Background;
 use super::server::comment;
@@ -112,6 +113,11 @@ pub fn enter(worker: u16, is_replacement: bool) -> Result<Variables> {
 
 fn make_copy(given: &GivenCopy, own: &str, is_replacement: bool) -> Result<()> {
     let session = Session::open(&given.url)?;
+    // The server may still be making this copy for a worker that was killed.
+    session.execute(&format!(
+        "SELECT pg_advisory_lock({})",
+        Lock::WorkerCopy(own)
+    ))?;
     let catalog = session.catalog(&given.run.scope, &[])?;
     // A copy without a note was left unfinished by a worker that was killed.
     let existing = catalog.get(own);
@@ -126,6 +132,14 @@ fn make_copy(given: &GivenCopy, own: &str, is_replacement: bool) -> Result<()> {
                 given.run.copy()
             ))
         })?;
+        // The run's own session protects the template, unless that session was lost. A spare is no use without the
+        // template, because a copy gets the template's settings and grants from there.
+        if !session.use_template(&template)? {
+            return Err(Trouble::Failed(format!(
+                "the run's template {} has been dropped",
+                template.template()
+            )));
+        }
         if existing.is_some() {
             session.drop_own(own)?;
         }

@@ -212,14 +212,18 @@ fn a_database_is_dropped_although_autovacuum_is_working_in_it() {
     });
 
     shop.on_setup("");
-    let stand_in = shop.s.stand_in("a", "hold");
-    let suite = format!("{PRINT_DATABASE} >\"$SHOP/name\"; {attract_autovacuum}; {stand_in}");
-    let mut running = shop.run("", &suite).until_up("a");
-    let name = shop.s.read("name");
-    shop.await_unused(name.trim());
-    shop.s.let_go("a");
-    running.finish().success();
-    shop.await_dropped(name.trim());
+    for has_client in [false, true] {
+        let worker = &format!("client-{has_client}");
+        let stand_in = shop.s.stand_in(worker, "hold");
+        let suite = format!("{PRINT_DATABASE} >\"$SHOP/name\"; {attract_autovacuum}; {stand_in}");
+        let mut running = shop.run("", &suite).until_up(worker);
+        let name = shop.s.read("name").trim().to_owned();
+        shop.await_unused(&name);
+        let _client = has_client.then(|| client(&shop, &name));
+        shop.s.let_go(worker);
+        running.finish().success();
+        shop.await_dropped(&name);
+    }
 }
 
 #[test]

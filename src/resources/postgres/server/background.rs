@@ -8,7 +8,8 @@ use std::thread::JoinHandle;
 
 use tokio_postgres::error::SqlState;
 
-use super::copies::{create_copy, force_drop, plain_drop};
+use super::copies::create_copy;
+use super::dropping::drop_statement;
 use super::literal;
 use super::session::{Result, Session};
 use crate::resources::postgres::catalog::{BOUND, Database};
@@ -22,7 +23,7 @@ const MAX_DROPPING_SESSIONS: usize = 8;
 #[derive(Clone)]
 pub enum Task {
     MakeSpare(TemplateName),
-    /// Drops a database of the calling run, even if something is still connected to it.
+    /// Drops a database of the calling run to which something is still connected.
     DropOwn(String),
     /// Drops a template, unless a run has begun to use it in the meantime.
     DropTemplate(TemplateName),
@@ -35,7 +36,6 @@ impl Task {
     pub fn dropping(database: &Database, own: Option<&RunName>) -> Self {
         match &database.kind {
             Some(Kind::Template(name)) => Self::DropTemplate(name.clone()),
-            // Use force only against clients. The server refuses it to most roles while autovacuum is in the database.
             Some(Kind::OfRun(run)) if Some(run) == own && database.has_clients => {
                 Self::DropOwn(database.name.clone())
             }
@@ -43,17 +43,20 @@ impl Task {
         }
     }
 
-    /// Takes the lock that the task needs, and returns its statement. The result is `None` if it must be skipped.
+    /// Prepares the task, for example by taking its lock, and returns its statement. The result is `None` if it must be skipped.
     fn statement(&self, session: &Session) -> Result<Option<String>> {
         Ok(match self {
             Self::MakeSpare(template) => {
                 reserve_spare(template, session)?.map(|spare| create_copy(template, &spare))
             }
-            Self::DropOwn(name) => Some(force_drop(name)),
+            Self::DropOwn(name) => {
+                session.vacate(name)?;
+                Some(drop_statement(name))
+            }
             Self::DropTemplate(name) => session
                 .try_lock(&Lock::Template(name))?
-                .then(|| plain_drop(&name.template())),
-            Self::Drop(name) => Some(plain_drop(name)),
+                .then(|| drop_statement(&name.template())),
+            Self::Drop(name) => Some(drop_statement(name)),
         })
     }
 }
@@ -61,13 +64,17 @@ impl Task {
 impl Session {
     /// Does a task and waits for it. Returns false if the database turned out to be in use.
     pub fn try_task(&self, task: &Task) -> Result<bool> {
-        match task
-            .statement(self)?
-            .map(|statement| self.execute(&statement))
-        {
-            None => Ok(false),
-            Some(Err(failure)) if failure.is(&SqlState::OBJECT_IN_USE) => Ok(false),
-            Some(done) => done.map(|()| true),
+        let Some(statement) = task.statement(self)? else {
+            return Ok(false);
+        };
+        let done = self.execute(&statement);
+        // A run that has just chosen this template must not have to wait for this session's other tasks.
+        if let Task::DropTemplate(name) = task {
+            self.unlock(&Lock::Template(name))?;
+        }
+        match done {
+            Err(failure) if failure.is(&SqlState::OBJECT_IN_USE) => Ok(false),
+            done => done.map(|()| true),
         }
     }
 }

@@ -96,21 +96,6 @@ impl Session {
         ))?;
         Ok(rows.concat())
     }
-
-    /// Drops one of this run's own databases, if it exists, and ends its sessions.
-    pub fn drop_own(&self, database: &str) -> Result<()> {
-        match self.execute(&force_drop(database)) {
-            // Most roles may not end autovacuum's session, but a plain drop makes that session leave.
-            Err(failure) if failure.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                self.execute(&format!(
-                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = {} AND usename = session_user",
-                    literal(database)
-                ))?;
-                self.execute(&plain_drop(database))
-            }
-            other => other,
-        }
-    }
 }
 
 /// Nobody can connect to a new copy until it has all of the template's settings.
@@ -120,12 +105,4 @@ pub fn create_copy(template: &TemplateName, copy: &str) -> String {
         identifier(copy),
         identifier(&template.template())
     )
-}
-
-pub fn plain_drop(database: &str) -> String {
-    format!("DROP DATABASE IF EXISTS {}", identifier(database))
-}
-
-pub fn force_drop(database: &str) -> String {
-    plain_drop(database) + " WITH (FORCE)"
 }

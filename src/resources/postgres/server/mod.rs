@@ -4,6 +4,7 @@
 
 pub mod background;
 pub mod copies;
+mod dropping;
 mod listing;
 pub mod session;
 pub mod templates;

@@ -1,7 +1,5 @@
 //! Building a template.
 
-use std::time::{Duration, Instant};
-
 use tokio_postgres::error::SqlState;
 
 use super::session::{Result, Session};
@@ -9,7 +7,6 @@ use super::{comment, identifier, literal};
 use crate::resources::postgres::catalog::{Catalog, Note};
 use crate::resources::postgres::locks::Lock;
 use crate::resources::postgres::names::TemplateName;
-use crate::sys::poll;
 
 /// Creating or changing any object writes a row in one of these catalogs.
 const OBJECT_CATALOGS: [&str; 8] = [
@@ -22,8 +19,6 @@ const OBJECT_CATALOGS: [&str; 8] = [
     "pg_default_acl",
     "pg_largeobject_metadata",
 ];
-/// How long to watch for a database's last sessions to end. The server waits too, but looks only every 100 ms.
-const LAST_SESSIONS_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Built {
     pub has_new_objects: bool,
@@ -122,21 +117,7 @@ impl Session {
         self.execute(&format!(
             "ALTER DATABASE {quoted} OWNER TO CURRENT_USER; ALTER DATABASE {quoted} ALLOW_CONNECTIONS false"
         ))?;
-        let sessions = format!(
-            "SELECT pid FROM pg_stat_activity WHERE datname = {}",
-            literal(database)
-        );
-        let began = Instant::now();
-        while let pids @ [_, ..] = &self.rows(&sessions)?.concat()[..] {
-            for pid in pids {
-                // This fails for the session of a role with more rights. The rename then says what is in the way.
-                let _ = self.execute(&format!("SELECT pg_terminate_backend({})", literal(pid)));
-            }
-            if began.elapsed() >= LAST_SESSIONS_PATIENCE {
-                break;
-            }
-            poll::pause(LAST_SESSIONS_PATIENCE / 50);
-        }
+        self.end_sessions(database)?;
         let name = template.template();
         self.execute(&format!(
             "SELECT pg_advisory_lock_shared({}); ALTER DATABASE {quoted} RENAME TO {}; {}",
