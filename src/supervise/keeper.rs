@@ -64,6 +64,12 @@ impl Keeper<'_> {
         if job.kind.parent().is_some() {
             self.epilogue.keep_descriptors();
         }
+        // A script does not stay in that group. If it left the group itself, a SIGSTOP for the group could catch it just
+        // then, and the group's SIGCONT would miss it.
+        let is_script = job.kind.is_script();
+        if is_script {
+            fork::step_aside(Environment::Needed)?;
+        }
         let starting = job.kind.prepare(
             job.program.as_ref(),
             held_lock.header().id,
@@ -73,11 +79,13 @@ impl Keeper<'_> {
         // Create the monitor before the environment is wiped, because it reads `TMPDIR`.
         let parent = job.kind.parent().map(|parent| parent.process);
         let monitor = Monitor::new(job, &held_lock.header().cwd, parent);
-        fork::step_aside(if job.has_slots || job.kind.is_script() {
-            Environment::Needed
-        } else {
-            Environment::NotNeeded
-        })?;
+        if !is_script {
+            fork::step_aside(if job.has_slots {
+                Environment::Needed
+            } else {
+                Environment::NotNeeded
+            })?;
+        }
         let signals = wrapper_signals.for_child()?;
         descriptors::check_spare(&signals, SPARE_DESCRIPTORS)?;
 
@@ -222,8 +230,11 @@ impl Keeper<'_> {
             ending.exec_error = gated.and_then(GatedCommand::exec_error);
         }
         let kind = self.job.kind;
+        // A killed wrapper closes its pipes one by one, so a message to it may still seem to arrive.
+        let is_wrapper_gone =
+            kind.is_detached() || ending.stopped == Some(StopReason::WrapperKilled);
         let has_told_wrapper =
-            !kind.is_detached() && self.wrapper.send(&KeeperMessage::Done(ending, exit));
+            !is_wrapper_gone && self.wrapper.send(&KeeperMessage::Done(ending, exit));
         if !has_told_wrapper && kind.dies_with_wrapper() {
             ending.stopped.get_or_insert(StopReason::WrapperKilled);
         }

@@ -13,7 +13,7 @@ fn a_killed_wrapper_or_group_is_cleaned_up_before_the_next_run() {
     {
         let holder = s.holder(
             "a",
-            "--private-tmp --grace 0.2 --report report",
+            "--private-tmp --grace 1 --report report",
             "catch stray=group",
         );
         let mut next = s.waiter("b", "", "");
