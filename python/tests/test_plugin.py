@@ -5,7 +5,8 @@ import sys
 import pytest
 from conftest import PATIENCE, RUNLOCK, wait_until
 
-UNTIL_STOPPED = "open('running', 'w').close(); time.sleep(100)"
+# Python would not notice a signal that came just before one long sleep.
+UNTIL_STOPPED = "open('running', 'w').close(); [time.sleep(0.05) for _ in range(2000)]"
 AS_AN_EDITOR = "import pytest, sys; sys.exit(pytest.main() or pytest.main())"
 
 

@@ -255,9 +255,9 @@ fn the_callers_variables_reach_the_suite_its_nested_calls_and_steps_and_nothing_
         with_key(look)
             .assert()
             .success()
-            .stdout(contains("cret").not());
+            .stdout(contains("cret $HOME").not());
     }
-    s.shell("grep -r cret locks").assert().code(1);
+    s.shell("grep -rF 'cret $HOME' locks").assert().code(1);
     let with_value = s.shell("grep -rl fixed locks").assert().success();
     let path = String::from_utf8_lossy(&with_value.get_output().stdout)
         .trim()

@@ -4,10 +4,12 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// A script that sees the files of the sandbox's `kernel` folder in place of the kernel's.
+/// A script that sees the files of the sandbox's `kernel` folder in place of the kernel's. The processors' figures
+/// stand still, so that the load of other tests does not show.
 fn with_figures<'a>(s: &'a Sandbox, script: &str) -> Call<'a> {
     let mounts = "[ ! -e kernel/meminfo ] || mount --bind kernel/meminfo /proc/meminfo
-                  mkdir -p kernel/cgroup; mount --bind kernel/cgroup /sys/fs/cgroup";
+                  mkdir -p kernel/cgroup; mount --bind kernel/cgroup /sys/fs/cgroup
+                  cat /proc/stat >kernel/stat; mount --bind kernel/stat /proc/stat";
     Call::new(s, "unshare").args(["--mount", "sh", "-ec", &format!("{mounts}\n{script}")])
 }
 

@@ -31,6 +31,10 @@ pub struct Blow {
 impl Victim {
     /// Sends SIGKILL. The caller must not have reaped `wrapper`, or its pid could belong to another process.
     pub fn strike(self, wrapper: Pid) -> Blow {
+        if self == Self::Everything {
+            // Keep the wrapper from starting another process after the list has been made.
+            let _ = kill(wrapper, SIGSTOP);
+        }
         let processes = tree(wrapper);
         // The link has the keeper's name too, and the wrapper starts it before any keeper.
         let mut helpers = children(wrapper).into_iter().filter(|child| {

@@ -30,8 +30,9 @@ const VICTIMS: [Victim; 5] = [
 /// the rows again. Each statement is repeated until the server answers.
 const SUITE: &str = r#"
 ask() {
-    until answer=$(sql "$1" 2>&1); do
-        case $answer in *'database "'*'" does not exist'*) echo LOST && return ;; esac
+    errors=$SHOP/errors.$NAME
+    until answer=$(sql "$1" 2>"$errors"); do
+        case $(cat "$errors") in *'database "'*'" does not exist'* | *'invalid database'*) echo LOST && return ;; esac
         test -d "$SHOP/seen"
         sleep 0.05
     done

@@ -305,7 +305,8 @@ fn ctrl_c_drops_the_databases() {
     let Some(suite) = Suite::new() else { return };
     suite.write(
         "test_it.py",
-        &format!("{NOTING_TEST}    import time; time.sleep(600)\n"),
+        // Python would not notice a signal that came just before a long sleep.
+        &format!("{NOTING_TEST}    import time\n    for _ in range(12000): time.sleep(0.05)\n"),
     );
     for (options, count) in [("", 1), (TWO_WORKERS, 2)] {
         let mut run = suite.pytest(options).start();

@@ -159,7 +159,7 @@ fn inputs_that_change_during_setup_never_give_a_template_of_other_contents() {
 #[test]
 fn sessions_that_setup_leaves_are_ended_and_nobody_can_connect_to_the_template() {
     let Some(shop) = Shop::new() else { return };
-    let connected = "until [ $(sql 'SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()') -gt 1 ]; do :; done";
+    let connected = r#"until [ $(sql "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") = 1 ]; do :; done"#;
     shop.on_setup(&format!("sql 'SELECT pg_sleep(600)' & {connected}"));
     assert_eq!(printed(shop.run("", PRINT_ROWS)), "seed");
     let template = shop.databases_ending_in("_template").remove(0);

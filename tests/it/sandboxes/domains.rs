@@ -38,10 +38,11 @@ fn a_killed_container_frees_a_flock_and_leaves_a_mkdir_lock_to_break() {
         return;
     }
     for s in Sandbox::both() {
+        // The keeper may outlive its wrapper for a moment, and must not be able to release the lock in that time.
         let container = s
             .shell(&format!(
-                "{CONTAINER} runlock -- {}",
-                s.stand_in("a", "hold alone=inside")
+                "{CONTAINER} runlock --grace 1h -- {}",
+                s.stand_in("a", "hold catch alone=inside")
             ))
             .until_up("a");
         let mut waiter = s.waiter("b", "", "");

@@ -109,6 +109,7 @@ fn a_pooler_in_session_mode_excludes_and_its_idle_limit_ends_no_run() {
     );
     s.run(&format!("{} -- true", site.on("b", "-w 8")))
         .code(BUSY);
+    site.await_queue(0);
     s.let_go("a");
     holder.finish().success().stderr("");
     assert!(s.is_free(&site.on("b", "")));
