@@ -214,6 +214,15 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let [stdout, stderr] = self.outputs.each_ref().map(contents);
+            let output = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
+            eprintln!(
+                "call {} has the status {:?}, and printed:\n{output}",
+                self.pid(),
+                self.child.try_wait()
+            );
+        }
         // Only while it has not been reaped is its pid still its own.
         if matches!(self.child.try_wait(), Ok(None)) {
             let _ = killpg(self.pid(), SIGKILL);

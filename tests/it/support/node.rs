@@ -39,6 +39,9 @@ impl NodeRunner {
 
     pub fn install(self, s: &Sandbox, installation: &Path) {
         install_package(s);
+        // jest's watcher crashes if a folder vanishes just as it starts to watch it, as those in a lock folder may. It
+        // skips the lock folder only if that is ignored, and exists when the watcher starts.
+        fs::create_dir_all(s.path("locks")).unwrap();
         let own_node = installation.join(".bin/node");
         if own_node.exists() {
             fs::create_dir_all(s.path("tools")).unwrap();
@@ -67,7 +70,8 @@ impl NodeRunner {
                 &format!("{folder}/jest.config.js"),
                 format!(
                     "const {{ withRunlock }} = require('runlock/jest');
-                     const config = {{ watchman: false, cacheDirectory: '<rootDir>/node_modules/.cache', {settings} }};
+                     const config = {{ watchman: false, cacheDirectory: '<rootDir>/node_modules/.cache',
+                                       modulePathIgnorePatterns: ['<rootDir>/locks'], {settings} }};
                      module.exports = withRunlock(config, {options});"
                 ),
             ),
