@@ -7,6 +7,7 @@ mod finding;
 mod init;
 mod node_workers;
 mod pytest_workers;
+mod races;
 pub mod shop;
 mod templates;
 mod unusable;
