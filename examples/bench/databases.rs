@@ -108,7 +108,7 @@ pub fn worktrees(rig: &Rig) {
     // The schema is loaded during the sleep, so that `setup` takes as long as in the measure with ordinary slots.
     let setup = format!("{} & {} && wait", Load::setup(rig), load_schema());
     let repository = cluster.project("database-worktrees", &settings(&setup), 0);
-    let load = Load::new(repository, "schema.sql");
+    let load = Load::new(rig, repository, "schema.sql");
     let suite = Load::suite(rig);
     let own_database = |worktree: &Path, run| {
         let name = worktree.file_name().unwrap().to_str().unwrap();

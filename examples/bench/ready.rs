@@ -31,14 +31,17 @@ pub struct Load<'a> {
     repository: PathBuf,
     /// The input file that some of the tasks change.
     migrations: &'a str,
+    /// How many tasks each caller has.
+    tasks: usize,
 }
 
 impl<'a> Load<'a> {
-    pub fn new(repository: PathBuf, migrations: &'a str) -> Self {
+    pub fn new(rig: &Rig, repository: PathBuf, migrations: &'a str) -> Self {
         commit_all(&repository);
         Self {
             repository,
             migrations,
+            tasks: rig.count(TASKS),
         }
     }
 
@@ -75,8 +78,9 @@ impl<'a> Load<'a> {
         round: &str,
         call: impl Fn(&Path, u32) -> Duration + Sync,
     ) -> Duration {
-        let tasks_of =
-            |caller| Vec::from_iter((0..TASKS).map(|task| self.new_worktree(round, caller, task)));
+        let tasks_of = |caller| {
+            Vec::from_iter((0..self.tasks).map(|task| self.new_worktree(round, caller, task)))
+        };
         let callers: Vec<Vec<PathBuf>> = (0..CALLERS).map(tasks_of).collect();
         let work = |worktrees: &[PathBuf]| -> Duration {
             let in_one =
@@ -94,7 +98,7 @@ impl<'a> Load<'a> {
                 .map(|thread| thread.join().unwrap())
                 .sum()
         });
-        total / (CALLERS * TASKS) as u32 / RUNS
+        total / (CALLERS * self.tasks) as u32 / RUNS
     }
 }
 
@@ -105,7 +109,7 @@ pub fn worktrees(rig: &Rig) {
     );
     let repository = rig.project("worktrees", &settings);
     fs::write(repository.join("migrations"), "main").unwrap();
-    let load = Load::new(repository, "migrations");
+    let load = Load::new(rig, repository, "migrations");
     let with_setup = format!("{setup}; {suite}");
     let own_database = |_: &Path, run| {
         let script = if run == 0 { &with_setup } else { &suite };

@@ -75,7 +75,7 @@ fn a_full_tmpdir_is_named_for_a_failure_and_for_a_time_limit() {
     }
     for (options, then, code) in [
         ("", "exit 1", 1),
-        ("--time-limit 2 --grace 0", "sleep 60", STOPPED),
+        ("--time-limit 2 --grace 0", "sleep 1000", STOPPED),
     ] {
         let s = Sandbox::new();
         let script = format!(

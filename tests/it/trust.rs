@@ -209,7 +209,7 @@ fn a_leftover_that_cannot_be_killed_keeps_the_lock_until_it_ends_or_is_broken() 
         // The run may change its user, as with sudo, but may not signal another's processes.
         let user = "setpriv --reuid 1001 --regid 1001 --clear-groups --inh-caps +setuid --ambient-caps +setuid";
         let leftover =
-            "setpriv --reuid 1002 sh -c \"echo \\$\\$ > pid; exec sleep 100\" & cat gate; exit 3";
+            "setpriv --reuid 1002 sh -c \"echo \\$\\$ > pid; exec sleep 1000\" & cat gate; exit 3";
         let mut run = s
             .shell(&format!(
                 "mkfifo -m 666 gate; {user} ./runlock --grace 0 -- sh -c '{leftover}'"
@@ -270,7 +270,7 @@ fn the_leftovers_of_another_users_killed_run_are_waited_for_and_not_signalled() 
     let holder = s
         .shell(&as_user(
             1001,
-            "-- sh -c 'umask 0; sleep 100 & echo $PPID $$ $! >pids; wait'",
+            "-- sh -c 'umask 0; sleep 1000 & echo $PPID $$ $! >pids; wait'",
         ))
         .start();
     wait_until("it runs", || s.read("pids").ends_with('\n'));

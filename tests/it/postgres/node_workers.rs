@@ -57,7 +57,7 @@ const BOTH: &[NodeRunner] = &[NodeRunner::Vitest, NodeRunner::Jest];
 
 impl Project {
     fn configure(&self, settings: &str) {
-        let settings = format!("maxWorkers: 2, testTimeout: 60000, {settings}");
+        let settings = format!("maxWorkers: 2, testTimeout: 600000, {settings}");
         self.runner
             .configure_in(&self.shop.s, "main", "{}", &settings);
     }

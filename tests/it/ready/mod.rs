@@ -615,7 +615,7 @@ fn vitest_and_jest_have_the_same_steps() {
             runner.install(&s, &installation);
             runner.configure(&s, "{}", "");
             let suite = Value::from(s.stand_in("suite", "alone=db% expect=one"));
-            s.write("a.test.js", format!("test('a', () => {{ require('node:child_process').execSync({suite}); }}, 60000);"));
+            s.write("a.test.js", format!("test('a', () => {{ require('node:child_process').execSync({suite}); }}, 600000);"));
             for _ in 0..2 {
                 s.shell(&format!("exec {}", runner.program()))
                     .assert()

@@ -31,8 +31,8 @@ pub const RUNLOCK: &str = match option_env!("TEST_BINARY") {
 pub const BUSY: i32 = 75;
 pub const STOPPED: i32 = 124;
 pub const FAILURE: i32 = 125;
-/// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Only a failing test waits this long. The longest calls take about 10 s alone, and several times that on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 #[track_caller]
 pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
