@@ -84,6 +84,10 @@ fn a_worker_waits_for_the_copy_that_its_killed_predecessor_had_begun() {
     first.dies_by(SIGKILL);
     let mut second = worker(&shop).start();
     obstacle.await_blocked_sessions(2);
+    // If both were making the copy, either could win, so the result alone would not always show the fault.
+    let copying = "SELECT count(*) FROM pg_stat_activity \
+                   WHERE wait_event_type = 'Lock' AND query LIKE 'CREATE DATABASE%'";
+    assert_eq!(shop.server.sql(copying), "1");
     obstacle.roll_back();
 
     let variables = json(&second.finish().success().get_output().stdout);
