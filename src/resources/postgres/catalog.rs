@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::locks::{Lock, LockKey};
-use super::names::{Kind, RunName, TemplateFingerprint, TemplateName};
+use super::names::{Kind, RunName, Scope, TemplateFingerprint, TemplateName};
+use crate::record::Id;
 
 /// The most templates, the most spares and the most failed runs that the server keeps for each resource and role.
 pub const BOUND: usize = 8;
@@ -141,6 +142,26 @@ impl Catalog {
         latest.map(|(name, _)| name)
     }
 
+    /// Names a new build of a template, with an edition from `random`. An edition is short, so it may equal that of an
+    /// earlier build, whose spares would then pass for copies of the new one. Such an edition is skipped.
+    pub fn unused_template_name(
+        &self,
+        scope: &Scope,
+        fingerprint: &TemplateFingerprint,
+        mut random: impl FnMut() -> Id,
+    ) -> TemplateName {
+        loop {
+            let name = TemplateName::new(scope.clone(), fingerprint.clone(), random());
+            let has_name = |database: &Database| match &database.kind {
+                Some(Kind::Template(other) | Kind::Spare(other)) => *other == name,
+                _ => false,
+            };
+            if !self.databases.iter().any(has_name) {
+                return name;
+            }
+        }
+    }
+
     /// The names of a template's spares that the server is still creating.
     pub fn spares_under_way(&self, template: &TemplateName) -> Vec<String> {
         let names = (0..BOUND).map(|index| template.spare(index));
@@ -186,5 +207,31 @@ impl Catalog {
         runs.dedup();
         runs.retain(|run| !self.is_held(&Lock::Run(run)));
         runs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_build_never_gets_the_name_of_a_template_or_a_spare_that_exists() {
+        let scope = Scope::new("shop", "", "db");
+        let fingerprint = TemplateFingerprint::new("recipe", "dev");
+        let editions = [1, 2, 3].map(Id::from_bits);
+        let [old, dropped, unused] =
+            editions.map(|edition| TemplateName::new(scope.clone(), fingerprint.clone(), edition));
+        let databases = [old.template(), dropped.spare(0)].map(|name| Database {
+            kind: Kind::of(&name),
+            name,
+            ..Database::default()
+        });
+        let catalog = Catalog {
+            databases: databases.into(),
+            ..Catalog::default()
+        };
+        let mut draws = editions.into_iter();
+        let name = catalog.unused_template_name(&scope, &fingerprint, || draws.next().unwrap());
+        assert_eq!(name, unused);
     }
 }

@@ -155,11 +155,11 @@ pub struct TemplateName {
 }
 
 impl TemplateName {
-    pub fn new(scope: Scope, fingerprint: TemplateFingerprint) -> Self {
+    pub fn new(scope: Scope, fingerprint: TemplateFingerprint, edition: Id) -> Self {
         Self {
             scope,
             fingerprint,
-            edition: tag(TAG_LENGTH, &Id::random()),
+            edition: tag(TAG_LENGTH, &edition),
         }
     }
 
@@ -261,7 +261,11 @@ mod tests {
 
     #[test]
     fn templates_and_spares_are_recognised_only_by_their_exact_names() {
-        let template = TemplateName::new(run().scope, TemplateFingerprint::new("recipe", "dev"));
+        let template = TemplateName::new(
+            run().scope,
+            TemplateFingerprint::new("recipe", "dev"),
+            run().id,
+        );
         assert_eq!(
             Kind::of(&template.template()),
             Some(Kind::Template(template.clone()))

@@ -2,9 +2,10 @@
 
 use super::Lookup;
 use super::serving::{Build, Result, Serving};
+use crate::record::Id;
 use crate::resources::postgres::catalog::Note;
 use crate::resources::postgres::locks::Lock;
-use crate::resources::postgres::names::{TemplateFingerprint, TemplateName};
+use crate::resources::postgres::names::TemplateFingerprint;
 
 impl Serving {
     pub fn find_template(
@@ -88,7 +89,9 @@ impl Serving {
         let run = &self.assignment.run;
         self.build = Some(Build {
             transaction: self.session.begin_build(&run.build())?,
-            template: TemplateName::new(run.scope.clone(), fingerprint),
+            template: self
+                .catalog
+                .unused_template_name(&run.scope, &fingerprint, Id::random),
             has_seen_other_build: false,
         });
         self.look_for_other_builds();

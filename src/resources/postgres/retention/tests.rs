@@ -111,7 +111,10 @@ impl Case {
 
     fn add_template(&mut self, rng: &mut Rng, scope: Scope) {
         let recipe = format!("{scope:?} {}", rng.u8(..30));
-        let template = TemplateName::new(scope, TemplateFingerprint::new(&recipe, "dev"));
+        let fingerprint = TemplateFingerprint::new(&recipe, "dev");
+        let template = self
+            .catalog
+            .unused_template_name(&scope, &fingerprint, || Id::from_bits(rng.u64(..)));
         let used = (rng.u8(..10) > 0).then(|| rng.f64());
         if rng.u8(..10) > 0 {
             self.add(
@@ -301,6 +304,7 @@ fn a_template_that_is_being_dropped_does_not_push_another_one_out() {
         TemplateName::new(
             case.scope.clone(),
             TemplateFingerprint::new(&index.to_string(), "dev"),
+            Id::from_bits(0),
         )
     }));
     let template = |(index, name): (usize, &TemplateName)| Database {
