@@ -304,10 +304,13 @@ fn a_suite_that_writes_to_the_developers_database_is_told_which_variable_to_read
         said.contains("database shop") && said.contains("DATABASE_URL"),
         "{said}"
     );
-    assert_eq!(
-        outputs(shop.run("", &format!("{PRINT_ROWS}; {suite}")), 0).1,
-        ""
-    );
+    // The statistics of PostgreSQL 14 do not show a last-moment connection unless runlock waits for them.
+    for connecting in [
+        format!("{PRINT_ROWS}; {suite}"),
+        format!("{suite}; {PRINT_ROWS}"),
+    ] {
+        assert_eq!(outputs(shop.run("", &connecting), 0).1, "");
+    }
 }
 
 #[test]

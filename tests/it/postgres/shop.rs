@@ -46,6 +46,11 @@ impl Shop {
             "shop",
             "SET ROLE ci; CREATE TABLE item (name text); INSERT INTO item VALUES ('mine')",
         );
+        // The server counts a session late. Until it has, a run would take this one for its suite's.
+        let counted = "SELECT sessions > 0 FROM pg_stat_database WHERE datname = 'shop'";
+        wait_until("the server counts the session", || {
+            shop.server.sql(counted) == "t"
+        });
 
         let sql =
             "#!/bin/sh\nexec psql -XAtq -v ON_ERROR_STOP=1 ${1:+-c \"$1\"} \"${DATABASE_URL:?}\"\n";

@@ -15,7 +15,10 @@ impl Serving {
             ..
         } = &self.assignment;
         let may_keep = has_failed && watcher.is_none();
-        let is_in_doubt = |catalog: &Catalog| may_keep && self.database_to_show(catalog).is_none();
+        let is_in_doubt = |catalog: &Catalog| {
+            self.database_to_show(catalog).is_none()
+                && (may_keep || self.written_developer_database(catalog).is_some())
+        };
         let catalog = self
             .session
             .current_catalog(&run.scope, protected, is_in_doubt)?;
