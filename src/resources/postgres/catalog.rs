@@ -142,8 +142,11 @@ impl Catalog {
         latest.map(|(name, _)| name)
     }
 
-    /// Names a new build of a template, with an edition from `random`. An edition is short, so it may equal that of an
-    /// earlier build, whose spares would then pass for copies of the new one. Such an edition is skipped.
+    /// Chooses a name for a new template that no existing template or spare uses.
+    ///
+    /// Two builds of the same template differ only in their edition, a short part of the name that comes from `random`.
+    /// If a new build got the edition of an old one, runs would mistake the old build's spares for copies of the new
+    /// template. So this calls `random` until the name is unused.
     pub fn unused_template_name(
         &self,
         scope: &Scope,

@@ -304,7 +304,8 @@ fn a_suite_that_writes_to_the_developers_database_is_told_which_variable_to_read
         said.contains("database shop") && said.contains("DATABASE_URL"),
         "{said}"
     );
-    // The statistics of PostgreSQL 14 do not show a last-moment connection unless runlock waits for them.
+    // The second suite connects just before it ends. On PostgreSQL 14, runlock sees that connection only if it waits for
+    // the server to update its statistics.
     for connecting in [
         format!("{PRINT_ROWS}; {suite}"),
         format!("{suite}; {PRINT_ROWS}"),

@@ -46,7 +46,8 @@ impl Shop {
             "shop",
             "SET ROLE ci; CREATE TABLE item (name text); INSERT INTO item VALUES ('mine')",
         );
-        // The server counts a session late. Until it has, a run would take this one for its suite's.
+        // Wait until the session above appears in the server's statistics. If it appeared during a run, runlock would
+        // warn that the suite had written to the developer's database.
         let counted = "SELECT sessions > 0 FROM pg_stat_database WHERE datname = 'shop'";
         wait_until("the server counts the session", || {
             shop.server.sql(counted) == "t"

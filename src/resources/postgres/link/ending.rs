@@ -15,6 +15,8 @@ impl Serving {
             ..
         } = &self.assignment;
         let may_keep = has_failed && watcher.is_none();
+        // Old statistics can hide the suite's connection. That matters if runlock would then drop the database of a
+        // failed run, or warn that the suite never connected.
         let is_in_doubt = |catalog: &Catalog| {
             self.database_to_show(catalog).is_none()
                 && (may_keep || self.written_developer_database(catalog).is_some())
